@@ -1,0 +1,32 @@
+# A small ResNet on the built-in demo scenes, or on your photographs with --data.root.
+seed_everything: 0
+trainer:
+  max_epochs: 30
+  log_every_n_steps: 1
+model:
+  class_path: lit_aug.Classifier
+data:
+  class_path: lit_aug.ClassificationDataModule
+  init_args:
+    image_size: 64
+    batch_size: 32
+    train_transform:
+      - class_path: lit_aug.transforms.RandomResizedCrop
+        init_args:
+          size: ${data.init_args.image_size}
+          scale: [0.5, 1.0]
+      - class_path: lit_aug.transforms.RandomHorizontalFlip
+      - class_path: lit_aug.transforms.RandomRotation
+        init_args:
+          degrees: 15
+          fill: 128
+          p: 0.5
+      - class_path: lit_aug.transforms.ColorJitter
+        init_args:
+          brightness: 0.2
+          contrast: 0.2
+          saturation: 0.2
+      - class_path: lit_aug.transforms.Normalize
+        init_args:
+          mean: [0.485, 0.456, 0.406]
+          std: [0.229, 0.224, 0.225]

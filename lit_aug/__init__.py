@@ -1,0 +1,48 @@
+"""Lightning data modules that augment whole batches on the device, differently for every sample."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lit_aug.core.errors import DataError, InputError, LitAugError
+
+if TYPE_CHECKING:
+    from lit_aug import datasets, engine, functional, nn, transforms
+    from lit_aug.callbacks import PredictionWriter
+    from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule, valid_rows
+    from lit_aug.tasks import Classifier
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AugmentedDataModule",
+    "ClassificationDataModule",
+    "Classifier",
+    "DataError",
+    "InputError",
+    "LitAugError",
+    "PredictionWriter",
+    "datasets",
+    "engine",
+    "functional",
+    "nn",
+    "transforms",
+    "valid_rows",
+]
+
+_SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "transforms")
+_HOMES = ("datamodules", "callbacks", "tasks")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `lit_aug.transforms` alone does not wait for Lightning."""
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in __all__:
+        for home in _HOMES:
+            if name in (package := importlib.import_module(f"{__name__}.{home}")).__all__:
+                return globals().setdefault(name, getattr(package, name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,5 @@
+"""Callbacks."""
+
+from lit_aug.callbacks.predictions import PredictionWriter
+
+__all__ = ["PredictionWriter"]

@@ -1,0 +1,5 @@
+"""The `lit-aug` command."""
+
+from lit_aug.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Random keys, batch roles, argument checks and errors."""

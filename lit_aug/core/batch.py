@@ -1,0 +1,122 @@
+"""Finds the image and its targets in a batch, and puts the batch back together."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+
+Key = int | str
+Roles = Mapping[Any, str]
+
+SPATIAL_TARGETS = ("mask", "boxes", "keypoints")
+NAMED_ROLES = ("image", "label", *SPATIAL_TARGETS)
+
+
+def check_roles(roles: Roles | None) -> dict[Key, str] | None:
+    """A validated copy of a `roles` argument."""
+    if roles is None:
+        return None
+    if not isinstance(roles, Mapping):
+        raise InputError(f"roles must map a key or position to a role, like {{0: 'image'}}, got {roles!r}")
+    options = (*NAMED_ROLES, "ignore")
+    return {key: checks.one_of(f"roles[{key!r}]", role, options) for key, role in roles.items()}
+
+
+def fields_of(batch: Any) -> dict[Key, Any] | None:
+    """The items of a container by name or position, or None if `batch` is no container."""
+    if isinstance(batch, Mapping):
+        return dict(batch)
+    if isinstance(batch, tuple | list):
+        return dict(zip(getattr(batch, "_fields", range(len(batch))), batch, strict=True))
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        return {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
+    return None
+
+
+class Parts:
+    """A batch taken apart: its `items` by key, and the `roles` of those that have one."""
+
+    def __init__(self, batch: Any, roles: Roles | None = None) -> None:
+        fields = fields_of(batch)
+        self.container = None if fields is None else batch
+        self.items = {0: batch} if fields is None else fields
+        self.roles = self._assign({self._find(key): role for key, role in (roles or {}).items()})
+        images = self.keys("image")
+        if len(images) != 1:
+            raise InputError(
+                f"a batch must have exactly one image, found {len(images)} among {list(self.items)}; "
+                f"say which it is with roles={{{next(iter(self.items), 0)!r}: 'image'}}"
+            )
+        self.image_key = images[0]
+
+    @property
+    def image(self) -> Any:
+        return self.items[self.image_key]
+
+    @image.setter
+    def image(self, image: Any) -> None:
+        self.items[self.image_key] = image
+
+    def keys(self, *roles: str) -> list[Key]:
+        """The keys of the items that have one of `roles`."""
+        return [key for key, role in self.roles.items() if role in roles and self.items[key] is not None]
+
+    def check_nothing_left_behind(self) -> None:
+        """Refuse a tensor that looks like a mask but would not move with the image."""
+        spatial = self.image.shape[2:]
+        for key, item in self.items.items():
+            if self.roles.get(key, "label") != "label":
+                continue
+            for tensor in _tensors_in(item):
+                stacked = tensor is not item or tensor.ndim > len(spatial)
+                if stacked and tensor.shape[-len(spatial) :] == spatial:
+                    raise InputError(
+                        f"batch item {key!r} has the image's height and width {tuple(tensor.shape)} but no "
+                        f"spatial role, so geometry would put it out of line. Pass roles={{{key!r}: 'mask'}} "
+                        f"to Compose to move it with the image, or roles={{{key!r}: 'ignore'}} to leave it"
+                    )
+
+    def rebuild(self) -> Any:
+        """The current items, in the structure that the batch came in."""
+        container = self.container
+        if container is None:
+            return self.image
+        if isinstance(container, tuple | list):
+            return getattr(type(container), "_make", type(container))(self.items.values())
+        if isinstance(container, MutableMapping):
+            mapping = copy.copy(container)
+            mapping.update(self.items)
+            return mapping
+        if isinstance(container, Mapping):
+            return dict(self.items)
+        instance = copy.copy(container)
+        for name, item in self.items.items():
+            object.__setattr__(instance, str(name), item)  # also fills a frozen dataclass
+        return instance
+
+    def _find(self, key: Key) -> Key:
+        if key in self.items:
+            return key
+        # Positions may name the fields of a namedtuple, and arrive as text from JSON.
+        if not isinstance(self.container, Mapping) and str(key).isdigit() and int(key) < len(self.items):
+            return list(self.items)[int(key)]
+        raise InputError(f"roles names {key!r}, but the batch has only {list(self.items)}")
+
+    def _assign(self, given: dict[Key, str]) -> dict[Key, str]:
+        defaults: dict[Key, str] = {key: str(key) for key in self.items if key in NAMED_ROLES}
+        if not isinstance(self.container, Mapping) and "image" not in defaults:
+            defaults = dict(zip(self.items, ("image", "label"), strict=False)) | defaults
+        taken = set(given.values()) - set(SPATIAL_TARGETS)
+        return {key: role for key, role in defaults.items() if role not in taken} | given
+
+
+def _tensors_in(item: Any) -> Iterator[Tensor]:
+    if isinstance(item, Tensor):
+        yield item
+    for child in (fields_of(item) or {}).values():
+        yield from _tensors_in(child)

@@ -1,0 +1,88 @@
+"""Argument checks. Each returns the value as plain Python, or names what was expected and what came."""
+
+import difflib
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from lit_aug.core.errors import InputError, InputTypeError
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number within `low..high`."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InputTypeError(f"{name} must be a number, got {value!r}")
+    if not (math.isfinite(value) and low <= float(value) <= high):
+        raise InputError(f"{name} must be {_bounds(low, high)}, got {value!r}")
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+    """A whole number within `low..high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputTypeError(f"{name} must be a whole number, got {value!r}")
+    return int(number(name, value, low, high))
+
+
+def items(value: Any) -> list[Any]:
+    """The items of a sequence, array or tensor; a single value becomes a list of one."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+
+
+def numbers(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, ...]:
+    """One number or several, each within `low..high`."""
+    if not items(value):
+        raise InputError(f"{name} must hold at least one number, got {value!r}")
+    return tuple(number(name, item, low, high) for item in items(value))
+
+
+def interval(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    """A `(min, max)` pair within `low..high`."""
+    ends = numbers(name, value, low, high)
+    if len(ends) != 2:
+        raise InputError(f"{name} must be a (min, max) pair, got {value!r}")
+    if ends[0] > ends[1]:
+        raise InputError(f"{name} must be (min, max) with min <= max, got the reversed range {value!r}")
+    return ends[0], ends[1]
+
+
+def positive_interval(name: str, value: Any) -> tuple[float, float]:
+    """A `(min, max)` pair above zero."""
+    ends = interval(name, value)
+    if ends[0] <= 0:
+        raise InputError(f"{name} must be above 0, got {value!r}")
+    return ends
+
+
+def symmetric_interval(name: str, value: Any, limit: float = math.inf) -> tuple[float, float]:
+    """A `(min, max)` pair, or one number `x` that stands for `(-x, x)`."""
+    if len(items(value)) == 1:
+        reach = number(name, items(value)[0], 0, limit)
+        return -reach, reach
+    return interval(name, value, -limit, limit)
+
+
+def height_and_width(name: str, value: Any) -> tuple[int, int]:
+    """`(height, width)`, or one side that stands for both."""
+    sides = [integer(name, side, 1) for side in items(value)]
+    if len(sides) not in (1, 2):
+        raise InputError(f"{name} must be one side or (height, width), got {value!r}")
+    return sides[0], sides[-1]
+
+
+def one_of(name: str, value: Any, options: Collection[str]) -> str:
+    """One of the given words."""
+    if isinstance(value, str) and value in options:
+        return str(value)
+    nearest = difflib.get_close_matches(str(value), options, n=1)
+    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+    raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}{hint}")
+
+
+def _bounds(low: float, high: float) -> str:
+    if math.isinf(high):
+        return "finite" if math.isinf(low) else f"at least {low:g}"
+    return f"between {low:g} and {high:g}"

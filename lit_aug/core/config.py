@@ -1,0 +1,108 @@
+"""Turns a module into the plain `class_path` and `init_args` that YAML and checkpoints hold, and back."""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from lit_aug.core.errors import DataError, LitAugError
+
+Config = dict[str, Any]
+
+
+class _NotPlainError(Exception):
+    """A value has no form in a config."""
+
+
+@functools.cache
+def init_parameters(cls: type) -> tuple[inspect.Parameter, ...]:
+    """The named parameters of a class's constructor."""
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+    return tuple(each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+
+
+def class_path(cls: type) -> str:
+    """Where `cls` is imported from: its public package rather than a private module inside it."""
+    package = cls.__module__
+    while "." in package:
+        parent = package.rpartition(".")[0]
+        if vars(sys.modules[parent]).get(cls.__name__) is not cls:
+            break
+        package = parent
+    return f"{package}.{cls.__qualname__}"
+
+
+def to_config(module: Any) -> Config | None:
+    """A config that rebuilds `module`, or None if there is none (a lambda, a hand-built network).
+
+    The class must keep each constructor argument in an attribute of the same name.
+    """
+    try:
+        config = _encode(module)
+        # Building a network draws its initial weights, which must not disturb the run.
+        with torch.random.fork_rng(devices=[]):
+            return config if _settings(from_config(config)) == _settings(module) else None
+    except (_NotPlainError, LitAugError, TypeError, ValueError):
+        return None
+
+
+def from_config(config: Mapping[str, Any]) -> nn.Module:
+    """Build the module that `config` describes. Only `nn.Module` classes are called."""
+    path = config["class_path"]
+    package, _, name = path.rpartition(".")
+    try:
+        cls = getattr(importlib.import_module(package), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise DataError(f"class_path {path!r} cannot be imported: {error}") from error
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
+        raise DataError(f"class_path must name an nn.Module class, got {path!r}")
+    return cls(**_decode(config.get("init_args", {})), **_decode(config.get("dict_kwargs", {})))
+
+
+def _encode(value: Any) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, torch.dtype):
+        return str(value)
+    if isinstance(value, list | tuple | nn.ModuleList):
+        return [_encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _encode(item) for key, item in value.items()}
+    names = [parameter.name for parameter in init_parameters(type(value))]
+    importable = type(value).__module__ != "__main__"
+    if not (isinstance(value, nn.Module) and importable and all(hasattr(value, name) for name in names)):
+        raise _NotPlainError
+    return {
+        "class_path": class_path(type(value)),
+        "init_args": {name: _encode(getattr(value, name)) for name in names},
+    }
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return from_config(value) if "class_path" in value else {k: _decode(v) for k, v in value.items()}
+    return [_decode(item) for item in value] if isinstance(value, list) else value
+
+
+def _settings(module: nn.Module) -> list[Any]:
+    """What must be equal for a rebuilt module to stand in for the original."""
+    return [
+        (name, type(part), {key: _comparable(value) for key, value in vars(part).items() if _is_setting(key)})
+        for name, part in module.named_modules(remove_duplicate=False)
+    ]
+
+
+def _is_setting(attribute: str) -> bool:
+    return not attribute.startswith("_") and attribute != "training"
+
+
+def _comparable(value: Any) -> Any:
+    try:
+        return _encode(value)
+    except _NotPlainError:
+        return type(value)

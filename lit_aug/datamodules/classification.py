@@ -1,0 +1,103 @@
+"""The data module for a folder of classes."""
+
+from pathlib import Path
+from typing import Any
+
+from lit_aug import transforms as T
+from lit_aug.core import checks
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.datamodules.folder import FolderDataModule, LoadSize
+from lit_aug.datamodules.hooks import Pipeline
+from lit_aug.datasets import DemoScenes, layout
+
+
+class ClassificationDataModule(FolderDataModule):
+    """`(images, labels)` from `root/<class>/` or `root/{train,val,test}/<class>/`.
+
+    Args:
+        root: The folder. None selects the built-in demo data.
+        image_size: The side that the default transforms give.
+        val_fraction: The share of each class that is held out when there is no validation folder.
+        train_transform: Replaces the default: a random resized crop, a flip and ImageNet's `Normalize`.
+        eval_transform: Replaces the default: a resize, a centre crop and ImageNet's `Normalize`.
+        classes: The class names in label order; by default the training folders, sorted.
+        load_size: Workers shrink larger photographs, whole, to this short side. `"auto"` is twice the size
+            of the pipeline's opening resize, or no shrinking if it has none.
+        inputs: The files and folders to predict; by default every image under `root`.
+        options: Those of `AugmentedDataModule`.
+    """
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        *,
+        image_size: int = 64,
+        val_fraction: float = 0.1,
+        train_transform: Pipeline = None,
+        eval_transform: Pipeline = None,
+        classes: list[str] | None = None,
+        load_size: LoadSize = "auto",
+        inputs: list[str] | None = None,
+        **options: Any,
+    ) -> None:
+        size, normalize = (
+            checks.integer("image_size", image_size, 1),
+            T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD),
+        )
+        if train_transform is None:
+            train_transform = [
+                T.RandomResizedCrop(size, scale=(0.35, 1)),
+                T.RandomHorizontalFlip(),
+                normalize,
+            ]
+        if eval_transform is None:
+            eval_transform = [T.Resize(size), T.CenterCrop(size), normalize]
+        super().__init__(
+            root=root,
+            image_size=size,
+            val_fraction=val_fraction,
+            load_size=load_size,
+            inputs=inputs,
+            train_transform=train_transform,
+            eval_transform=eval_transform,
+            **options,
+        )
+        if classes is not None and (
+            isinstance(classes, str) or len(set(classes)) != len(classes) or not classes
+        ):
+            raise InputError(f"classes must be a list of different names, got {classes!r}")
+        self._classes = None if classes is None else [str(name) for name in classes]
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names in label order. No `setup()` is needed first."""
+        if self._classes is None:
+            self._classes = list(DemoScenes.classes) if self.root is None else layout.class_names(self.splits)
+        return self._classes
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["settings"]["classes"] = list(self.classes)
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if (classes := state_dict["settings"]["classes"]) != self._classes:
+            # The model's outputs are numbered as in training, whatever this folder has.
+            self._classes, self.sources = classes, dict.fromkeys(self.sources)
+
+    def _read_splits(self, root: Path) -> layout.Splits:
+        return layout.with_validation(layout.labelled(layout.read_folder(root), root), self.val_fraction)
+
+    def _labels(self, entries: list[layout.Entry]) -> list[int]:
+        numbers = {name: number for number, name in enumerate(layout.class_names(self.splits, self.classes))}
+        return [numbers[str(entry.label)] for entry in entries]
+
+    def _demo(self, split: str) -> DemoScenes:
+        if self.classes != list(DemoScenes.classes):
+            raise DataError(f"root is not given, and the demo data does not have the classes {self.classes}")
+        return DemoScenes(split, self.image_size)

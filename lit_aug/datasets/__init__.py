@@ -1,0 +1,7 @@
+"""From files to uint8 tensors."""
+
+from lit_aug.datasets.decode import read_image
+from lit_aug.datasets.demo import DemoScenes
+from lit_aug.datasets.photos import Photos
+
+__all__ = ["DemoScenes", "Photos", "read_image"]

@@ -1,0 +1,58 @@
+"""A dataset of image files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from lit_aug.core.errors import InputError
+from lit_aug.datasets.decode import read_image
+
+
+class Photos(Dataset):
+    """Image files as `(3, H, W)` uint8 tensors, or as `(image, label)` when there are labels.
+
+    Args:
+        paths: The files, relative to `root`.
+        labels: One class number per file.
+        root: The folder that `paths` start from.
+        load_size: Larger pictures are shrunk, whole, until their short side is this long.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str | os.PathLike[str]],
+        labels: Sequence[int] | None = None,
+        *,
+        root: str | os.PathLike[str] = "",
+        load_size: int | None = None,
+    ) -> None:
+        if labels is not None and len(labels) != len(paths):
+            raise InputError(
+                f"labels must have one entry for each of the {len(paths)} paths, got {len(labels)}"
+            )
+        # Flat arrays: a forked worker that touches a list of strings ends up with its own copy of them.
+        encoded = [os.fsencode(path) for path in paths]
+        self._names = b"".join(encoded)
+        self._ends = np.cumsum([0, *map(len, encoded)])
+        self.labels = None if labels is None else np.array(labels, np.int64)
+        self.root = Path(root)
+        self.load_size = load_size
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> Any:
+        image = read_image(self.path(index), self.load_size)
+        return image if self.labels is None else (image, int(self.labels[index]))
+
+    def name(self, index: int) -> str:
+        """The file as it was given."""
+        index = range(len(self))[index]
+        return os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
+
+    def path(self, index: int) -> Path:
+        return self.root / self.name(index)

@@ -1,0 +1,141 @@
+"""Gathers steps into stages: at most one resampling, then steps that change values."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.engine.frame import Frame
+from lit_aug.engine.geometry import Border, Filter, Geometric
+from lit_aug.engine.mapping import Mapping, Move, fold
+from lit_aug.engine.pixels import PixelStep
+from lit_aug.engine.steps import Barrier, Call, Step
+from lit_aug.functional import _options
+
+
+@dataclass(eq=False)
+class Stage:
+    """What a back end runs in one go."""
+
+    frame: Frame  # of the stage's input
+    moves: list[Move] = field(default_factory=list)
+    pixel_steps: list[PixelStep] = field(default_factory=list)
+    move_names: list[str] = field(default_factory=list)
+    pixel_names: list[str] = field(default_factory=list)
+
+    @property
+    def sizes(self) -> NDArray:
+        """Of the stage's output."""
+        return self.moves[-1].sizes if self.moves else self.frame.sizes
+
+    @property
+    def filter(self) -> Filter | None:
+        return next(filter(None, (move.step.filter for move in self.moves)), None)
+
+    @property
+    def border(self) -> Border | None:
+        return next(filter(None, (move.step.border for move in self.moves)), None)
+
+    @functools.cached_property
+    def mapping(self) -> Mapping:
+        return fold(self.moves, self.frame.sizes)
+
+    @property
+    def fill(self) -> NDArray | None:
+        """One value per channel on the working scale, if any pixel can be fill."""
+        if (border := self.border) is None or border.mode != "constant":
+            return None
+        return _options.scaled_fill(border.fill, self.frame.channels, self.frame.value_scale)
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether resampling can take a uint8 picture outside 0..1, which must then be clamped."""
+        return (
+            self.frame.value_scale > 1 and self.filter is not None and self.filter.interpolation == "bicubic"
+        )
+
+    def conflict(self, step: Geometric) -> str | None:
+        """Why fusing `step` into this stage would change the result, if it would."""
+        if self.pixel_steps:
+            return "geometry follows a change of values"
+        ours, theirs = self.filter, step.filter
+        if ours and theirs and ours != theirs:
+            return "the interpolation differs"
+        if ours and theirs and ours.interpolation == "nearest" and self._shrinks():
+            return "nearest-neighbour shrinking drops pixels"
+        if step.border is None:
+            return None
+        if step.border.mode != "constant":
+            return f"{step.border.mode} padding needs finished pixels" if ours or self.border else None
+        return "the border differs" if self.border and not _same_border(self.border, step.border) else None
+
+    def _shrinks(self) -> bool:
+        return any(move.step.filter and move.step.border is None for move in self.moves)
+
+
+def _same_border(first: Border, second: Border) -> bool:
+    same_fill = first.fill == second.fill or len({*first.fill, *second.fill}) == 1
+    return same_fill and (first.mode, first.mask_fill) == (second.mode, second.mask_fill)
+
+
+class Fuser:
+    """Takes steps one at a time, and hands on each stage as soon as nothing more can join it."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self._stage = Stage(frame)
+
+    def add(self, step: Step, name: str) -> None:
+        """Append the step of the transform called `name`."""
+        if isinstance(step, Geometric):
+            self._add_move(step, name)
+        elif isinstance(step, PixelStep):
+            self._add_pixel_step(step, name)
+        elif isinstance(step, Barrier):
+            self.flush(name)
+        elif isinstance(step, Call):
+            self.flush(None)
+            self.run_call(step, name)
+            self._stage = Stage(self.frame)
+        else:
+            raise InputTypeError(f"{name}.describe must give steps from lit_aug.engine, got {step!r}")
+
+    def flush(self, reason: str | None) -> None:
+        """End the current stage."""
+        stage, self._stage = self._stage, Stage(self.frame)
+        if stage.moves or stage.pixel_steps:
+            self.run_stage(stage, reason)
+
+    def run_stage(self, stage: Stage, reason: str | None) -> None:
+        raise NotImplementedError
+
+    def run_call(self, step: Call, name: str) -> None:
+        raise NotImplementedError
+
+    def _add_move(self, step: Geometric, name: str) -> None:
+        if reason := self._stage.conflict(step):
+            self.flush(reason)
+        move = Move.of(step, self.frame.sizes)
+        if np.min(move.sizes) < 1:
+            raise InputError(f"{name} leaves nothing of an image of size {size_text(self.frame.sizes[0])}")
+        self._stage.moves.append(move)
+        self._stage.move_names.append(name)
+        self.frame = dataclasses.replace(self.frame, sizes=move.sizes)
+
+    def _add_pixel_step(self, step: PixelStep, name: str) -> None:
+        if step.needs_unit_range and self.frame.rescaled_by:
+            raise InputError(
+                f"{name} expects values in 0..1, but comes after {self.frame.rescaled_by}; "
+                f"move {self.frame.rescaled_by} to the end of the pipeline"
+            )
+        self._stage.pixel_steps.append(step.prepare(self.frame, name))
+        self._stage.pixel_names.append(name)
+        self.frame = step.after(self.frame, name)
+
+
+def size_text(size: NDArray) -> str:
+    """An (x, y) size as users write it: `(height, width)`."""
+    return str(tuple(int(side) for side in size[::-1]))

@@ -1,0 +1,156 @@
+"""Folds a run of geometric steps into one mapping from output pixels to source pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lit_aug.engine.geometry import Border, Filter, Geometric, Stretch, identity
+
+ANTIALIAS_FROM = 2 - 1e-9  # the shrink factor from which a turned or sheared picture is filtered first
+UNBOUNDED = 1e9
+_TIE_BREAK = 1e-6  # a nearest-neighbour sample on the line between two pixels takes the later one
+
+
+class Move(NamedTuple):
+    """A geometric step placed in its frame."""
+
+    step: Geometric
+    matrix: NDArray  # from output to input coordinates
+    sizes: NDArray  # of the output
+
+    @classmethod
+    def of(cls, step: Geometric, sizes: NDArray) -> "Move":
+        matrix, new_sizes = step.locate(sizes)
+        if step.filter is not None:
+            matrix = _snap(matrix)
+        if step.rows is not None:
+            matrix = np.where(step.rows[:, None, None], matrix, identity(sizes))
+            new_sizes = np.where(step.rows[:, None], new_sizes, sizes)
+        return cls(step, matrix, new_sizes)
+
+
+@dataclass(eq=False)
+class Mapping:
+    """Where each output pixel comes from. Arrays have one row per sample, and axes are in (x, y, z) order."""
+
+    matrix: NDArray  # (B, n + 1, n + 1): from output to source coordinates
+    sizes: NDArray  # (B, n): of the output
+    window: NDArray  # (B, 2, n): the corners of the source pixels that earlier crops left
+    extent: NDArray  # (B, 2, n): the same with its padding: the picture that is resampled
+    planes: NDArray  # (B, K, n + 1): an output point's offsets from the middles of later frames
+    reach: NDArray  # (B, K): the offset at which the picture has faded into fill
+    coarsest: NDArray  # (B, n): source pixels per pixel of the coarsest frame on the way
+    resized: NDArray  # (B,): whether a resize is among the steps, which antialiases at any factor
+    filter: Filter | None
+    border: Border | None
+
+    @property
+    def spacing(self) -> NDArray:
+        """`(B, n)`: source pixels per output pixel, along each source axis."""
+        return _lengths(self.matrix[:, :-1])
+
+
+def fold(moves: Sequence[Move], sizes: NDArray) -> Mapping:
+    """The single mapping that does what `moves` do in turn to images of `sizes`."""
+    count, dims = sizes.shape
+    window = extent = np.stack([np.zeros_like(sizes), sizes], axis=1)
+    mapping = Mapping(
+        matrix=identity(sizes),
+        sizes=sizes,
+        window=window,
+        extent=extent,
+        planes=np.empty((count, 0, dims + 1)),
+        reach=np.empty((count, 0)),
+        coarsest=np.ones(sizes.shape),
+        resized=np.zeros(count, bool),
+        filter=None,
+        border=None,
+    )
+    whole = np.ones(count, bool)  # the rows that so far have only moved by whole pixels
+    for step, matrix, new_sizes in moves:
+        mapping.filter = mapping.filter or step.filter
+        mapping.border = mapping.border or step.border
+        if step.filter is not None:
+            whole = whole & is_whole_pixel(matrix) & is_aligned(matrix)
+            if step.filter.interpolation == "nearest":
+                matrix = matrix.copy()
+                matrix[:, :-1, -1] += _TIE_BREAK
+        if mapping.filter is not None:
+            _carry_bounds(mapping, matrix)
+            if step.border is not None:
+                _add_bound(mapping, matrix, ~whole)
+        mapping.matrix, mapping.sizes = mapping.matrix @ matrix, new_sizes
+        if step.filter is not None:
+            mapping.coarsest = np.maximum(mapping.coarsest, mapping.spacing)
+        if isinstance(step, Stretch):
+            mapping.resized |= True if step.rows is None else step.rows
+        if whole.any():
+            _narrow(mapping, whole)
+    if mapping.filter is not None:
+        mapping.matrix, mapping.planes = _snap(mapping.matrix), _snap(mapping.planes)
+    return mapping
+
+
+def is_aligned(planes: NDArray) -> NDArray:
+    """`(B,)`: whether each of the `(B, K, n + 1)` planes follows its own axis alone, in x, y, z order."""
+    dims = planes.shape[2] - 1
+    foreign = np.arange(planes.shape[1])[:, None] % dims != np.arange(dims)
+    if planes.shape[1] == dims + 1:  # a whole matrix, whose last row is no plane
+        foreign[-1] = False
+    return ~planes[:, :, :-1][:, foreign].any(axis=1)
+
+
+def is_whole_pixel(matrix: NDArray) -> NDArray:
+    """`(B,)`: whether pixels land one to one on pixels, as in flips, shifts and quarter turns."""
+    whole = (matrix == np.rint(matrix)).all(axis=(1, 2))
+    return whole & (np.abs(matrix[:, :-1, :-1]).sum(axis=(1, 2)) == matrix.shape[1] - 1)
+
+
+def box_bound(planes: NDArray, box: NDArray, fade: NDArray) -> tuple[NDArray, NDArray]:
+    """Planes and reach that test the coordinates `planes` against `box`, fading over `fade` pixels."""
+    planes = planes.copy()
+    planes[:, :, -1] -= (box[:, 0] + box[:, 1]) / 2
+    return planes / fade[:, :, None], (box[:, 1] - box[:, 0]) / 2 / fade + 0.5
+
+
+def _lengths(planes: NDArray) -> NDArray:
+    slopes = planes[:, :, :-1]
+    return np.sqrt(np.einsum("bkn,bkn->bk", slopes, slopes))
+
+
+def _snap(matrix: NDArray) -> NDArray:
+    """Remove rounding dust, so that a quarter turn is recognised as a whole-pixel move."""
+    whole = np.rint(matrix)
+    return np.where(np.abs(matrix - whole) < 1e-10, whole, matrix)
+
+
+def _narrow(mapping: Mapping, rows: NDArray) -> None:
+    """For `rows`, the current frame is a box of source pixels: nothing outside it may be read again."""
+    corner = np.rint(mapping.matrix[:, :-1, -1]).astype(np.int64)
+    opposite = corner + np.where(mapping.matrix.diagonal(0, 1, 2)[:, :-1] < 0, -mapping.sizes, mapping.sizes)
+    box = np.stack([np.minimum(corner, opposite), np.maximum(corner, opposite)], axis=1)
+    mapping.extent = np.where(rows[:, None, None], box, mapping.extent)
+    if mapping.border is None or mapping.border.mode == "constant":  # a mirror shows what lies outside
+        mapping.window = mapping.extent.clip(mapping.window[:, :1], mapping.window[:, 1:])
+
+
+def _add_bound(mapping: Mapping, matrix: NDArray, rows: NDArray) -> None:
+    """Test, for `rows`, that the point lies inside the frame which `matrix` reads from."""
+    assert mapping.filter is not None
+    spacing = _lengths(matrix[:, :-1])
+    fade = np.where((spacing >= ANTIALIAS_FROM) & mapping.filter.antialias, spacing, 1)
+    box = np.stack([np.zeros_like(mapping.sizes), mapping.sizes], axis=1)
+    planes, reach = box_bound(matrix[:, :-1], box, fade)
+    mapping.planes = np.concatenate([mapping.planes, planes], axis=1)
+    mapping.reach = np.concatenate([mapping.reach, np.where(rows[:, None], reach, UNBOUNDED)], axis=1)
+
+
+def _carry_bounds(mapping: Mapping, matrix: NDArray) -> None:
+    """Express the bounds in the next frame. Their fade keeps its width in pixels, whatever the zoom."""
+    if mapping.planes.size:
+        planes = mapping.planes @ matrix
+        zoom = _lengths(planes) / _lengths(mapping.planes)
+        mapping.planes, mapping.reach = planes / zoom[:, :, None], (mapping.reach - 0.5) / zoom + 0.5

@@ -1,0 +1,182 @@
+"""Steps that change values and leave pixels in place, each with its reference implementation in torch.
+
+Every array in such a step has one row per sample. The back end takes the rows that the step applies to,
+sends them to the device, and calls `apply` on a copy of the step that holds tensors instead.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_aug.core.errors import InputError
+from lit_aug.engine.frame import Frame
+from lit_aug.engine.steps import Step
+from lit_aug.functional import _options
+from lit_aug.functional._arrays import Array, spread
+from lit_aug.functional._call import require_real
+from lit_aug.functional._values import inside_boxes
+
+
+class PixelStep(Step):
+    """A step that leaves every pixel where it is."""
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return False
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        """Check the step against `frame`, and return it with one row per sample in every array."""
+        return self
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        """The frame that the next step sees."""
+        return frame
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        """A new image. `sizes` holds the true (x, y) sizes when some of `image` is filler."""
+        raise NotImplementedError
+
+
+def true_pixels(image: Tensor, sizes: Tensor) -> Tensor:
+    """`(B, 1, ...)`: which pixels are picture and not filler."""
+    return inside_boxes(torch.zeros_like(sizes), sizes, image)
+
+
+def _per_sample(name: str, value: Array, *shape: int) -> Array:
+    try:
+        return np.broadcast_to(np.asarray(value, np.float64), shape)
+    except ValueError:
+        raise InputError(f"{name} must broadcast to shape {shape}, got {np.shape(value)}") from None
+
+
+@dataclass(eq=False)
+class Recolor(PixelStep):
+    """`matrix @ pixel + mean_matrix @ (the image's mean pixel) + offset`, clamped to 0..1.
+
+    The matrices are `(B, C, C)` and the offset `(B, C)`; anything that broadcasts to those will do.
+    """
+
+    matrix: Array
+    offset: Array = 0.0
+    mean_matrix: Array | None = None
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return True
+
+    def prepare(self, frame: Frame, name: str) -> Any:
+        require_real(name, frame.is_complex)
+        shape = frame.batch_size, frame.channels, frame.channels
+        return PreparedRecolor(
+            _per_sample(f"{name}'s matrix", self.matrix, *shape) - np.eye(frame.channels),
+            _per_sample(f"{name}'s offset", self.offset, *shape[:2])[..., None],
+            None
+            if self.mean_matrix is None
+            else _per_sample(f"{name}'s mean_matrix", self.mean_matrix, *shape),
+            rows=self.rows,
+        )
+
+
+@dataclass(eq=False)
+class PreparedRecolor(PixelStep):
+    """A `Recolor` as a change that is added to the pixel, so that TF32 rounds only the change."""
+
+    change: Array  # (B, C, C)
+    offset: Array  # (B, C, 1)
+    mean_matrix: Array | None
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return True
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        pixels, offset = image.flatten(2), self.offset
+        if self.mean_matrix is not None:
+            if sizes is None:
+                mean = pixels.mean(2, keepdim=True)
+            else:
+                total = image.where(true_pixels(image, sizes), 0).flatten(2).sum(2, keepdim=True)
+                mean = total / sizes.prod(1)[:, None, None]
+            offset = offset.baddbmm(self.mean_matrix, mean)
+        return (pixels + offset).baddbmm_(self.change, pixels).clamp_(0, 1).view(image.shape)
+
+
+@dataclass(eq=False)
+class Rescale(PixelStep):
+    """`pixel * scale + shift` with `(B, C)` parameters, or any that broadcast to that. Nothing is clamped."""
+
+    scale: Array
+    shift: Array = 0.0
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        shape, trailing = (frame.batch_size, frame.channels), (..., *[None] * frame.spatial_dims)
+        return dataclasses.replace(
+            self,
+            scale=_per_sample(f"{name}'s scale", self.scale, *shape)[trailing],
+            shift=_per_sample(f"{name}'s shift", self.shift, *shape)[trailing],
+        )
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return dataclasses.replace(frame, value_scale=1, rescaled_by=name)
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        return self.shift.addcmul(image, self.scale)
+
+
+@dataclass(eq=False)
+class Erase(PixelStep):
+    """Set the box between the (x, y) corners `start` and `stop` to `value`, on the pipeline input's scale."""
+
+    start: Array
+    stop: Array
+    value: Array = (0,)
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        value = _options.scaled_fill(self.value, frame.channels, frame.value_scale, f"{name}'s value")
+        return dataclasses.replace(
+            self,
+            start=np.full_like(frame.sizes, self.start).clip(0, frame.sizes),
+            stop=np.full_like(frame.sizes, self.stop).clip(0, frame.sizes),
+            value=np.broadcast_to(value, (frame.batch_size, frame.channels)),
+        )
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        return torch.where(inside_boxes(self.start, self.stop, image), spread(self.value, image), image)
+
+
+@dataclass(eq=False)
+class Apply(PixelStep):
+    """Call `function(image, *parameters)`, which returns a new image of the same shape and moves no pixel.
+
+    Parameters that are arrays have one row per sample, and arrive as tensors on the image's device. With
+    `pointwise=False` the function may look at other pixels, and so needs a batch without filler.
+    """
+
+    function: Callable[..., Tensor]
+    parameters: tuple[Any, ...] = ()
+    pointwise: bool = False
+    unit_range: bool = False  # whether the function expects values in 0..1
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return self.unit_range
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        if self.unit_range:
+            require_real(name, frame.is_complex)
+        if frame.is_mixed and not self.pointwise:
+            raise InputError(
+                f"{name} needs images of one size, got mixed sizes; put it after a crop or resize"
+            )
+        for parameter in self.parameters:
+            if isinstance(parameter, np.ndarray) and parameter.shape[:1] != (frame.batch_size,):
+                raise InputError(f"{name}'s parameters need one row per sample, got shape {parameter.shape}")
+        return self
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        return self.function(image, *self.parameters)

@@ -1,0 +1,169 @@
+"""The reference back end: any device, differentiable, and it never reads a value back."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.images import to_working
+from lit_aug.engine.frame import canvas_of
+from lit_aug.engine.fusion import Stage
+from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
+from lit_aug.engine.pixels import PixelStep
+from lit_aug.engine.transfer import send, take_rows
+from lit_aug.functional import _sampling
+from lit_aug.functional._arrays import Array, real_dtype
+from lit_aug.functional._call import join_complex, split_complex
+from lit_aug.functional._taps import copy_axes, coverage, resample_axes
+
+# Keeps rounding in grid_sample from giving a sliver of weight to a pixel outside the window.
+_WINDOW_MARGIN = 2.0**-21
+
+
+class Grid(NamedTuple):
+    """A `Sampling` in the units and shapes that the device ops take."""
+
+    planes: Array  # (B, n + K, 1, ..., n + 1): source coordinates, then bounds
+    low: Array  # (B, n, 1, ...): the limits of the source coordinates
+    high: Array
+    reach: Array | None  # (B, K, 1, ...)
+    size: tuple[int, ...]
+    interpolation: str
+
+
+class Group(NamedTuple):
+    """Neighbouring pixel steps that apply to the same rows."""
+
+    rows: Array | None
+    sizes: Array | None
+    steps: list[PixelStep]
+
+
+def run_stage(image: Tensor, stage: Stage) -> Tensor:
+    """The stage's result, in the working dtype."""
+    routes = device_routes(plan_routes(stage.mapping), image) if stage.moves else []
+    fill = stage.fill
+    if fill is not None and image.is_complex():
+        fill = np.concatenate([fill, np.zeros_like(fill)])
+    routes, device_fill, groups = send(
+        (routes, _per_channel(fill, image), _groups(stage.pixel_steps, stage.sizes, image, bool(routes))),
+        image.device,
+        real_dtype(image),
+    )
+    if not routes:
+        working = to_working(image)
+        return _apply_groups(working, groups, owned=working is not image)
+    moved = follow_routes(split_complex(image), routes, device_fill)
+    return _apply_groups(join_complex(moved.clamp(0, 1) if stage.overshoots else moved, image), groups, True)
+
+
+def run_pixel_steps(image: Tensor, steps: Sequence[PixelStep], sizes: NDArray) -> Tensor:
+    """Apply `steps` to a working image that the caller gives up."""
+    groups = send(_groups(steps, sizes, image, False), image.device, real_dtype(image))
+    return _apply_groups(image, groups, owned=True)
+
+
+def device_routes(routes: list[Route], image: Tensor) -> list[Route]:
+    """`routes` with every `Sampling` restated as a `Grid`."""
+
+    def restate(route: Route) -> Route:
+        *first, last = route.passes
+        if isinstance(last, Separable):
+            return route
+        source = first[0].size if first else tuple(image.shape[:1:-1])
+        return Route(route.rows, (*first, _grid(last, np.array(source))))  # type: ignore[arg-type]
+
+    return [restate(route) for route in routes]
+
+
+def follow_routes(image: Tensor, routes: list[Route], fill: Tensor | None, labels: bool = False) -> Tensor:
+    """Resample each row by its route. With `labels`, values are only copied, and keep their dtype."""
+    result = None
+    for rows, passes in routes:
+        part = image if rows is None else image.index_select(0, rows)
+        for each in passes:
+            part = (
+                _separable(part, each, fill, labels)
+                if isinstance(each, Separable)
+                else _sample(part, each, fill, labels)
+            )  # type: ignore[arg-type]
+        if rows is None:
+            return part
+        result = part.new_empty(len(image), *part.shape[1:]) if result is None else result
+        result.index_copy_(0, rows, part)
+    assert result is not None
+    return result
+
+
+def _per_channel(values: NDArray | None, image: Tensor) -> NDArray | None:
+    return None if values is None else values.reshape(-1, *[1] * (image.ndim - 2))
+
+
+def _grid(sampling: Sampling, source: NDArray) -> Grid:
+    planes, limits = sampling.planes, sampling.window + np.array([[0.5], [-0.5]])
+    if sampling.interpolation != "nearest":  # grid_sample's coordinates run from -1 to 1
+        planes = planes * (2 / source[:, None])
+        planes[:, :, -1] -= 1
+        inner = sampling.window != [np.zeros_like(source), source]
+        limits = limits * (2 / source) - 1 + inner * [[_WINDOW_MARGIN], [-_WINDOW_MARGIN]]
+    spatial = (slice(None), slice(None), *[None] * len(source))
+    return Grid(
+        np.concatenate([planes, sampling.bounds], axis=1)[spatial],
+        limits[:, 0][spatial],
+        limits[:, 1][spatial],
+        sampling.reach[spatial] if sampling.reach.size else None,
+        sampling.size,
+        sampling.interpolation,
+    )
+
+
+def _separable(image: Tensor, tables: Separable, fill: Tensor | None, labels: bool) -> Tensor:
+    if not labels:
+        return resample_axes(image, tables.axes, fill)
+    image = copy_axes(image, tables.axes)
+    return image if fill is None else image.where(coverage(image, tables.axes), fill)
+
+
+def _sample(image: Tensor, grid: Grid, fill: Tensor | None, labels: bool) -> Tensor:
+    dims, nearest = len(grid.size), grid.interpolation == "nearest"
+    values = _sampling.evaluate_planes(grid.planes, grid.size)
+    coordinates, offsets = values.split([dims, values.shape[1] - dims], dim=1)
+    if nearest:
+        image = _sampling.pick_at(image, coordinates.clamp(grid.low, grid.high))
+        image = image if labels else to_working(image)
+    else:
+        image = _sampling.interpolate_at(
+            to_working(image), coordinates.clamp(grid.low, grid.high), grid.interpolation
+        )
+    if grid.reach is None or fill is None:
+        return image
+    cover = _sampling.hard_cover if nearest else _sampling.soft_cover
+    return _sampling.fill_uncovered(image, cover(offsets, grid.reach), fill)
+
+
+def _groups(steps: Sequence[PixelStep], sizes: NDArray, image: Tensor, moved: bool) -> list[Group]:
+    has_filler = (sizes != (canvas_of(sizes) if moved else image.shape[:1:-1])).any()
+    groups = []
+    for _, neighbours in groupby(steps, key=lambda step: id(step.rows)):
+        alike = list(neighbours)
+        rows = None if alike[0].rows is None else np.flatnonzero(alike[0].rows)
+        groups.append(Group(rows, *take_rows((sizes if has_filler else None, alike), rows)))
+    return groups
+
+
+def _apply_groups(image: Tensor, groups: list[Group], owned: bool) -> Tensor:
+    for rows, sizes, steps in groups:
+        part = image if rows is None else image.index_select(0, rows)
+        for step in steps:
+            part = step.apply(part, sizes)
+        if rows is None:
+            image, owned = part, owned or part.untyped_storage() is not image.untyped_storage()
+        elif owned and not (torch.is_grad_enabled() and image.requires_grad):
+            image.index_copy_(0, rows, part)
+        else:
+            image, owned = image.index_copy(0, rows, part), True
+    return image

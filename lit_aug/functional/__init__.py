@@ -1,0 +1,56 @@
+"""Pure, differentiable functions on batches, named and ordered as in `torchvision.transforms.v2.functional`.
+
+Images are `(B, C, H, W)`. uint8 comes out as float32 on a 0..1 scale, and other dtypes are kept. A parameter
+is one value for the batch, or a tensor with one value per sample. Values in tensors are not checked, because
+that would read from the device.
+
+>>> import torch
+>>> rotate(torch.rand(2, 3, 8, 8), angle=torch.tensor([10.0, -30.0])).shape
+torch.Size([2, 3, 8, 8])
+"""
+
+from lit_aug.functional import matrices
+from lit_aug.functional._color import (
+    adjust_brightness,
+    adjust_contrast,
+    adjust_hue,
+    adjust_saturation,
+    rgb_to_grayscale,
+)
+from lit_aug.functional._geometry import (
+    affine,
+    center_crop,
+    crop,
+    horizontal_flip,
+    pad,
+    resize,
+    resized_crop,
+    rotate,
+    vertical_flip,
+)
+from lit_aug.functional._values import erase, normalize
+
+hflip = horizontal_flip
+vflip = vertical_flip
+
+__all__ = [
+    "adjust_brightness",
+    "adjust_contrast",
+    "adjust_hue",
+    "adjust_saturation",
+    "affine",
+    "center_crop",
+    "crop",
+    "erase",
+    "hflip",
+    "horizontal_flip",
+    "matrices",
+    "normalize",
+    "pad",
+    "resize",
+    "resized_crop",
+    "rgb_to_grayscale",
+    "rotate",
+    "vertical_flip",
+    "vflip",
+]

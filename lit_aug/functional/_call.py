@@ -1,0 +1,48 @@
+"""The conventions that every function shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
+
+import torch
+from torch import Tensor
+
+from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.images import check_images, result_dtype
+
+Options = ParamSpec("Options")
+ImageFunction = Callable[Concatenate[Tensor, Options], Tensor]
+
+
+def image_function(function: ImageFunction[Options]) -> ImageFunction[Options]:
+    """Check the batch on its way in, and give the result its documented dtype."""
+
+    @functools.wraps(function)
+    def checked(inpt: Tensor, *args: Options.args, **kwargs: Options.kwargs) -> Tensor:
+        return function(check_images(inpt), *args, **kwargs).to(result_dtype(inpt.dtype))
+
+    return checked  # type: ignore[return-value]
+
+
+def require_flat(name: str, spatial_dims: int) -> None:
+    if spatial_dims != 2:
+        raise InputError(f"{name} needs 2-D images (B, C, H, W), got volumes (B, C, D, H, W)")
+
+
+def require_real(name: str, is_complex: bool) -> None:
+    if is_complex:
+        raise InputTypeError(f"{name} needs real images, got complex ones; take image.abs() first")
+
+
+def require_colour(name: str, channels: int) -> None:
+    if channels not in (1, 3):
+        raise InputError(f"{name} needs RGB or grey images, with 3 channels or 1, got {channels} channels")
+
+
+def split_complex(image: Tensor) -> Tensor:
+    """Real parts, then imaginary parts, as channels: geometry must never interpolate a phase."""
+    return torch.cat([image.real, image.imag], dim=1) if image.is_complex() else image
+
+
+def join_complex(image: Tensor, like: Tensor) -> Tensor:
+    return torch.complex(*image.chunk(2, dim=1)) if like.is_complex() else image

@@ -1,0 +1,210 @@
+"""Geometry with fixed parameters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import to_working, value_scale
+from lit_aug.functional import _options, _sampling, matrices
+from lit_aug.functional._arrays import PerSample, arange, per_sample, real_dtype
+from lit_aug.functional._call import image_function, join_complex, require_flat, split_complex
+from lit_aug.functional._options import Fill, Size
+from lit_aug.functional._taps import Taps, copy_taps, filter_taps, resample_axes
+
+Pair = Sequence[PerSample] | Tensor
+
+
+@image_function
+def horizontal_flip(inpt: Tensor) -> Tensor:
+    """Mirror along W."""
+    return to_working(inpt.flip(-1))
+
+
+@image_function
+def vertical_flip(inpt: Tensor) -> Tensor:
+    """Mirror along H."""
+    return to_working(inpt.flip(-2))
+
+
+@image_function
+def crop(inpt: Tensor, top: int | Tensor, left: int | Tensor, height: int, width: int) -> Tensor:
+    """Cut out `height` by `width` pixels at each sample's own corner. Outside the image is zero."""
+    size = checks.integer("width", width, 1), checks.integer("height", height, 1)
+    return _copy(inpt, (per_sample("left", left, inpt), per_sample("top", top, inpt)), size, 0, "constant")
+
+
+@image_function
+def center_crop(inpt: Tensor, output_size: Size) -> Tensor:
+    """Cut out the middle, padding with zeros where the image is the smaller."""
+    height, width = checks.height_and_width("output_size", output_size)
+    left, top = _options.centred_corner(_sizes(inpt), (width, height))[0]
+    return crop(inpt, top, left, height, width)
+
+
+@image_function
+def pad(inpt: Tensor, padding: Size, fill: Fill = None, padding_mode: str = "constant") -> Tensor:
+    """Add a border: one width, (horizontal, vertical) or (left, top, right, bottom)."""
+    left, top, right, bottom = _options.padding_sides(padding)
+    size = inpt.shape[-1] + left + right, inpt.shape[-2] + top + bottom
+    if min(size) < 1:
+        raise InputError(f"padding {padding} leaves nothing of an image of size {tuple(inpt.shape[-2:])}")
+    corner = per_sample("padding", -left, inpt), per_sample("padding", -top, inpt)
+    return _copy(inpt, corner, size, fill, _options.padding_mode_name(padding_mode))
+
+
+@image_function
+def resize(
+    inpt: Tensor,
+    size: Size | None,
+    interpolation: Any = "bilinear",
+    max_size: int | None = None,
+    antialias: bool = True,
+) -> Tensor:
+    """Resize to (height, width), or the short side to one number."""
+    require_flat("resize", inpt.ndim - 2)
+    width, height = _options.resized_sizes(_sizes(inpt), *_options.resize_target(size, max_size))[0]
+    return resized_crop(inpt, 0, 0, inpt.shape[2], inpt.shape[3], (height, width), interpolation, antialias)
+
+
+@image_function
+def resized_crop(
+    inpt: Tensor,
+    top: int | Tensor,
+    left: int | Tensor,
+    height: int | Tensor,
+    width: int | Tensor,
+    size: Size,
+    interpolation: Any = "bilinear",
+    antialias: bool = True,
+) -> Tensor:
+    """Resize each sample's own box to `size`. A box given by tensors must be no larger than the image."""
+    require_flat("resized_crop", inpt.ndim - 2)
+    mode = _options.interpolation_name(interpolation)
+    out_height, out_width = checks.height_and_width("size", size)
+
+    def table(names: tuple[str, str], start: Any, span: Any, side: int, length: int) -> Taps:
+        widest = side if isinstance(span, Tensor) else checks.integer(names[1], span, 1)
+        start, span = per_sample(names[0], start, inpt), per_sample(names[1], span, inpt)
+        centre = start[:, None] + (arange(length, start) + 0.5) * span[:, None] / length
+        window = torch.zeros_like(start), torch.full_like(start, side)
+        if mode == "nearest":
+            return copy_taps(centre.floor(), window, "constant")
+        return filter_taps(
+            centre,
+            (span / length).clamp(1, None if antialias else 1),
+            max(1, widest / length) if antialias else 1,
+            cubic=mode == "bicubic",
+            antialias=bool(antialias),
+            extent=(start, start + span),
+            window=window,
+            padding_mode="constant",
+        )
+
+    axes = [
+        table(("left", "width"), left, width, inpt.shape[3], out_width),
+        table(("top", "height"), top, height, inpt.shape[2], out_height),
+    ]
+    return _finish(resample_axes(split_complex(inpt), axes, _fill(0, inpt)), inpt, mode)
+
+
+@image_function
+def rotate(
+    inpt: Tensor,
+    angle: PerSample,
+    interpolation: Any = "bilinear",
+    expand: bool = False,
+    center: Pair | None = None,
+    fill: Fill = None,
+) -> Tensor:
+    """Turn counter-clockwise by `angle` degrees. `expand` keeps the corners, and needs a single angle."""
+    require_flat("rotate", inpt.ndim - 2)
+    if not expand:
+        matrix = matrices.rotation(per_sample("angle", angle, inpt), _center(center, inpt))
+        return _warp(inpt, matrix, _sizes(inpt)[0], interpolation, fill)
+    turn = matrices.rotation(np.array([checks.number("angle (with expand)", angle)]), _sizes(inpt) / 2)
+    matrix, sizes = _options.expanded_canvas(turn, _sizes(inpt))
+    return _warp(inpt, per_sample("angle", matrix, inpt, 3, 3), sizes[0], interpolation, fill)
+
+
+@image_function
+def affine(
+    inpt: Tensor,
+    angle: PerSample,
+    translate: Pair,
+    scale: PerSample,
+    shear: PerSample | Pair,
+    interpolation: Any = "bilinear",
+    fill: Fill = None,
+    center: Pair | None = None,
+) -> Tensor:
+    """Shear, scale and turn clockwise about `center`, then move by `translate` pixels.
+
+    `translate`, `shear` and `center` are (x, y) pairs or `(B, 2)` tensors. A single `shear`, or a `(B,)`
+    tensor, is along x.
+    """
+    require_flat("affine", inpt.ndim - 2)
+    if not isinstance(scale, Tensor) and checks.number("scale", scale) <= 0:
+        raise InputError(f"scale must be above 0, got {scale}")
+    if isinstance(shear, Sequence):
+        shear = (*shear, 0.0) if len(shear) == 1 else shear
+    elif not isinstance(shear, Tensor) or shear.ndim < 2:
+        shear = shear, 0.0
+    matrix = matrices.affine(
+        per_sample("angle", angle, inpt),
+        per_sample("translate", translate, inpt, 2),
+        per_sample("scale", scale, inpt),
+        per_sample("shear", shear, inpt, 2),
+        _center(center, inpt),
+    )
+    return _warp(inpt, matrix, _sizes(inpt)[0], interpolation, fill)
+
+
+def _sizes(image: Tensor) -> np.ndarray:
+    return np.array([[image.shape[-1], image.shape[-2]]])
+
+
+def _center(center: Pair | None, image: Tensor) -> Tensor:
+    return per_sample("center", _sizes(image) / 2 if center is None else center, image, 2)
+
+
+def _fill(fill: Fill, image: Tensor) -> Tensor:
+    values = _options.scaled_fill(_options.fill_values(fill), image.shape[1], value_scale(image.dtype))
+    values = np.concatenate([values, values * 0]) if image.is_complex() else values
+    return torch.as_tensor(values[:, None, None], dtype=real_dtype(image), device=image.device)
+
+
+def _finish(result: Tensor, image: Tensor, mode: str) -> Tensor:
+    overshoots = mode == "bicubic" and image.dtype == torch.uint8
+    return join_complex(result.clamp(0, 1) if overshoots else result, image)
+
+
+def _copy(image: Tensor, corner: Sequence[Tensor], size: Sequence[int], fill: Fill, mode: str) -> Tensor:
+    require_flat("cropping and padding", image.ndim - 2)
+    axes = [
+        copy_taps(start[:, None] + arange(length, start), (start * 0, start * 0 + side), mode)
+        for start, length, side in zip(corner, size, (image.shape[3], image.shape[2]), strict=True)
+    ]
+    fill_values = _fill(fill, image) if mode == "constant" else None
+    return join_complex(resample_axes(split_complex(image), axes, fill_values), image)
+
+
+def _warp(image: Tensor, matrix: Tensor, size: Any, interpolation: Any, fill: Fill) -> Tensor:
+    mode, source = _options.interpolation_name(interpolation), to_working(split_complex(image))
+    half = per_sample("size", _sizes(image) / 2, image, 2)[..., None, None]
+    planes = matrices.inverse(matrix)[:, :2, None, None]
+    coordinates = _sampling.evaluate_planes(planes, [int(side) for side in size])
+    offsets, fill_values = coordinates - half, _fill(fill, image)
+    picked = _sampling.pick_at(source, coordinates.detach().nan_to_num().clamp(min=0).minimum(2 * half - 1))
+    nearest = _sampling.fill_uncovered(picked, _sampling.hard_cover(offsets, half + 0.5), fill_values)
+    if mode == "nearest":
+        return join_complex(nearest, image)
+    smooth = _sampling.interpolate_at(source, offsets / half, mode)
+    smooth = _sampling.fill_uncovered(smooth, _sampling.soft_cover(offsets, half + 0.5), fill_values)
+    # grid_sample rounds even a whole-pixel move. Those rows take exact values, and keep their gradient.
+    whole = ((coordinates % 1 - 0.5).abs() < 1e-4).flatten(1).all(1)[:, None, None, None]
+    return _finish(torch.where(whole, nearest.detach() + (smooth - smooth.detach()), smooth), image, mode)

@@ -1,0 +1,123 @@
+"""torchvision's spellings of options, shared by the functions and the transforms."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+
+Fill = float | Sequence[float] | None
+Size = int | Sequence[int]
+
+_PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+
+
+class InterpolationMode(StrEnum):
+    """torchvision's names for what `interpolation` also takes as a word."""
+
+    NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
+    BILINEAR = "bilinear"
+    BICUBIC = "bicubic"
+
+
+def interpolation_name(interpolation: Any) -> str:
+    """Accepts a name, torchvision's `InterpolationMode` or Pillow's code."""
+    value = getattr(interpolation, "value", interpolation)
+    name = value.lower() if isinstance(value, str) else _PILLOW_CODES.get(value, value)
+    name = "nearest" if name == "nearest-exact" else name
+    return checks.one_of("interpolation", name, _PILLOW_CODES.values())
+
+
+def padding_mode_name(padding_mode: Any) -> str:
+    return checks.one_of("padding_mode", padding_mode, ("constant", "edge", "reflect", "symmetric"))
+
+
+def padding_sides(padding: Any) -> tuple[int, ...]:
+    """`(left, top, right, bottom)` from one, two or four numbers."""
+    sides = tuple(checks.integer("padding", side) for side in checks.items(padding))
+    if len(sides) not in (1, 2, 4):
+        raise InputError(
+            f"padding must be one number, (horizontal, vertical) or (left, top, right, bottom), got {padding!r}"
+        )
+    return sides * (4 // len(sides))
+
+
+def fill_values(fill: Any, name: str = "fill") -> tuple[float, ...]:
+    return checks.numbers(name, 0 if fill is None else fill)
+
+
+def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray:
+    if len(values) not in (1, channels):
+        raise InputError(
+            f"{name} must have one value, or one for each of the image's {channels} channels, "
+            f"got {len(values)}: {tuple(values)}"
+        )
+    return np.full(channels, values, dtype=np.float64)
+
+
+def scaled_fill(values: Sequence[float], channels: int, scale: float, name: str = "fill") -> NDArray:
+    """Per-channel fill on the working scale, from values on the input's."""
+    if scale > 1 and not all(value == 0 or 1 <= value <= scale for value in values):
+        raise InputError(f"{name} must be on the uint8 input's scale, 0..255 (128 is grey), got {values}")
+    return per_channel(name, values, channels) / scale
+
+
+def normalization(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    means, stds = checks.numbers("mean", mean), checks.numbers("std", std)
+    if 0 in stds:
+        raise InputError(f"std must not be zero, got {std!r}")
+    if len({len(means), len(stds)} - {1}) > 1:
+        raise InputError(f"mean and std must have the same length, got {len(means)} and {len(stds)}")
+    return means, stds
+
+
+def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, int] | None, int | None]:
+    """Validated `size` (the short side, or height and width) and `max_size`."""
+    if max_size is not None:
+        max_size = checks.integer("max_size", max_size, 1)
+    if size is None:
+        if max_size is None:
+            raise InputError("size and max_size are both None; give at least one")
+        return None, max_size
+    height, width = checks.height_and_width("size", size)
+    if len(checks.items(size)) == 2:
+        if max_size is not None:
+            raise InputError(f"max_size needs size to be one side, got size={size!r}")
+        return (height, width), None
+    if max_size is not None and max_size <= height:
+        raise InputError(f"max_size must be larger than size {height}, got {max_size}")
+    return height, max_size
+
+
+def resized_sizes(sizes: NDArray, size: int | tuple[int, int] | None, max_size: int | None) -> NDArray:
+    """The `(B, 2)` widths and heights that `resize` gives, rounded as torchvision rounds them."""
+    if isinstance(size, tuple):
+        return np.full_like(sizes, size[::-1])
+    if size is not None:
+        sizes = size * sizes // sizes.min(1, keepdims=True)
+    if max_size is not None:
+        longest = sizes.max(1, keepdims=True)
+        sizes = np.where((longest > max_size) | (size is None), max_size * sizes // longest, sizes)
+    return sizes.clip(1)
+
+
+def centred_corner(sizes: NDArray, crop: Any) -> NDArray:
+    """The (x, y) corner of a centred crop, negative where the crop is the larger, as in torchvision."""
+    spare = sizes - crop
+    return np.where(spare >= 0, np.round(spare / 2).astype(np.int64), -(-spare // 2))
+
+
+def expanded_canvas(matrix: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray]:
+    """For a rotation with `expand`: the matrix and sizes that keep the whole picture in view."""
+    half = (np.abs(matrix[:, :2, :2]) * sizes[:, None]).sum(2) / 2
+    expanded = np.ceil(np.round(sizes / 2 + half, 6)) - np.floor(np.round(sizes / 2 - half, 6))
+    # Pillow's rounding adds a half-empty pixel on each side of a quarter turn; a whole size needs none.
+    expanded = np.where(np.round(2 * half, 6) % 1 == 0, np.round(2 * half), expanded)
+    matrix = matrix.copy()
+    matrix[:, :2, 2] = expanded / 2 - (matrix[:, :2, :2] * sizes[:, None] / 2).sum(2)
+    return matrix, expanded.astype(np.int64)

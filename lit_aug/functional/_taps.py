@@ -1,0 +1,139 @@
+"""Axis-aligned resampling as tables: which pixels along an axis make up each output pixel.
+
+Crops, pads, flips and resizes are all such tables. A whole-pixel move has one tap, and is exact.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from lit_aug.core.images import to_working
+from lit_aug.functional._arrays import Array, arange, cast, namespace
+
+Span = tuple[Array, Array]  # per sample, the first pixel and the one past the last: two (B,) arrays
+
+
+class Taps(NamedTuple):
+    """The table for one axis."""
+
+    index: Array  # (B, taps, length), always inside the image
+    weight: Array | None  # the same shape; None for a plain copy
+    cover: Array | None  # (B, length): the share of a pixel that is image and not fill; None if all of it
+
+
+def copy_taps(position: Array, window: Span, padding_mode: str | None) -> Taps:
+    """Copy the whole pixels at `position`, `(B, length)`, padding where that is outside `window`."""
+    index, inside = _fold(position[:, None], window, padding_mode)
+    return Taps(index, None, None if inside is None else inside[:, 0])
+
+
+def filter_taps(
+    centre: Array,
+    spacing: Array,
+    max_spacing: float,
+    *,
+    cubic: bool,
+    antialias: bool,
+    extent: Span,
+    window: Span,
+    padding_mode: str | None,
+) -> Taps:
+    """Interpolate at `centre`, `(B, length)`, with a filter stretched by `spacing`, `(B,)`, as Pillow does.
+
+    `extent` is the picture being resized and `window` the part of it that is real pixels, not padding.
+    """
+    xp = namespace(centre)
+    radius = 2 if cubic else 1
+    spacing = spacing[:, None, None]
+    centre = centre[:, None] - 0.5
+    steps = arange(math.ceil(2 * radius * max_spacing), centre)[:, None]
+    position = xp.floor(centre - radius * spacing) + 1 + steps
+    distance = abs(position - centre) / spacing
+    # torchvision's bicubic follows Pillow when it antialiases, and OpenCV when it does not.
+    weight = _cubic(distance, -0.5 if antialias else -0.75) if cubic else (1 - distance).clip(0, None)
+    clipped = position.clip(extent[0][:, None, None], extent[1][:, None, None] - 1)
+    if antialias:
+        weight = weight * (clipped == position)
+        # Past the picture's end no tap is left, and the edge pixel is repeated.
+        weight = weight + (steps == 0) * (weight.sum(1)[:, None] <= 0)
+        weight = weight / weight.sum(1)[:, None]
+    index, inside = _fold(clipped, window, padding_mode)
+    if inside is None:
+        return Taps(index, weight, None)
+    kept = weight * inside
+    return Taps(index, kept, kept.sum(1) / weight.sum(1))
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return namespace(distance).where(distance < 1, near, far * (distance < 2))
+
+
+def _fold(position: Array, window: Span, padding_mode: str | None) -> tuple[Array, Array | None]:
+    """Bring positions into the window; for constant padding, also tell which were inside."""
+    xp = namespace(position)
+    position = cast(position, xp.int64)
+    start, stop = (cast(end, xp.int64)[:, None, None] for end in window)
+    if padding_mode in ("reflect", "symmetric"):
+        repeats_edge = int(padding_mode == "symmetric")
+        period = (2 * (stop - start - 1 + repeats_edge)).clip(1, None)
+        phase = (position - start) % period
+        return start + xp.minimum(phase, period - repeats_edge - phase), None
+    index = xp.minimum(xp.maximum(position, start), stop - 1)
+    return index, (index == position if padding_mode == "constant" else None)
+
+
+def copy_axes(image: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """Apply one-tap tables, given in (x, y, z) order. Any dtype is kept."""
+    for axis, taps in reversed(list(enumerate(axes))):
+        shape = list(image.shape)
+        shape[-1 - axis] = taps.index.shape[-1]
+        image = image.gather(-1 - axis, _along(taps.index, axis, image).expand(shape))
+    return image
+
+
+def resample_axes(image: Tensor, axes: Sequence[Taps], fill: Tensor | None) -> Tensor:
+    """Apply tables, given in (x, y, z) order, to a real image; `fill` is `(C, 1, ...)`."""
+    if axes[0].weight is None:
+        image = to_working(copy_axes(image, axes))
+    else:
+        image = to_working(image)
+        for axis, taps in reversed(list(enumerate(axes))):
+            image = _weighted_sum(image, -1 - axis, taps)
+        image = image.contiguous()
+    if fill is None:
+        return image
+    cover = coverage(image, axes)
+    return image.where(cover, fill) if cover.dtype == torch.bool else image.addcmul(1 - cover, fill)
+
+
+def coverage(image: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """`(B, 1, ...)`: the share of each output pixel that is not fill."""
+    first, *others = (_along(taps.cover, n, image) for n, taps in enumerate(axes) if taps.cover is not None)
+    return math.prod(others, start=first)
+
+
+def _along(table: Tensor, axis: int, image: Tensor) -> Tensor:
+    shape = [len(table)] + [1] * (image.ndim - 1)
+    shape[-1 - axis] = table.shape[-1]
+    return table.reshape(shape)
+
+
+def _weighted_sum(image: Tensor, dim: int, taps: Taps) -> Tensor:
+    """Sum whole slices with `embedding_bag`: no temporary per tap, and no matmul for TF32 to round."""
+    assert taps.weight is not None
+    slices = image.movedim(dim, 1)
+    batch, length, *rest = slices.shape
+    first_slice = torch.arange(0, batch * length, length, device=image.device)
+    sums = embedding_bag(
+        (taps.index + first_slice[:, None, None]).mT.flatten(0, 1),
+        slices.reshape(batch * length, math.prod(rest)),
+        per_sample_weights=taps.weight.mT.flatten(0, 1),
+        mode="sum",
+    )
+    return sums.view(batch, taps.index.shape[-1], *rest).movedim(1, dim)

@@ -1,0 +1,65 @@
+"""A small residual network that learns in minutes on a CPU."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lit_aug.core import checks
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Convolution, batch norm and ReLU; the size is only divided by `stride`."""
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - stride + 1) // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(conv_block(width, width), conv_block(width, width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.branch(features)
+
+
+class SmallResNet(nn.Module):
+    """A stem, then stages that each halve the size and add a residual block. Takes any image size.
+
+    Args:
+        num_classes: The number of logits.
+        widths: The channels of the stem and of each stage.
+        stem_stride: How much the stem shrinks the image; 1 suits 32 pixels, and 2 suits 64 or more.
+        in_channels: Of the images.
+
+    >>> SmallResNet(10)(torch.rand(2, 3, 32, 32)).shape
+    torch.Size([2, 10])
+    """
+
+    def __init__(
+        self,
+        num_classes: int = 10,
+        widths: Sequence[int] = (16, 32, 64, 96),
+        stem_stride: int = 2,
+        in_channels: int = 3,
+    ) -> None:
+        super().__init__()
+        self.num_classes = checks.integer("num_classes", num_classes, 1)
+        self.widths = tuple(checks.integer("widths", width, 1) for width in widths)
+        self.stem_stride = checks.integer("stem_stride", stem_stride, 1)
+        self.in_channels = checks.integer("in_channels", in_channels, 1)
+        self.stem = conv_block(in_channels, widths[0], stem_stride + 2, stem_stride)
+        self.stages = nn.Sequential(
+            *(
+                nn.Sequential(conv_block(narrow, wide, stride=2), Residual(wide))
+                for narrow, wide in zip(widths, widths[1:], strict=False)
+            )
+        )
+        self.head = nn.Linear(widths[-1], num_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.stages(self.stem(images.contiguous(memory_format=torch.channels_last)))
+        return self.head(features.mean((2, 3)))

@@ -1,0 +1,5 @@
+"""Small reference LightningModules."""
+
+from lit_aug.tasks.classifier import Classifier
+
+__all__ = ["Classifier"]

@@ -1,0 +1,109 @@
+"""What the reference tasks share: the optimiser, exact epoch means, and a self-contained checkpoint."""
+
+import math
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from lit_aug.core import checks
+from lit_aug.core.config import Config, from_config, to_config
+from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.datamodules import valid_rows
+from lit_aug.tasks import checkpoints
+
+_WARMUP_SHARE = 0.1
+_WARMUP_WITHOUT_END = 500  # steps, when the run's length is unknown
+
+
+class Task(LightningModule):
+    """A network with a loss per sample."""
+
+    task: ClassVar[str]
+    network: nn.Module
+
+    def __init__(self, lr: float, weight_decay: float) -> None:
+        super().__init__()
+        self.lr = checks.number("lr", lr, 0)
+        self.weight_decay = checks.number("weight_decay", weight_decay, 0)
+        self.network_config: Any = None  # what rebuilds the network; see `adopt`
+        self._totals: dict[tuple[str, int], Tensor] = {}
+
+    def adopt(self, network: nn.Module | Config) -> nn.Module:
+        """The user's network, with a note of how to build it again."""
+        if isinstance(network, dict):
+            if network == checkpoints.HAND_BUILT:
+                raise DataError(
+                    "the checkpoint's network was built by hand and cannot be rebuilt from it; pass it as "
+                    "load_from_checkpoint(path, network=...), or name its class_path in --config"
+                )
+            self.network_config = network
+            return from_config(network)
+        if not isinstance(network, nn.Module):
+            raise InputTypeError(f"network must be an nn.Module, got {network!r}")
+        ours = type(network).__module__.startswith("lit_aug.")
+        self.network_config = (to_config(network) if ours else None) or checkpoints.HAND_BUILT
+        return network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def configure_optimizers(self) -> Any:
+        """AdamW without decay on biases and norms; a linear warm-up, then a cosine to zero."""
+        learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [each for each in learning if each.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [each for each in learning if each.ndim <= 1], "weight_decay": 0.0},
+        ]
+        # Adam's usual epsilon is zero in float16.
+        epsilon = 1e-4 if self.trainer.precision == "16-true" else 1e-8
+        optimizer = torch.optim.AdamW(groups, lr=self.lr, eps=epsilon, foreach=True)
+        shape = partial(_schedule, self.trainer.estimated_stepping_batches)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: shape(step))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def count(self, name: str, values: Tensor, loader: int) -> None:
+        """Add one value per sample to an epoch's mean, leaving out the rows that are padding."""
+        weights = torch.zeros_like(values, dtype=torch.float32)
+        weights[valid_rows(self.trainer)] = 1
+        total = torch.stack([values.detach().float().where(weights > 0, 0).sum(), weights.sum()])
+        self._totals[name, loader] = self._totals.get((name, loader), 0) + total
+
+    def on_validation_epoch_end(self) -> None:
+        several = any(loader for _, loader in self._totals)
+        for (name, loader), total in self._totals.items():
+            value, count = self.trainer.strategy.reduce(total, reduce_op="sum")
+            key = f"{name}/dataloader_idx_{loader}" if several else name
+            self.log(key, value / count, prog_bar=True, sync_dist=True)
+        self._totals.clear()
+
+    def on_test_epoch_end(self) -> None:
+        self.on_validation_epoch_end()
+
+    def on_validation_start(self) -> None:
+        self._totals.clear()
+
+    def on_test_start(self) -> None:
+        self._totals.clear()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.add_model(checkpoint, self, self.stored_arguments())
+        checkpoints.add_data(checkpoint, self.trainer)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.check_task(checkpoint, self.task)
+
+    def stored_arguments(self) -> dict[str, Any]:
+        """What the constructor needs beyond `hparams` to build this model for stored weights."""
+        return {"network": self.network_config}
+
+
+def _schedule(total_steps: float, step: int) -> float:
+    if not 0 < total_steps < math.inf:
+        return min(1, (step + 1) / _WARMUP_WITHOUT_END)
+    warmup = math.ceil(_WARMUP_SHARE * total_steps)
+    if step < warmup:
+        return (step + 1) / warmup
+    return (1 + math.cos(math.pi * min(1, (step + 1 - warmup) / (total_steps + 1 - warmup)))) / 2

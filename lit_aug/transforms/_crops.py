@@ -1,0 +1,199 @@
+"""Transforms that change the size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
+from lit_aug.engine.fusion import size_text
+from lit_aug.functional import _options
+from lit_aug.functional._call import require_flat
+from lit_aug.transforms._arguments import ATTEMPTS, Fill, Size, fills, first_fit
+from lit_aug.transforms._base import Transform
+
+
+class Resize(Transform):
+    """Resize to `(height, width)`, or bring the short side to one number and keep the aspect ratio.
+
+    Args:
+        size: The short side, or `(height, width)`. None brings the long side to `max_size`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        max_size: A limit on the long side, when `size` is the short one.
+        antialias: Filter when shrinking.
+    """
+
+    def __init__(
+        self,
+        size: Size | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__()
+        self.size, self.max_size = _options.resize_target(size, max_size)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.antialias = bool(antialias)
+
+    def describe(self, draw: Draw, frame: Frame) -> Stretch:
+        require_flat(self.name, frame.spatial_dims)
+        sizes = _options.resized_sizes(frame.sizes, self.size, self.max_size)
+        return Stretch(sizes, self.interpolation, self.antialias)
+
+
+class CenterCrop(Transform):
+    """Keep the middle. As in torchvision, a smaller image is padded with zeros.
+
+    Args:
+        size: One side, or `(height, width)`.
+    """
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.size = checks.height_and_width("size", size)
+
+    def describe(self, draw: Draw, frame: Frame) -> Crop:
+        require_flat(self.name, frame.spatial_dims)
+        size = self.size[::-1]
+        corner = _options.centred_corner(frame.sizes, size)
+        return Crop(corner, size, Border() if (frame.sizes < size).any() else None)
+
+
+class Pad(Transform):
+    """Add a border.
+
+    Args:
+        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        mask_fill: The fill for masks.
+    """
+
+    def __init__(
+        self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0
+    ) -> None:
+        super().__init__()
+        self.padding = _options.padding_sides(padding)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+        self.padding_mode = _options.padding_mode_name(padding_mode)
+
+    def describe(self, draw: Draw, frame: Frame) -> Crop:
+        require_flat(self.name, frame.spatial_dims)
+        before, after = np.reshape(self.padding, (2, 2))
+        border = Border(self.padding_mode, _options.fill_values(self.fill), self.mask_fill)
+        return Crop(-before, frame.sizes + before + after, border)
+
+
+class _RandomWindow(Transform):
+    """A skipped sample must still come out at `size`, so it gets the central window, not no step at all."""
+
+    def chosen(self, draw: Draw) -> None:
+        return None
+
+    def drawn_or_central(self, draw: Draw, drawn: NDArray, central: NDArray) -> NDArray:
+        rows = super().chosen(draw)
+        return drawn if rows is None else np.where(rows[:, None], drawn, central)
+
+
+class RandomCrop(_RandomWindow):
+    """Pad, then keep a window of `size` at each sample's own place.
+
+    Args:
+        size: One side, or `(height, width)`.
+        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`.
+        pad_if_needed: Pad an image that is smaller than `size`, instead of raising an error.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        mask_fill: The fill for masks.
+        p: The chance of a random window. Other samples get the central one.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        padding: Size | None = None,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+        *,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(p)
+        self.size = checks.height_and_width("size", size)
+        self.padding = None if padding is None else _options.padding_sides(padding)
+        self.pad_if_needed = bool(pad_if_needed)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+        self.padding_mode = _options.padding_mode_name(padding_mode)
+
+    def describe(self, draw: Draw, frame: Frame) -> Crop:
+        require_flat(self.name, frame.spatial_dims)
+        size = self.size[::-1]
+        before, after = np.reshape(self.padding or (0, 0, 0, 0), (2, 2))
+        spare = frame.sizes + before + after - size
+        if not self.pad_if_needed and (spare < 0).any():
+            padded = (spare + size)[(spare < 0).any(axis=1)][0]
+            raise InputError(
+                f"RandomCrop's size {self.size} must fit inside the image, which is {size_text(padded)} with "
+                "its padding; resize first, or pass pad_if_needed=True"
+            )
+        corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=(2,)) - before
+        if self.p < 1:
+            central = _options.centred_corner(frame.sizes, size)
+            corner = self.drawn_or_central(draw, corner, central)
+        if self.padding is None and not self.pad_if_needed:
+            return Crop(corner, size)
+        return Crop(corner, size, Border(self.padding_mode, _options.fill_values(self.fill), self.mask_fill))
+
+
+class RandomResizedCrop(_RandomWindow):
+    """Resize each sample's own random window to `size`.
+
+    Args:
+        size: One side, or `(height, width)`.
+        scale: The range of the window's share of the image's area.
+        ratio: The range of the window's width over its height.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        antialias: Filter when shrinking.
+        p: The chance of a random window. Other samples get the largest central one with the shape of `size`.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+        *,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(p)
+        self.size = checks.height_and_width("size", size)
+        self.scale = checks.interval("scale", scale, 0)
+        self.ratio = checks.positive_interval("ratio", ratio)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.antialias = bool(antialias)
+
+    def describe(self, draw: Draw, frame: Frame) -> tuple[Crop, Stretch]:
+        require_flat(self.name, frame.spatial_dims)
+        area = (frame.width * frame.height)[:, None] * draw.uniform(*self.scale, shape=(ATTEMPTS,))
+        ratio = np.exp(draw.uniform(*np.log(self.ratio), shape=(ATTEMPTS,)))
+        tried = np.rint(np.sqrt(np.stack([area * ratio, area / ratio], axis=-1))).astype(np.int64)
+        window, found = first_fit(tried, (tried > 0) & (tried <= frame.sizes[:, None]))
+        window = np.where(found, window, _largest_window(frame, *self.ratio))
+        spare = frame.sizes - window
+        corner = np.where(found, draw.integers(0, spare, shape=(2,)), spare // 2)
+        if self.p < 1:
+            central = _largest_window(frame, *[self.size[1] / self.size[0]] * 2)
+            window = self.drawn_or_central(draw, window, central)
+            corner = self.drawn_or_central(draw, corner, (frame.sizes - central) // 2)
+        return Crop(corner, window), Stretch(self.size[::-1], self.interpolation, self.antialias)
+
+
+def _largest_window(frame: Frame, min_ratio: float, max_ratio: float) -> NDArray:
+    limits = np.rint(frame.sizes[:, ::-1] * [max_ratio, 1 / min_ratio]).astype(np.int64)
+    return np.minimum(frame.sizes, limits).clip(1)

@@ -1,0 +1,62 @@
+"""Transforms that steer the pipeline rather than change the picture."""
+
+import torch
+
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Draw, Frame, Rescale, Step, steps
+from lit_aug.engine.run import Run
+from lit_aug.transforms._base import Context, Transform
+
+
+class Barrier(Transform):
+    """Stop fusion here: what comes after works on finished pixels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        return steps.Barrier()
+
+
+class Identity(Transform):
+    """Do nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def describe(self, draw: Draw, frame: Frame) -> list[Step]:
+        return []
+
+
+class ToImage(Identity):
+    """Accepted so that torchvision pipelines move over. The batch is a tensor already."""
+
+
+class ToTensor(Identity):
+    """Accepted so that torchvision pipelines move over. uint8 becomes float32 in 0..1 anyway."""
+
+
+class ToDtype(Transform):
+    """Choose the floating dtype that the pipeline returns. The steps still compute in float32 or better.
+
+    Args:
+        dtype: A floating dtype or its name. `torch.uint8` is accepted, and does nothing.
+        scale: As in torchvision: with False, uint8 values stay on their 0..255 scale.
+    """
+
+    def __init__(self, dtype: torch.dtype | str, scale: bool = False) -> None:
+        super().__init__()
+        found = getattr(torch, dtype.removeprefix("torch."), None) if isinstance(dtype, str) else dtype
+        if not isinstance(found, torch.dtype) or not (found.is_floating_point or found == torch.uint8):
+            raise InputError(f"dtype must be a floating dtype or torch.uint8, got {dtype!r}")
+        self.dtype = found
+        self.scale = bool(scale)
+
+    def extend(self, context: Context) -> None:
+        if not self.dtype.is_floating_point:
+            return
+        fuser = context.fuser
+        if not self.scale and fuser.frame.value_scale > 1:
+            fuser.add(Rescale(fuser.frame.value_scale), "ToDtype(scale=False)")
+        if isinstance(fuser, Run):
+            fuser.dtype = self.dtype
