@@ -1,15 +1,14 @@
 # CIFAR-10 from folders: --data.root names the one that holds train/<class>/ and test/<class>/.
 seed_everything: 0
 trainer:
-  max_epochs: 10
+  max_epochs: 11
 model:
   class_path: lit_aug.Classifier
   init_args:
     network:
       class_path: lit_aug.nn.SmallResNet
       init_args:
-        widths: [24, 48, 96]
-        stem_stride: 1
+        widths: [32, 64, 128]
     lr: 0.01
 data:
   class_path: lit_aug.ClassificationDataModule

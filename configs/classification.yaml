@@ -1,7 +1,7 @@
 # A small ResNet on the built-in demo scenes, or on your photographs with --data.root.
 seed_everything: 0
 trainer:
-  max_epochs: 30
+  max_epochs: 15
   log_every_n_steps: 1
 model:
   class_path: lit_aug.Classifier

@@ -1,6 +1,7 @@
 """Rewrites a command line before it is parsed: presets by name, and the settings in a checkpoint."""
 
 import difflib
+import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,7 @@ def split_flags(args: list[str], flags: tuple[str, ...] = (*_CONFIG_FLAGS, "--ck
 
 def value_of(args: list[str], flag: str) -> str | None:
     """The last value given for `flag`."""
-    return next(
-        (value for name, value in reversed(list(zip(args, args[1:], strict=False))) if name == flag), None
-    )
+    return next((value for name, value in reversed(list(itertools.pairwise(args))) if name == flag), None)
 
 
 def layered(args: list[str], stored: dict[str, Any] | None) -> list[str]:

@@ -42,9 +42,7 @@ class Command(LightningCLI):
             | {name: parser | {"epilog": presets} for name in self.subcommands()},
         )
 
-    def _prepare_subcommand_parser(
-        self, klass: type, subcommand: str, **kwargs: Any
-    ) -> LightningArgumentParser:
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
         parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
         if subcommand == "predict":
@@ -58,9 +56,7 @@ class Command(LightningCLI):
             self.config = parser.parse_args([subcommand, *rest])
             return
         if not rest:
-            raise InputError(
-                f"{subcommand} needs --config, a file or one of: {', '.join(arguments.presets())}"
-            )
+            raise InputError(f"{subcommand} needs --config, a file or one of: {', '.join(arguments.presets())}")
         path = arguments.value_of(rest, "--ckpt_path")
         if path is None or not _is_local(path):
             self.config = parser.parse_args([subcommand, *arguments.layered(rest, None)])
@@ -78,9 +74,7 @@ class Command(LightningCLI):
         if any(arg in ("--config", "-c") or arg.startswith("--model") for arg in args):
             return
         if "model" not in config or stored.lacks_network:
-            raise InputError(
-                "the checkpoint's model was built by hand and cannot be rebuilt; name it in --config"
-            )
+            raise InputError("the checkpoint's model was built by hand and cannot be rebuilt; name it in --config")
         if stored.lacks_pipeline and not any(arg.startswith("--data.eval_transform") for arg in args):
             raise InputError(
                 "the checkpoint's evaluation pipeline cannot be rebuilt (it has a lambda or a local class, or is "
@@ -132,9 +126,7 @@ class Command(LightningCLI):
         if self.subcommand == "fit" and options.trainer.enable_checkpointing is not False:
             if not any(isinstance(callback, Checkpoint) for callback in callbacks):
                 callbacks += default_checkpoints()
-        classifies = isinstance(self.model, Classifier) or isinstance(
-            self.datamodule, ClassificationDataModule
-        )
+        classifies = isinstance(self.model, Classifier) or isinstance(self.datamodule, ClassificationDataModule)
         if self.subcommand == "predict" and classifies:
             self.writer = PredictionWriter(options.output)
             callbacks.append(self.writer)

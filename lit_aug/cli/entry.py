@@ -15,9 +15,7 @@ from lit_aug.core.errors import LitAugError
 def main(args: Sequence[str] | None = None) -> None:
     """`lit-aug`. Set `LIT_AUG_DEBUG=1` to see the traceback of a reported error."""
     if str(Path.cwd()) not in sys.path:
-        sys.path.append(
-            str(Path.cwd())
-        )  # a class_path may name a module beside the config, as with `python -m`
+        sys.path.append(str(Path.cwd()))  # a class_path may name a module beside the config, as with `python -m`
     try:
         Command(sys.argv[1:] if args is None else list(args))
     except Exception as error:

@@ -62,9 +62,7 @@ class SaveRun(SaveConfigCallback):
         path.write_text(self.text, encoding="utf-8")
         print(f"Logs and config: {_shown(path.parent)}", flush=True)
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         config = copy.deepcopy(yaml.safe_load(self.text))
         config.pop("ckpt_path", None)
         checkpoints.record_of(checkpoint)["config"] = config

@@ -45,9 +45,7 @@ class Stored:
             return {"class_path": self._hparams["_class_path"], "init_args": arguments}
         return from_run
 
-    def _data(
-        self, from_run: dict[str, Any] | None, subcommand: str, has_inputs: bool
-    ) -> dict[str, Any] | None:
+    def _data(self, from_run: dict[str, Any] | None, subcommand: str, has_inputs: bool) -> dict[str, Any] | None:
         settings = self.data.get("settings")
         if settings is not None:
             data = from_run or {"class_path": self.data["class_path"], "init_args": {}}

@@ -120,9 +120,7 @@ def preserved_rng(device: torch.device) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     accelerated = device.type not in ("cpu", "meta")
     try:
-        with torch.random.fork_rng(
-            [device] if accelerated else [], device_type=device.type if accelerated else "cpu"
-        ):
+        with torch.random.fork_rng([device] if accelerated else [], device_type=device.type if accelerated else "cpu"):
             yield
     finally:
         random.setstate(python_state)

@@ -104,9 +104,7 @@ class AugmentedDataModule(AugmentingHooks):
         source = self.source(split)
         if source is None:
             raise DataError(self._missing(split))
-        several = (
-            isinstance(source, list | tuple) and source and all(isinstance(each, Dataset) for each in source)
-        )
+        several = isinstance(source, list | tuple) and source and all(isinstance(each, Dataset) for each in source)
         return list(source) if several else [source]
 
     def _loaders(self, split: str) -> Any:
@@ -150,9 +148,7 @@ class AugmentedDataModule(AugmentingHooks):
 
     def _sampler(self, count: int, split: str, shard: Shard) -> EpochSampler:
         if split != "train":
-            return EpochSampler(
-                partial(_in_order, count), count, shard, pad=split != "predict", shuffle=False
-            )
+            return EpochSampler(partial(_in_order, count), count, shard, pad=split != "predict", shuffle=False)
         if self.sampler is None:
             return EpochSampler(partial(shuffled, count, self.seed), count, shard, pad=True, shuffle=True)
         if not isinstance(self.sampler, Sized):

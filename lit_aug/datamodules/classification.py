@@ -62,9 +62,7 @@ class ClassificationDataModule(FolderDataModule):
             eval_transform=eval_transform,
             **options,
         )
-        if classes is not None and (
-            isinstance(classes, str) or len(set(classes)) != len(classes) or not classes
-        ):
+        if classes is not None and (isinstance(classes, str) or len(set(classes)) != len(classes) or not classes):
             raise InputError(f"classes must be a list of different names, got {classes!r}")
         self._classes = None if classes is None else [str(name) for name in classes]
 

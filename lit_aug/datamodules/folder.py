@@ -43,9 +43,7 @@ class FolderDataModule(AugmentedDataModule):
         self.val_fraction = checks.number("val_fraction", val_fraction, 0, 1)
         if val_fraction == 1:
             raise InputError("val_fraction must be below 1, got 1, which leaves nothing to train on")
-        self.load_size = (
-            load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
-        )
+        self.load_size = load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
 
     @functools.cached_property
@@ -102,11 +100,7 @@ class FolderDataModule(AugmentedDataModule):
 
 def useful_size(pipeline: T.Compose | None) -> int | None:
     """The short side beyond which `pipeline` gains nothing; None if it counts in the photograph's pixels."""
-    first = (
-        next((leaf for leaf in pipeline.leaves() if not isinstance(leaf, _SIZE_BLIND)), None)
-        if pipeline
-        else None
-    )
+    first = next((leaf for leaf in pipeline.leaves() if not isinstance(leaf, _SIZE_BLIND)), None) if pipeline else None
     if isinstance(first, T.Resize | T.RandomResizedCrop) and first.interpolation != "nearest":
         return _HEADROOM * max(checks.items(first.size or getattr(first, "max_size", None)))
     return None

@@ -131,11 +131,7 @@ class AugmentingHooks(LightningDataModule):
 
     def _in_precision(self, batch: Any, split: str) -> Any:
         """Lightning's own cast, which the envelope put off. Coordinates keep their precision."""
-        if (
-            self.trainer is None
-            or not self.trainer.precision.endswith("-true")
-            or self.trainer.precision == "32-true"
-        ):
+        if self.trainer is None or not self.trainer.precision.endswith("-true") or self.trainer.precision == "32-true":
             return batch
         pipeline = self.pipeline(split)
         parts = Parts(batch, pipeline.roles if pipeline else self.roles)

@@ -34,9 +34,7 @@ class Fetcher(Dataset):
         tickets = Tickets.of(requests)
         try:
             samples = self._read(tickets.index.tolist())
-            batch, sizes = (
-                (self.collate_fn(samples), None) if self.collate_fn else collate(samples, self.roles)
-            )
+            batch, sizes = (self.collate_fn(samples), None) if self.collate_fn else collate(samples, self.roles)
         except LitAugError as error:
             return Envelope(None, self.split, error=error)
         return Envelope(batch, self.split, tickets, sizes)

@@ -42,9 +42,7 @@ class EpochSampler(DistributedSampler):
         pad: Give every rank the same number of samples, by repeating some and marking them.
     """
 
-    def __init__(
-        self, order: Callable[[int], NDArray], count: int, shard: Shard, pad: bool, shuffle: bool
-    ) -> None:
+    def __init__(self, order: Callable[[int], NDArray], count: int, shard: Shard, pad: bool, shuffle: bool) -> None:
         super().__init__(range(count), shard.world_size, shard.rank, shuffle)  # type: ignore[arg-type]
         self.order = order
         self.count = count

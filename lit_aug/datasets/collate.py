@@ -44,9 +44,7 @@ def image_tensor(image: Any) -> Tensor:
         channels_last = image.ndim == 3 and image.shape[2] <= 4 and image.shape[2] < image.shape[0]
         image = torch.from_numpy(np.array(image.transpose(2, 0, 1) if channels_last else image, order="C"))
     if not isinstance(image, Tensor):
-        raise InputTypeError(
-            f"a sample's image must be a tensor, array or PIL image, got {type(image).__name__}"
-        )
+        raise InputTypeError(f"a sample's image must be a tensor, array or PIL image, got {type(image).__name__}")
     if image.ndim < 2:
         raise InputError(f"a sample's image must have shape (C, H, W), got {tuple(image.shape)}")
     return plain(image)[None] if image.ndim == 2 else plain(image)
@@ -56,9 +54,7 @@ def _masks(column: list[Any], images: list[Tensor]) -> list[Tensor]:
     masks = [plain(each) if isinstance(each, Tensor) else torch.from_numpy(np.array(each)) for each in column]
     for mask, image in zip(masks, images, strict=True):
         if mask.shape[1 - image.ndim :] != image.shape[1:]:
-            raise InputError(
-                f"a mask must have its image's size {tuple(image.shape[1:])}, got {tuple(mask.shape)}"
-            )
+            raise InputError(f"a mask must have its image's size {tuple(image.shape[1:])}, got {tuple(mask.shape)}")
     return masks
 
 

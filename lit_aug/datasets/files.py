@@ -8,11 +8,44 @@ from pathlib import Path
 
 from lit_aug.core.errors import DataError, MissingDataError
 
-READABLE = tuple(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga"]
+READABLE = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".apng",
+    ".webp",
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+    ".pnm",
+    ".jp2",
+    ".tga",
 )
-UNREADABLE = tuple(
-    [".heic", ".heif", ".jxl", ".svg", ".psd", ".exr", ".hdr", ".dcm", ".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"]
+UNREADABLE = (
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".svg",
+    ".psd",
+    ".exr",
+    ".hdr",
+    ".dcm",
+    ".raw",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".orf",
+    ".raf",
+    ".rw2",
 )
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 
@@ -54,9 +87,7 @@ def gather_images(inputs: Iterable[str | os.PathLike[str]]) -> list[str]:
     found: dict[str, str] = {}
     for given in (Path(each).expanduser() for each in inputs):
         if not given.exists():
-            raise MissingDataError(
-                f"an input must be an image or a folder of images, but {given} does not exist"
-            )
+            raise MissingDataError(f"an input must be an image or a folder of images, but {given} does not exist")
         names = required_image_files(given, "an input folder") if given.is_dir() else [""]
         for path in (given / name for name in names):
             found.setdefault(str(path.absolute()), str(path))

@@ -93,9 +93,7 @@ def class_names(splits: Splits, known: Sequence[str] | None = None) -> list[str]
     for split in splits.values():
         if stranger := next((entry for entry in split if entry.label not in allowed), None):
             shown = ", ".join(classes[:20]) + (", ..." if len(classes) > 20 else "")
-            raise DataError(
-                f"{stranger.path} has the class {stranger.label!r}, unknown to training ({shown})"
-            )
+            raise DataError(f"{stranger.path} has the class {stranger.label!r}, unknown to training ({shown})")
     return classes
 
 
@@ -112,6 +110,4 @@ def _lottery_number(path: str) -> bytes:
 
 def _warn_left_out(paths: list[str], where: str) -> None:
     if paths:
-        warnings.warn(
-            f"{len(paths)} images are {where}, and are left out; the first is {paths[0]}", stacklevel=3
-        )
+        warnings.warn(f"{len(paths)} images are {where}, and are left out; the first is {paths[0]}", stacklevel=3)

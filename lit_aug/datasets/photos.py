@@ -31,9 +31,7 @@ class Photos(Dataset):
         load_size: int | None = None,
     ) -> None:
         if labels is not None and len(labels) != len(paths):
-            raise InputError(
-                f"labels must have one entry for each of the {len(paths)} paths, got {len(labels)}"
-            )
+            raise InputError(f"labels must have one entry for each of the {len(paths)} paths, got {len(labels)}")
         # Flat arrays: a forked worker that touches a list of strings ends up with its own copy of them.
         encoded = [os.fsencode(path) for path in paths]
         self._names = b"".join(encoded)

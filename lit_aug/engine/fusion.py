@@ -53,9 +53,7 @@ class Stage:
     @property
     def overshoots(self) -> bool:
         """Whether resampling can take a uint8 picture outside 0..1, which must then be clamped."""
-        return (
-            self.frame.value_scale > 1 and self.filter is not None and self.filter.interpolation == "bicubic"
-        )
+        return self.frame.value_scale > 1 and self.filter is not None and self.filter.interpolation == "bicubic"
 
     def conflict(self, step: Geometric) -> str | None:
         """Why fusing `step` into this stage would change the result, if it would."""

@@ -95,9 +95,7 @@ def _shrink(mapping: Mapping) -> tuple[Separable, Mapping]:
     )
     box = np.stack([np.zeros_like(sizes), sizes], axis=1)
     matrix = axis_aligned(sizes / span, -corner * sizes / span) @ mapping.matrix
-    return _separable(first, canvas_of(sizes)), dataclasses.replace(
-        mapping, matrix=matrix, window=box, extent=box
-    )
+    return _separable(first, canvas_of(sizes)), dataclasses.replace(mapping, matrix=matrix, window=box, extent=box)
 
 
 def _readable_window(mapping: Mapping) -> tuple[NDArray, NDArray]:

@@ -75,9 +75,7 @@ class Recolor(PixelStep):
         return PreparedRecolor(
             _per_sample(f"{name}'s matrix", self.matrix, *shape) - np.eye(frame.channels),
             _per_sample(f"{name}'s offset", self.offset, *shape[:2])[..., None],
-            None
-            if self.mean_matrix is None
-            else _per_sample(f"{name}'s mean_matrix", self.mean_matrix, *shape),
+            None if self.mean_matrix is None else _per_sample(f"{name}'s mean_matrix", self.mean_matrix, *shape),
             rows=self.rows,
         )
 
@@ -170,9 +168,7 @@ class Apply(PixelStep):
         if self.unit_range:
             require_real(name, frame.is_complex)
         if frame.is_mixed and not self.pointwise:
-            raise InputError(
-                f"{name} needs images of one size, got mixed sizes; put it after a crop or resize"
-            )
+            raise InputError(f"{name} needs images of one size, got mixed sizes; put it after a crop or resize")
         for parameter in self.parameters:
             if isinstance(parameter, np.ndarray) and parameter.shape[:1] != (frame.batch_size,):
                 raise InputError(f"{name}'s parameters need one row per sample, got shape {parameter.shape}")

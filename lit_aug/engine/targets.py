@@ -66,13 +66,9 @@ def _move_mask(mask: Tensor, stage: Stage) -> Tensor:
 
 def _mask_fill(value: float, mask: Tensor) -> Tensor:
     if not (mask.is_floating_point() or mask.is_complex()):
-        low, high = (
-            (0, 1) if mask.dtype == torch.bool else (torch.iinfo(mask.dtype).min, torch.iinfo(mask.dtype).max)
-        )
+        low, high = (0, 1) if mask.dtype == torch.bool else (torch.iinfo(mask.dtype).min, torch.iinfo(mask.dtype).max)
         if value % 1 or not low <= value <= high:
-            raise InputError(
-                f"mask_fill must be a whole number in {low}..{high} for {mask.dtype}, got {value}"
-            )
+            raise InputError(f"mask_fill must be a whole number in {low}..{high} for {mask.dtype}, got {value}")
     return torch.full((), value, dtype=mask.dtype, device=mask.device)
 
 

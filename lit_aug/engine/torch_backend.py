@@ -136,9 +136,7 @@ def _sample(image: Tensor, grid: Grid, fill: Tensor | None, labels: bool) -> Ten
         image = _sampling.pick_at(image, coordinates.clamp(grid.low, grid.high))
         image = image if labels else to_working(image)
     else:
-        image = _sampling.interpolate_at(
-            to_working(image), coordinates.clamp(grid.low, grid.high), grid.interpolation
-        )
+        image = _sampling.interpolate_at(to_working(image), coordinates.clamp(grid.low, grid.high), grid.interpolation)
     if grid.reach is None or fill is None:
         return image
     cover = _sampling.hard_cover if nearest else _sampling.soft_cover

@@ -65,9 +65,7 @@ def _colour_input(name: str, image: Tensor) -> Tensor:
 
 
 def _factor(name: str, value: PerSample, image: Tensor, low: float = 0, high: float = math.inf) -> Tensor:
-    return per_sample(
-        name, value if isinstance(value, Tensor) else checks.number(name, value, low, high), image
-    )
+    return per_sample(name, value if isinstance(value, Tensor) else checks.number(name, value, low, high), image)
 
 
 def _grey(image: Tensor) -> Tensor:

@@ -42,9 +42,7 @@ def erase(
     value = torch.as_tensor(v, dtype=real_dtype(inpt), device=inpt.device) / value_scale(inpt.dtype)
     if value.ndim == 1:
         value = spread(per_sample("v", value, inpt), inpt)
-    elif (
-        value.ndim > 2 and isinstance(i, int) and isinstance(j, int) and value.shape[-2:] == (h, w) != (1, 1)
-    ):
+    elif value.ndim > 2 and isinstance(i, int) and isinstance(j, int) and value.shape[-2:] == (h, w) != (1, 1):
         # torchvision's form: the content of the one box that all samples share.
         value = torch.nn.functional.pad(value, (j, inpt.shape[3] - j - w, i, inpt.shape[2] - i - h))
     return torch.where(inside_boxes(corner, corner + size, inpt), value, to_working(inpt))

@@ -1,5 +1,6 @@
 """A small residual network that learns in minutes on a CPU."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -55,7 +56,7 @@ class SmallResNet(nn.Module):
         self.stages = nn.Sequential(
             *(
                 nn.Sequential(conv_block(narrow, wide, stride=2), Residual(wide))
-                for narrow, wide in zip(widths, widths[1:], strict=False)
+                for narrow, wide in itertools.pairwise(widths)
             )
         )
         self.head = nn.Linear(widths[-1], num_classes)

@@ -22,27 +22,21 @@ def add_model(checkpoint: dict[str, Any], model: LightningModule, arguments: dic
     """Store how to build `model`, for the command line and for `load_from_checkpoint`."""
     hparams = {name: value for name, value in model.hparams.items() if not name.startswith("_")} | arguments
     checkpoint[model.CHECKPOINT_HYPER_PARAMS_KEY] = hparams
-    record_of(checkpoint).update(
-        task=model.task, model={"class_path": class_path(type(model)), "init_args": hparams}
-    )
+    record_of(checkpoint).update(task=model.task, model={"class_path": class_path(type(model)), "init_args": hparams})
 
 
 def add_data(checkpoint: dict[str, Any], trainer: Trainer) -> None:
     """Store the class names and the evaluation pipeline, also in a checkpoint of weights only."""
     if isinstance(datamodule := getattr(trainer, "datamodule", None), AugmentingHooks):
         state = datamodule.state_dict()
-        record_of(checkpoint)["data"] = {
-            key: state.get(key) for key in ("class_path", "settings", "eval_transform")
-        }
+        record_of(checkpoint)["data"] = {key: state.get(key) for key in ("class_path", "settings", "eval_transform")}
 
 
 def check_task(checkpoint: dict[str, Any], task: str) -> None:
     record = record_of(checkpoint)
     check_format(record)
     if record.get("task", task) != task:
-        raise DataError(
-            f"this needs a {task} checkpoint, but was given one that was trained for {record['task']}"
-        )
+        raise DataError(f"this needs a {task} checkpoint, but was given one that was trained for {record['task']}")
 
 
 def read(path: str | Path) -> dict[str, Any]:

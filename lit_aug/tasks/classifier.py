@@ -43,9 +43,7 @@ class Classifier(Task):
         if network is not None and not isinstance(network, str):
             self.network = self.adopt(network)
         elif self.num_classes is None:
-            raise InputError(
-                "num_classes must be given to build a network, got None; use datamodule.num_classes"
-            )
+            raise InputError("num_classes must be given to build a network, got None; use datamodule.num_classes")
         elif network is None:
             self.network = self.adopt(SmallResNet(self.num_classes))
         else:
@@ -74,9 +72,7 @@ class Classifier(Task):
     def _evaluate(self, stage: str, batch: Any, loader: int) -> dict[str, Tensor]:
         logits, labels = self._logits_and_labels(batch)
         self.count(f"{stage}/loss", cross_entropy(logits, labels, reduction="none"), loader)
-        self.count(
-            f"{stage}/accuracy", logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels), loader
-        )
+        self.count(f"{stage}/accuracy", logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels), loader)
         return {"preds": logits, "target": labels}
 
     def _parts(self, batch: Any) -> Parts:
@@ -85,9 +81,7 @@ class Classifier(Task):
     def _logits_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:
         parts = self._parts(batch)
         if not (keys := parts.keys("label")):
-            raise InputError(
-                f"Classifier needs (images, labels) or a 'label' key, got only {list(parts.items)}"
-            )
+            raise InputError(f"Classifier needs (images, labels) or a 'label' key, got only {list(parts.items)}")
         logits, labels = self(parts.image), parts.items[keys[0]]
         logits = logits.float() if logits.element_size() < 4 else logits
         if not self._labels_checked:
@@ -99,9 +93,7 @@ class Classifier(Task):
         count, classes = logits.shape
         known = getattr(getattr(self._trainer, "datamodule", None), "num_classes", None) or classes
         if known > classes:
-            raise InputError(
-                f"num_classes must be the data's {known}, but the network gives {classes} logits"
-            )
+            raise InputError(f"num_classes must be the data's {known}, but the network gives {classes} logits")
         if labels.shape != ((count, classes) if labels.is_floating_point() else (count,)):
             raise InputError(
                 f"labels must be whole numbers of shape ({count},) or probabilities of shape ({count}, {classes}), "

@@ -20,9 +20,7 @@ def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], floa
     """The image's fill and the mask's. `fill` may be torchvision's dict by type, or one by role."""
     if isinstance(fill, Mapping):
         kinds = ("image", "tensor", "mask", "others")
-        named = {
-            checks.one_of("fill's key", getattr(k, "__name__", k).lower(), kinds): v for k, v in fill.items()
-        }
+        named = {checks.one_of("fill's key", getattr(k, "__name__", k).lower(), kinds): v for k, v in fill.items()}
         mask_fill = named.get("mask", named.get("others", mask_fill))
         fill = named.get("image", named.get("tensor", named.get("others")))
     values = _options.fill_values(fill)

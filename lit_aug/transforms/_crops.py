@@ -72,9 +72,7 @@ class Pad(Transform):
         mask_fill: The fill for masks.
     """
 
-    def __init__(
-        self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0
-    ) -> None:
+    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0) -> None:
         super().__init__()
         self.padding = _options.padding_sides(padding)
         self.fill, self.mask_fill = fills(fill, mask_fill)

@@ -148,8 +148,6 @@ def _center(center: tuple[float, ...] | None, frame: Frame) -> NDArray:
 def _shear_ranges(shear: Any) -> tuple[float, ...]:
     values = checks.items(shear)
     if len(values) not in (1, 2, 4):
-        raise InputError(
-            f"shear must be one number, (min, max) or (x min, x max, y min, y max), got {shear!r}"
-        )
+        raise InputError(f"shear must be one number, (min, max) or (x min, x max, y min, y max), got {shear!r}")
     ranges = (checks.symmetric_interval("shear", values[n : n + 2], 89) for n in range(0, len(values), 2))
     return sum(ranges, ())

@@ -31,9 +31,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result as float32, in a buffer of its own."""
     if image.ndim != 4 or image.dtype in (torch.float64, torch.complex64, torch.complex128):
         return torch_backend.run_stage(image, stage)
-    mapping = (
-        stage.mapping if stage.moves else fold([Move.of(Crop(0, stage.sizes), stage.sizes)], stage.sizes)
-    )
+    mapping = stage.mapping if stage.moves else fold([Move.of(Crop(0, stage.sizes), stage.sizes)], stage.sizes)
     routes = plan_routes(mapping)
     if not stage.moves and canvas_of(stage.sizes) != image.shape[:1:-1]:
         return torch_backend.run_stage(image, stage)  # the targets keep the larger canvas, so the image must
@@ -61,11 +59,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
 
 
 def _only_copies(routes: list[Route]) -> bool:
-    return all(
-        isinstance(each, Separable) and each.axes[0].weight is None
-        for route in routes
-        for each in route.passes
-    )
+    return all(isinstance(each, Separable) and each.axes[0].weight is None for route in routes for each in route.passes)
 
 
 def _run(out: Tensor, moves: list[tuple[NDArray, list[Kernel]]], finishes: Sequence[PixelKernel]) -> None:
@@ -88,9 +82,7 @@ def _run(out: Tensor, moves: list[tuple[NDArray, list[Kernel]]], finishes: Seque
     run_all(list(jobs()))
 
 
-def _route_kernels(
-    route: Route, source: NDArray, out: NDArray, fill: NDArray | None
-) -> tuple[NDArray, list[Kernel]]:
+def _route_kernels(route: Route, source: NDArray, out: NDArray, fill: NDArray | None) -> tuple[NDArray, list[Kernel]]:
     rows = source_rows = np.arange(len(source)) if route.rows is None else route.rows
     fill = _dense(np.zeros(out.shape[1]) if fill is None else fill)
     kernels = []
@@ -101,9 +93,7 @@ def _route_kernels(
             target_rows = np.arange(len(rows))
         divisor = np.float32(value_scale(torch.uint8) if source.dtype == np.uint8 else 1)
         arguments = source, source_rows, target, target_rows, divisor, fill
-        kernels.append(
-            _separable(each, arguments) if isinstance(each, Separable) else _sampling(each, arguments)
-        )
+        kernels.append(_separable(each, arguments) if isinstance(each, Separable) else _sampling(each, arguments))
         source, source_rows = target, target_rows
     return rows, kernels
 
@@ -111,8 +101,7 @@ def _route_kernels(
 def _separable(tables: Separable, arguments: tuple) -> Kernel:
     indices = [_dense(taps.index, np.uint32) for taps in tables.axes]
     covers = [
-        np.ones(taps.index.shape[::2], np.float32) if taps.cover is None else _dense(taps.cover)
-        for taps in tables.axes
+        np.ones(taps.index.shape[::2], np.float32) if taps.cover is None else _dense(taps.cover) for taps in tables.axes
     ]
     weights = [_dense(taps.weight) for taps in tables.axes if taps.weight is not None]
     return partial(separable.resample if weights else separable.copy, *arguments, *indices, *covers, *weights)
