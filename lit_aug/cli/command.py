@@ -1,7 +1,7 @@
 """The LightningCLI behind `lit-aug`."""
 
 import logging
-import sys
+import warnings
 from typing import Any
 
 import jsonargparse
@@ -31,6 +31,8 @@ class Command(LightningCLI):
         self.stored: Stored | None = None
         self.writer: PredictionWriter | None = None
         logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_no_advertisement)
+        # Between Lightning and torch: nothing that a user could act on.
+        warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
         jsonargparse.set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
         parser = {"parser_mode": "omegaconf+", "exit_on_error": False}
         presets = f"Presets for --config: {', '.join(arguments.presets())}."
@@ -123,9 +125,9 @@ class Command(LightningCLI):
         options = self.config_init[self.subcommand]
         given = options.trainer.callbacks or []
         callbacks = list(given) if isinstance(given, list) else [given]
-        if self.subcommand == "fit" and options.trainer.enable_checkpointing is not False:
-            if not any(isinstance(callback, Checkpoint) for callback in callbacks):
-                callbacks += default_checkpoints()
+        saves = self.subcommand == "fit" and options.trainer.enable_checkpointing is not False
+        if saves and not any(isinstance(callback, Checkpoint) for callback in callbacks):
+            callbacks += default_checkpoints()
         classifies = isinstance(self.model, Classifier) or isinstance(self.datamodule, ClassificationDataModule)
         if self.subcommand == "predict" and classifies:
             self.writer = PredictionWriter(options.output)
@@ -138,7 +140,7 @@ class Command(LightningCLI):
 
     def after_predict(self) -> None:
         if self.writer is not None and self.trainer.is_global_zero:
-            print(f"Wrote {self.writer.count} predictions to {self.writer.path}", file=sys.stdout)
+            print(f"Wrote {self.writer.count} predictions to {self.writer.path}")
 
 
 def _is_local(path: Any) -> bool:

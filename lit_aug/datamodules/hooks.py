@@ -44,7 +44,6 @@ class AugmentingHooks(LightningDataModule):
         self.predict_transform = _as_pipeline(predict_transform)
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
         self.tickets: Tickets | None = None  # of the batch that the model has now
-        self._rows = 0
 
     @property
     def seed(self) -> int:

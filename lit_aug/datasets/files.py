@@ -8,45 +8,10 @@ from pathlib import Path
 
 from lit_aug.core.errors import DataError, MissingDataError
 
-READABLE = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".apng",
-    ".webp",
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".pbm",
-    ".pnm",
-    ".jp2",
-    ".tga",
-)
-UNREADABLE = (
-    ".heic",
-    ".heif",
-    ".jxl",
-    ".svg",
-    ".psd",
-    ".exr",
-    ".hdr",
-    ".dcm",
-    ".raw",
-    ".dng",
-    ".cr2",
-    ".cr3",
-    ".nef",
-    ".arw",
-    ".orf",
-    ".raf",
-    ".rw2",
-)
+_COMMON = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
+READABLE = (*_COMMON, ".jpe", ".jfif", ".apng", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga")
+_CAMERA_RAW = (".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
+UNREADABLE = (".heic", ".heif", ".jxl", ".svg", ".psd", ".exr", ".hdr", ".dcm", *_CAMERA_RAW)
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 
 

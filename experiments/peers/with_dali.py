@@ -1,0 +1,50 @@
+"""DALI in its CPU mode, without the prefetching that would move its work outside the timer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import Pipeline, fn, types
+from workloads import MEAN, STD
+
+
+def _uniform(low: float, high: float, **options: Any) -> Any:
+    return fn.random.uniform(range=(low, high), **options)
+
+
+def _jitter(images: Any, hue: float) -> Any:
+    factors = {name: _uniform(0.6, 1.4) for name in ("brightness", "contrast", "saturation")}
+    return fn.color_twist(images, hue=_uniform(-hue, hue) if hue else 0.0, **factors)
+
+
+def _small_crop(images: Any) -> Any:
+    corner = fn.random.uniform(values=list(range(-4, 5)), shape=2, dtype=types.INT32)
+    return fn.slice(images, start=corner, shape=(32, 32), axes=(0, 1), out_of_bounds_policy="pad")
+
+
+def _crop_jitter(images: Any) -> Any:
+    return _jitter(fn.random_resized_crop(images, size=224), hue=36)
+
+
+def _crop_affine(images: Any) -> Any:
+    matrix = fn.transforms.shear(angles=_uniform(-10, 10, shape=2) * np.float32([1, 0]), center=(112, 112))
+    matrix = fn.transforms.rotation(matrix, angle=_uniform(-30, 30), center=(112, 112))
+    matrix = fn.transforms.translation(matrix, offset=_uniform(-22.4, 22.4, shape=2))
+    return _jitter(fn.warp_affine(fn.random_resized_crop(images, size=224), matrix, fill_value=0), hue=0)
+
+
+def build(workload: str, images: torch.Tensor) -> Callable | None:
+    steps = {"small-crop": _small_crop, "crop-jitter": _crop_jitter, "crop-affine": _crop_affine}
+    if workload not in steps:
+        return None
+    arrays = images.permute(0, 2, 3, 1).contiguous().numpy()
+    pipeline = Pipeline(
+        len(arrays), torch.get_num_threads(), None, prefetch_queue_depth=1, exec_async=False, exec_pipelined=False
+    )
+    with pipeline:
+        batch = steps[workload](fn.external_source(lambda: arrays, layout="HWC", no_copy=True))
+        mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+        pipeline.set_outputs(fn.crop_mirror_normalize(batch, mirror=fn.random.coin_flip(), mean=mean, std=std))
+    pipeline.build()
+    return lambda: np.asarray(pipeline.run()[0].as_tensor())

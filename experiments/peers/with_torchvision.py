@@ -1,0 +1,22 @@
+"""torchvision draws once per call, so it goes image by image, in uint8 for as long as it can."""
+
+from collections.abc import Callable
+
+import torch
+from torchvision.transforms import v2
+from workloads import MEAN, STD
+
+
+def build(workload: str, images: torch.Tensor) -> Callable | None:
+    crop, flip = v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()
+    affine = v2.RandomAffine(30, (0.1, 0.1), shear=10, interpolation=v2.InterpolationMode.BILINEAR)
+    steps = {
+        "small-crop": [v2.RandomCrop(32, padding=4), flip],
+        "crop-jitter": [crop, flip, v2.ColorJitter(0.4, 0.4, 0.4, 0.1)],
+        "crop-affine": [crop, affine, flip, v2.ColorJitter(0.4, 0.4, 0.4)],
+    }
+    if workload not in steps:
+        return None
+    each = v2.Compose(steps[workload])
+    finish = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)])
+    return lambda: finish(torch.stack([each(image) for image in images]))
