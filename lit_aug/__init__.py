@@ -13,6 +13,24 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+_SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "transforms")
+_HOMES = {
+    "AugmentedDataModule": "datamodules",
+    "BatchPreview": "callbacks",
+    "ClassificationDataModule": "datamodules",
+    "Classifier": "tasks",
+    "ColorizationDataModule": "datamodules.colorization",
+    "Colorizer": "tasks",
+    "DataModuleWrapper": "datamodules",
+    "GraphLogger": "callbacks",
+    "MetricTracker": "callbacks",
+    "PipelineProfiler": "callbacks",
+    "PolicyLearner": "callbacks.policy_learner",
+    "PredictionWriter": "callbacks",
+    "log_graph": "callbacks",
+    "valid_rows": "datamodules",
+}
+
 __all__ = [
     "AugmentedDataModule",
     "ClassificationDataModule",
@@ -29,18 +47,13 @@ __all__ = [
     "valid_rows",
 ]
 
-_SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "transforms")
-_HOMES = ("datamodules", "callbacks", "tasks")
-
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `lit_aug.transforms` alone does not wait for Lightning."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    if name in __all__:
-        for home in _HOMES:
-            if name in (package := importlib.import_module(f"{__name__}.{home}")).__all__:
-                return globals().setdefault(name, getattr(package, name))
+    if name in _HOMES:
+        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

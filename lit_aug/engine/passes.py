@@ -12,17 +12,24 @@ from lit_aug.engine.geometry import axis_aligned
 from lit_aug.engine.mapping import ANTIALIAS_FROM, UNBOUNDED, Mapping, box_bound, is_aligned, is_whole_pixel
 from lit_aug.engine.transfer import take_rows
 from lit_aug.functional._arrays import Array
-from lit_aug.functional._taps import Taps, copy_taps, filter_taps
 
 
-class Separable(NamedTuple):
-    """An axis-aligned pass: one table per axis, in (x, y, z) order."""
+@dataclass(eq=False)
+class Separable:
+    """An axis-aligned pass.
 
-    axes: tuple[Taps, ...]
+    A line holds one axis of one sample: the slope and shift from output to source coordinates, the filter's
+    stretch, the output's true length, and both ends of `Mapping.extent` and of `Mapping.window`.
+    """
 
-    @property
-    def size(self) -> tuple[int, ...]:
-        return tuple(taps.index.shape[-1] for taps in self.axes)
+    lines: NDArray  # (B, n, 8)
+    bounds: NDArray  # (B, K, n + 1): see `Mapping.planes`
+    reach: NDArray  # (B, K)
+    blank: NDArray  # (B,): whether the sample shows nothing but fill
+    size: tuple[int, ...]
+    interpolation: str  # "nearest" for a plain copy
+    antialias: bool
+    padding_mode: str | None
 
 
 @dataclass(eq=False)
@@ -100,68 +107,28 @@ def _shrink(mapping: Mapping) -> tuple[Separable, Mapping]:
 
 def _readable_window(mapping: Mapping) -> tuple[NDArray, NDArray]:
     """Windows with at least one pixel to point at, and the rows that show nothing but fill."""
-    blank = (mapping.window[:, 0] >= mapping.window[:, 1]).any(axis=1)
+    empty = mapping.window[:, 0] >= mapping.window[:, 1]
+    if not empty.any():
+        return mapping.window, np.zeros(len(empty), bool)
+    blank = empty.any(axis=1)
     return np.where(blank[:, None, None], [[0], [1]], mapping.window), blank
 
 
 def _separable(mapping: Mapping, canvas: tuple[int, ...]) -> Separable:
     window, blank = _readable_window(mapping)
+    interpolation, antialias = mapping.filter or ("nearest", False)
+    if interpolation != "nearest" and (mapping.reach > UNBOUNDED / 2).all() and is_whole_pixel(mapping.matrix).all():
+        interpolation, antialias = "nearest", False
+    slope, spacing = mapping.matrix.diagonal(0, 1, 2)[:, :-1], 1
+    if antialias:
+        shrink = np.abs(slope)
+        spacing = np.where(mapping.resized[:, None] | (shrink >= ANTIALIAS_FROM), np.maximum(shrink, 1), 1)
+    lines = np.empty((*slope.shape, 8))
+    ends = (box[:, end] for box in (mapping.extent, window) for end in (0, 1))
+    for column, values in enumerate((slope, mapping.matrix[:, :-1, -1], spacing, mapping.sizes, *ends)):
+        lines[..., column] = values
     padding_mode = None if mapping.border is None else mapping.border.mode
-    nearest = mapping.filter is not None and mapping.filter.interpolation == "nearest"
-    covers = [_bounds_cover(mapping, axis, length, nearest) for axis, length in enumerate(canvas)]
-    copies = (
-        mapping.filter is None
-        or nearest
-        or (is_whole_pixel(mapping.matrix).all() and not any((cover % 1).any() for cover in covers))
-    )
-    axes = []
-    for axis, (length, cover) in enumerate(zip(canvas, covers, strict=True)):
-        slope, shift = mapping.matrix[:, axis, axis], mapping.matrix[:, axis, -1]
-        centre = slope[:, None] * _centres(mapping, axis, length) + shift[:, None]
-        span = window[:, 0, axis], window[:, 1, axis]
-        if copies:
-            position = np.floor(centre)
-            if nearest:
-                position = position.clip(mapping.extent[:, :1, axis], mapping.extent[:, 1:, axis] - 1)
-            taps = copy_taps(position, span, padding_mode)
-        else:
-            assert mapping.filter is not None
-            filtered = mapping.filter.antialias & (mapping.resized | (np.abs(slope) >= ANTIALIAS_FROM))
-            spacing = np.where(filtered, np.abs(slope).clip(1), 1)
-            taps = filter_taps(
-                centre,
-                spacing,
-                spacing.max(),
-                cubic=mapping.filter.interpolation == "bicubic",
-                antialias=mapping.filter.antialias,
-                extent=(mapping.extent[:, 0, axis], mapping.extent[:, 1, axis]),
-                window=span,
-                padding_mode=padding_mode,
-            )
-        axes.append(taps if taps.cover is None else _covered(taps, cover * ~blank[:, None]))
-    return Separable(tuple(axes))
-
-
-def _centres(mapping: Mapping, axis: int, length: int) -> NDArray:
-    """Pixel centres along one axis of the canvas. Filler repeats a sample's last pixel."""
-    return np.minimum(np.arange(length), mapping.sizes[:, axis, None] - 1) + 0.5
-
-
-def _bounds_cover(mapping: Mapping, axis: int, length: int, hard: bool) -> NDArray:
-    """`(B, length)`, or `(1, 1)` without bounds: how much of each pixel along `axis` the bounds leave."""
-    dims = mapping.sizes.shape[1]
-    planes, reach = mapping.planes[:, axis::dims], mapping.reach[:, axis::dims, None]
-    if not planes.size:
-        return np.ones((1, 1), bool)
-    offsets = planes[:, :, axis, None] * _centres(mapping, axis, length)[:, None] + planes[:, :, -1:]
-    inside = reach - np.abs(offsets)
-    return (inside >= 0.5).all(axis=1) if hard else inside.clip(0, 1).round(9).prod(axis=1)
-
-
-def _covered(taps: Taps, cover: NDArray) -> Taps:
-    if taps.weight is None:
-        return taps._replace(cover=taps.cover & cover.astype(bool))
-    return Taps(taps.index, taps.weight * cover[:, None], taps.cover * cover)
+    return Separable(lines, mapping.planes, mapping.reach, blank, canvas, interpolation, antialias, padding_mode)
 
 
 def _sampling(mapping: Mapping, canvas: tuple[int, ...], exact: bool) -> Sampling:

@@ -14,6 +14,7 @@ from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
 from lit_aug.engine.pixels import PixelStep
+from lit_aug.engine.tables import Tables, tables_of
 from lit_aug.engine.transfer import send, take_rows
 from lit_aug.functional import _sampling
 from lit_aug.functional._arrays import Array, real_dtype
@@ -33,6 +34,11 @@ class Grid(NamedTuple):
     reach: Array | None  # (B, K, 1, ...)
     size: tuple[int, ...]
     interpolation: str
+
+
+class DeviceRoute(NamedTuple):
+    rows: Array | None
+    passes: list[Tables | Grid]
 
 
 class Group(NamedTuple):
@@ -67,30 +73,29 @@ def run_pixel_steps(image: Tensor, steps: Sequence[PixelStep], sizes: NDArray) -
     return _apply_groups(image, groups, owned=True)
 
 
-def device_routes(routes: list[Route], image: Tensor) -> list[Route]:
-    """`routes` with every `Sampling` restated as a `Grid`."""
+def device_routes(routes: list[Route], image: Tensor) -> list[DeviceRoute]:
+    """`routes` with every pass restated for the device."""
+    restated = []
+    for rows, passes in routes:
+        sources = [tuple(image.shape[:1:-1]), *(each.size for each in passes)]
+        steps = [
+            tables_of(each) if isinstance(each, Separable) else _grid(each, np.array(source))
+            for each, source in zip(passes, sources, strict=False)
+        ]
+        restated.append(DeviceRoute(rows, steps))
+    return restated
 
-    def restate(route: Route) -> Route:
-        *first, last = route.passes
-        if isinstance(last, Separable):
-            return route
-        source = first[0].size if first else tuple(image.shape[:1:-1])
-        return Route(route.rows, (*first, _grid(last, np.array(source))))  # type: ignore[arg-type]
 
-    return [restate(route) for route in routes]
-
-
-def follow_routes(image: Tensor, routes: list[Route], fill: Tensor | None, labels: bool = False) -> Tensor:
+def follow_routes(image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, labels: bool = False) -> Tensor:
     """Resample each row by its route. With `labels`, values are only copied, and keep their dtype."""
     result = None
     for rows, passes in routes:
         part = image if rows is None else image.index_select(0, rows)
         for each in passes:
-            part = (
-                _separable(part, each, fill, labels)
-                if isinstance(each, Separable)
-                else _sample(part, each, fill, labels)
-            )  # type: ignore[arg-type]
+            if isinstance(each, Tables):
+                part = _separable(part, each, fill, labels)
+            else:
+                part = _sample(part, each, fill, labels)
         if rows is None:
             return part
         result = part.new_empty(len(image), *part.shape[1:]) if result is None else result
@@ -121,7 +126,7 @@ def _grid(sampling: Sampling, source: NDArray) -> Grid:
     )
 
 
-def _separable(image: Tensor, tables: Separable, fill: Tensor | None, labels: bool) -> Tensor:
+def _separable(image: Tensor, tables: Tables, fill: Tensor | None, labels: bool) -> Tensor:
     if not labels:
         return resample_axes(image, tables.axes, fill)
     image = copy_axes(image, tables.axes)

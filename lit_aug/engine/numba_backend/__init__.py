@@ -1,6 +1,6 @@
 """The tuned CPU back end. It takes a few images at a time through a whole stage, while they are in cache.
 
-What has no kernel (volumes, doubles, turned nearest or bicubic sampling, most `Apply` steps) goes to torch.
+What has no kernel (doubles, complex images, turned nearest or bicubic sampling, most `Apply` steps) goes to torch.
 """
 
 from lit_aug.engine.numba_backend.stage import run_stage

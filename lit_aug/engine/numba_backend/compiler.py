@@ -1,25 +1,31 @@
 """How every kernel is compiled."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 
-# Fused multiply-add only: full fastmath assumes there is no NaN, and would reorder sums by batch shape.
+# No fastmath: it assumes that there is no NaN, and would reorder sums by batch shape.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
-def kernel(function: Callable[..., Any], fastmath: tuple[str, ...] = ("contract",)) -> Any:
-    """Compile on first call, and keep the result on disk where some folder is writable.
-
-    The disk cache notices changes to a kernel's own file only, so kernels do not call across files.
-    """
+def kernel(function: Callable[..., Any]) -> Any:
+    """Called from Python. Compiled on first call, and kept on disk where some folder is writable."""
+    function.__qualname__ += f"_{_SOURCES:x}"  # the disk cache would notice changes to the kernel's own file only
     try:
-        return numba.njit(cache=True, fastmath=set(fastmath), **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # a read-only install and no home folder
-        return numba.njit(fastmath=set(fastmath), **_OPTIONS)(function)
+        return numba.njit(**_OPTIONS)(function)
 
 
-def reduction(function: Callable[..., Any]) -> Any:
-    """A kernel whose sums may be reordered, so that they vectorise."""
-    return kernel(function, ("contract", "reassoc"))
+def routine(function: Callable[..., Any]) -> Any:
+    """Called from kernels. It cannot allocate, and in return slicing an array costs no reference count."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A routine for inner loops."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

@@ -3,55 +3,63 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.compiler import kernel
+from lit_aug.engine.numba_backend.arithmetic import Vector, blend, on_working_scale, padded, within
+from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
+from lit_aug.engine.numba_backend.lanes import LANES, any_of, counting, floats, ints, where
+from lit_aug.engine.numba_backend.memory import gather, gather_fours, interleave, load, store
+from lit_aug.engine.numba_backend.separable import Size
 
-f32, i32, u32, index = np.float32, np.int32, np.uint32, np.uintp
+_COVER = 3  # the row of `shares` after the fractions along x, y and z
 
 
-@kernel
-def _locate(
-    planes: NDArray,
-    bounds: NDArray,
-    reach: NDArray,
-    window: NDArray,
-    y: int,
-    offsets: NDArray,
-    shares: NDArray,
-) -> None:
-    """For one output row: the upper left tap in a window one pixel wider, its fractions, and the cover."""
-    across, down, cover = shares[0], shares[1], shares[2]
-    left, top = window[0, 0], window[0, 1]
-    last_x, last_y = f32(window[1, 0] - left - 1), f32(window[1, 1] - top - 1)
-    stride = i32(window[1, 0] - left + 1)
-    x_slope, y_slope = f32(planes[0, 0]), f32(planes[1, 0])
-    x_start = f32(planes[0, 0] * 0.5 + planes[0, 1] * (y + 0.5) + planes[0, 2] - left - 0.5)
-    y_start = f32(planes[1, 0] * 0.5 + planes[1, 1] * (y + 0.5) + planes[1, 2] - top - 0.5)
-    for x in range(len(offsets)):
-        u, v = x_start + x_slope * f32(i32(x)), y_start + y_slope * f32(i32(x))
-        # Written so that NaN also ends up inside the window.
-        u, v = (u if u > 0 else f32(0)), (v if v > 0 else f32(0))
-        u, v = (u if u < last_x else last_x), (v if v < last_y else last_y)
-        column, row = i32(u), i32(v)
-        offsets[index(x)] = u32(row * stride + column)
-        across[index(x)], down[index(x)], cover[index(x)] = u - f32(column), v - f32(row), f32(1)
+@inlined
+def _row_start(plane: NDArray, y: int, z: int) -> float:
+    """A linear function's value at the centre of a row's first pixel."""
+    start = plane[0] * 0.5 + plane[1] * (y + 0.5) + plane[-1]
+    return start + plane[2] * (z + 0.5) if len(plane) == 4 else start
+
+
+@routine
+def _locate(planes: NDArray, window: NDArray, strides: Size, y: int, z: int, corners: NDArray, shares: NDArray) -> None:
+    """For one output row: each pixel's first tap, counted from the window's corner, and its fractions."""
+    for axis in range(len(planes)):
+        last, fractions = window[1, axis] - window[0, axis] - 1, shares[axis]
+        slope, start = planes[axis, 0], _row_start(planes[axis], y, z) - window[0, axis] - 0.5
+        columns, stride = floats(counting()), strides[axis]
+        for x in range(0, len(corners), LANES):
+            position = within(columns * slope + start, last)
+            cell = ints(where(position < last - 1, position, max(last - 1, 0)))
+            store(fractions, x, position - floats(cell))
+            store(corners, x, cell * stride + load(corners, x) if axis else cell * stride)
+            columns += LANES
+
+
+@routine
+def _cover(bounds: NDArray, reach: NDArray, y: int, z: int, cover: NDArray) -> bool:
+    """For one output row: how much of each pixel the bounds leave. False, and nothing written, if all of all."""
+    fades = False
     for k in range(len(reach)):
-        slope, limit = f32(bounds[k, 0]), f32(reach[k])
-        first = f32(bounds[k, 0] * 0.5 + bounds[k, 1] * (y + 0.5) + bounds[k, 2])
-        if max(abs(first), abs(first + slope * f32(len(offsets)))) + 1 < limit:
+        slope, start, limit = bounds[k, 0], _row_start(bounds[k], y, z), reach[k]
+        if max(abs(start), abs(start + slope * len(cover))) + 1 < limit:
             continue
-        for x in range(len(offsets)):
-            share = limit - abs(first + slope * f32(i32(x)))
-            share = share if share > 0 else f32(0)
-            cover[index(x)] *= share if share < 1 else f32(1)
+        columns = floats(counting())
+        for x in range(0, len(cover), LANES):
+            offset = columns * slope + start
+            share = within(limit - where(offset > 0 - offset, offset, 0 - offset), 1)
+            store(cover, x, share * load(cover, x) if fades else share)
+            columns += LANES
+        fades = True
+    return fades
 
 
 @kernel
 def sample_rgb(
     source: NDArray,
+    source_size: Size,
     source_rows: NDArray,
     out: NDArray,
+    size: Size,
     out_rows: NDArray,
-    divisor: f32,
     fill: NDArray,
     planes: NDArray,
     window: NDArray,
@@ -60,48 +68,80 @@ def sample_rgb(
     start: int,
     stop: int,
 ) -> None:
-    """uint8 RGB: the window is packed into one word per pixel, so that a tap is one load for all channels."""
-    height, width = out.shape[2:]
-    packed = np.empty((source.shape[2] + 1) * (source.shape[3] + 1), u32)
-    offsets, shares, taps = np.empty(width, u32), np.empty((3, width), f32), np.empty((4, width), u32)
-    across, down, cover = shares[0], shares[1], shares[2]
-    upper_left, upper_right, lower_left, lower_right = taps[0], taps[1], taps[2], taps[3]
-    unit = f32(1) / divisor
+    """Flat uint8 RGB. The window is repacked so that one load brings all channels of all four taps."""
+    words = np.empty(2 * padded(source_size[0] + 1) * source_size[1], np.int32)
+    corners, shares = np.empty(padded(size[0]), np.int32), np.empty((4, padded(size[0])), np.float32)
     for n in range(start, stop):
-        image, result = source[source_rows[n]], out[out_rows[n]]
-        left, top, columns = window[n, 0, 0], window[n, 0, 1], window[n, 1, 0] - window[n, 0, 0]
-        for y in range(window[n, 1, 1] - top):
-            words = packed[y * (columns + 1) :]
-            red, green, blue = image[0, top + y, left:], image[1, top + y, left:], image[2, top + y, left:]
-            for x in range(columns):
-                words[index(x)] = u32(red[index(x)]) | u32(green[index(x)]) << 8 | u32(blue[index(x)]) << 16
-        # The spare column and row stay unset: they are read only with a weight of zero.
-        beside, below, diagonal = packed[1:], packed[columns + 1 :], packed[columns + 2 :]
-        for y in range(height):
-            _locate(planes[n], bounds[n], reach[n], window[n], y, offsets, shares)
-            for x in range(width):
-                at = offsets[index(x)]
-                upper_left[index(x)], upper_right[index(x)] = packed[at], beside[at]
-                lower_left[index(x)], lower_right[index(x)] = below[at], diagonal[at]
-            for c in range(3):
-                row, shift, value = result[c, y], u32(8 * c), fill[c]
-                for x in range(width):
-                    a = f32(i32(u32(upper_left[index(x)] >> shift) & u32(255)))
-                    b = f32(i32(u32(upper_right[index(x)] >> shift) & u32(255)))
-                    d = f32(i32(u32(lower_left[index(x)] >> shift) & u32(255)))
-                    e = f32(i32(u32(lower_right[index(x)] >> shift) & u32(255)))
-                    upper, lower = a + across[index(x)] * (b - a), d + across[index(x)] * (e - d)
-                    pixel, share = (upper + down[index(x)] * (lower - upper)) * unit, cover[index(x)]
-                    row[index(x)] = pixel * share + value * (f32(1) - share)
+        stride = _pack(source[source_rows[n]], source_size[0], window[n], words)
+        geometry = planes[n], window[n], bounds[n], reach[n]
+        _sample_packed(words, stride, out[out_rows[n]], size, fill, geometry, corners, shares)
+
+
+@inlined
+def _rgb_words(image: NDArray, at: int) -> Vector:
+    return ints(load(image[0], at)) | ints(load(image[1], at)) << 8 | ints(load(image[2], at)) << 16
+
+
+@routine
+def _pack(image: NDArray, width: int, window: NDArray, words: NDArray) -> int:
+    """Each pixel as one word, followed by the pixel below it. Returns the words per row."""
+    left, top, right, bottom = window[0, 0], window[0, 1], window[1, 0], window[1, 1]
+    stride = 2 * padded(max(right - left, 2))
+    for y in range(top, max(bottom - 1, top + 1)):
+        upper, lower = y * width + left, min(y + 1, bottom - 1) * width + left
+        for x in range(0, right - left, LANES):
+            first, second = interleave(_rgb_words(image, upper + x), _rgb_words(image, lower + x))
+            store(words, (y - top) * stride + 2 * x, first)
+            store(words, (y - top) * stride + 2 * x + LANES, second)
+    return stride
+
+
+@inlined
+def _channel(taps: tuple, weights: tuple, mask: int) -> Vector:
+    upper = floats(taps[0] & mask) * weights[0] + floats(taps[2] & mask) * weights[2]
+    return upper + floats(taps[1] & mask) * weights[1] + floats(taps[3] & mask) * weights[3]
+
+
+@routine
+def _sample_packed(
+    words: NDArray,
+    stride: int,
+    out: NDArray,
+    size: Size,
+    fill: NDArray,
+    geometry: tuple,
+    corners: NDArray,
+    shares: NDArray,
+) -> None:
+    planes, window, bounds, reach = geometry
+    red, green, blue, red_fill, green_fill, blue_fill = out[0], out[1], out[2], fill[0], fill[1], fill[2]
+    for y in range(size[1]):
+        _locate(planes, window, (2, stride, 0), y, 0, corners, shares)
+        fades = _cover(bounds, reach, y, 0, shares[_COVER])
+        for x in range(0, size[0], LANES):
+            cover = load(shares[_COVER], x) if fades else floats(1)
+            r, g, b = (1 - cover) * red_fill, (1 - cover) * green_fill, (1 - cover) * blue_fill
+            if any_of(cover > 0):
+                across, lower = load(shares[0], x), load(shares[1], x) * cover
+                upper = cover - lower
+                weights = upper - upper * across, lower - lower * across, upper * across, lower * across
+                taps = gather_fours(words, corners, x)
+                r += _channel(taps, weights, 0xFF) * (1 / 0xFF)
+                g += _channel(taps, weights, 0xFF00) * (1 / 0xFF00)
+                b += _channel(taps, weights, 0xFF0000) * (1 / 0xFF0000)
+            store(red, y * size[0] + x, r)
+            store(green, y * size[0] + x, g)
+            store(blue, y * size[0] + x, b)
 
 
 @kernel
 def sample_planes(
     source: NDArray,
+    source_size: Size,
     source_rows: NDArray,
     out: NDArray,
+    size: Size,
     out_rows: NDArray,
-    divisor: f32,
     fill: NDArray,
     planes: NDArray,
     window: NDArray,
@@ -110,29 +150,52 @@ def sample_planes(
     start: int,
     stop: int,
 ) -> None:
-    """Any number of channels, uint8 or float32."""
-    channels, height, width = out.shape[1:]
-    copies = np.empty((channels, (source.shape[2] + 1) * (source.shape[3] + 1)), f32)
-    offsets, shares = np.empty(width, u32), np.empty((3, width), f32)
-    across, down, cover = shares[0], shares[1], shares[2]
+    """Pictures or volumes with any number of channels, uint8 or float32. Whole-pixel moves are exact."""
+    corners, shares = np.empty(padded(size[0]), np.int32), np.empty((4, padded(size[0])), np.float32)
     for n in range(start, stop):
-        image, result = source[source_rows[n]], out[out_rows[n]]
-        left, top = window[n, 0, 0], window[n, 0, 1]
-        columns, rows = window[n, 1, 0] - left, window[n, 1, 1] - top
-        for c in range(channels):
-            for y in range(rows + 1):
-                line, pixels = copies[c, y * (columns + 1) :], image[c, top + min(y, rows - 1), left:]
-                for x in range(columns):
-                    line[index(x)] = f32(pixels[index(x)]) / divisor
-                line[columns] = line[columns - 1]
-        for y in range(height):
-            _locate(planes[n], bounds[n], reach[n], window[n], y, offsets, shares)
-            for c in range(channels):
-                row, value, plane = result[c, y], fill[c], copies[c]
-                beside, below, diagonal = plane[1:], plane[columns + 1 :], plane[columns + 2 :]
-                for x in range(width):
-                    at, share = offsets[index(x)], cover[index(x)]
-                    upper = plane[at] + across[index(x)] * (beside[at] - plane[at])
-                    lower = below[at] + across[index(x)] * (diagonal[at] - below[at])
-                    pixel = upper + down[index(x)] * (lower - upper)
-                    row[index(x)] = pixel * share + value * (f32(1) - share)
+        geometry = planes[n], window[n], bounds[n], reach[n]
+        _sample(source[source_rows[n]], source_size, out[out_rows[n]], size, fill, geometry, corners, shares)
+
+
+@inlined
+def _bilinear(plane: NDArray, right: int, down: int, corners: NDArray, shares: NDArray, x: int) -> Vector:
+    across, below = load(shares[0], x), plane[down:]
+    upper = blend(floats(gather(plane, corners, x)), floats(gather(plane[right:], corners, x)), across)
+    lower = blend(floats(gather(below, corners, x)), floats(gather(below[right:], corners, x)), across)
+    return blend(upper, lower, load(shares[1], x))
+
+
+@routine
+def _sample(
+    image: NDArray,
+    source_size: Size,
+    out: NDArray,
+    size: Size,
+    fill: NDArray,
+    geometry: tuple,
+    corners: NDArray,
+    shares: NDArray,
+) -> None:
+    planes, window, bounds, reach = geometry
+    strides = 1, source_size[0], source_size[0] * source_size[1]
+    origin = 0
+    for axis in range(len(planes)):
+        origin += window[0, axis] * strides[axis]
+    # A window one pixel thick has no neighbour to step to.
+    right, down = int(window[1, 0] - window[0, 0] > 1), strides[1] * (window[1, 1] - window[0, 1] > 1)
+    behind = strides[2] if len(planes) == 3 and window[1, 2] - window[0, 2] > 1 else 0
+    for z in range(size[2]):
+        for y in range(size[1]):
+            _locate(planes, window, strides, y, z, corners, shares)
+            fades, at = _cover(bounds, reach, y, z, shares[_COVER]), (z * size[1] + y) * size[0]
+            for c in range(len(out)):
+                plane, result = image[c][origin:], out[c]
+                for x in range(0, size[0], LANES):
+                    value, cover = floats(fill[c]), load(shares[_COVER], x) if fades else floats(1)
+                    if any_of(cover > 0):
+                        pixels = _bilinear(plane, right, down, corners, shares, x)
+                        if behind:
+                            further = _bilinear(plane[behind:], right, down, corners, shares, x)
+                            pixels = blend(pixels, further, load(shares[2], x))
+                        value = blend(value, on_working_scale(pixels, plane), cover)
+                    store(result, at + x, value)

@@ -1,108 +1,163 @@
 """Kernels for axis-aligned passes.
 
-All kernels here and in `sampling` take samples `start..stop` of their tables, read `source[source_rows[n]]`
-and write `out[out_rows[n]]`. Inner loops run over 1-D arrays with unsigned indices, which LLVM vectorises.
+The kernels here and in `sampling` take samples `start..stop` of their parameters, read `source[source_rows[n]]`
+and write `out[out_rows[n]]`. Both are `(B, C, pixels)`, with their (x, y, z) sizes beside them. A row's last
+lanes may spill into the next row, which is written afterwards.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.compiler import kernel
+from lit_aug.engine.numba_backend.arithmetic import Vector, on_working_scale, padded
+from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
+from lit_aug.engine.numba_backend.lanes import LANES, floats, where
+from lit_aug.engine.numba_backend.memory import gather, holds_bytes, load, shuffle, store
+from lit_aug.engine.numba_backend.taps import cover_of_bounds, make_table, tap_count
 
-f32, index = np.float32, np.uintp
+Size = tuple[int, int, int]
+
+_SCATTERED, _STRAIGHT = 0, -1  # ways to read a row; a positive number is that many loads, each shuffled
+_MAX_LOADS = 8  # beyond this, loading the bytes one by one is faster
 
 
-@kernel
-def copy(
-    source: NDArray,
-    source_rows: NDArray,
-    out: NDArray,
-    out_rows: NDArray,
-    divisor: f32,
-    fill: NDArray,
-    x_index: NDArray,
-    y_index: NDArray,
-    x_cover: NDArray,
-    y_cover: NDArray,
-    start: int,
-    stop: int,
-) -> None:
-    """Whole-pixel moves: each output pixel is one source pixel, or fill."""
-    channels, height, width = out.shape[1:]
-    picked = np.empty(width, source.dtype)
-    for n in range(start, stop):
-        image, result, columns, covered = source[source_rows[n]], out[out_rows[n]], x_index[n, 0], x_cover[n]
-        for c in range(channels):
-            value = fill[c]
-            for y in range(height):
-                line, row, row_covered = image[c, y_index[n, 0, y]], result[c, y], y_cover[n, y] > 0
-                for x in range(width):
-                    picked[index(x)] = line[columns[index(x)]]
-                for x in range(width):
-                    inside = row_covered & (covered[index(x)] > 0)
-                    pixel = f32(picked[index(x)]) / divisor
-                    row[index(x)] = pixel if inside else value
+class Tables(NamedTuple):
+    """One sample's taps along x, y and z."""
+
+    taps: Any  # (3,)
+    source: Any  # (3, taps, length)
+    weight: Any  # (3, taps, length)
+    cover: Any  # (3, length)
+    start: Any  # (taps, length / 16): along x, the leftmost source of each 16 outputs
+    offset: Any  # (taps, length): their sources, counted from there
 
 
 @kernel
-def resample(
+def separable(
     source: NDArray,
+    source_size: Size,
     source_rows: NDArray,
     out: NDArray,
+    size: Size,
     out_rows: NDArray,
-    divisor: f32,
     fill: NDArray,
-    x_index: NDArray,
-    y_index: NDArray,
-    x_cover: NDArray,
-    y_cover: NDArray,
-    x_weight: NDArray,
-    y_weight: NDArray,
+    lines: NDArray,
+    bounds: NDArray,
+    reach: NDArray,
+    blank: NDArray,
+    rules: tuple[int, int, int],
     start: int,
     stop: int,
 ) -> None:
-    """Filter the source rows that are needed along x, then blend whole rows along y."""
-    channels, height, width = out.shape[1:]
-    line = np.empty(source.shape[3], f32)
-    narrowed = np.empty((source.shape[2], width), f32)
+    radius, length, most = rules[0], padded(max(size)), 1
     for n in range(start, stop):
-        image, result, covered = source[source_rows[n]], out[out_rows[n]], x_cover[n]
-        left, right, x_taps = _reach(x_index[n], x_weight[n])
-        top, bottom, y_taps = _reach(y_index[n], y_weight[n])
-        for c in range(channels):
+        for axis in range(lines.shape[1]):
+            most = max(most, tap_count(radius, lines[n, axis, 2]))
+    tables = Tables(
+        np.empty(3, np.int64),
+        np.empty((3, most, length), np.int32),
+        np.empty((3, most, length), np.float32),
+        np.empty((3, length), np.float32),
+        np.empty((most, length // LANES), np.int32),
+        np.empty((most, length), np.uint8),
+    )
+    narrowed = np.empty(source_size[1] * padded(size[0]) if radius else 0, np.float32)
+    for n in range(start, stop):
+        way = _prepare(tables, lines[n], bounds[n], reach[n], rules, size)
+        way = way if holds_bytes(source) or way == _STRAIGHT else _SCATTERED
+        for c in range(out.shape[1]):
+            plane, result = source[source_rows[n], c], out[out_rows[n], c]
+            if blank[n]:
+                for at in range(0, len(result), LANES):
+                    store(result, at, floats(fill[c]))
+            elif radius:
+                _filter(plane, source_size, result, size, fill[c], tables, way, narrowed)
+            else:
+                _copy(plane, source_size, result, size, fill[c], tables, way)
+
+
+@routine
+def _prepare(tables: Tables, lines: NDArray, bounds: NDArray, reach: NDArray, rules: Any, size: Size) -> int:
+    """Make one sample's tables, and return the way to read its rows."""
+    tables.taps[2], tables.source[2, 0, 0], tables.weight[2, 0, 0], tables.cover[2, 0] = 1, 0, 1, 1
+    for axis in range(len(lines)):
+        length, cover = padded(size[0]) if axis == 0 else size[axis], tables.cover[axis]
+        cover_of_bounds(bounds, reach, axis, lines[axis, 3], rules[0] == 0, length, cover)
+        tables.taps[axis] = make_table(lines[axis], rules, length, tables.source[axis], tables.weight[axis], cover)
+    widest, straight = 0, True
+    for tap in range(tables.taps[0]):
+        columns = tables.source[0, tap]
+        for block in range(0, size[0], LANES):
+            leftmost = columns[block]
+            for x in range(block, block + LANES):
+                leftmost = min(leftmost, columns[x])
+            tables.start[tap, block // LANES] = leftmost
+            for x in range(block, block + LANES):
+                tables.offset[tap, x] = columns[x] - leftmost
+                widest = max(widest, columns[x] - leftmost)
+                straight &= (columns[x] - leftmost == x - block) | (x >= size[0])
+    loads = widest // LANES + 1
+    return _STRAIGHT if straight else loads if loads <= _MAX_LOADS else _SCATTERED
+
+
+@inlined
+def _read(plane: NDArray, row: int, tables: Tables, way: int, tap: int, x: int) -> Vector:
+    """One tap of the 16 outputs from `x` on, in the source row that begins at `row`."""
+    tap_at = np.uintp(tap)
+    start = row + tables.start[tap_at, np.uintp(x) >> np.uintp(4)]
+    if way > 0 and holds_bytes(plane):
+        offsets = load(tables.offset[tap_at], x)
+        picked = shuffle(load(plane, start), offsets)
+        for skipped in range(LANES, way * LANES, LANES):
+            picked += shuffle(load(plane, start + skipped), offsets - skipped)
+        return floats(picked)
+    return floats(load(plane, start) if way == _STRAIGHT else gather(plane[row:], tables.source[0, tap_at], x))
+
+
+@routine
+def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: float, tables: Tables, way: int) -> None:
+    """Each output pixel is one source pixel, or fill."""
+    at, across = 0, tables.cover[0]
+    for z in range(size[2]):
+        for y in range(size[1]):
+            row = (tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]
+            needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
+            for x in range(0, size[0], LANES):
+                pixels = on_working_scale(_read(plane, row, tables, way, 0, x), plane)
+                store(out, at + x, where(load(across, x) > needed, pixels, fill))
+            at += size[0]
+
+
+@routine
+def _filter(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: float, tables: Tables, way: int, narrowed: Any
+) -> None:
+    """Filter the source rows that are needed along x, blend whole rows along y, and add up slices along z."""
+    width, height, stride = size[0], size[1], padded(size[0])
+    x_taps, y_taps, z_taps = tables.taps
+    rows, x_weight, y_weight, across = tables.source[1], tables.weight[0], tables.weight[1], tables.cover[0]
+    top, bottom = source_size[1], 0
+    for tap in range(y_taps):
+        for y in range(height):
+            top, bottom = min(top, rows[tap, y]), max(bottom, rows[tap, y] + 1)
+    for z in range(size[2]):
+        for z_tap in range(z_taps):
             for y in range(top, bottom):
-                pixels, row = image[c, y], narrowed[y]
-                for x in range(left, right):
-                    line[index(x)] = f32(pixels[index(x)]) / divisor
-                columns, weights = x_index[n, 0], x_weight[n, 0]
-                for x in range(width):
-                    row[index(x)] = weights[index(x)] * line[columns[index(x)]]
-                for tap in range(1, x_taps):
-                    columns, weights = x_index[n, tap], x_weight[n, tap]
-                    for x in range(width):
-                        row[index(x)] += weights[index(x)] * line[columns[index(x)]]
-            value = fill[c]
+                row = (tables.source[2, z_tap, z] * source_size[1] + y) * source_size[0]
+                for x in range(0, width, LANES):
+                    value = floats(0)
+                    for tap in range(x_taps):
+                        value += load(x_weight[np.uintp(tap)], x) * _read(plane, row, tables, way, tap, x)
+                    store(narrowed, y * stride + x, value)
+            z_weight = tables.weight[2, z_tap, z]
             for y in range(height):
-                row, share = result[c, y], y_cover[n, y]
-                pixels_below, weight = narrowed[y_index[n, 0, y]], y_weight[n, 0, y]
-                for x in range(width):
-                    uncovered = f32(1) - share * covered[index(x)]
-                    row[index(x)] = weight * pixels_below[index(x)] + value * uncovered
-                for tap in range(1, y_taps):
-                    pixels_below, weight = narrowed[y_index[n, tap, y]], y_weight[n, tap, y]
-                    for x in range(width):
-                        row[index(x)] += weight * pixels_below[index(x)]
-
-
-@kernel
-def _reach(indices: NDArray, weights: NDArray) -> tuple[int, int, int]:
-    """The source pixels that one sample's table touches, and how many of the batch's taps it uses."""
-    low, high, taps = indices[0, 0], indices[0, 0], 1
-    for tap in range(indices.shape[0]):
-        used = False
-        for x in range(indices.shape[1]):
-            low, high = min(low, indices[tap, index(x)]), max(high, indices[tap, index(x)])
-            used |= weights[tap, index(x)] != 0
-        if used:
-            taps = tap + 1
-    return int(low), int(high) + 1, taps
+                at, share = (z * height + y) * width, tables.cover[2, z] * tables.cover[1, y]
+                line = out[: at + width] if z_taps > 1 else out  # a sum must not spill
+                for x in range(0, width, LANES):
+                    value = floats(0)
+                    for tap in range(y_taps):
+                        place = np.uintp(tap), np.uintp(y)
+                        value += y_weight[place] * load(narrowed, rows[place] * stride + x)
+                    earlier = load(line, at + x) if z_tap else fill * (1 - share * load(across, x))
+                    store(line, at + x, on_working_scale(value, plane) * z_weight + earlier)

@@ -1,0 +1,55 @@
+"""Small formulas on lanes that several kernels share."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from lit_aug.engine.numba_backend.compiler import inlined
+from lit_aug.engine.numba_backend.lanes import LANES, lane, where
+from lit_aug.engine.numba_backend.memory import holds_bytes
+
+Vector = Any  # lanes
+
+# 1/255 in two parts. A byte times the first is exact, so the sum rounds as the division would.
+_COARSE = 257 / 65536
+_FINE = 1 / 255 - _COARSE
+
+
+@inlined
+def padded(length: int) -> int:
+    """`length` rounded up to whole lanes."""
+    return (length + LANES - 1) // LANES * LANES
+
+
+@inlined
+def on_working_scale(value: Vector, source: NDArray) -> Vector:
+    """Floats made from the values of `source`, divided by 255 if those are bytes."""
+    return value * _COARSE + value * _FINE if holds_bytes(source) else value
+
+
+@inlined
+def unit(value: Vector) -> Vector:
+    """Clamped to 0..1. NaN stays, as in torch."""
+    value = where(value < 0, 0, value)
+    return where(value > 1, 1, value)
+
+
+@inlined
+def within(value: Vector, high: float) -> Vector:
+    """Clamped to 0..`high`. NaN becomes 0, so the result is safe to index with."""
+    value = where(value > 0, value, 0)
+    return where(value < high, value, high)
+
+
+@inlined
+def blend(first: Vector, second: Vector, share: Vector) -> Vector:
+    """Exact at both ends."""
+    return first * (1 - share) + second * share
+
+
+@inlined
+def total(value: Vector) -> float:
+    result = 0.0
+    for position in range(LANES):
+        result += lane(value, position)
+    return result

@@ -1,0 +1,148 @@
+"""Moves lanes between registers and contiguous 1-D arrays."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from lit_aug.engine.numba_backend.lanes import BYTES, INT32, INTS, LANES, Lanes, as_lanes, call, constant
+
+_SUFFIXES = {types.uint8: "i8", types.int32: "i32", types.float32: "f32"}
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any = None) -> Any:
+    address = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+    return address if pointee is None else builder.bitcast(address, pointee.as_pointer())
+
+
+def _room(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    return builder.sub(context.make_array(kind)(context, builder, array).nitems, at)
+
+
+def _lanes_below(context: Any, builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", constant(range(LANES)), as_lanes(context, builder, count, types.intp, INTS))
+
+
+@intrinsic
+def load(typing: Any, array: Any, at: Any) -> Any:
+    """`array[at : at + 16]`, with zeros past the array's end."""
+    kind = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(kind)
+        address = _address(context, builder, array, *arguments, vector)
+        room = _room(context, builder, array, *arguments)
+        with builder.if_else(builder.icmp_signed(">=", room, room.type(LANES)), likely=True) as (whole, part):
+            with whole:
+                first = builder.load(address, align=1), builder.block
+            with part:
+                name = f"llvm.masked.load.v{LANES}{_SUFFIXES[array.dtype]}.p0"
+                mask = _lanes_below(context, builder, room)
+                second = call(builder, name, vector, address, INT32(1), mask, vector(None)), builder.block
+        result = builder.phi(vector)
+        result.add_incoming(*first)
+        result.add_incoming(*second)
+        return result
+
+    return kind(array, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """Set `array[at : at + 16]`, as far as the array goes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        *place, vector = arguments
+        address = _address(context, builder, array, place[0], place[1], vector.type)
+        room = _room(context, builder, array, *place)
+        with builder.if_else(builder.icmp_signed(">=", room, room.type(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(vector, address, align=1)
+            with part:
+                name = f"llvm.masked.store.v{LANES}{_SUFFIXES[array.dtype]}.p0"
+                call(builder, name, ir.VoidType(), vector, address, INT32(1), _lanes_below(context, builder, room))
+
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
+
+
+def _indices(context: Any, builder: Any, kind: Any, table: Any, at: Any) -> list[Any]:
+    first = _address(context, builder, kind, table, at)
+    return [builder.zext(builder.load(builder.gep(first, [INT32(n)])), at.type) for n in range(LANES)]
+
+
+@intrinsic
+def gather(typing: Any, array: Any, table: Any, at: Any) -> Any:
+    """`array[table[at : at + 16]]`, unchecked. Plain loads: gather instructions are slower on many processors."""
+    kind = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = ir.Constant(context.get_value_type(kind), ir.Undefined)
+        for n, index in enumerate(_indices(context, builder, table, *arguments[1:])):
+            value = builder.load(_address(context, builder, array, arguments[0], index))
+            result = builder.insert_element(result, value, INT32(n))
+        return result
+
+    return kind(array, table, types.intp), emit
+
+
+@intrinsic
+def gather_fours(typing: Any, words: Any, table: Any, at: Any) -> Any:
+    """`gather` at each index and at the three after it, with one load for all four."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def joined(first: Any, second: Any) -> Any:
+            return builder.shuffle_vector(first, second, constant(range(2 * first.type.count)))
+
+        def mixed(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+            return builder.shuffle_vector(first, second, constant(n + k for n in range(0, LANES, 4) for k in pattern))
+
+        four = ir.VectorType(INT32, 4)
+        loads = [
+            builder.load(_address(context, builder, words, arguments[0], index, four), align=4)
+            for index in _indices(context, builder, table, *arguments[1:])
+        ]
+        # Four 4 by 4 transposes side by side.
+        a, b, c, d = (joined(joined(*loads[n : n + 5 : 4]), joined(*loads[n + 8 :: 4])) for n in range(4))
+        halves = [(mixed(a, b, each), mixed(c, d, each)) for each in ((0, 16, 1, 17), (2, 18, 3, 19))]
+        results = [mixed(*half, each) for half in halves for each in ((0, 1, 16, 17), (2, 3, 18, 19))]
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(INTS, 4)(words, table, types.intp), emit
+
+
+@intrinsic
+def interleave(typing: Any, even: Any, odd: Any) -> Any:
+    """The 32 values of two lanes taken in turns, as two lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        turns = [n + k for n in range(LANES) for k in (0, LANES)]
+        halves = [builder.shuffle_vector(*arguments, constant(each)) for each in (turns[:LANES], turns[LANES:])]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(even, 2)(even, odd), emit
+
+
+@intrinsic
+def shuffle(typing: Any, values: Any, positions: Any) -> Any:
+    """`values[positions]` for byte positions, and zero where a position is above 15."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, picks = arguments
+        if values == BYTES and "+ssse3" in context.codegen().magic_tuple()[2]:
+            flagged = call(builder, f"llvm.uadd.sat.v{LANES}i8", picks.type, picks, picks.type([0x70] * LANES))
+            return call(builder, "llvm.x86.ssse3.pshuf.b.128", source.type, source, flagged)
+        result, within = source, builder.and_(picks, picks.type([LANES - 1] * LANES))
+        for n in map(INT32, range(LANES)):
+            result = builder.insert_element(
+                result, builder.extract_element(source, builder.extract_element(within, n)), n
+            )
+        return builder.select(builder.icmp_unsigned("==", within, picks), result, source.type(None))
+
+    return values(values, BYTES), emit
+
+
+@intrinsic
+def holds_bytes(typing: Any, array: Any) -> Any:
+    """Known when a kernel is compiled, so a branch on it costs nothing."""
+    return types.boolean(array), lambda context, *_: context.get_constant(types.boolean, array.dtype == types.uint8)
