@@ -1,8 +1,9 @@
 """The batch hooks and the seed that every lit_aug data module shares."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ class AugmentingHooks(LightningDataModule):
         self.predict_transform = _as_pipeline(predict_transform)
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
         self.tickets: Tickets | None = None  # of the batch that the model has now
+        self.keys: Tensor | None = None  # its per-sample keys: int64, on the host
+        self.observers: list[Callable[[Envelope], contextlib.AbstractContextManager[Any]]] = []
 
     @property
     def seed(self) -> int:
@@ -74,10 +77,13 @@ class AugmentingHooks(LightningDataModule):
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
         raw, pipeline = envelope.raw, self.pipeline(envelope.split)
         pipeline = pipeline or Compose([], roles=self.roles)  # type: ignore[arg-type]
+        return pipeline(raw, seed=self._keys(envelope, epoch), sizes=envelope.sizes)
+
+    def _keys(self, envelope: Envelope, epoch: int) -> Tensor:
         assert envelope.tickets is not None
         index, repeat, real = envelope.tickets
         keys = hash_keys(self.seed, epoch if envelope.split == "train" else -1, index, repeat * real)
-        return pipeline(raw, seed=torch.from_numpy(keys.view(np.int64)), sizes=envelope.sizes)
+        return torch.from_numpy(keys.view(np.int64))
 
     def agree_on_seed(self) -> None:
         """Take rank 0's seed. Every rank must call this at the same point."""
@@ -94,10 +100,13 @@ class AugmentingHooks(LightningDataModule):
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if isinstance(batch, Envelope):
-            self.tickets = batch.tickets
-            batch = self._in_precision(
-                self.finish(batch, self.trainer.current_epoch if self.trainer else 0), batch.split
-            )
+            epoch = self.trainer.current_epoch if self.trainer else 0
+            self.tickets, self.keys = batch.tickets, self._keys(batch, epoch)
+            with contextlib.ExitStack() as observing:
+                for observer in self.observers:
+                    observing.enter_context(observer(batch))
+                finished = self.finish(batch, epoch)
+            batch = self._in_precision(finished, batch.split)
         return self._through_owner("on_after_batch_transfer", batch, dataloader_idx)
 
     def state_dict(self) -> dict[str, Any]:
