@@ -1,0 +1,72 @@
+"""The mean over images of a score, whatever the batch size, precision and number of ranks."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import check_images
+
+
+class ImageMetric(Metric):
+    """The base of metrics with one score per image. A subclass writes `score`.
+
+    The state is a sum and a count, so it has the same shape on a rank that saw no image.
+    """
+
+    full_state_update = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_state("total", torch.zeros((), dtype=torch.float32), dist_reduce_fx="sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def score(self, preds: Tensor, target: Tensor) -> Tensor:
+        """One value per image, for two batches of the same shape. Autocast is off."""
+        raise NotImplementedError(f"{type(self).__name__} must define score(self, preds, target)")
+
+    def per_image(self, preds: Tensor, target: Tensor) -> Tensor:
+        """The `(B,)` scores of a batch, in at least float32. The state is left alone."""
+        preds, target = check_images(preds), check_images(target)
+        if preds.shape != target.shape:
+            raise InputError(
+                f"{type(self).__name__} needs preds and target of one shape, got {tuple(preds.shape)} and "
+                f"{tuple(target.shape)}"
+            )
+        if len(preds) == 0:
+            return preds.new_zeros(0, dtype=torch.float32)
+        device = preds.device.type
+        has_autocast = torch.amp.is_autocast_available(device)
+        with torch.autocast(device, enabled=False) if has_autocast else contextlib.nullcontext():
+            return self.score(preds, target)
+
+    def update(self, preds: Tensor, target: Tensor, rows: Tensor | slice = slice(None)) -> None:
+        """Add a batch. Only `rows` count: pass `lit_aug.valid_rows(trainer)` to leave padding out."""
+        scores = self.per_image(preds, target)
+        if isinstance(rows, Tensor) and rows.dtype == torch.bool:
+            # Indexing with a mask would wait for the device.
+            scores, count = scores.where(rows, 0), rows.sum()
+        else:
+            scores = scores[rows]
+            count = torch.full_like(self.count, len(scores))
+        # Not in place: a state that was reset under inference mode cannot be written outside it.
+        self.total = self.total + scores.sum().float()
+        self.count = self.count + count
+
+    def compute(self) -> Tensor:
+        """The mean score; NaN if no rank saw an image."""
+        return self.total / self.count
+
+    def _apply(self, fn: Callable, exclude_state: Sequence[str] = "") -> Any:
+        """Follow a parent module to its device, but not to half precision, where a sum soon stops growing."""
+        return super()._apply(lambda state: _cast_undone(state, fn(state)), exclude_state)
+
+
+def _cast_undone(before: Tensor, after: Tensor) -> Tensor:
+    return after if after.dtype == before.dtype else before.to(after.device)
