@@ -13,8 +13,8 @@ from lit_aug.core.errors import InputError
 Key = int | str
 Roles = Mapping[Any, str]
 
-SPATIAL_TARGETS = ("mask", "boxes", "keypoints")
-NAMED_ROLES = ("image", "label", *SPATIAL_TARGETS)
+NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
+SPATIAL_TARGETS = ("mask", "boxes", "keypoints", "paired")
 
 
 def check_roles(roles: Roles | None) -> dict[Key, str] | None:
@@ -23,7 +23,7 @@ def check_roles(roles: Roles | None) -> dict[Key, str] | None:
         return None
     if not isinstance(roles, Mapping):
         raise InputError(f"roles must map a key or position to a role, like {{0: 'image'}}, got {roles!r}")
-    options = (*NAMED_ROLES, "ignore")
+    options = (*NAMED_ROLES, "paired", "ignore")
     return {key: checks.one_of(f"roles[{key!r}]", role, options) for key, role in roles.items()}
 
 
@@ -80,6 +80,14 @@ class Parts:
                         f"spatial role, so geometry would put it out of line. Pass roles={{{key!r}: 'mask'}} "
                         f"to Compose to move it with the image, or roles={{{key!r}: 'ignore'}} to leave it"
                     )
+
+    def become_pair(self, inputs: Tensor, target: Tensor) -> None:
+        """Turn into `(inputs, target)`. A batch with named items keeps them, and gains a `target`."""
+        if isinstance(self.container, Mapping) or "target" in self.items:
+            self.image, self.items["target"], self.roles["target"] = inputs, target, "paired"
+        else:
+            self.container, self.image_key = (), 0
+            self.items, self.roles = {0: inputs, 1: target}, {0: "image", 1: "paired"}
 
     def rebuild(self) -> Any:
         """The current items, in the structure that the batch came in."""

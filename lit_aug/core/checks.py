@@ -49,6 +49,13 @@ def interval(name: str, value: Any, low: float = -math.inf, high: float = math.i
     return ends[0], ends[1]
 
 
+def whole_interval(name: str, value: Any, low: float = -math.inf) -> tuple[int, int]:
+    """An inclusive `(min, max)` pair of whole numbers, or one that stands for both."""
+    ends = [integer(name, end, low) for end in items(value)]
+    first, last = interval(name, tuple(ends * 2 if len(ends) == 1 else ends))
+    return int(first), int(last)
+
+
 def positive_interval(name: str, value: Any) -> tuple[float, float]:
     """A `(min, max)` pair above zero."""
     ends = interval(name, value)

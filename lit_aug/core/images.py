@@ -1,5 +1,6 @@
 """What counts as a batch of images, and the dtypes it is computed and returned in."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -74,3 +75,9 @@ def to_working(image: Tensor) -> Tensor:
         # A float32 divisor fixes the result's dtype in one op, whatever the default dtype is.
         return image / torch.tensor(255, dtype=torch.float32, device="cpu")
     return image.to(torch.promote_types(image.dtype, torch.float32))
+
+
+def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()

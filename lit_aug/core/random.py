@@ -93,8 +93,8 @@ class Draw:
 
     def normal(self, mean: ArrayLike = 0, std: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Gaussian floats."""
-        radius = np.sqrt(-2 * np.log1p(-self.uniform(shape=shape)))
-        return mean + radius * np.cos(self.uniform(0, 2 * math.pi, shape)) * std
+        pairs = self.uniform(shape=(*shape, 2))
+        return mean + np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * math.pi * pairs[..., 1]) * std
 
     def chance(self, p: float) -> NDArray[np.bool_]:
         """True with probability `p`."""

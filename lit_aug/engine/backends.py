@@ -11,12 +11,22 @@ from torch import Tensor
 from lit_aug.core.errors import InputError, MissingDependencyError
 from lit_aug.engine import torch_backend
 from lit_aug.engine.fusion import Stage
+from lit_aug.engine.lab import Hints
 
 BACKENDS = ("auto", "torch", "numba")
 
 
 def run_stage(image: Tensor, stage: Stage, backend: str) -> Tensor:
-    """Run `stage` on the named back end, or on the fastest one that can for `"auto"`."""
+    return (_kernels_for(image, backend) or torch_backend).run_stage(image, stage)
+
+
+def paint_hints(image: Tensor, hints: Hints, backend: str) -> tuple[Tensor, Tensor]:
+    kernels = _kernels_for(image, backend)
+    return hints.paint(image) if kernels is None else kernels.paint_hints(image, hints)
+
+
+def _kernels_for(image: Tensor, backend: str) -> ModuleType | None:
+    """The named back end, or for `"auto"` the fastest that can take `image`. None is torch."""
     needs_gradient = image.requires_grad and torch.is_grad_enabled()
     if backend == "numba":
         if needs_gradient or image.device.type != "cpu":
@@ -25,11 +35,9 @@ def run_stage(image: Tensor, stage: Stage, backend: str) -> Tensor:
         kernels = _load_numba()
         if isinstance(kernels, Exception):
             raise MissingDependencyError(f"backend='numba' cannot be loaded: {kernels}") from kernels
-        return kernels.run_stage(image, stage)
+        return kernels
     wants_kernels = backend == "auto" and image.device.type == "cpu" and not needs_gradient
-    if wants_kernels and not _is_being_traced(image) and (loaded := _numba_or_warning()):
-        return loaded.run_stage(image, stage)
-    return torch_backend.run_stage(image, stage)
+    return _numba_or_warning() if wants_kernels and not _is_being_traced(image) else None
 
 
 def _is_being_traced(image: Tensor) -> bool:

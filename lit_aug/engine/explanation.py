@@ -1,6 +1,5 @@
 """A dry run that says, in words, what fuses."""
 
-import dataclasses
 from itertools import groupby
 
 from lit_aug.engine.frame import Frame
@@ -26,7 +25,6 @@ class Explanation(Fuser):
 
     def run_call(self, step: Call, name: str) -> None:
         self._stages.append([f"called by itself: {name}"])
-        self.frame = dataclasses.replace(self.frame, rescaled_by=None)
 
     def __str__(self) -> str:
         stages = (f"stage {n}  " + "\n         ".join(lines) for n, lines in enumerate(self._stages, 1))

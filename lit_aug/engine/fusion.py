@@ -96,7 +96,9 @@ class Fuser:
             self.flush(name)
         elif isinstance(step, Call):
             self.flush(None)
+            self._check_order(step, name)
             self.run_call(step, name)
+            self.frame = step.after(self.frame, name)
             self._stage = Stage(self.frame)
         else:
             raise InputTypeError(f"{name}.describe must give steps from lit_aug.engine, got {step!r}")
@@ -123,12 +125,15 @@ class Fuser:
         self._stage.move_names.append(name)
         self.frame = dataclasses.replace(self.frame, sizes=move.sizes)
 
-    def _add_pixel_step(self, step: PixelStep, name: str) -> None:
+    def _check_order(self, step: PixelStep | Call, name: str) -> None:
         if step.needs_unit_range and self.frame.rescaled_by:
             raise InputError(
                 f"{name} expects values in 0..1, but comes after {self.frame.rescaled_by}; "
                 f"move {self.frame.rescaled_by} to the end of the pipeline"
             )
+
+    def _add_pixel_step(self, step: PixelStep, name: str) -> None:
+        self._check_order(step, name)
         self._stage.pixel_steps.append(step.prepare(self.frame, name))
         self._stage.pixel_names.append(name)
         self.frame = step.after(self.frame, name)

@@ -29,6 +29,11 @@ class PixelStep(Step):
     def needs_unit_range(self) -> bool:
         return False
 
+    @property
+    def gives_unit_range(self) -> bool:
+        """Whether the result lies in 0..1 whatever came in."""
+        return False
+
     def prepare(self, frame: Frame, name: str) -> Self:
         """Check the step against `frame`, and return it with one row per sample in every array."""
         return self

@@ -1,6 +1,5 @@
 """One batch's way through a pipeline."""
 
-import contextlib
 import dataclasses
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_images, check_unit_range, result_dtype, to_working, value_scale
+from lit_aug.core.images import check_images, check_unit_range, result_dtype, to_working, value_scale, without_autocast
 from lit_aug.engine import backends
 from lit_aug.engine.frame import Frame, canvas_of
 from lit_aug.engine.fusion import Fuser, Stage, size_text
@@ -36,8 +35,11 @@ class Run(Fuser):
 
     def run_stage(self, stage: Stage, reason: str | None) -> None:
         image = self.parts.image
-        self._check_values(image, stage)
-        with _without_autocast(image.device):
+        for step, name in zip(stage.pixel_steps, stage.pixel_names, strict=True):
+            if step.needs_unit_range:
+                self._check_values(stage.frame, name)
+            self._range_is_known |= step.gives_unit_range
+        with without_autocast(image.device):
             if stage.moves:
                 if not self._targets_checked:
                     check_targets(self.parts)
@@ -47,22 +49,28 @@ class Run(Fuser):
 
     def run_call(self, step: Call, name: str) -> None:
         self._settle(f"{name} needs images of one size")
-        self.parts.image = to_working(self.parts.image)
-        step.function(self.parts)
+        if step.needs_unit_range:
+            self._check_values(self.frame, name)
+        if not step.takes_bytes:
+            self.parts.image = to_working(self.parts.image)
+        step.function(self.parts, self.backend)
         image = self.parts.image = check_images(self.parts.image)
-        self.frame = dataclasses.replace(frame_of(image, None), value_scale=self.frame.value_scale)
-        self._range_is_known = image.dtype == torch.uint8
+        found = frame_of(image, None)
+        self.frame = dataclasses.replace(found, value_scale=self.frame.value_scale, rescaled_by=self.frame.rescaled_by)
+        if step.rescales is None:
+            self._range_is_known = image.dtype == torch.uint8
 
     def finish(self) -> None:
-        """Run what is left, and give the image its final dtype."""
+        """Run what is left, and give the images their final dtype."""
         self.flush(None)
         self._settle("the pipeline must end with images of one size")
-        image = self.parts.image
-        if image.dtype != self.dtype:
-            image = to_working(image)
-            # A step may have made complex values real, or the reverse; the precision still holds.
-            same_kind = image.is_complex() == self.dtype.is_complex
-            self.parts.image = image.to(self.dtype) if same_kind else image
+        for key in self.parts.keys("image", "paired"):
+            image = self.parts.items[key]
+            if image.dtype != self.dtype:
+                image = to_working(image)
+                # A step may have made complex values real, or the reverse; the precision still holds.
+                same_kind = image.is_complex() == self.dtype.is_complex
+                self.parts.items[key] = image.to(self.dtype) if same_kind else image
 
     def _settle(self, requirement: str) -> None:
         """Leave no filler in the batch."""
@@ -77,16 +85,12 @@ class Run(Fuser):
             self.add(Crop(0, sizes), "sizes")
             self.flush(None)
 
-    def _check_values(self, image: Tensor, stage: Stage) -> None:
-        if self._range_is_known or not self._check_range:
-            return
-        for step, name in zip(stage.pixel_steps, stage.pixel_names, strict=True):
-            if step.needs_unit_range:
-                # Only the part that every sample has is sure to be free of filler.
-                shared = (slice(side) for side in stage.frame.sizes.min(axis=0)[::-1])
-                check_unit_range(image[(..., *shared)], name)
-                self._range_is_known = self.checked_range = True
-                return
+    def _check_values(self, frame: Frame, name: str) -> None:
+        if self._check_range and not self._range_is_known:
+            # Only the part that every sample has is sure to be free of filler.
+            shared = (slice(side) for side in frame.sizes.min(axis=0)[::-1])
+            check_unit_range(self.parts.image[(..., *shared)], name)
+            self._range_is_known = self.checked_range = True
 
 
 def frame_of(image: Tensor, sizes: Any) -> Frame:
@@ -112,9 +116,3 @@ def _checked_sizes(sizes: Any, image: Tensor) -> NDArray:
             f"got {size_text(array[wrong][0][::-1])}"
         )
     return array[:, ::-1].astype(np.int64)
-
-
-def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return contextlib.nullcontext()

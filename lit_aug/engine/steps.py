@@ -8,6 +8,7 @@ from typing import Self
 from numpy.typing import NDArray
 
 from lit_aug.core.batch import Parts
+from lit_aug.engine.frame import Frame
 
 
 @dataclass(eq=False)
@@ -28,6 +29,20 @@ class Barrier(Step):
 
 @dataclass(eq=False)
 class Call(Step):
-    """Hand the whole batch to `function`, which may replace any of its parts. Nothing fuses across this."""
+    """Hand the whole batch and the back end's name to `function`, which may replace any of its parts.
 
-    function: Callable[[Parts], None]
+    Nothing fuses across this.
+    """
+
+    function: Callable[[Parts, str], None]
+    takes_bytes: bool = False  # whether uint8 images may arrive as they are
+    needs_unit_range: bool = False
+    rescales: bool | None = None  # whether the result is outside 0..1; None if that is unknown
+    channels: int | None = None  # of the result, if their number changes
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        """The frame that the next step sees, as far as it is known without calling."""
+        frame = dataclasses.replace(frame, channels=self.channels or frame.channels)
+        if self.rescales:
+            return dataclasses.replace(frame, value_scale=1, rescaled_by=name)
+        return dataclasses.replace(frame, rescaled_by=None) if self.rescales is None else frame

@@ -28,6 +28,7 @@ from lit_aug.functional._geometry import (
     rotate,
     vertical_flip,
 )
+from lit_aug.functional._lab import colorized, lab_to_rgb, paint_hints, rgb_to_lab
 from lit_aug.functional._values import erase, normalize
 
 hflip = horizontal_flip
@@ -40,16 +41,20 @@ __all__ = [
     "adjust_saturation",
     "affine",
     "center_crop",
+    "colorized",
     "crop",
     "erase",
     "hflip",
     "horizontal_flip",
+    "lab_to_rgb",
     "matrices",
     "normalize",
     "pad",
+    "paint_hints",
     "resize",
     "resized_crop",
     "rgb_to_grayscale",
+    "rgb_to_lab",
     "rotate",
     "vertical_flip",
     "vflip",

@@ -39,6 +39,11 @@ def require_colour(name: str, channels: int) -> None:
         raise InputError(f"{name} needs RGB or grey images, with 3 channels or 1, got {channels} channels")
 
 
+def require_rgb(name: str, channels: int) -> None:
+    if channels != 3:
+        raise InputError(f"{name} needs colour images with 3 channels, got {channels}")
+
+
 def split_complex(image: Tensor) -> Tensor:
     """Real parts, then imaginary parts, as channels: geometry must never interpolate a phase."""
     return torch.cat([image.real, image.imag], dim=1) if image.is_complex() else image

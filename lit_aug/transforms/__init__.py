@@ -3,6 +3,7 @@
 from lit_aug.functional._options import InterpolationMode
 from lit_aug.transforms._base import Compose, Transform
 from lit_aug.transforms._color import ColorJitter, RandomGrayscale
+from lit_aug.transforms._colorization import ColorHints, LabToRGB, RGBToLab
 from lit_aug.transforms._crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop, Resize
 from lit_aug.transforms._foreign import Lambda
 from lit_aug.transforms._plumbing import Barrier, Identity, ToDtype, ToImage, ToTensor
@@ -14,13 +15,16 @@ __all__ = [
     "IMAGENET_STD",
     "Barrier",
     "CenterCrop",
+    "ColorHints",
     "ColorJitter",
     "Compose",
     "Identity",
     "InterpolationMode",
+    "LabToRGB",
     "Lambda",
     "Normalize",
     "Pad",
+    "RGBToLab",
     "RandomAffine",
     "RandomCrop",
     "RandomErasing",

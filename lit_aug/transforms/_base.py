@@ -140,15 +140,14 @@ class Transform(nn.Module):
 
     def _transform_empty(self, parts: Parts) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""
-        keys = parts.keys("image", *SPATIAL_TARGETS)
-        for key in keys:
+        for key in parts.keys("image", *SPATIAL_TARGETS):
             parts.items[key] = parts.items[key].new_zeros(1, *parts.items[key].shape[1:])
         checked, self._range_checked = self._range_checked, True
         try:
             self._transform(parts, 0, None)
         finally:
             self._range_checked = checked
-        for key in keys:
+        for key in parts.keys("image", *SPATIAL_TARGETS):
             parts.items[key] = parts.items[key][:0]
         return parts.rebuild()
 

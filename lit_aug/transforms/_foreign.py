@@ -37,7 +37,7 @@ class Lambda(Transform):
         return getattr(self.lambd, "__name__", type(self.lambd).__name__)
 
     def describe(self, draw: Draw, frame: Frame) -> Call:
-        def call(parts: Parts) -> None:
+        def call(parts: Parts, backend: str) -> None:
             if self.moves_pixels:
                 self._refuse_targets(parts)
             with seeded_globally(draw.batch_seed(), parts.image.device):

@@ -3,6 +3,7 @@
 What has no kernel (doubles, complex images, turned nearest or bicubic sampling, most `Apply` steps) goes to torch.
 """
 
+from lit_aug.engine.numba_backend.hints import paint_hints
 from lit_aug.engine.numba_backend.stage import run_stage
 
-__all__ = ["run_stage"]
+__all__ = ["paint_hints", "run_stage"]

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend import values
+from lit_aug.engine.lab import FromLab, ToLab
+from lit_aug.engine.numba_backend import lab, values
 from lit_aug.engine.numba_backend.layout import dense, in_three_axes, planes_of
 from lit_aug.engine.pixels import Erase, PixelStep, PreparedRecolor, Rescale
 
@@ -14,7 +15,7 @@ Finish = Callable[[NDArray, int, int], None]  # runs on rows[start:stop]
 
 
 def has_kernel(step: PixelStep, channels: int) -> bool:
-    return isinstance(step, Rescale | Erase) or (isinstance(step, PreparedRecolor) and channels == 3)
+    return isinstance(step, Rescale | Erase | ToLab | FromLab) or (isinstance(step, PreparedRecolor) and channels == 3)
 
 
 def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray) -> list[Finish]:
@@ -35,6 +36,8 @@ def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray) ->
         if isinstance(step, Erase):
             box = in_three_axes(step.start, 0), in_three_axes(step.stop, 1)
             finishes.append(partial(values.erase, out, canvas, _active(step, len(out)), *box, dense(step.value)))
+        elif isinstance(step, ToLab | FromLab):
+            finishes.append(partial(lab.convert, out, _active(step, len(out)), isinstance(step, ToLab)))
         run = []
     return finishes
 

@@ -137,6 +137,11 @@ def reinterpret(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def sqrt(typing: Any, value: Any) -> Any:
+    return FLOATS(FLOATS), lambda _, builder, __, values: call(builder, "llvm.sqrt.v16f32", values[0].type, *values)
+
+
+@intrinsic
 def counting(typing: Any) -> Any:
     """0, 1, ... 15 as int32 lanes."""
     return INTS(), lambda *_: constant(range(LANES))

@@ -4,12 +4,21 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.images import to_working
 
 
 def dense(array: NDArray, dtype: type = np.float32) -> NDArray:
     """A writable C-ordered copy: any other layout would compile the kernel again."""
     return np.array(array, dtype, order="C")
+
+
+def source_of(image: Tensor) -> NDArray:
+    """Contiguous uint8 or float32 images, to read only."""
+    return (image if image.dtype == torch.uint8 else to_working(image)).detach().contiguous().numpy()
 
 
 def planes_of(images: NDArray) -> tuple[NDArray, tuple[int, ...]]:

@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.core.images import to_working
 from lit_aug.engine import torch_backend
 from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.fusion import Stage
@@ -18,7 +17,7 @@ from lit_aug.engine.geometry import Crop
 from lit_aug.engine.mapping import Move, fold
 from lit_aug.engine.numba_backend import sampling, taps
 from lit_aug.engine.numba_backend.finishes import Finish, finishes_for, has_kernel
-from lit_aug.engine.numba_backend.layout import dense, new_images, planes_of
+from lit_aug.engine.numba_backend.layout import dense, new_images, planes_of, source_of
 from lit_aug.engine.numba_backend.separable import separable
 from lit_aug.engine.numba_backend.threads import run_all
 from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
@@ -39,7 +38,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     mapping = stage.mapping if stage.moves else fold([Move.of(Crop(0, stage.sizes), stage.sizes)], stage.sizes)
     routes, moves = plan_routes(mapping), []
     if _have_kernels(routes, stage):
-        source = (image if image.dtype == torch.uint8 else to_working(image)).detach().contiguous().numpy()
+        source = source_of(image)
         out = new_images(len(image), image.shape[1], canvas_of(stage.sizes))
         moves = [_route_kernels(route, source, out, stage.fill) for route in routes]
         result = torch.from_numpy(out)
