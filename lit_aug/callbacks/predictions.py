@@ -7,10 +7,14 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import replacing
+from lit_aug.datamodules.envelope import UNKNOWN
+from lit_aug.datamodules.indexed import IndexedLoader
+from lit_aug.datamodules.inspection import file_names
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -30,7 +34,9 @@ class PredictionWriter(Callback):
         self.count = 0
         self._rows: list[tuple[int, list[int], Tensor, Tensor]] = []
 
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "predict":
+            return
         self._rows = []
         if self.path.is_dir() or self.path.suffix.lower() not in (".csv", ".txt", ""):
             raise InputError(f"the output must be a .csv file, got {self.path}")
@@ -54,12 +60,20 @@ class PredictionWriter(Callback):
         tickets = getattr(getattr(trainer, "datamodule", None), "tickets", None)
         if tickets is not None:
             index = tickets.index.tolist()
+            if len(index) != len(outputs) or UNKNOWN in index:
+                raise InputError(
+                    f"the CSV needs one prediction for each sample, but the batch's {len(outputs)} rows cannot be "
+                    "matched with its samples; a collate_fn, a hook or predict_step drops or adds rows"
+                )
         else:
             done = sum(len(rows) for loader, rows, *_ in self._rows if loader == dataloader_idx)
             index = [(done + row) * trainer.world_size + trainer.global_rank for row in range(len(outputs))]
         self._rows.append((dataloader_idx, index, *outputs.float().softmax(1).max(1)))
 
-    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Not in `on_predict_end`, which Lightning skips on a rank that has no sample.
+        if stage != "predict" or trainer.predict_dataloaders is None:
+            return
         rows = [
             (loader, *row)
             for loader, index, probability, label in self._rows
@@ -71,21 +85,23 @@ class PredictionWriter(Callback):
             rows = [row for part in gathered for row in part]
         self.count = len(rows)
         if trainer.is_global_zero:
-            self._write(sorted(rows), getattr(trainer, "datamodule", None))
+            self._write(sorted(rows), trainer)
 
-    def _write(self, rows: list[Any], datamodule: Any) -> None:
-        classes = getattr(datamodule, "classes", None)
-        source = datamodule.source("predict") if hasattr(datamodule, "source") else None
-        name_of = source.name if callable(getattr(source, "name", None)) else str  # type: ignore[union-attr]
+    def _write(self, rows: list[Any], trainer: Trainer) -> None:
+        classes = getattr(getattr(trainer, "datamodule", None), "classes", None)
+        # Only the loaders whose samples have numbers say which file a row is.
+        loaders = CombinedLoader(trainer.predict_dataloaders).flattened
+        files = [file_names(each.plan.recipe.dataset) if isinstance(each, IndexedLoader) else None for each in loaders]
         with (
             replacing(self.path) as draft,
             draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
         ):
             writer = csv.writer(file, lineterminator=os.linesep)
             writer.writerow(["file", "class", "probability"])
-            for _, index, label, probability in rows:
+            for loader, index, label, probability in rows:
                 name = classes[label] if classes and label < len(classes) else str(label)
-                writer.writerow([_as_text(name_of(index)), _as_text(name), f"{probability:.6f}"])
+                sample = names[index] if (names := files[loader]) else str(index)
+                writer.writerow([_as_text(sample), _as_text(str(name)), f"{probability:.6f}"])
 
 
 def _as_text(cell: str) -> str:

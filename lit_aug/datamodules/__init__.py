@@ -3,5 +3,6 @@
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.classification import ClassificationDataModule
 from lit_aug.datamodules.hooks import valid_rows
+from lit_aug.datamodules.wrapper import DataModuleWrapper
 
-__all__ = ["AugmentedDataModule", "ClassificationDataModule", "valid_rows"]
+__all__ = ["AugmentedDataModule", "ClassificationDataModule", "DataModuleWrapper", "valid_rows"]

@@ -2,30 +2,33 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sized
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from pathlib import PurePath
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler
+from lightning.pytorch.utilities import CombinedLoader
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, Sampler
 
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.random import hash_seed
-from lit_aug.datamodules.hooks import SPLITS, AugmentingHooks, Pipeline
-from lit_aug.datamodules.loading import Fetcher, already_collated, default_workers
-from lit_aug.datamodules.sampling import EpochSampler, Shard, drawn_by, shuffled
+from lit_aug.datamodules import litdata_support
+from lit_aug.datamodules.feeding import FeedingDataModule
+from lit_aug.datamodules.hooks import SPLITS, Pipeline
+from lit_aug.datamodules.indexed import Recipe
+from lit_aug.datamodules.loading import Packer, default_workers
+from lit_aug.datamodules.sampling import Shard
 
-Source = Dataset | list[Dataset] | None
+Source = Dataset | DataLoader | list[Dataset | DataLoader] | None
 
 
-class AugmentedDataModule(AugmentingHooks):
+class AugmentedDataModule(FeedingDataModule):
     """Workers only read; whole batches are augmented on the device, differently for every sample.
 
     Args:
-        train: A dataset of images, or of tuples or dicts that hold them. Sizes may differ.
+        train: A dataset of images, or of tuples or dicts that hold them. Sizes may differ. It may be iterable,
+            or a ready DataLoader, which keeps its own batch size, sampler, `collate_fn` and workers.
         val: Likewise, or a list of them.
         test: Likewise.
         predict: Likewise.
@@ -35,7 +38,8 @@ class AugmentedDataModule(AugmentingHooks):
         batch_size: Per rank.
         num_workers: By default none for data in memory, else the free cores, up to 8.
         collate_fn: Replaces the default, which also stacks images of mixed sizes.
-        sampler: Gives the order of training samples; by default they are shuffled.
+        sampler: Gives the order of training samples for all ranks together; by default they are shuffled.
+            `"balanced"` draws every class equally often.
         drop_last: Leave out a short last training batch.
         seed: Decides the order and the augmentation. By default it follows `seed_everything`.
         pin_memory: By default on for CUDA.
@@ -55,7 +59,7 @@ class AugmentedDataModule(AugmentingHooks):
         batch_size: int = 64,
         num_workers: int | None = None,
         collate_fn: Callable | None = None,
-        sampler: Sampler | None = None,
+        sampler: Sampler | Literal["balanced"] | None = None,
         drop_last: bool = False,
         seed: int | None = None,
         pin_memory: bool | None = None,
@@ -65,105 +69,108 @@ class AugmentedDataModule(AugmentingHooks):
         self.sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.num_workers = None if num_workers is None else checks.integer("num_workers", num_workers, 0)
+        if collate_fn is not None and not callable(collate_fn):
+            raise InputTypeError(f"collate_fn must be a function from samples to a batch, got {collate_fn!r}")
         self.collate_fn = collate_fn
-        self.sampler = sampler
+        self.sampler = _checked_sampler(sampler)
         self.drop_last = drop_last
         self.pin_memory = pin_memory
         self.persistent_workers = persistent_workers
         if val is not None or test is not None:
             self.warn_if_only_training_normalizes()
+        if type(self) is AugmentedDataModule:  # a subclass may find its data later
+            self._offer("val", val is not None)
 
     def source(self, split: str) -> Any:
         """The data of `split`, or None. A subclass that finds its own data overrides this."""
         return self.sources[split]
 
     def setup(self, stage: str | None = None) -> None:
-        self.agree_on_seed()
-        if stage == "fit" and self.source("val") is None:
-            # Lightning skips validation only if the method is its own.
-            self.val_dataloader = partial(LightningDataModule.val_dataloader, self)  # type: ignore[method-assign]
-        else:
-            vars(self).pop("val_dataloader", None)
-
-    def train_dataloader(self) -> Any:
-        return self._loaders("train")
-
-    def val_dataloader(self) -> Any:
-        return self._loaders("val")
-
-    def test_dataloader(self) -> Any:
-        return self._loaders("test")
-
-    def predict_dataloader(self) -> Any:
-        return self._loaders("predict")
+        super().setup(stage)
+        has_own_loader = type(self).val_dataloader is not FeedingDataModule.val_dataloader
+        self._offer("val", stage != "fit" or has_own_loader or self.source("val") is not None)
 
     def _missing(self, split: str) -> str:
         return f"the data module has no {split} data; pass {split}=..."
 
-    def _datasets(self, split: str) -> list[Any]:
+    def _readers(self, split: str) -> Any:
         source = self.source(split)
         if source is None:
             raise DataError(self._missing(split))
-        several = isinstance(source, list | tuple) and source and all(isinstance(each, Dataset) for each in source)
-        return list(source) if several else [source]
+        members = list(source.values()) if type(source) is dict else source if type(source) in (list, tuple) else []
+        if not (members and all(isinstance(each, Dataset | DataLoader) for each in members)):
+            return self._reader(source, split)
+        if len(members) == 1 and not isinstance(source, dict):
+            return self._reader(members[0], split)
+        if split == "train" and not all(isinstance(each, DataLoader) for each in members):
+            raise InputError(f"train must be one dataset, got {len(members)}; join them with ConcatDataset")
+        readers = [self._reader(each, split) for each in members]
+        return dict(zip(source, readers, strict=True)) if isinstance(source, dict) else readers
 
-    def _loaders(self, split: str) -> Any:
-        trainer = self.trainer
-        shard = Shard(trainer.global_rank, trainer.world_size) if trainer else Shard()
-        epoch = trainer.current_epoch if trainer else 0
-        loaders = [self._loader(dataset, split, shard, epoch) for dataset in self._datasets(split)]
-        if split == "train" and len(loaders) > 1:
-            raise InputError(f"train must be one dataset, got {len(loaders)}; join them with ConcatDataset")
-        return loaders[0] if len(loaders) == 1 else loaders
+    def _reader(self, source: Any, split: str) -> Any:
+        if isinstance(source, str | PurePath | Mapping | type) or not _is_readable(source):
+            hint = "; a folder goes to ClassificationDataModule" if isinstance(source, str | PurePath) else ""
+            raise InputTypeError(
+                f"{split} must be a dataset with a length, an IterableDataset or a DataLoader, "
+                f"got {type(source).__name__}{hint}"
+            )
+        training = split == "train"
+        if _is_map_style(source):
+            sampler = "in order" if not training else "shuffled" if self.sampler is None else self.sampler
+            count = len(source if isinstance(sampler, str) else sampler)
+            options = self._options(source, math.ceil(count / (self.batch_size * Shard.of(self.trainer).world_size)))
+            return Recipe(source, sampler, self.batch_size, self.drop_last and training, self.collate_fn, options)
+        if training and self.sampler is not None:
+            raise InputError(f"sampler needs a map-style dataset, but train is a {type(source).__name__}")
+        return self._iterable_loader(source, split) if isinstance(source, IterableDataset) else source
 
-    def _loader_without_trainer(self, split: str, epoch: int) -> Any:
-        loaders = [self._loader(dataset, split, Shard(), epoch) for dataset in self._datasets(split)]
-        return (envelope for loader in loaders for envelope in loader)
+    def _iterable_loader(self, dataset: IterableDataset, split: str) -> Any:
+        litdata = litdata_support.is_litdata(dataset)
+        # Workers each get a copy of an iterable, so by default only one that is known to shard has any.
+        options: dict[str, Any] = self._options(dataset, math.inf if litdata else 0) | {
+            "batch_size": self.batch_size,
+            "collate_fn": Packer(split, self._roles_for(split), self.collate_fn),
+            "generator": torch.Generator().manual_seed(hash_seed(self.seed, split, Shard.of(self.trainer).rank)),
+        }
+        if self.drop_last and split == "train":
+            options["drop_last"] = True
+        if hasattr(dataset, "set_epoch"):
+            options["persistent_workers"] = False  # their copies would stay in the first epoch
+        return litdata_support.loader_for(dataset, **options) if litdata else DataLoader(dataset, **options)
 
-    def _loader(self, dataset: Any, split: str, shard: Shard, epoch: int) -> DataLoader:
-        if not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")) or isinstance(dataset, str):
-            raise InputTypeError(f"{split} must be a dataset with a length, got {type(dataset).__name__}")
-        if len(dataset) == 0:
-            raise DataError(f"{split} must have at least one sample, got an empty dataset")
-        sampler = self._sampler(len(dataset), split, shard)
-        sampler.set_epoch(epoch)
-        drop_last = self.drop_last and split == "train"
-        if drop_last and len(sampler) < self.batch_size:
-            raise InputError(f"drop_last leaves no batch of {self.batch_size} from {len(sampler)} samples")
-        workers = self._workers(dataset, math.ceil(len(sampler) / self.batch_size))
+    def _options(self, dataset: Any, batches: float) -> dict[str, Any]:
+        workers = self.num_workers
+        if workers is None:
+            # Lightning's advice assumes that workers augment. Ours only read, and the number is chosen for that.
+            warnings.filterwarnings("ignore", ".*does not have many workers")
+            workers = default_workers(dataset, batches, self.trainer.num_devices if self.trainer else 1)
         on_cuda = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        pipeline = self.pipeline(split)
-        return DataLoader(
-            Fetcher(dataset, split, pipeline.roles if pipeline else self.roles, self.collate_fn),
-            self.batch_size,
-            sampler=sampler,
-            collate_fn=already_collated,
-            drop_last=drop_last,
-            num_workers=workers,
-            persistent_workers=self.persistent_workers and workers > 0,
-            pin_memory=on_cuda if self.pin_memory is None else self.pin_memory,
-            # Without a generator of its own, every pass over a loader would advance the global one.
-            generator=torch.Generator().manual_seed(hash_seed(self.seed, split, shard.rank, epoch)),
+        return {
+            "num_workers": workers,
+            "persistent_workers": self.persistent_workers and workers > 0,
+            "pin_memory": on_cuda if self.pin_memory is None else self.pin_memory,
+        }
+
+
+def _is_map_style(source: Any) -> bool:
+    return isinstance(source, Sized) and hasattr(source, "__getitem__") and not isinstance(source, IterableDataset)
+
+
+def _is_readable(source: Any) -> bool:
+    """An iterator that is its own `iter` would be empty from the second epoch on."""
+    if isinstance(source, Dataset | DataLoader | CombinedLoader):
+        return isinstance(source, Iterable) or _is_map_style(source)
+    return _is_map_style(source) or (isinstance(source, Iterable) and not isinstance(source, Iterator))
+
+
+def _checked_sampler(sampler: Any) -> Any:
+    if isinstance(sampler, str):
+        return checks.one_of("sampler", sampler, ("balanced",))
+    if isinstance(sampler, DistributedSampler):
+        raise InputError(
+            f"sampler must give the order for all ranks together, got a {type(sampler).__name__}; "
+            "leave it out, since the data module shards by itself"
         )
-
-    def _sampler(self, count: int, split: str, shard: Shard) -> EpochSampler:
-        if split != "train":
-            return EpochSampler(partial(_in_order, count), count, shard, pad=split != "predict", shuffle=False)
-        if self.sampler is None:
-            return EpochSampler(partial(shuffled, count, self.seed), count, shard, pad=True, shuffle=True)
-        if not isinstance(self.sampler, Sized):
-            raise InputTypeError(f"sampler must have a length, got {type(self.sampler).__name__}")
-        shard = Shard() if isinstance(self.sampler, DistributedSampler) else shard
-        order = partial(drawn_by, self.sampler, self.seed)
-        return EpochSampler(order, len(self.sampler), shard, pad=True, shuffle=True)
-
-    def _workers(self, dataset: Any, batches: float) -> int:
-        if self.num_workers is not None:
-            return self.num_workers
-        # Lightning's advice assumes that workers augment. Ours only read, and the number is chosen for that.
-        warnings.filterwarnings("ignore", ".*does not have many workers")
-        return default_workers(dataset, batches, self.trainer.num_devices if self.trainer else 1)
-
-
-def _in_order(count: int, epoch: int) -> np.ndarray:
-    return np.arange(count)
+    if sampler is not None and not (isinstance(sampler, Sized) and isinstance(sampler, Iterable)):
+        raise InputTypeError(f"sampler must be 'balanced' or a Sampler with a length, got {type(sampler).__name__}")
+    return sampler

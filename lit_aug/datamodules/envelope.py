@@ -1,7 +1,8 @@
 """What our loaders yield: a raw batch with the facts that the hook needs, which stay on the host."""
 
 import copy
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -10,13 +11,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from lit_aug.core.errors import InputTypeError, LitAugError
+from lit_aug.core.batch import Key, Parts, Roles, fields_of
+from lit_aug.core.errors import InputError, InputTypeError, LitAugError
+
+UNKNOWN = -1  # the index of a row that cannot be traced to its sample
+
+_NOT_AUGMENTED = (
+    "this batch comes straight from a lit_aug loader and is not augmented yet. Give the Trainer the data "
+    'module (trainer.fit(model, datamodule=dm)), or iterate dm.batches("train") for finished batches'
+)
 
 
 class Tickets(NamedTuple):
     """Which samples a batch holds; one entry per row."""
 
-    index: NDArray  # in the dataset
+    index: NDArray  # type: ignore[assignment]  # in the dataset, or the place in a stream
     repeat: NDArray  # how often the epoch has drawn that sample before
     real: NDArray  # False for rows that only keep the ranks in step
 
@@ -26,6 +35,11 @@ class Tickets(NamedTuple):
         rows = [request if isinstance(request, tuple) else (request, 0, True) for request in requests]
         index, repeat, real = np.array(rows, np.int64).T
         return cls(index, repeat, real.astype(bool))
+
+    @classmethod
+    def for_rows(cls, index: NDArray) -> "Tickets":
+        """For samples that are all real, and drawn once."""
+        return cls(index, np.zeros_like(index), np.ones(len(index), bool))
 
 
 class Envelope:
@@ -44,6 +58,7 @@ class Envelope:
         self.tickets = tickets
         self.sizes = sizes
         self.error = error  # carried whole, since a worker's own report buries it in a traceback
+        self.salt = 0  # tells apart batches whose tickets alone would give the same keys
 
     @property
     def raw(self) -> Any:
@@ -58,16 +73,21 @@ class Envelope:
         return other
 
     def pin_memory(self) -> "Envelope":
-        return self.holding(pin_memory(self._raw))
+        return self.holding(_opening_dataclasses(pin_memory, self._raw))
 
     def to(self, device: Any) -> "Envelope":
-        return self.holding(move_data_to_device(self._raw, device))
+        return self.holding(moved(self._raw, device))
 
     def __iter__(self) -> Iterator[Any]:
         self._refuse()
 
     def __getitem__(self, key: Any) -> Any:
         self._refuse()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in (fields_of(vars(self).get("_raw")) or ()) or name in ("shape", "keys", "items", "values"):
+            raise AttributeError(_NOT_AUGMENTED)
+        raise AttributeError(f"'Envelope' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"<a {self.split} batch that is not augmented yet; datamodule.batches() yields finished ones>"
@@ -78,7 +98,68 @@ class Envelope:
 
     @staticmethod
     def _refuse() -> NoReturn:
-        raise InputTypeError(
-            "this batch comes straight from a lit_aug loader and is not augmented yet. Give the Trainer the data "
-            'module (trainer.fit(model, datamodule=dm)), or iterate dm.batches("train") for finished batches'
+        raise InputTypeError(_NOT_AUGMENTED)
+
+
+def image_of(batch: Any, roles: Roles | None) -> Any:
+    """The image in `batch`, or None if it has none."""
+    try:
+        return Parts(batch, roles).image
+    except InputError:
+        return None
+
+
+def with_fields(batch: Any, change: Callable[[Key, Any], Any]) -> Any:
+    """A container like `batch`, with `change(key, item)` in place of each item."""
+    items = {key: change(key, item) for key, item in (fields_of(batch) or {}).items()}
+    if isinstance(batch, tuple | list):
+        return getattr(type(batch), "_make", type(batch))(items.values())
+    if isinstance(batch, Mapping) and not isinstance(batch, MutableMapping):
+        return items
+    other = copy.copy(batch)
+    for key, item in items.items():
+        if isinstance(other, MutableMapping):
+            other[key] = item
+        else:
+            object.__setattr__(other, str(key), item)
+    return other
+
+
+def moved(batch: Any, device: Any) -> Any:
+    """Lightning's transfer, which by itself refuses a frozen dataclass."""
+    return _opening_dataclasses(lambda item: move_data_to_device(item, device), batch)
+
+
+def envelopes_in(batch: Any) -> list[Envelope]:
+    """One envelope, one from each of several combined loaders, or none in what no loader of ours made."""
+    if isinstance(batch, Envelope):
+        return [batch]
+    return [envelope for item in (fields_of(batch) or {}).values() for envelope in envelopes_in(item)]
+
+
+def opened(batch: Any, open_one: Callable[[Envelope], Any] = lambda envelope: envelope.raw) -> Any:
+    """`batch` with something else in place of each envelope: by default, what it holds."""
+    if isinstance(batch, Envelope):
+        return open_one(batch)
+    return with_fields(batch, lambda _, item: opened(item, open_one)) if envelopes_in(batch) else batch
+
+
+def closed_again(batch: Any, raw: Any) -> Any:
+    """Put `raw`, which a hook made of `opened(batch)`, back into the envelopes of `batch`."""
+    if isinstance(batch, Envelope):
+        return batch.holding(raw)
+    if not envelopes_in(batch):
+        return raw
+    items, expected = fields_of(raw) or {}, fields_of(batch) or {}
+    if not expected.keys() <= items.keys():
+        raise InputError(
+            f"each loader's batch is augmented by itself, so a hook before that must keep the entries "
+            f"{list(expected)}, got {list(items)}; join them in on_after_batch_transfer"
         )
+    return with_fields(raw, lambda key, item: closed_again(expected.get(key), item))
+
+
+def _opening_dataclasses(function: Callable[[Any], Any], batch: Any) -> Any:
+    if dataclasses.is_dataclass(batch) and not hasattr(batch, "to") and not hasattr(batch, "pin_memory"):
+        return with_fields(batch, lambda _, item: _opening_dataclasses(function, item))
+    return function(batch)

@@ -9,14 +9,25 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from lit_aug.core import checks
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.core.batch import Parts, Roles, fields_of
 from lit_aug.core.config import to_config
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.core.random import hash_keys
-from lit_aug.datamodules.envelope import Envelope, Tickets
+from lit_aug.core.random import hash_keys, hash_seed
+from lit_aug.datamodules.envelope import (
+    UNKNOWN,
+    Envelope,
+    Tickets,
+    closed_again,
+    envelopes_in,
+    image_of,
+    moved,
+    opened,
+    with_fields,
+)
 from lit_aug.transforms import Compose, Normalize
 
 Pipeline = nn.Module | list[nn.Module] | None
@@ -47,6 +58,8 @@ class AugmentingHooks(LightningDataModule):
         self.tickets: Tickets | None = None  # of the batch that the model has now
         self.keys: Tensor | None = None  # its per-sample keys: int64, on the host
         self.observers: list[Callable[[Envelope], contextlib.AbstractContextManager[Any]]] = []
+        self._agreed = False
+        self._warned: set[str] = set()
 
     @property
     def seed(self) -> int:
@@ -70,44 +83,48 @@ class AugmentingHooks(LightningDataModule):
 
     def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
         """Finished batches without a Trainer: the ones that the model would get in `epoch`."""
-        loader = self._loader_without_trainer(checks.one_of("split", split, SPLITS), epoch)
-        return (self.finish(envelope.to(torch.device(device)), epoch) for envelope in loader)
+        split, epoch = checks.one_of("split", split, SPLITS), checks.integer("epoch", epoch, 0)
+        device = torch.device(device)
+        return (self._deliver(batch, device, epoch, None) for batch in self._loader_without_trainer(split, epoch))
 
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
         raw, pipeline = envelope.raw, self.pipeline(envelope.split)
-        pipeline = pipeline or Compose([], roles=self.roles)  # type: ignore[arg-type]
-        return pipeline(raw, seed=self._keys(envelope, epoch), sizes=envelope.sizes)
-
-    def _keys(self, envelope: Envelope, epoch: int) -> Tensor:
-        assert envelope.tickets is not None
-        index, repeat, real = envelope.tickets
-        keys = hash_keys(self.seed, epoch if envelope.split == "train" else -1, index, repeat * real)
-        return torch.from_numpy(keys.view(np.int64))
+        if raw is None:  # a collate_fn's way to skip a step
+            return None
+        if pipeline is None:
+            is_uint8 = getattr(image_of(raw, self.roles), "dtype", None) == torch.uint8
+            if not is_uint8 and envelope.sizes is None:
+                return raw
+            pipeline = Compose([], roles=self.roles)  # type: ignore[arg-type]
+        return pipeline(raw, seed=self._keys(self._one_ticket_a_row(envelope), epoch), sizes=envelope.sizes)
 
     def agree_on_seed(self) -> None:
         """Take rank 0's seed. Every rank must call this at the same point."""
         if self.trainer is not None:
-            self._seed = self.trainer.strategy.broadcast(self.seed)
+            self._seed, self._agreed = self.trainer.strategy.broadcast(self.seed), True
             # Lightning says that it drops the module's own hooks, but they are called from ours.
             warnings.filterwarnings("ignore", "You have overridden `.*batch.*` in both `LightningModule`")
 
+    def teardown(self, stage: str) -> None:
+        self.tickets = self.keys = None  # the Trainer keeps the data module, also for a run on other loaders
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.tickets = self.keys = None
+
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        return self._through_owner("on_before_batch_transfer", batch, dataloader_idx)
+        return self._before_transfer(batch, dataloader_idx, self.trainer)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return self._through_owner("transfer_batch_to_device", batch, device, dataloader_idx)
+        return self._transfer(batch, device, dataloader_idx, self.trainer)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if isinstance(batch, Envelope):
+        if envelopes := envelopes_in(batch):
             epoch = self.trainer.current_epoch if self.trainer else 0
-            self.tickets, self.keys = batch.tickets, self._keys(batch, epoch)
-            with contextlib.ExitStack() as observing:
-                for observer in self.observers:
-                    observing.enter_context(observer(batch))
-                finished = self.finish(batch, epoch)
-            batch = self._in_precision(finished, batch.split)
-        return self._through_owner("on_after_batch_transfer", batch, dataloader_idx)
+            first = self._one_ticket_a_row(envelopes[0])
+            self.tickets, self.keys = first.tickets, self._keys(first, epoch)
+            batch = opened(batch, lambda envelope: self._finish_observed(envelope, epoch))
+        return self._after_transfer(batch, dataloader_idx, self.trainer)
 
     def state_dict(self) -> dict[str, Any]:
         pipeline = self.pipeline("predict") or Compose([])
@@ -130,22 +147,84 @@ class AugmentingHooks(LightningDataModule):
     def _loader_without_trainer(self, split: str, epoch: int) -> Any:
         raise NotImplementedError
 
-    def _through_owner(self, hook: str, batch: Any, *arguments: Any) -> Any:
-        """Call the hook that Lightning would have called without us, on what is inside the envelope."""
-        if isinstance(batch, Envelope):
-            return batch.holding(self._through_owner(hook, batch.raw, *arguments))
-        module = self.trainer.lightning_module if self.trainer else None
-        return getattr(super() if module is None else module, hook)(batch, *arguments)
-
-    def _in_precision(self, batch: Any, split: str) -> Any:
-        """Lightning's own cast, which the envelope put off. Coordinates keep their precision."""
-        if self.trainer is None or not self.trainer.precision.endswith("-true") or self.trainer.precision == "32-true":
-            return batch
+    def _roles_for(self, split: str) -> Roles | None:
         pipeline = self.pipeline(split)
-        parts = Parts(batch, pipeline.roles if pipeline else self.roles)
-        for key in parts.items.keys() - set(parts.keys("boxes", "keypoints")):
-            parts.items[key] = self.trainer.precision_plugin.convert_input(parts.items[key])
-        return parts.rebuild()
+        return self.roles if pipeline is None else pipeline.roles
+
+    def _keys(self, envelope: Envelope, epoch: int) -> Tensor:
+        assert envelope.tickets is not None
+        index, repeat, real = envelope.tickets
+        keys = hash_keys(self.seed ^ envelope.salt, epoch if envelope.split == "train" else -1, index, repeat * real)
+        return torch.from_numpy(keys.view(np.int64))
+
+    def _one_ticket_a_row(self, envelope: Envelope) -> Envelope:
+        """A `collate_fn` or a hook may have dropped samples, or made several rows of each."""
+        image, tickets = image_of(envelope.raw, self._roles_for(envelope.split)), envelope.tickets
+        assert tickets is not None
+        if not isinstance(image, Tensor) or image.ndim == 0 or len(image) == len(tickets.index):
+            return envelope
+        if envelope.split != "train" and not tickets.real.all():
+            self._warn_once(
+                "rows",
+                f"{len(tickets.index)} {envelope.split} samples became {len(image)} rows, so the padding that keeps "
+                "the ranks in step cannot be told apart, and metrics count it",
+            )
+        other = envelope.holding(envelope.raw)
+        other.salt = hash_seed(envelope.salt, int(hash_keys(tickets.index, tickets.repeat).sum()))
+        other.tickets = Tickets(np.full(len(image), UNKNOWN), np.arange(len(image)), np.ones(len(image), bool))
+        return other
+
+    def _owners(self, hook: str, trainer: Trainer | None) -> list[Any]:
+        """Those whose own version of a batch hook Lightning drops in favour of ours."""
+        module = trainer.lightning_module if trainer else None
+        return [module] if is_overridden(hook, module) else []
+
+    def _before_transfer(self, batch: Any, dataloader_idx: int, trainer: Trainer | None) -> Any:
+        for owner in self._owners("on_before_batch_transfer", trainer):
+            batch = closed_again(batch, owner.on_before_batch_transfer(opened(batch), dataloader_idx))
+        return batch
+
+    def _transfer(self, batch: Any, device: torch.device, dataloader_idx: int, trainer: Trainer | None) -> Any:
+        if owners := self._owners("transfer_batch_to_device", trainer):
+            return closed_again(batch, owners[0].transfer_batch_to_device(opened(batch), device, dataloader_idx))
+        return moved(batch, device)
+
+    def _after_transfer(self, batch: Any, dataloader_idx: int, trainer: Trainer | None) -> Any:
+        for owner in self._owners("on_after_batch_transfer", trainer):
+            batch = owner.on_after_batch_transfer(batch, dataloader_idx)
+        return batch
+
+    def _finish_observed(self, envelope: Envelope, epoch: int) -> Any:
+        envelope = self._one_ticket_a_row(envelope)
+        with contextlib.ExitStack() as observing:
+            for observer in self.observers:
+                observing.enter_context(observer(envelope))
+            finished = self.finish(envelope, epoch)
+        return self._in_precision(finished, envelope, self.trainer)
+
+    def _deliver(self, batch: Any, device: torch.device, epoch: int, trainer: Trainer | None) -> Any:
+        """A batch's whole way to the model, outside Lightning's loops and unseen by observers."""
+        batch = self._transfer(self._before_transfer(batch, 0, trainer), device, 0, trainer)
+        batch = opened(batch, lambda envelope: self._in_precision(self.finish(envelope, epoch), envelope, trainer))
+        return self._after_transfer(batch, 0, trainer)
+
+    def _in_precision(self, batch: Any, envelope: Envelope, trainer: Trainer | None) -> Any:
+        """Lightning's own cast, which the envelope put off. Coordinates keep their precision."""
+        if trainer is None or trainer.precision == "32-true":
+            return batch
+        cast, roles = trainer.precision_plugin.convert_input, self._roles_for(envelope.split)
+        if fields_of(batch) is None or image_of(envelope.raw, roles) is None:
+            return cast(batch)
+        # By the raw batch's roles, since the pipeline may give another structure, with an image in their place.
+        coordinates = Parts(envelope.raw, roles).keys("boxes", "keypoints")
+        return with_fields(
+            batch, lambda key, item: item if key in coordinates and getattr(item, "ndim", 0) < 4 else cast(item)
+        )
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(message, stacklevel=3)
 
 
 def valid_rows(trainer: Trainer) -> Tensor | slice:

@@ -1,14 +1,19 @@
 """Which samples a rank reads in an epoch, as a pure function of the seed and the epoch."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from lightning.pytorch import Trainer
 from numpy.typing import NDArray
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, SequentialSampler
 
-from lit_aug.core.random import hash_keys, hash_seed, seeded_globally
+from lit_aug.core.errors import InputError
+from lit_aug.core.random import Draw, hash_keys, hash_seed, seeded_globally
+
+Order = Callable[[int], NDArray]  # from an epoch to its indices, for all ranks together
 
 
 class Shard(NamedTuple):
@@ -17,12 +22,33 @@ class Shard(NamedTuple):
     rank: int = 0
     world_size: int = 1
 
+    @classmethod
+    def of(cls, trainer: Trainer | None) -> "Shard":
+        """Ranks that hold parts of one model read the same data, and count as one."""
+        place = trainer.distributed_sampler_kwargs if trainer else None
+        return cls(place["rank"], place["num_replicas"]) if place else cls()
+
+
+def in_order(count: int, epoch: int) -> NDArray:
+    return np.arange(count)
+
 
 def shuffled(count: int, seed: int, epoch: int) -> NDArray:
     return hash_keys(seed, "order", epoch, np.arange(count)).argsort()
 
 
-def drawn_by(sampler: Iterable[int], seed: int, epoch: int) -> NDArray:
+def balanced(labels: NDArray, seed: int, epoch: int) -> NDArray:
+    """An equal share of the epoch for each class. Within a class, no sample comes twice before all came once."""
+    order = shuffled(len(labels), seed, epoch)
+    _, classes, sizes = np.unique(labels[order], return_inverse=True, return_counts=True)
+    members = np.split(order[classes.argsort(kind="stable")], sizes.cumsum()[:-1])
+    turns = Draw(hash_keys(seed, "classes", epoch)).permutation(len(sizes))[0]
+    shares = np.bincount(np.resize(turns, len(labels)))
+    drawn = np.concatenate([np.resize(each, share) for each, share in zip(members, shares, strict=True)])
+    return drawn[hash_keys(seed, "mix", epoch, np.arange(len(drawn))).argsort()]
+
+
+def drawn_by(sampler: Iterable[int], count: int, seed: int, epoch: int) -> NDArray:
     """The order that a user's sampler gives, made the same on every rank and in every rerun."""
     if hasattr(sampler, "set_epoch"):
         sampler.set_epoch(epoch)
@@ -30,7 +56,19 @@ def drawn_by(sampler: Iterable[int], seed: int, epoch: int) -> NDArray:
     if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):
         generator.manual_seed(epoch_seed)
     with seeded_globally(epoch_seed, torch.device("cpu")):
-        return np.fromiter(sampler, np.int64)
+        order = np.array(list(sampler))
+    if order.ndim != 1 or order.dtype.kind not in "iu":
+        raise InputError(f"sampler must yield one whole number at a time, got {order.dtype} of shape {order.shape}")
+    if len(order) != len(sampler):  # type: ignore[arg-type]
+        raise InputError(f"sampler must yield as many indices as its length {len(sampler)}, got {len(order)}")  # type: ignore[arg-type]
+    if not 0 <= order.min() <= order.max() < count:
+        raise InputError(f"sampler must yield indices in 0..{count - 1}, got {order.min()}..{order.max()}")
+    return order.astype(np.int64)
+
+
+def without(held: NDArray, order: Order, epoch: int) -> NDArray:
+    indices = order(epoch)
+    return indices[~np.isin(indices, held)]
 
 
 class EpochSampler(DistributedSampler):
@@ -38,31 +76,52 @@ class EpochSampler(DistributedSampler):
 
     Args:
         order: Gives the indices of a whole epoch.
-        count: How many those are.
-        pad: Give every rank the same number of samples, by repeating some and marking them.
+        count: How many of those to take.
+        pad_to: Marked repeats fill the epoch up to a multiple of this.
     """
 
-    def __init__(self, order: Callable[[int], NDArray], count: int, shard: Shard, pad: bool, shuffle: bool) -> None:
+    def __init__(self, order: Order, count: int, shard: Shard, pad_to: int, shuffle: bool) -> None:
         super().__init__(range(count), shard.world_size, shard.rank, shuffle)  # type: ignore[arg-type]
         self.order = order
         self.count = count
-        self.pad = pad
+        self.pad_to = pad_to
+        self.start = 0  # how many of the epoch's samples all ranks together have had
+        self._kept: tuple[int, NDArray] | None = None
 
     def __len__(self) -> int:
-        return self.num_samples if self.pad else len(range(self.rank, self.count, self.num_replicas))
+        return self.share(0)
 
     def __iter__(self) -> Iterator[Any]:
-        index = np.resize(self.order(self.epoch), self.total_size if self.pad else self.count)
+        start = min(self.start, self.count)
+        index = np.resize(self.indices(self.epoch if self.shuffle else 0), self._end(start))
         columns = index, _repeats(index), np.arange(len(index)) < self.count
-        mine = (column[self.rank :: self.num_replicas].tolist() for column in columns)
-        for sample, repeat, real in zip(*mine, strict=True):
-            yield sample if real and not repeat else (sample, repeat, real)
+        mine = (column[start + self.rank :: self.num_replicas].tolist() for column in columns)
+        return (
+            sample if real and not repeat else (sample, repeat, real)
+            for sample, repeat, real in zip(*mine, strict=True)
+        )
+
+    def share(self, start: int) -> int:
+        """How many samples this rank reads from `start` on."""
+        return len(range(start + self.rank, self._end(start), self.num_replicas))
+
+    def indices(self, epoch: int) -> NDArray:
+        if self._kept is None or self._kept[0] != epoch:
+            self._kept = epoch, np.resize(self.order(epoch), self.count)
+        return self._kept[1]
+
+    def _end(self, start: int) -> int:
+        return start + math.ceil((self.count - start) / self.pad_to) * self.pad_to
+
+
+class FixedSampler(EpochSampler, SequentialSampler):
+    """The same order in every epoch. Under `overfit_batches`, Lightning replaces any other kind."""
 
 
 def _repeats(index: NDArray) -> NDArray:
     """For each entry, how many earlier ones are the same."""
     by_value = index.argsort(kind="stable")
-    in_order = index[by_value]
+    ascending = index[by_value]
     repeats = np.empty_like(index)
-    repeats[by_value] = np.arange(len(index)) - in_order.searchsorted(in_order)
+    repeats[by_value] = np.arange(len(index)) - ascending.searchsorted(ascending)
     return repeats
