@@ -1,0 +1,169 @@
+"""Fusion must not change what a pipeline means, on either back end."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms.v2 import functional as V
+
+import lit_aug.transforms as T
+from lit_aug.engine import Recolor, Warp
+from lit_aug.functional import matrices
+from tests.device_ops import device_ops
+
+BACKENDS = ["torch", "numba"]
+
+
+def exact_step(rng):
+    mode, fill = rng.choice(["constant", "constant", "edge", "reflect", "symmetric"]), rng.choice([0, 128])
+    return rng.choice(
+        [
+            T.RandomHorizontalFlip(),
+            T.RandomVerticalFlip(),
+            T.CenterCrop((rng.randint(5, 60), rng.randint(5, 60))),
+            T.Pad([rng.randint(0, 9) for _ in range(4)], fill, mode),
+            T.RandomCrop((rng.randint(5, 50), rng.randint(5, 70)), rng.randint(0, 5), True, fill, mode),
+            T.RandomAffine(0, (0.3, 0.3), fill=fill, p=0.7),
+        ]
+    )
+
+
+def any_step(rng):
+    mode = rng.choice(["bilinear"] * 4 + ["bicubic", "nearest"])
+    return rng.choice(
+        [
+            exact_step(rng),
+            exact_step(rng),
+            T.Resize((rng.randint(5, 90), rng.randint(5, 90)), mode, antialias=rng.random() < 0.8),
+            T.RandomResizedCrop(rng.randint(5, 70), interpolation=mode),
+            T.RandomRotation(180, mode, fill=rng.choice([0, (9, 99, 199)]), p=0.7),
+            T.RandomAffine(rng.choice([0, 30]), (0.2, 0.2), (0.3, 2), None, mode, p=0.7),
+            T.ColorJitter(0.5, 0.5, 0.5, 0.2, p=0.7),
+            T.RandomErasing(value=64),
+        ]
+    )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_whole_pixel_pipelines_are_exact(backend, photos):
+    for seed in range(80):
+        rng = random.Random(seed)
+        steps = [exact_step(rng) for _ in range(rng.randint(2, 5))]
+        unfused = T.Compose(steps, fuse=False, backend="torch")(photos, seed=seed)
+        assert torch.equal(T.Compose(steps, backend=backend)(photos, seed=seed), unfused), steps
+
+
+@pytest.mark.parametrize("floating", [False, True])
+def test_back_ends_agree_on_random_pipelines(floating, photos):
+    for seed in range(150):
+        rng = random.Random(seed)
+        steps = [any_step(rng) for _ in range(rng.randint(1, 4))]
+        steps = [T.RandomVerticalFlip(), T.Barrier(), *steps] if floating else steps
+        ours, reference = (T.Compose(steps, backend=backend)(photos, seed=seed) for backend in BACKENDS)
+        assert (ours - reference).abs().max() < 1 / 255, steps
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_filler_never_reaches_the_result(backend, photos):
+    sizes = torch.tensor([[40, 56], [17, 50], [33, 9], [1, 1]])
+    canvas = photos.clone()
+    for image, (height, width) in zip(canvas, sizes, strict=True):
+        image[:, height:], image[:, :, width:] = 255, 255
+    for seed in range(60):
+        rng, keys = random.Random(seed), torch.arange(4) + 4 * seed
+        pipeline = T.Compose([*(any_step(rng) for _ in range(3)), T.Resize((12, 12))], backend=backend)
+        together = pipeline(canvas, seed=keys, sizes=sizes)
+        for row, (height, width) in enumerate(sizes):
+            alone = pipeline(photos[row, None, :, :height, :width].clone(), seed=keys[row, None]) if width > 4 else None
+            assert alone is None or (together[row] - alone[0]).abs().max() < 1 / 255, pipeline
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_fused_and_unfused_geometry_agree_away_from_borders(backend):
+    ramps = torch.stack(torch.meshgrid(torch.linspace(0, 1, 80), torch.linspace(0, 1, 96), indexing="ij"))
+    images = torch.cat([ramps, torch.ones(1, 80, 96)]).expand(16, -1, -1, -1)
+    steps = [T.RandomResizedCrop(48), T.RandomAffine(30, (0.1, 0.1), shear=10), T.RandomRotation(20), T.Pad(3)]
+    fused, unfused = (T.Compose(steps, fuse=fuse, backend=backend)(images, seed=0) for fuse in (True, False))
+    inside, outside = (-torch.nn.functional.max_pool2d(-each, 5, 1, 2) for each in (unfused[:, 2:], 1 - unfused[:, 2:]))
+    assert ((fused - unfused) * (inside > 0.999)).abs().max() < 2 / 255
+    assert not fused[(outside == 1).expand_as(fused)].any()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_what_a_crop_removed_stays_removed(backend):
+    images = torch.ones(8, 1, 40, 40)
+    images[..., 10:30, 10:30] = 0
+    for later in (T.RandomRotation(45), T.Pad(6), T.Resize(50), T.RandomAffine(0, scale=(0.3, 0.7))):
+        assert not T.Compose([T.CenterCrop(20), later], backend=backend)(images, seed=0).any()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_shrinking_does_not_alias(backend):
+    stripes = (torch.arange(256) % 3 == 0).float().expand(2, 1, 256, 256)
+    for steps in ([T.Resize(64)], [T.Resize(64), T.RandomRotation(20)], [T.RandomAffine(20, scale=(0.25, 0.25))]):
+        middle = T.Compose([*steps, T.CenterCrop(32)], backend=backend)(stripes, seed=0)
+        assert (middle - 1 / 3).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_colour_steps_clamp_in_between(backend, photos):
+    steps = [T.ColorJitter(brightness=(2, 2)), T.ColorJitter(contrast=(1.8, 1.8)), T.ColorJitter(brightness=(0.5, 0.5))]
+    expected = V.adjust_brightness(V.adjust_contrast(V.adjust_brightness(photos / 255, 2), 1.8), 0.5)
+    torch.testing.assert_close(T.Compose(steps, backend=backend)(photos), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("channels", [1, 4, 13])
+def test_any_number_of_channels(backend, channels):
+    images = torch.randint(256, (3, channels, 21, 35), dtype=torch.uint8)
+    pipeline = T.Compose([T.RandomResizedCrop(19), T.RandomRotation(30, p=0.5), T.Normalize(0.5, 2)], backend=backend)
+    one_by_one = torch.cat([pipeline(plane, seed=0) for plane in images.split(1, dim=1)], dim=1)
+    torch.testing.assert_close(pipeline(images, seed=0), one_by_one)
+
+
+def crop_affine():
+    return T.Compose(
+        [
+            T.RandomResizedCrop(224),
+            T.RandomAffine(30, (0.1, 0.1), shear=10),
+            T.RandomHorizontalFlip(),
+            T.ColorJitter(0.4, 0.4, 0.4),
+            T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD),
+        ]
+    )
+
+
+def test_crop_affine_needs_few_device_ops_at_any_batch_size():
+    few, many = (
+        device_ops(crop_affine(), torch.empty(count, 3, 256, 256, dtype=torch.uint8, device="meta"), seed=0)
+        for count in (8, 256)
+    )
+    assert few == many
+    assert len(few) <= 40
+
+
+def test_explain_and_print():
+    assert crop_affine().explain() == (
+        "stage 1  one bilinear resampling: RandomResizedCrop + RandomAffine + RandomHorizontalFlip\n"
+        "         values: ColorJitter + Normalize"
+    )
+    split = T.Compose([T.Resize(8), T.RandomRotation(5, "nearest"), T.Barrier(), T.RandomVerticalFlip()])
+    assert split.explain().count("stage") == 3
+    assert "the interpolation differs" in split.explain()
+    assert repr(T.Compose([T.RandomCrop(8, p=0.5)], fuse=False)) == (
+        "Compose([\n    RandomCrop(size=(8, 8), p=0.5),\n], fuse=False)"
+    )
+
+
+class Drift(T.Transform):
+    def describe(self, draw, frame):
+        yield Warp(matrices.translation(np.tile([2.0, 0], (frame.batch_size, 1))))
+        yield Recolor(-np.eye(3), offset=1)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_users_transform_fuses_like_ours(backend, photos):
+    pipeline = T.Compose([T.RandomHorizontalFlip(1), Drift(), T.Normalize(0, 2)], backend=backend)
+    assert pipeline.explain().count("stage") == 1
+    torch.testing.assert_close(pipeline(photos)[..., 2:], (1 - photos.flip(-1)[..., :-2] / 255) / 2)

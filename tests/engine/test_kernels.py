@@ -1,0 +1,59 @@
+"""The CPU kernels in other processes, on other processors and threads."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import torch
+
+import lit_aug
+import lit_aug.transforms as T
+
+
+def run_python(code, **environment):
+    environment = os.environ | {"PYTHONPATH": str(Path(lit_aug.__file__).parents[1])} | environment
+    header = "import torch, lit_aug.transforms as T\nimages = torch.randint(256, (64, 3, 50, 70), dtype=torch.uint8)\n"
+    command = [sys.executable, "-c", header + textwrap.dedent(code)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_processor_without_vector_extensions_and_a_forked_child():
+    code = """
+        import os
+        torch.set_num_threads(2)
+        steps = [T.RandomResizedCrop(37), T.RandomRotation(30, p=0.5), T.ColorJitter(0.4, 0.4)]
+        ours = T.Compose(steps, backend="numba")(images, seed=0)
+        if os.fork() == 0:
+            os._exit(int((T.Compose(steps)(images, seed=0).numpy() != ours.numpy()).any()))
+        assert os.wait()[1] == 0
+        print(float((ours - T.Compose(steps, backend="torch")(images, seed=0)).abs().max()))
+    """
+    assert float(run_python(code, NUMBA_CPU_NAME="generic").stdout) < 1e-4
+
+
+def test_without_numba_auto_warns_once_and_uses_torch():
+    code = """
+        import sys
+        sys.modules["numba"] = None
+        assert all(torch.equal(T.RandomVerticalFlip(1)(images), images.flip(2) / 255) for _ in range(3))
+    """
+    assert run_python(code).stderr.count("kernels cannot be loaded") == 1
+
+
+def test_the_number_of_threads_changes_nothing():
+    images = torch.randint(256, (40, 3, 90, 90), dtype=torch.uint8)
+    pipeline, results = T.Compose([T.RandomResizedCrop(80), T.RandomRotation(9, p=0.5), T.ColorJitter(0, 0.5)]), []
+    before = torch.get_num_threads()
+    for threads in (1, 3, before):
+        torch.set_num_threads(threads)
+        results.append(pipeline(images, seed=0))
+    assert torch.equal(results[0], results[1])
+
+
+def test_every_byte_is_divided_exactly():
+    images = torch.arange(256, dtype=torch.uint8).view(1, 1, 8, 32)
+    assert torch.equal(T.Compose([T.RandomVerticalFlip(0)], backend="numba")(images), images / 255)

@@ -1,0 +1,90 @@
+"""Seeds, batch structures and bad input."""
+
+import dataclasses
+from collections import namedtuple
+
+import pytest
+import torch
+
+import lit_aug.transforms as T
+from lit_aug import InputError
+
+IMAGES = torch.rand(2, 3, 8, 10, generator=torch.Generator().manual_seed(0))
+FLIP = T.RandomHorizontalFlip(1)
+
+
+def test_copies_of_one_image_get_their_own_draws():
+    copies = IMAGES[:1].expand(256, -1, -1, -1)
+    assert 100 < (T.RandomHorizontalFlip()(copies, seed=0) == copies).flatten(1).all(1).sum() < 156
+    assert len(T.ColorJitter(0.4)(copies, seed=0).unique(dim=0)) == 256
+
+
+def test_without_a_seed_the_global_generator_decides():
+    jitter = T.ColorJitter(0.4)
+    torch.manual_seed(1)
+    first, second = jitter(IMAGES), jitter(IMAGES)
+    torch.manual_seed(1)
+    assert torch.equal(jitter(IMAGES), first)
+    assert not torch.equal(first, second)
+
+
+def test_two_transforms_of_one_kind_draw_apart():
+    copies = IMAGES[:1].expand(64, -1, -1, -1)
+    assert not torch.equal(T.Compose([T.RandomHorizontalFlip(), T.RandomHorizontalFlip()])(copies, seed=0), copies)
+
+
+Pair = namedtuple("Pair", "pixels answer")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    name: str
+    image: torch.Tensor
+
+
+def test_a_batch_keeps_its_structure():
+    labels, flipped = torch.arange(2), IMAGES.flip(-1)
+    for build in (lambda x: (x, labels), lambda x: [x, labels], lambda x: Pair(x, labels), lambda x: {"image": x}):
+        result = FLIP(build(IMAGES))
+        assert type(result) is type(build(IMAGES))
+        torch.testing.assert_close(result, build(flipped))
+    assert torch.equal(FLIP(Record("a", IMAGES)).image, flipped)
+    torch.testing.assert_close(FLIP(IMAGES, labels), (flipped, labels))
+    named = T.Compose([FLIP], roles={"pixel_values": "image", "depth": "ignore"})
+    assert named({"pixel_values": IMAGES, "depth": IMAGES})["depth"] is IMAGES
+
+
+def test_to_dtype_follows_torchvision(photos):
+    assert torch.equal(T.ToDtype(torch.float16, scale=True)(photos), (photos / 255).half())
+    torch.testing.assert_close(T.ToDtype(torch.float32)(photos), photos.float())
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: FLIP(torch.rand(2, 8, 8, 3)), r"channels first.*\(2, 8, 8, 3\)"),
+        (lambda: FLIP(IMAGES[0]), r"\(B, C, H, W\).*\(3, 8, 10\)"),
+        (lambda: FLIP(IMAGES.long()), "dtype must be uint8.*int64"),
+        (lambda: FLIP(IMAGES.numpy()), "must be a tensor.*ndarray"),
+        (lambda: FLIP({"picture": IMAGES}), "roles"),
+        (lambda: FLIP((IMAGES, IMAGES[:, 0])), "roles"),
+        (lambda: FLIP(IMAGES, seed=torch.arange(3)), r"seed.*\(2,\).*\(3,\)"),
+        (lambda: FLIP(IMAGES, sizes=[[8, 10], [9, 10]]), r"sizes.*\(9, 10\)"),
+        (lambda: FLIP(IMAGES, sizes=[[8, 10], [7, 10]]), "one size.*CenterCrop"),
+        (lambda: T.RandomCrop(9)(IMAGES), r"size \(9, 9\).*\(8, 10\)"),
+        (lambda: T.RandomResizedCrop(8, scale=(1, 0.5)), r"scale.*reversed.*\(1, 0.5\)"),
+        (lambda: T.RandomRotation((10, -10)), "degrees.*reversed"),
+        (lambda: T.RandomHorizontalFlip(1.5), "p must be between 0 and 1, got 1.5"),
+        (lambda: T.Normalize(0.5, (1, 0, 1)), "std must not be zero"),
+        (lambda: T.Normalize((0, 0), (1, 1))(IMAGES), "mean.*3 channels, got 2"),
+        (lambda: T.Resize(8, "bilinar"), "did you mean 'bilinear'"),
+        (lambda: T.ColorJitter(0.4)(IMAGES * 255), r"ColorJitter expects image values in 0\.\.1"),
+        (lambda: T.Compose([T.Normalize(0, 1), T.ColorJitter(0.4)])(IMAGES), "after Normalize"),
+        (lambda: T.Pad(1, fill=0.5)(IMAGES.byte()), r"fill.*0\.\.255"),
+        (lambda: T.Compose([T.Barrier]), r"write Barrier\(\)"),
+        (lambda: T.Compose([FLIP], backend="numba")(IMAGES.to("meta")), "backend='numba'.*meta"),
+    ],
+)
+def test_bad_input_names_its_cause(action, message):
+    with pytest.raises(InputError, match=message):
+        action()

@@ -1,0 +1,169 @@
+"""What every public transform promises."""
+
+import copy
+import inspect
+import pickle
+
+import jsonargparse
+import pytest
+import torch
+import yaml
+from torch.utils._pytree import tree_leaves, tree_map
+
+import lit_aug.transforms as T
+from lit_aug.core.config import from_config, to_config
+from tests.device_ops import device_ops
+from tests.transforms import examples
+from tests.transforms.examples import EXAMPLES, example_input, name_of
+
+KEYS = torch.tensor([11, -5, 2**62, 7])
+
+
+def every(keep=lambda transform: True):
+    return pytest.mark.parametrize("transform", list(filter(keep, EXAMPLES)), ids=name_of)
+
+
+def same(first, second, tolerance=0):
+    torch.testing.assert_close(first, second, atol=tolerance, rtol=0)
+
+
+def with_chance(transform, p):
+    changed = copy.deepcopy(transform)
+    changed.p = p
+    return changed
+
+
+def takes_p(transform):
+    return "p" in inspect.signature(type(transform)).parameters
+
+
+def test_every_public_transform_has_an_example():
+    public = {name for name in T.__all__ if inspect.isclass(cls := getattr(T, name)) and issubclass(cls, T.Transform)}
+    assert public - {"Transform"} == set(map(name_of, EXAMPLES))
+
+
+@every()
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("floating", [False, True])
+def test_input_is_untouched_and_the_seed_decides(transform, backend, floating, photos):
+    images = example_input(transform, photos / 255 if floating else photos)
+    before, state = images.clone(), torch.get_rng_state()
+    pipeline = T.Compose([transform], backend=backend)
+    first = pipeline(images, seed=3)
+    kept = tree_map(torch.clone, first)
+    pipeline(images, seed=4)
+    same(first, kept)
+    same(pipeline(images, seed=3), first)
+    same(images, before)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@every()
+def test_back_ends_layouts_and_input_dtypes_agree(transform, photos):
+    images = example_input(transform, photos)
+    reference = T.Compose([transform], backend="torch")(images, seed=1)
+    tolerance = 0.05 if isinstance(transform, T.RGBToLab) else 1 / 255
+    same(transform(images, seed=1), reference, tolerance)
+    channels_last = images.movedim(1, -1).contiguous().movedim(-1, 1)
+    for backend in ("torch", "numba"):
+        same(T.Compose([transform], backend=backend)(channels_last, seed=1), reference, tolerance)
+
+
+@every(lambda transform: not isinstance(transform, examples.SPANS_SAMPLES))
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_a_sample_does_not_depend_on_its_neighbours(transform, backend, photos):
+    images, pipeline = example_input(transform, photos), T.Compose([transform], backend=backend)
+    together = pipeline(images, seed=KEYS)
+    for rows in ([0], [1], [3, 2]):
+        alone = pipeline(images[rows], seed=KEYS[rows])
+        same(alone, tree_map(lambda part, rows=rows: part[rows], together), 0 if backend == "numba" else 1e-4)
+
+
+@every()
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_floats_keep_their_dtype_and_compute_in_float32(transform, dtype, photos):
+    images = (photos / 255).to(dtype)
+    if example_input(transform, photos).is_complex():
+        images = example_input(transform, photos).to(torch.complex128)
+    for backend in ("torch", "numba"):
+        pipeline = T.Compose([transform], backend=backend)
+        with torch.autocast("cpu", torch.bfloat16):
+            result = pipeline(images, seed=2)
+        same(result, pipeline(images, seed=2))
+        assert all(part.dtype.to_real() == images.dtype.to_real() for part in tree_leaves(result))
+        assert all(part.isfinite().all() for part in tree_leaves(result))
+        if images.element_size() == 2:
+            same(result, tree_map(lambda part: part.to(dtype), pipeline(images.float(), seed=2)))
+
+
+@every(lambda transform: takes_p(transform) and not isinstance(transform, examples.CHANGES_SKIPPED_ROWS))
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_skipped_rows_are_unchanged(transform, backend, photos):
+    images = example_input(transform, photos.repeat(8, 1, 1, 1))
+    plain = T.Identity()(images)
+    never, half, always = (T.Compose([with_chance(transform, p)], backend=backend)(images, seed=0) for p in (0, 0.5, 1))
+    same(never, plain)
+    skipped = (half == plain).flatten(1).all(1)
+    assert 6 <= skipped.sum() < len(images)
+    if not isinstance(transform, examples.SPANS_SAMPLES):
+        same(half[~skipped], always[~skipped], 1e-4)
+
+
+@every()
+def test_runs_on_meta_without_a_loop_over_samples(transform, photos):
+    def run(count):
+        images = example_input(transform, photos[:1].expand(count, -1, -1, -1)).to("meta")
+        assert all(part.is_meta and len(part) == count for part in tree_leaves(transform(images, seed=0)))
+        return len(device_ops(transform, images, seed=0))
+
+    few, many = run(256), run(1024)
+    assert many == few or (isinstance(transform, examples.CHOOSES_OPS) and many < 1.5 * few)
+
+
+@every()
+@pytest.mark.parametrize("count", [0, 1])
+def test_empty_and_single_batches(transform, count, photos):
+    images = example_input(transform, photos)
+    for part, full in zip(tree_leaves(transform(images[:count])), tree_leaves(transform(images)), strict=True):
+        assert (part.shape, part.dtype) == ((count, *full.shape[1:]), full.dtype)
+
+
+@every()
+def test_survives_pickle_config_and_yaml(transform, photos):
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_argument("--transform", type=torch.nn.Module)
+    parsed = parser.parse_string(yaml.safe_dump({"transform": to_config(transform)}))
+    from_yaml = parser.instantiate(parser.parse_string(parser.dump(parsed))).transform
+    images = example_input(transform, photos)
+    for rebuilt in (pickle.loads(pickle.dumps(transform)), from_config(to_config(transform)), from_yaml):
+        assert to_config(rebuilt) == to_config(transform)
+        same(rebuilt(images, seed=0), transform(images, seed=0))
+
+
+@every()
+def test_gradients_reach_the_image(transform, photos):
+    images = example_input(transform, photos / 255).requires_grad_()
+    result = transform(images, seed=0)
+    sum(part.abs().square().sum() for part in tree_leaves(result)).backward()
+    assert images.grad.isfinite().all()
+    assert images.grad.any()
+
+
+@every()
+def test_explains_itself(transform):
+    assert "stage" in transform.explain()
+
+
+@pytest.mark.cuda
+@every()
+def test_cuda_matches_the_cpu_without_waiting(transform, photos):
+    images = example_input(transform, photos)
+    on_device = images.cuda()
+    transform(on_device, seed=0)  # the first call may check the range of values
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = transform(on_device, seed=0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    if not isinstance(transform, examples.SPANS_SAMPLES):
+        same(tree_map(torch.Tensor.cpu, result), T.Compose([transform], backend="torch")(images, seed=0), 0.02)
