@@ -1,7 +1,7 @@
 # CIFAR-10 from folders: --data.root names the one that holds train/<class>/ and test/<class>/.
 seed_everything: 0
 trainer:
-  max_epochs: 11
+  max_epochs: 18
 model:
   class_path: lit_aug.Classifier
   init_args:

@@ -3,12 +3,17 @@
 import difflib
 import itertools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
-from lit_aug.core.errors import MissingDataError
+import yaml
+
+from lit_aug.core.errors import DataError, MissingDataError
+from lit_aug.datasets.text import read_text
 
 _CONFIG_FLAGS = ("--config", "-c")
+_READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path", "--trainer.default_root_dir")
 
 
 def presets() -> dict[str, Path]:
@@ -18,14 +23,39 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def split_flags(args: list[str], flags: tuple[str, ...] = (*_CONFIG_FLAGS, "--ckpt_path")) -> list[str]:
-    """`--flag=value` as two arguments."""
-    return [part for arg in args for part in (arg.split("=", 1) if arg.partition("=")[0] in flags else [arg])]
+def split_flags(args: list[str]) -> list[str]:
+    """`--flag=value` as two arguments, for the flags that are read before parsing."""
+    return [part for arg in args for part in (arg.split("=", 1) if arg.partition("=")[0] in _READ_EARLY else [arg])]
 
 
-def value_of(args: list[str], flag: str) -> str | None:
-    """The last value given for `flag`."""
-    return next((value for name, value in reversed(list(itertools.pairwise(args))) if name == flag), None)
+def values_of(args: list[str], *flags: str) -> list[str]:
+    return [value for name, value in itertools.pairwise(args) if name in flags]
+
+
+def has_config(args: list[str]) -> bool:
+    return any(arg in _CONFIG_FLAGS or arg.partition("=")[0] == "--model" for arg in args)
+
+
+def has_positional(args: list[str]) -> bool:
+    return any(
+        not arg.startswith("-") and (not before.startswith("-") or "=" in before)
+        for before, arg in zip(["", *args], args, strict=False)
+    )
+
+
+def preset_models(args: list[str]) -> list[str]:
+    """The `class_path` of the model in each preset that `args` name."""
+    named = (_preset(config) for config in values_of(args, *_CONFIG_FLAGS) if not _is_own_config(config))
+    models = (yaml.safe_load(read_text(path)).get("model", {}) for path in named)
+    return [model["class_path"] for model in models if "class_path" in model]
+
+
+def newest_checkpoint(name: str, args: list[str]) -> str:
+    """`best.ckpt` or `last.ckpt` of the latest run that has one."""
+    logs = Path(["", *values_of(args, "--trainer.default_root_dir")][-1], "lightning_logs")
+    if not (found := list(logs.glob(f"version_*/checkpoints/{name}.ckpt"))):
+        raise MissingDataError(f"--ckpt_path {name} means the latest run's {name}.ckpt, but {logs} has none")
+    return str(max(found, key=lambda path: path.stat().st_mtime))
 
 
 def layered(args: list[str], stored: dict[str, Any] | None) -> list[str]:
@@ -37,15 +67,19 @@ def layered(args: list[str], stored: dict[str, Any] | None) -> list[str]:
         if arg not in _CONFIG_FLAGS or (config := next(remaining, None)) is None:
             own.append(arg)
         elif _is_own_config(config):
-            own += ["--config", config]
+            own += ["--config", config if _is_inline(config) else _checked_file(config)]
         else:
             # An overlay that follows a file of the user's must stay after it.
             (own if "--config" in own else named).extend(["--config", str(_preset(config))])
-    return named + (["--config", json.dumps(_escaped(stored))] if stored else []) + own
+    return named + (["--config", json.dumps(_escaped(stored), ensure_ascii=False)] if stored else []) + own
+
+
+def _is_inline(config: str) -> bool:
+    return config.lstrip().startswith("{")
 
 
 def _is_own_config(config: str) -> bool:
-    return config.lstrip().startswith("{") or (Path(config).exists() and not Path(config).is_dir())
+    return _is_inline(config) or (Path(config).expanduser().exists() and not Path(config).is_dir())
 
 
 def _preset(name: str) -> Path:
@@ -55,6 +89,38 @@ def _preset(name: str) -> Path:
     nearest = difflib.get_close_matches(stem, known, n=1)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
     raise MissingDataError(f"--config must be a file or a preset ({', '.join(known)}), got {name!r}{hint}")
+
+
+def _checked_file(config: str) -> str:
+    """The path of a sound YAML file, or its text where the parser could not read the file as it is."""
+    path = Path(config).expanduser()
+    text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), read_text(path))  # pasted from a web page
+    text = re.sub(r"(?m)[ \t]+$", "", text)
+    try:
+        document = yaml.compose(text)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(problem) else ""
+        raise DataError(f"{path}{f', line {mark.line + 1}' if mark else ''} is not YAML: {problem}{hint}") from None
+    if not isinstance(document, yaml.MappingNode):
+        raise DataError(f"{path} must be a YAML config with sections such as model: and data:, but has none")
+    _refuse_repeated_keys(document, path, set())
+    # By path where possible: the names of other files in it are relative to its folder.
+    return str(path) if path.is_file() and path.read_bytes().replace(b"\r", b"") == text.encode() else text + "\n"
+
+
+def _refuse_repeated_keys(node: yaml.Node, path: Path, visited: set[int]) -> None:
+    """YAML readers keep the last one, and drop the other's whole section in silence."""
+    if isinstance(node, yaml.ScalarNode) or id(node) in visited:
+        return
+    visited.add(id(node))
+    is_mapping, seen = isinstance(node, yaml.MappingNode), set()
+    for key, _ in node.value if is_mapping else ():
+        if str(key.value) in seen:
+            raise DataError(f"{path}, line {key.start_mark.line + 1}: the key {key.value!r} appears twice; merge them")
+        seen.add(str(key.value))
+    for item in node.value:
+        _refuse_repeated_keys(item[1] if is_mapping else item, path, visited)
 
 
 def _escaped(value: Any) -> Any:

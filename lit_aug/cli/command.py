@@ -8,16 +8,25 @@ import jsonargparse
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.callbacks import PredictionWriter
-from lit_aug.cli import arguments
+from lit_aug.cli import arguments, colorize
 from lit_aug.cli.outputs import SaveRun, default_checkpoints
 from lit_aug.cli.stored import Stored
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules import ClassificationDataModule
 from lit_aug.datamodules.folder import FolderDataModule
-from lit_aug.tasks import Classifier, checkpoints
+from lit_aug.tasks import Classifier, Colorizer, checkpoints
 from lit_aug.tasks.task import Task
+
+_SUMMARIES = {
+    "fit": "Train a model, or resume a run from --ckpt_path.",
+    "validate": "Score a checkpoint on the validation data.",
+    "test": "Score a checkpoint on the test data.",
+    "predict": "Write a classifier's predictions for files and folders as a CSV.",
+    "colorize": "Colour photographs at their full resolution.",
+}
 
 
 class SetupError(Exception):
@@ -28,70 +37,93 @@ class Command(LightningCLI):
     """Runs one `lit-aug` command line."""
 
     def __init__(self, args: list[str]) -> None:
+        self.name, *self.args = arguments.split_flags(args or ["--help"])
         self.stored: Stored | None = None
         self.writer: PredictionWriter | None = None
-        logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_no_advertisement)
+        logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_saying)
         # Between Lightning and torch: nothing that a user could act on.
         warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
+        if self.name != "fit":
+            warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")  # training's callbacks
         jsonargparse.set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
-        parser = {"parser_mode": "omegaconf+", "exit_on_error": False}
-        presets = f"Presets for --config: {', '.join(arguments.presets())}."
         super().__init__(
-            args=args,
             save_config_callback=SaveRun,
-            parser_kwargs=parser
-            | {"prog": "lit-aug", "description": "Train with on-device augmentation.", "epilog": presets}
-            | {name: parser | {"epilog": presets} for name in self.subcommands()},
+            parser_kwargs={"prog": "lit-aug", "description": "Train with on-device augmentation."},
         )
 
-    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
-        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
-        parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
-        if subcommand == "predict":
+    def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
+        epilog = f"Presets for --config: {', '.join(arguments.presets())}."
+        return super().init_parser(
+            **kwargs, parser_mode="omegaconf+", exit_on_error=False, allow_abbrev=False, epilog=epilog
+        )
+
+    def _add_subcommands(self, parser: LightningArgumentParser, **kwargs: Any) -> None:
+        """Only the subcommand that runs gets its arguments, which take a while to collect."""
+        self._subcommand_parsers = {name: self.init_parser(description=text) for name, text in _SUMMARIES.items()}
+        if self.name in _SUMMARIES:
+            self._fill(self._parser(self.name))
+        choices = parser.add_subcommands()
+        for name, summary in _SUMMARIES.items():
+            choices.add_subcommand(name, self._parser(name), help=summary)
+
+    def _fill(self, parser: LightningArgumentParser) -> None:
+        if self.name == "predict":
             parser.add_argument("inputs", nargs="*", help="Image files and folders; by default --data.root.")
             parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV to write.")
-        return parser
+        elif self.name == "colorize":
+            colorize.add_arguments(parser)
+        self._add_arguments(parser)
+        parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
+        if supplied := self.subcommands().get(self.name):
+            self._subcommand_method_arguments[self.name] = parser.add_method_arguments(
+                Trainer, self.name, skip={*supplied}
+            )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        subcommand, *rest = arguments.split_flags(args or ["--help"])
-        if subcommand not in self.subcommands():
-            self.config = parser.parse_args([subcommand, *rest])
+        if self.name not in _SUMMARIES or any(arg.partition("=")[0].endswith(("-h", "help")) for arg in self.args):
+            self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
             return
-        if not rest:
-            raise InputError(f"{subcommand} needs --config, a file or one of: {', '.join(arguments.presets())}")
-        path = arguments.value_of(rest, "--ckpt_path")
-        if path is None or not _is_local(path):
-            self.config = parser.parse_args([subcommand, *arguments.layered(rest, None)])
-            path = self.config[subcommand].get("ckpt_path")
+        path = self._checkpoint_argument()
+        if path is None:
+            self._require_config()
+            self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
+            path = self.config[self.name].get("ckpt_path")
         if path is not None and _is_local(path):
             self.stored = Stored(str(path))
-            stored = self.stored.config(subcommand, has_inputs=_has_positional(rest))
-            self._require_what_is_missing(self.stored, stored, rest)
-            self.config = parser.parse_args([subcommand, *arguments.layered(rest, stored)])
+            self.stored.check_use(self.name, self.args)
+            stored = self.stored.config(self.name, has_inputs=arguments.has_positional(self.args))
+            self.config = parser.parse_args([self.name, *arguments.layered(self.args, stored)])
+            self.stored.check_complete(self.name, self.config[self.name])
+
+    def _checkpoint_argument(self) -> str | None:
+        """The local file that `--ckpt_path` names."""
+        path = [None, *arguments.values_of(self.args, "--ckpt_path")][-1]
+        # A config that is trained with `last` keeps Lightning's meaning: the last one of its own folder, if any.
+        if path in ("best", "last") and not (self.name == "fit" and arguments.has_config(self.args)):
+            path = arguments.newest_checkpoint(str(path), self.args)
+            self.args += ["--ckpt_path", path]
+            rank_zero_info(f"Using {path}")
+        return path if path is not None and _is_local(path) else None
+
+    def _require_config(self) -> None:
+        if arguments.has_config(self.args) or any(arg.startswith("--print_config") for arg in self.args):
+            return
+        if self.name in ("fit", "preview"):
+            raise InputError(f"{self.name} needs --config, a file or one of: {', '.join(arguments.presets())}")
+        raise InputError(f"{self.name} needs --ckpt_path, a checkpoint file or best or last")
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let the checkpoint override the command line; `parse_arguments` does the reverse."""
 
-    def _require_what_is_missing(self, stored: Stored, config: dict[str, Any], args: list[str]) -> None:
-        if any(arg in ("--config", "-c") or arg.startswith("--model") for arg in args):
-            return
-        if "model" not in config or stored.lacks_network:
-            raise InputError("the checkpoint's model was built by hand and cannot be rebuilt; name it in --config")
-        if stored.lacks_pipeline and not any(arg.startswith("--data.eval_transform") for arg in args):
-            raise InputError(
-                "the checkpoint's evaluation pipeline cannot be rebuilt (it has a lambda or a local class, or is "
-                "not lit_aug's); give data.init_args.eval_transform in --config"
-            )
-
     def before_instantiate_classes(self) -> None:
-        options = self.config[self.subcommand]
-        if self.subcommand == "fit":
+        options = self.config[self.name]
+        if self.name == "fit":
             return
-        if options.get("ckpt_path") is None and options.model.class_path.startswith("lit_aug."):
-            raise InputError(f"{self.subcommand} needs --ckpt_path; without it the model is untrained")
         if options.trainer.logger is None:
             options.trainer.logger = False  # an evaluation is no new run
-        if self.subcommand == "predict":
+        if options.get("ckpt_path") is None and options.model.class_path.startswith("lit_aug."):
+            raise InputError(f"{self.name} needs --ckpt_path; without it the model is untrained")
+        if self.name == "predict":
             options.return_predictions = False
             if options.inputs:
                 if "inputs" not in (options.get("data.init_args") or {}):
@@ -106,7 +138,7 @@ class Command(LightningCLI):
 
     def _build(self) -> None:
         """The data comes first, so that its number of classes reaches the model and the network inside it."""
-        options, parser = self.config[self.subcommand], self._parser(self.subcommand)
+        options, parser = self.config[self.name], self._parser(self.name)
         self.datamodule = parser.instantiate(jsonargparse.Namespace(data=options.get("data"))).get("data")
         for key in ("model.init_args.num_classes", "model.init_args.network.init_args.num_classes"):
             if key in options and (count := getattr(self.datamodule, "num_classes", None)):
@@ -114,29 +146,39 @@ class Command(LightningCLI):
         vars(self).pop("config_dump", None)  # Lightning's copy for hyperparameters, made before the change
         rest = options.clone()
         rest["data"] = self.datamodule
-        self.config_init = jsonargparse.Namespace({self.subcommand: parser.instantiate(rest)})
-        self.model = self.config_init[self.subcommand]["model"]
+        self.config_init = jsonargparse.Namespace({self.name: parser.instantiate(rest)})
+        self.model = self.config_init[self.name]["model"]
         if isinstance(self.model, Task) and self.model.network_config == checkpoints.HAND_BUILT:
             self.model.network_config = self.config_dump["model"]["init_args"]["network"]
-        self._add_configure_optimizers_method_to_model(self.subcommand)
+        self._add_configure_optimizers_method_to_model(self.name)
         self.trainer = self.instantiate_trainer()
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        options = self.config_init[self.subcommand]
+        options = self.config_init[self.name]
         given = options.trainer.callbacks or []
         callbacks = list(given) if isinstance(given, list) else [given]
-        saves = self.subcommand == "fit" and options.trainer.enable_checkpointing is not False
+        saves = self.name == "fit" and options.trainer.enable_checkpointing is not False
         if saves and not any(isinstance(callback, Checkpoint) for callback in callbacks):
             callbacks += default_checkpoints()
         classifies = isinstance(self.model, Classifier) or isinstance(self.datamodule, ClassificationDataModule)
-        if self.subcommand == "predict" and classifies:
+        if self.name == "predict" and classifies:
             self.writer = PredictionWriter(options.output)
             callbacks.append(self.writer)
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 
+    def _run_subcommand(self, subcommand: str) -> None:
+        if subcommand == "colorize":
+            colorize.run(self.model, self.config[subcommand], self.trainer.strategy.root_device)
+        else:
+            super()._run_subcommand(subcommand)
+
     def before_fit(self) -> None:
         if isinstance(self.datamodule, FolderDataModule):
             self.datamodule.source("train")  # a wrong folder should not leave an empty run behind
+
+    def before_predict(self) -> None:
+        if isinstance(self.model, Colorizer) and not self.config.predict.trainer.callbacks:
+            raise InputError("predict writes a classifier's CSV, but this is a colorizer; use lit-aug colorize")
 
     def after_predict(self) -> None:
         if self.writer is not None and self.trainer.is_global_zero:
@@ -147,12 +189,5 @@ def _is_local(path: Any) -> bool:
     return str(path) not in ("best", "last", "hpc") and "://" not in str(path)
 
 
-def _has_positional(args: list[str]) -> bool:
-    return any(
-        not arg.startswith("-") and (not before.startswith("-") or "=" in before)
-        for before, arg in zip(["", *args], args, strict=False)
-    )
-
-
-def _is_no_advertisement(record: logging.LogRecord) -> bool:
-    return "Tip:" not in record.getMessage()
+def _is_worth_saying(record: logging.LogRecord) -> bool:
+    return not any(words in record.getMessage() for words in ("Tip:", "TPU available: False", "to estimate number"))

@@ -2,33 +2,53 @@
 
 import argparse
 import os
+import re
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from omegaconf.errors import OmegaConfBaseException
 
 from lit_aug.cli.command import Command, SetupError
 from lit_aug.core.errors import LitAugError
+
+# What the parser says about each member of a Union that a value was not meant for.
+_PARSER_NOISE = re.compile(
+    "Does not validate against|Subtypes:|Errors:|Not a valid subclass|Subclass types expect|a class path |a dict with"
+    "|Expected a <class 'NoneType'>|Given value type|Problem with given class_path|object_type="
+    "|Given value: NestedArg|Expected a path but"
+)
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """`lit-aug`. Set `LIT_AUG_DEBUG=1` to see the traceback of a reported error."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # a class_path may name a module beside the config, as with `python -m`
+    debug, usual_format = os.environ.get("LIT_AUG_DEBUG"), warnings.formatwarning
+    warnings.formatwarning = usual_format if debug else _brief_warning
     try:
-        Command(sys.argv[1:] if args is None else list(args))
+        with warnings.catch_warnings():
+            Command(sys.argv[1:] if args is None else list(args))
     except Exception as error:
         message = _message(error)
-        if message is None or os.environ.get("LIT_AUG_DEBUG"):
+        if message is None or debug:
             raise
         print(f"lit-aug: error: {message}", file=sys.stderr)
         raise SystemExit(2) from None
+    finally:
+        warnings.formatwarning = usual_format
+
+
+def _brief_warning(message: Warning | str, *where: Any, **more: Any) -> str:
+    return f"lit-aug: warning: {message}\n"
 
 
 def _message(error: BaseException) -> str | None:
     """What to tell the user, or None if this is no mistake of theirs."""
-    if isinstance(error, argparse.ArgumentError):
+    if isinstance(error, argparse.ArgumentError | OmegaConfBaseException):
         return _shortened(str(error))
     if ours := next((each for each in _causes(error) if isinstance(each, LitAugError)), None):
         return str(ours)
@@ -46,15 +66,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _shortened(text: str) -> str:
-    """The parser lists its complaint about every member of a Union; an unknown key or class is the cause."""
-    lines = [line.strip(" -\t") for line in text.splitlines() if line.strip()]
-    telling = (
-        "does not accept option",
-        "is not expected",
-        "has no attribute",
-        "No module named",
-        "is required",
-    )
-    causes = [line for line in lines[1:] if any(words in line for words in telling)]
-    kept = [lines[0], *dict.fromkeys(causes)] if causes else lines[:12]
-    return "\n  ".join(line if len(line) < 400 else f"{line[:400]}..." for line in kept)
+    """The key that was refused, and the complaints that say why."""
+    key_pattern = r'Parser key "([^"]+)":'
+    keys = re.findall(key_pattern, text)
+    lines = [line.strip(" -\t") for line in re.sub(key_pattern, "", text).splitlines()]
+    lines = [line for line in lines if line and not _PARSER_NOISE.match(line)]
+    values = [line for line in lines if line.startswith("Given value")]
+    kept = [*dict.fromkeys(line for line in lines if line not in values)][:8]
+    kept += [line for line in values[:1] if len(line) < 80]
+    body = "\n  ".join(line if len(line) < 400 else f"{line[:400]}..." for line in kept)
+    body = re.sub(r"a <class '([^']+)'>", r"\1", body)
+    return f"{'.'.join(dict.fromkeys(keys))}: {body}" if keys else body

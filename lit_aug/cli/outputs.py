@@ -1,7 +1,7 @@
 """What a run leaves behind: checkpoints, its config, and a word on where they are."""
 
-import copy
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import SaveConfigCallback
 
+from lit_aug.core.files import replacing
 from lit_aug.tasks import checkpoints
 
 _MONITORS = {"val/accuracy": "max", "val/psnr": "max", "val/loss": "min", "val_loss": "min", "val_acc": "max"}
@@ -27,6 +28,23 @@ class BestCheckpoint(ModelCheckpoint):
     def state_key(self) -> str:
         return "BestCheckpoint"
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """A resumed run has a new folder. It starts with a copy of the best so far, which it has to beat."""
+        score = checkpoint["callbacks"].get(self.state_key, {}).get("best_model_score")
+        earlier, path = Path(str(trainer.ckpt_path)).with_name("best.ckpt"), Path(str(self.dirpath), "best.ckpt")
+        if score is None or not trainer.strategy.broadcast(earlier.is_file()):
+            return
+        if trainer.is_global_zero and earlier.resolve() != path.resolve():
+            with replacing(path) as draft:
+                shutil.copyfile(earlier, draft)
+        self.monitor = checkpoint["callbacks"][self.state_key]["monitor"]
+        self.best_model_path = self.kth_best_model_path = str(path)
+        self.best_model_score = self.kth_value = score
+        self.best_k_models = {str(path): score}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """`on_load_checkpoint` has done it."""
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         logged = [(name + end, mode) for name, mode in _MONITORS.items() for end in ("", "/dataloader_idx_0")]
         if found := next((each for each in logged if each[0] in trainer.callback_metrics), None):
@@ -37,16 +55,25 @@ class BestCheckpoint(ModelCheckpoint):
         """Only validation decides."""
 
 
+class LastCheckpoint(ModelCheckpoint):
+    """Keeps `last.ckpt` after every epoch."""
+
+    def __init__(self) -> None:
+        super().__init__(filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Nothing carries over into a resumed run's new folder."""
+
+
 def default_checkpoints() -> list[ModelCheckpoint]:
-    last = ModelCheckpoint(filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
-    return [BestCheckpoint(), last]
+    return [BestCheckpoint(), LastCheckpoint()]
 
 
 class SaveRun(SaveConfigCallback):
     """Writes the resolved config beside the logs, and into every checkpoint."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs, save_to_log_dir=False)
+        super().__init__(*args, **kwargs | {"save_to_log_dir": False})
         # With linked values: a model's own num_classes must survive where the data has none to give.
         self.text = self.parser.dump(self.config, skip_link_targets=False, format="yaml")
         self._folder: str | None = None
@@ -63,7 +90,7 @@ class SaveRun(SaveConfigCallback):
         print(f"Logs and config: {_shown(path.parent)}", flush=True)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        config = copy.deepcopy(yaml.safe_load(self.text))
+        config = yaml.safe_load(self.text)
         config.pop("ckpt_path", None)
         checkpoints.record_of(checkpoint)["config"] = config
         checkpoints.add_data(checkpoint, trainer)
@@ -71,6 +98,10 @@ class SaveRun(SaveConfigCallback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
             print("\n".join(f"{label + ':':17}{place}" for label, place in self._places(trainer)), flush=True)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt) and trainer.state.fn == "fit":
+            self.on_fit_end(trainer, pl_module)
 
     def _places(self, trainer: Trainer) -> list[tuple[str, str]]:
         places = []

@@ -1,44 +1,87 @@
 """The config that a checkpoint stands for."""
 
 import copy
+import warnings
 from typing import Any
 
+from jsonargparse import Namespace
+
+from lit_aug.cli import arguments
+from lit_aug.core.errors import InputError
 from lit_aug.tasks import checkpoints
 
-_DATA_FOR_TASK = {"classification": "lit_aug.ClassificationDataModule"}
+_DATA_FOR_TASK = {
+    "classification": "lit_aug.ClassificationDataModule",
+    "colorization": "lit_aug.ColorizationDataModule",
+}
+_TASK_OF_MODEL = {"lit_aug.Classifier": "classification", "lit_aug.Colorizer": "colorization"}
 
 
 class Stored:
     """What a checkpoint says about the model and the data that it was trained with."""
 
     def __init__(self, path: str) -> None:
-        checkpoint = checkpoints.read(path)
-        self.record = checkpoints.record_of(checkpoint)
+        self._checkpoint = checkpoints.read(path)
+        self.record = checkpoints.record_of(self._checkpoint)
         self.data = self.record.get("data") or {}
-        self._hparams = checkpoint.get("hyper_parameters", {})
+        self._hparams = self._checkpoint.get("hyper_parameters", {})
+        self._lacks_network = self.record.get("model", {}).get("init_args", {}).get("network") == checkpoints.HAND_BUILT
 
-    @property
-    def lacks_network(self) -> bool:
-        return self.record.get("model", {}).get("init_args", {}).get("network") == checkpoints.HAND_BUILT
+    def check_use(self, subcommand: str, args: list[str]) -> None:
+        """Refuse a command line that this checkpoint cannot serve."""
+        tasks = [_TASK_OF_MODEL[model] for model in arguments.preset_models(args) if model in _TASK_OF_MODEL]
+        for task in ["colorization"] if subcommand == "colorize" else tasks:
+            checkpoints.check_task(self._checkpoint, task)
+        if subcommand == "fit" and "optimizer_states" not in self._checkpoint:
+            raise InputError("fit cannot resume from this checkpoint: it has only weights, and no optimiser state")
+        if arguments.has_config(args):
+            return
+        if subcommand == "fit" and "config" not in self.record:
+            raise InputError("the checkpoint was not made by lit-aug fit and lacks the run's settings; add --config")
+        if "model" not in self.config(subcommand, has_inputs=False):
+            raise InputError("the checkpoint does not say how to build its model; name it in --config")
 
-    @property
-    def lacks_pipeline(self) -> bool:
-        return "config" not in self.record and self.data.get("eval_transform") is None
+    def check_complete(self, subcommand: str, options: Namespace) -> None:
+        """Refuse a default in the place of something that the checkpoint could not store."""
+        if self._lacks_network and options.get("model.init_args.network", True) is None:
+            raise InputError(
+                "the checkpoint's network was built by hand and cannot be rebuilt; give model.init_args.network in "
+                "--config"
+            )
+        data = options.get("data.init_args") or {}
+        if "load_size" not in data or subcommand == "colorize":  # only our modules for folders have defaults
+            return
+        has_pipeline = data.get("eval_transform") is not None or data.get("predict_transform") is not None
+        ran_with_defaults = "config" in self.record and self.data.get("settings") is not None
+        if not (has_pipeline or ran_with_defaults or subcommand == "fit"):
+            raise InputError(
+                "the checkpoint's evaluation pipeline cannot be rebuilt (it has a lambda or a local class, or is "
+                "not lit_aug's); give data.init_args.eval_transform in --config"
+            )
+        trained_size = (self.data.get("settings") or {}).get("image_size", data.get("image_size"))
+        if data.get("image_size") != trained_size and (has_pipeline or subcommand == "fit"):
+            warnings.warn(
+                f"image_size is {data.get('image_size')}, but transforms that come from the checkpoint keep their "
+                f"size for {trained_size}; to change that, give them too",
+                stacklevel=2,
+            )
 
     def config(self, subcommand: str, has_inputs: bool) -> dict[str, Any]:
         """Resuming takes every setting of the run; the other subcommands only the model and the data."""
         run = copy.deepcopy(self.record.get("config", {}))
         sections = {
-            "model": self._model(run.get("model")),
-            "data": self._data(run.get("data"), subcommand, has_inputs),
+            "model": self._model(run.get("model"), subcommand),
+            "data": None if subcommand == "colorize" else self._data(run.get("data"), subcommand, has_inputs),
         }
         kept = run if subcommand == "fit" else {"seed_everything": run.get("seed_everything")}
         return {name: section for name, section in (kept | sections).items() if section is not None}
 
-    def _model(self, from_run: dict[str, Any] | None) -> dict[str, Any] | None:
+    def _model(self, from_run: dict[str, Any] | None, subcommand: str) -> dict[str, Any] | None:
         if model := copy.deepcopy(self.record.get("model")):
-            if self.lacks_network:
+            if self._lacks_network:
                 del model["init_args"]["network"]
+            if subcommand == "fit" and from_run:  # with what only training needs, such as an extra loss
+                model["init_args"] = from_run.get("init_args", {}) | model["init_args"]
             return model
         if from_run is None and "_class_path" in self._hparams:  # trained by another LightningCLI
             arguments = {name: value for name, value in self._hparams.items() if not name.startswith("_")}
@@ -63,5 +106,6 @@ class Stored:
     def _numbered_classes(self) -> dict[str, Any]:
         if self.record.get("task", "classification") != "classification":
             return {"load_size": None}
-        count = self._hparams.get("num_classes") or 1
+        linked = self.record.get("config", {}).get("model", {}).get("init_args", {}).get("num_classes")
+        count = self.record.get("num_classes") or self._hparams.get("num_classes") or linked or 1
         return {"classes": [str(number) for number in range(count)], "load_size": None}

@@ -40,16 +40,10 @@ class ClassificationDataModule(FolderDataModule):
         inputs: list[str] | None = None,
         **options: Any,
     ) -> None:
-        size, normalize = (
-            checks.integer("image_size", image_size, 1),
-            T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD),
-        )
+        size = checks.integer("image_size", image_size, 1)
+        normalize = T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
         if train_transform is None:
-            train_transform = [
-                T.RandomResizedCrop(size, scale=(0.35, 1)),
-                T.RandomHorizontalFlip(),
-                normalize,
-            ]
+            train_transform = [T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), normalize]
         if eval_transform is None:
             eval_transform = [T.Resize(size), T.CenterCrop(size), normalize]
         super().__init__(
@@ -86,7 +80,7 @@ class ClassificationDataModule(FolderDataModule):
         super().load_state_dict(state_dict)
         if (classes := state_dict["settings"]["classes"]) != self._classes:
             # The model's outputs are numbered as in training, whatever this folder has.
-            self._classes, self.sources = classes, dict.fromkeys(self.sources)
+            self._classes, self._opened = classes, {}
 
     def _read_splits(self, root: Path) -> layout.Splits:
         return layout.with_validation(layout.labelled(layout.read_folder(root), root), self.val_fraction)

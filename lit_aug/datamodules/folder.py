@@ -45,6 +45,7 @@ class FolderDataModule(AugmentedDataModule):
             raise InputError("val_fraction must be below 1, got 1, which leaves nothing to train on")
         self.load_size = load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
+        self._opened: dict[str, Any] = {}
 
     @functools.cached_property
     def splits(self) -> layout.Splits:
@@ -53,9 +54,9 @@ class FolderDataModule(AugmentedDataModule):
         return self._read_splits(existing_folder(self.root))
 
     def source(self, split: str) -> Any:
-        if self.sources[split] is None:
-            self.sources[split] = self._unlabelled() if split == "predict" else self._dataset(split)
-        return self.sources[split]
+        if split not in self._opened:
+            self._opened[split] = self._unlabelled() if split == "predict" else self._dataset(split)
+        return self._opened[split]
 
     def state_dict(self) -> dict[str, Any]:
         settings = {
@@ -87,8 +88,8 @@ class FolderDataModule(AugmentedDataModule):
     def _unlabelled(self) -> Photos | DemoScenes:
         if self.inputs is None and self.root is None:
             return DemoScenes("test", self.image_size, labelled=False)
-        inputs = self.inputs or [existing_folder(str(self.root))]
-        return Photos(gather_images(inputs), load_size=self._load_size("predict"))  # type: ignore[arg-type]
+        inputs = self.inputs or [str(existing_folder(str(self.root)))]
+        return Photos(gather_images(inputs), load_size=self._load_size("predict"))
 
     def _load_size(self, split: str) -> int | None:
         return useful_size(self.pipeline(split)) if isinstance(self.load_size, str) else self.load_size

@@ -2,6 +2,7 @@
 
 from lit_aug.datasets.decode import read_image
 from lit_aug.datasets.demo import DemoScenes
+from lit_aug.datasets.hints import Hint, read_hints
 from lit_aug.datasets.photos import Photos
 
-__all__ = ["DemoScenes", "Photos", "read_image"]
+__all__ = ["DemoScenes", "Hint", "Photos", "read_hints", "read_image"]

@@ -18,7 +18,7 @@ from lit_aug.datasets.decode import to_rgb, to_tensor
 def collate(samples: Sequence[Any], roles: Roles | None = None) -> tuple[Any, Tensor | None]:
     """The batch, and each image's `(height, width)` if they differ. Smaller images sit top left in zeros."""
     parts = Parts(samples[0], roles)
-    rows = [{0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples]
+    rows: list[dict[Any, Any]] = [{0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples]
     images = [image_tensor(row[parts.image_key]) for row in rows]
     if len({len(image) for image in images}) > 1 and {len(image) for image in images} == {1, 3}:
         images = [image.expand(3, *image.shape[1:]) for image in images]  # grey photographs among colour ones
@@ -76,4 +76,4 @@ def _stack(tensors: list[Tensor], role: str, spatial_dims: int) -> Tensor:
 
 def _in_shared_memory(like: Tensor) -> Tensor:
     """Built where the main process can see it, as `default_collate` does, to save a copy."""
-    return like.new_empty(0).set_(torch.UntypedStorage._new_shared(like.nbytes), 0, like.shape)
+    return like.new_empty(0).set_(torch.UntypedStorage._new_shared(like.nbytes), 0, like.shape, like.stride())

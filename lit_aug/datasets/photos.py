@@ -1,5 +1,6 @@
 """A dataset of image files."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,6 +47,11 @@ class Photos(Dataset):
     def __getitem__(self, index: int) -> Any:
         image = read_image(self.path(index), self.load_size)
         return image if self.labels is None else (image, int(self.labels[index]))
+
+    def fingerprint(self) -> str:
+        """Changes with the names, their order and the labels, but not with the place of `root`. No file is read."""
+        labels = b"" if self.labels is None else self.labels.astype("<i8").tobytes()
+        return hashlib.blake2b(self._names + self._ends.astype("<i8").tobytes() + labels, digest_size=16).hexdigest()
 
     def name(self, index: int) -> str:
         """The file as it was given."""

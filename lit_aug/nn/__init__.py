@@ -1,5 +1,6 @@
 """Networks for the reference tasks."""
 
 from lit_aug.nn.resnet import SmallResNet
+from lit_aug.nn.unet import HintUNet
 
-__all__ = ["SmallResNet"]
+__all__ = ["HintUNet", "SmallResNet"]

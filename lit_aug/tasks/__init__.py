@@ -1,5 +1,6 @@
 """Small reference LightningModules."""
 
 from lit_aug.tasks.classifier import Classifier
+from lit_aug.tasks.colorizer import Colorizer
 
-__all__ = ["Classifier"]
+__all__ = ["Classifier", "Colorizer"]

@@ -39,12 +39,12 @@ def check_task(checkpoint: dict[str, Any], task: str) -> None:
         raise DataError(f"this needs a {task} checkpoint, but was given one that was trained for {record['task']}")
 
 
-def read(path: str | Path) -> dict[str, Any]:
-    """The checkpoint at `path`, without its tensors' data."""
+def read(path: str | Path, device: str = "meta") -> dict[str, Any]:
+    """The checkpoint at `path`; by default without its tensors' data."""
     if not Path(path).is_file():
         raise MissingDataError(f"ckpt_path must be a checkpoint file, but {path} is not a file")
     try:
-        checkpoint = torch.load(path, map_location="meta", weights_only=True)
+        checkpoint = torch.load(path, map_location=device, weights_only=True)
     except Exception as error:  # unpickling raises almost anything on the wrong file
         raise DataError(
             f"ckpt_path must be a checkpoint of tensors and plain values, but {path} cannot be read as one "

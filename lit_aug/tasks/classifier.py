@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from lit_aug.core import checks
-from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, MissingDependencyError
 from lit_aug.nn import SmallResNet
+from lit_aug.tasks import checkpoints
 from lit_aug.tasks.task import Task
 
 
@@ -64,7 +64,11 @@ class Classifier(Task):
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The logits."""
-        return self(self._parts(batch).image)
+        return self(self.parts(batch).image)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoints.record_of(checkpoint)["num_classes"] = self.num_classes
 
     def stored_arguments(self) -> dict[str, Any]:
         return super().stored_arguments() | {"pretrained": False}  # the stored weights need no download
@@ -75,11 +79,8 @@ class Classifier(Task):
         self.count(f"{stage}/accuracy", logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels), loader)
         return {"preds": logits, "target": labels}
 
-    def _parts(self, batch: Any) -> Parts:
-        return Parts(batch, getattr(getattr(self._trainer, "datamodule", None), "roles", None))
-
     def _logits_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:
-        parts = self._parts(batch)
+        parts = self.parts(batch)
         if not (keys := parts.keys("label")):
             raise InputError(f"Classifier needs (images, labels) or a 'label' key, got only {list(parts.items)}")
         logits, labels = self(parts.image), parts.items[keys[0]]
@@ -103,7 +104,7 @@ class Classifier(Task):
             raise InputError(
                 f"labels must lie in 0..{classes - 1} for {classes} classes, got {labels.min()}..{labels.max()}"
             )
-        self._labels_checked = True
+        self.num_classes, self._labels_checked = self.num_classes or classes, True
 
 
 def _timm_model(name: str, num_classes: int, pretrained: bool) -> nn.Module:

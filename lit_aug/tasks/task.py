@@ -9,6 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lit_aug.core import checks
+from lit_aug.core.batch import Parts
 from lit_aug.core.config import Config, from_config, to_config
 from lit_aug.core.errors import DataError, InputTypeError
 from lit_aug.datamodules import valid_rows
@@ -49,6 +50,10 @@ class Task(LightningModule):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
+
+    def parts(self, batch: Any) -> Parts:
+        """The batch's items, with the roles that the data module gives them."""
+        return Parts(batch, getattr(getattr(self._trainer, "datamodule", None), "roles", None))
 
     def configure_optimizers(self) -> Any:
         """AdamW without decay on biases and norms; a linear warm-up, then a cosine to zero."""

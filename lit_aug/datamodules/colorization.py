@@ -1,0 +1,93 @@
+"""The data module for learning to colour any folder of photographs."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.utilities import rank_zero_warn
+
+from lit_aug import transforms as T
+from lit_aug.core import checks
+from lit_aug.core.errors import DataError
+from lit_aug.datamodules.folder import FolderDataModule, LoadSize
+from lit_aug.datamodules.hooks import Pipeline
+from lit_aug.datasets import layout
+from lit_aug.datasets.grey import find_grey
+
+_LARGEST_PATCH = 9
+
+
+class ColorizationDataModule(FolderDataModule):
+    """`(inputs, target)`, as `ColorHints` gives them, from any folder of images, flat or nested.
+
+    Folders named `train`, `val` and `test` are splits. An evaluation image gets the same hints every time.
+
+    Args:
+        root: The folder. None selects the built-in demo data.
+        image_size: The side that the default transforms give.
+        val_fraction: The share that is held out when there is no validation folder.
+        train_transform: Replaces the default: a random resized crop, a flip and `ColorHints`.
+        eval_transform: Replaces the default: a resize, a centre crop and `ColorHints`.
+        keep_grey: Train on grey photographs too. That also saves a look at every file before training.
+        load_size: Workers shrink larger photographs, whole, to this short side. `"auto"` is twice the size
+            of the pipeline's opening resize, or no shrinking if it has none.
+        inputs: The files and folders to predict; by default every image under `root`.
+        options: Those of `AugmentedDataModule`.
+
+    >>> inputs, target = next(ColorizationDataModule(image_size=16, batch_size=8).batches("train"))
+    >>> inputs.shape, target.shape
+    (torch.Size([8, 4, 16, 16]), torch.Size([8, 2, 16, 16]))
+    """
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        *,
+        image_size: int = 64,
+        val_fraction: float = 0.1,
+        train_transform: Pipeline = None,
+        eval_transform: Pipeline = None,
+        keep_grey: bool = False,
+        load_size: LoadSize = "auto",
+        inputs: list[str] | None = None,
+        **options: Any,
+    ) -> None:
+        size = checks.integer("image_size", image_size, 1)
+        hints = T.ColorHints(patch_size=(1, min(_LARGEST_PATCH, size)))
+        if train_transform is None:
+            train_transform = [T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), hints]
+        if eval_transform is None:
+            eval_transform = [T.Resize(size), T.CenterCrop(size), hints]
+        super().__init__(
+            root=root,
+            image_size=size,
+            val_fraction=val_fraction,
+            load_size=load_size,
+            inputs=inputs,
+            train_transform=train_transform,
+            eval_transform=eval_transform,
+            **options,
+        )
+        self.keep_grey = keep_grey
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["settings"]["keep_grey"] = self.keep_grey
+        return state
+
+    def _read_splits(self, root: Path) -> layout.Splits:
+        splits = layout.read_folder(root)
+        if "train" in splits and not self.keep_grey:
+            splits["train"] = _in_colour(splits["train"], root)
+        return layout.with_validation(splits, self.val_fraction, stratified=False)
+
+
+def _in_colour(entries: list[layout.Entry], root: Path) -> list[layout.Entry]:
+    greys = find_grey([root / entry.path for entry in entries])
+    if all(greys):
+        raise DataError(f"a colorizer learns from colour photographs, but all {len(greys)} in {root} are grey")
+    if any(greys):
+        rank_zero_warn(
+            f"{sum(greys)} of {len(greys)} photographs are grey, and are left out of training (the first is "
+            f"{entries[greys.index(True)].path}); keep_grey=True keeps them"
+        )
+    return [entry for entry, grey in zip(entries, greys, strict=True) if not grey]

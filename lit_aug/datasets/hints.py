@@ -1,0 +1,146 @@
+"""Reads the colour hints that a person wrote, from CSV or JSON."""
+
+import json
+import os
+import re
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from PIL import ImageColor
+
+from lit_aug.core.errors import DataError
+from lit_aug.datasets.tables import Row, named_columns, read_table
+from lit_aug.datasets.text import read_text
+
+_COLUMNS = {
+    "x": (),
+    "y": (),
+    "color": ("colour", "hex", "rgb"),
+    "r": ("red",),
+    "g": ("green",),
+    "b": ("blue",),
+    "file": ("filename", "filepath", "path", "image", "photo", "picture"),
+}
+
+
+class Hint(NamedTuple):
+    """A colour at one place of the upright photograph, in pixels from its top left corner."""
+
+    x: float
+    y: float
+    color: str | Sequence[int]  # a CSS name, "#rrggbb", or three numbers in 0..255
+    file: str | None = None  # None is every photograph
+    place: str = "hint"  # where it was written, for messages
+
+
+def read_hints(path: str | os.PathLike[str]) -> list[Hint]:
+    """The hints in a CSV with the columns x, y, color and optionally file, or in JSON with those keys.
+
+    JSON is a list of hints, or a mapping from file names to such lists. Colours come back as `(r, g, b)`.
+    """
+    text = read_text(path)
+    is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
+    return [_hint(row) for row in (_json_rows(text, str(path)) if is_json else read_table(path, _COLUMNS, ("x", "y")))]
+
+
+def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, list[Hint]]:
+    """Each photograph's hints, in order. A hint's file is any end of one photograph's path."""
+    by_name = defaultdict(list)
+    for photo in photos:
+        by_name[_parts(photo)[-1].casefold()].append(photo)
+    found: dict[str, list[Hint]] = {photo: [] for photo in photos}
+    strays = []
+    for hint in hints:
+        owners = photos if hint.file is None else _owners(hint, by_name)
+        for photo in owners:
+            found[photo].append(hint)
+        if not owners:
+            strays.append(hint)
+    if strays:
+        first = f"{strays[0].file!r} ({strays[0].place})"
+        if len(strays) == len(hints):
+            raise DataError(f"no hint's file is among the inputs; the first is {first}")
+        warnings.warn(f"{len(strays)} hints are for files that are not among the inputs, such as {first}", stacklevel=2)
+    return found
+
+
+def parse_color(color: Any, place: str) -> tuple[int, int, int]:
+    """Red, green and blue in 0..255."""
+    channels = _channels(color) if isinstance(color, str) else color
+    if isinstance(channels, Sequence) and len(channels) == 3 and all(_is_byte(each) for each in channels):
+        red, green, blue = map(int, channels)
+        if max(red, green, blue) != 1 or "#" in str(color):  # (1, 0, 0) means red, and would be black
+            return red, green, blue
+    raise DataError(
+        f"{place}: color must be a name such as 'teal', '#rrggbb' or three whole numbers on a scale of 0..255, "
+        f"got {str(color)[:40]!r}"
+    )
+
+
+def _channels(text: str) -> Sequence[float] | None:
+    text = text.strip().removeprefix("'")
+    if listed := re.fullmatch(r"[(\[]?\s*(\d{1,3})[,; ]+(\d{1,3})[,; ]+(\d{1,3})\s*[)\]]?", text):
+        return [int(each) for each in listed.groups()]
+    if bare := re.fullmatch(r"(?:0x)?([0-9a-f]{6})", text, re.IGNORECASE):
+        text = f"#{bare[1]}"
+    try:
+        channels = ImageColor.getrgb("".join(text.split()))
+    except ValueError:
+        return None
+    return channels[:3] if channels[3:] in ((), (255,)) else None
+
+
+def _is_byte(value: Any) -> bool:
+    return not isinstance(value, bool) and value in range(256)
+
+
+def _hint(row: Row) -> Hint:
+    x, y = row.number("x"), row.number("y")
+    in_columns = "color" not in row.cells and row.cells.keys() & {"r", "g", "b"}
+    color = [row.number(channel) for channel in "rgb"] if in_columns else row.required("color")
+    file = row.cells.get("file")
+    if file is not None and not (isinstance(file, str) and _parts(file)):
+        raise DataError(f"{row.place}: file must be a file name, got {file!r}")
+    return Hint(x, y, parse_color(color, row.place), file, row.place)
+
+
+class _Pairs(tuple):
+    """A JSON object with its repeated keys, of which a dict would keep only the last."""
+
+
+def _json_rows(text: str, path: str) -> Iterator[Row]:
+    try:
+        document = json.loads(text, object_pairs_hook=_Pairs)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON: {error}") from None
+    if isinstance(document, _Pairs) and all(isinstance(value, list) for _, value in document):
+        groups = [(None if key.strip().lower() == "hints" else key, value) for key, value in document]
+    else:
+        groups = [(None, document if isinstance(document, list) else [document])]
+    for number, (file, entry) in enumerate(((file, entry) for file, entries in groups for entry in entries), 1):
+        place = f"{path}, hint {number}"
+        if not isinstance(entry, _Pairs):
+            raise DataError(f'{place} must be like {{"x": 10, "y": 20, "color": "red"}}, got {str(entry)[:40]}')
+        names = named_columns([key for key, _ in entry], _COLUMNS, path)
+        cells = {name: value for name, (_, value) in zip(names, entry, strict=True) if name and value not in (None, "")}
+        yield Row(place, cells if file is None else {"file": file} | cells)
+
+
+def _owners(hint: Hint, by_name: dict[str, list[str]]) -> list[str]:
+    wanted = _parts(str(hint.file))
+    paths = {photo: _parts(os.path.abspath(photo)) for photo in by_name.get(wanted[-1].casefold(), ())}  # noqa: PTH100
+    owners = [photo for photo, parts in paths.items() if parts == _parts(os.path.abspath("/".join(wanted)))]  # noqa: PTH100
+    for spelling in (str, str.casefold):
+        end = list(map(spelling, wanted))
+        owners = owners or [photo for photo, parts in paths.items() if list(map(spelling, parts[-len(end) :])) == end]
+    if len(owners) > 1:
+        raise DataError(f"{hint.place}: {hint.file!r} could be {owners[0]} or {owners[1]}; add its folder")
+    return owners
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return PurePosixPath(unicodedata.normalize("NFC", path.strip()).replace("\\", "/")).parts

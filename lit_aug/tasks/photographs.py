@@ -1,0 +1,92 @@
+"""Takes a photograph of any size down to a colorizer's inputs, and the predicted colour back up to it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from lit_aug.core.errors import InputError
+from lit_aug.datasets.decode import MAX_ASPECT
+from lit_aug.datasets.hints import Hint, parse_color
+from lit_aug.functional import lab_to_rgb, paint_hints, rgb_to_lab
+from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
+
+_HINTS_ACROSS = 32  # a hint's side is this fraction of the short side
+_FLAT = 1e-3  # a variance of L / 100 below which colour does not follow the lightness
+_PIXELS_AT_ONCE = 2**20
+_LIGHTNESS_TOLERANCE = 0.5
+_HALVINGS = 6
+
+
+def to_inputs(photo: Tensor, hints: Sequence[Hint | tuple], size: Sequence[int], keep_aspect: bool) -> Tensor:
+    """`(1, 4, h, w)` at `size`; with `keep_aspect`, only the short side is that of `size`."""
+    if not (isinstance(photo, Tensor) and photo.dtype == torch.uint8 and photo.ndim == 3 and len(photo) in (1, 3)):
+        got = f"{photo.dtype} of shape {tuple(photo.shape)}" if isinstance(photo, Tensor) else type(photo).__name__
+        raise InputError(f"photo must be a uint8 tensor of shape (3, H, W) or (1, H, W), got {got}")
+    height, width = photo.shape[1:]
+    if keep_aspect:
+        size = [round(min(size) * min(side / min(height, width), MAX_ASPECT)) for side in (height, width)]
+    planes = [interpolate(plane[None, None].float(), size, mode="bilinear", antialias=True) for plane in photo]
+    lab = rgb_to_lab((torch.cat(planes, 1) / 255).clamp(0, 1).expand(-1, 3, -1, -1))
+
+    marks = [Hint(*hint) for hint in hints]
+    for x, y, _, _, place in marks:
+        if not (0 <= x < width and 0 <= y < height):
+            raise InputError(f"{place}: x={x:g}, y={y:g} is outside the picture, {width} wide and {height} high")
+    side = max(1, round(min(size) / _HINTS_ACROSS))
+    centres = torch.tensor([(mark.y / height, mark.x / width) for mark in marks] or [(0.0, 0.0)]) * torch.tensor(size)
+    # A whole pixel's number means its centre, half a pixel further.
+    centres += torch.tensor([size[0] / height, size[1] / width]) / 2
+    corners = (centres - side / 2).round().long().clamp_min(0).minimum(torch.tensor(size) - side)
+    colours = torch.tensor([parse_color(mark.color, mark.place) for mark in marks] or [(0, 0, 0)]) / 255
+    ab = rgb_to_lab(colours[..., None, None])[:, 1:, 0, 0]
+    sides = torch.full_like(corners[:, 0], side if marks else 0)
+    return paint_hints(lab, *(each[None].to(lab.device) for each in (corners[:, 0], corners[:, 1], sides, ab)))
+
+
+def with_colour(photo: Tensor, inputs: Tensor, ab: Tensor) -> Tensor:
+    """The photograph's own lightness with `ab`, enlarged so that colour changes where the lightness does."""
+    height, width = photo.shape[1:]
+    # Only the width is enlarged at once, and the rest a strip at a time: a camera's picture is large in float.
+    lines = interpolate(_local_lines(inputs[:, :1], ab), (ab.shape[2], width), mode="bilinear", antialias=True)
+    rows = ((torch.arange(height, device=photo.device) + 0.5) * ab.shape[2] / height - 0.5).clamp(0, ab.shape[2] - 1)
+    result = photo.new_empty(3, height, width)
+    step = max(1, _PIXELS_AT_ONCE // width)
+    for strip in (slice(top, top + step) for top in range(0, height, step)):
+        lightness = rgb_to_lab(photo[None, :, strip].expand(-1, 3, -1, -1))[:, :1]
+        above, below = lines[:, :, rows[strip].floor().long()], lines[:, :, rows[strip].ceil().long()]
+        slope, offset = above.lerp(below, rows[strip].frac()[:, None]).chunk(2, 1)
+        lab = torch.cat([lightness, (slope * (lightness - L_MIDDLE) / L_SCALE + offset) * AB_SCALE], 1)
+        result[:, strip] = (_at_same_lightness(lab)[0] * 255).round()
+    return result
+
+
+def _local_lines(lightness: Tensor, ab: Tensor) -> Tensor:
+    """Around each pixel, ab as a straight line in lightness (as in a guided filter): two slopes, two offsets."""
+
+    def mean(values: Tensor) -> Tensor:
+        return avg_pool2d(values, 3, 1, 1, count_include_pad=False)
+
+    variance = mean(lightness.square()) - mean(lightness).square()
+    slope = (mean(lightness * ab) - mean(lightness) * mean(ab)) / (variance + _FLAT)
+    return torch.cat([slope, ab - slope * lightness], 1)
+
+
+def _at_same_lightness(lab: Tensor) -> Tensor:
+    """As RGB. A colour that sRGB cannot show gives up chroma, where clipping would change its lightness."""
+    rgb = lab_to_rgb(lab)
+    outside = _is_clipped(lab)[0]
+    if not outside.any():
+        return rgb
+    lightness, ab = lab[0][:, outside][None, :, None].split([1, 2], 1)
+    share = torch.zeros_like(lightness)
+    for halving in range(1, _HALVINGS + 1):
+        tried = share + 0.5**halving
+        share = share.where(_is_clipped(torch.cat([lightness, ab * tried], 1))[:, None], tried)
+    rgb[0][:, outside] = lab_to_rgb(torch.cat([lightness, ab * share], 1))[0, :, 0]
+    return rgb
+
+
+def _is_clipped(lab: Tensor) -> Tensor:
+    return (rgb_to_lab(lab_to_rgb(lab))[:, 0] - lab[:, 0]).abs() > _LIGHTNESS_TOLERANCE

@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from lit_aug.cli.arguments import presets
+from tests.cli.runs import QUIET, lit_aug, refusal
+
+DEMO = ["fit", "--config", "classification"]
+
+
+def printed(capsys, *args):
+    with pytest.raises(SystemExit) as exit_info:
+        lit_aug(*args)
+    assert exit_info.value.code == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", sorted(presets()))
+def test_a_printed_preset_loads_again(capsys, name):
+    Path("again.yaml").write_text(first := printed(capsys, "fit", "--config", name, "--print_config"))
+    assert yaml.safe_load(printed(capsys, "fit", "--config", "again.yaml", "--print_config")) == yaml.safe_load(first)
+
+
+def test_help_lists_the_presets(capsys):
+    text = printed(capsys, "--help")
+    assert all(name in text for name in presets())
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["fit"], "classification"),
+        (["fitt"], "fitt"),
+        (["fit", "--config", "clasification"], "did you mean 'classification'"),
+        ([*DEMO, "--data.rooot=x"], "rooot"),
+        ([*DEMO, "--trainer.max_epoch=1"], "max_epoch"),
+        ([*DEMO, "--trainer.max_epochs=many"], "many"),
+        ([*DEMO, "--trainer.devices=0"], "devices"),
+        ([*DEMO, "--data.root=nowhere"], "nowhere does not exist"),
+        ([*DEMO, "--data.root=empty"], "empty has none"),
+        ([*DEMO, "--data.batch_size=0"], "batch_size must be at least 1, got 0"),
+        ([*DEMO, "--model=lit_aug.Clasifier"], "Clasifier"),
+        ([*DEMO, "--data.eval_transform=[{class_path: lit_aug.transforms.Resise}]"], "Resise"),
+        ([*DEMO, "--data.eval_transform=[{class_path: lit_aug.transforms.Resize, init_args: {sise: 3}}]"], "sise"),
+        (
+            [*DEMO, "--data.eval_transform=[{class_path: lit_aug.transforms.Normalize, init_args: {mean: 0, std: 0}}]"],
+            "std",
+        ),
+        (
+            [
+                *DEMO,
+                *QUIET,
+                "--data.eval_transform=[{class_path: lit_aug.transforms.RandomCrop, init_args: {size: 99}}]",
+            ],
+            "must fit",
+        ),
+        ([*DEMO, "--data.image_size=${data.init_args.side}"], "side"),
+        (["fit", "--config", "broken.yaml"], "broken.yaml"),
+        (["validate", "--config", "classification"], "--ckpt_path"),
+        (["predict", "empty"], "--ckpt_path"),
+        (["predict", "--ckpt_path", "missing.ckpt"], "missing.ckpt"),
+        (["predict", "--ckpt_path", "last"], "last"),
+        (["predict", "--ckpt_path", "broken.yaml"], "cannot be read"),
+        (["predict", "--ckpt_path", "weights.pt"], "no state_dict"),
+        (["predict", "--ckpt_path", "future.ckpt"], "upgrade"),
+    ],
+)
+def test_a_mistake_is_named_briefly(capsys, args, named):
+    Path("empty").mkdir()
+    Path("broken.yaml").write_text("trainer:\n\tmax_epochs: [1\n")
+    torch.save({"weight": torch.ones(1)}, "weights.pt")
+    torch.save({"state_dict": {}, "lit_aug": {"format_version": 99}}, "future.ckpt")
+    message = refusal(capsys, *args)
+    print(message)
+    assert named in message
+    assert len(message) < 600

@@ -1,0 +1,90 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from lit_aug import AugmentedDataModule, Classifier
+from lit_aug.nn import SmallResNet
+from tests.cli.runs import QUIET, lit_aug, refusal
+from tests.datasets.folders import class_folders, save_photo
+from tests.tasks.training import trainer
+
+SMALL = [*QUIET, "--data.image_size=16", "--trainer.max_epochs=1", "--trainer.limit_train_batches=2"]
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    home = tmp_path_factory.mktemp("run")
+    options = ["--data.root", class_folders(home / "photos"), "--trainer.default_root_dir", home]
+    lit_aug("fit", "--config", "colorization", *SMALL, *options)
+    return next(home.rglob("best.ckpt"))
+
+
+def tint(path):
+    """The channel that is brightest."""
+    return "rgb"[np.asarray(Image.open(path)).mean((0, 1)).argmax()]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_each_photograph_gets_its_hints_at_its_full_size(checkpoint):
+    for name in ("old/a.jpg", "old/a.png", "old/deep/b.png", "c.png"):
+        save_photo(name, "grey", (600, 400))
+    Path("h.csv").write_text("x;y;Colour;File\n9;9;red;a.jpg\n9;9;blue;a.png\n9;9;lime;deep\\b.png\n9;9;red;c.png")
+    lit_aug("colorize", "--ckpt_path", checkpoint, "old", "c.png", "--output", "new", "--hints", "h.csv")
+    results = {path.relative_to("new").as_posix(): tint(path) for path in Path("new").rglob("*.*")}
+    assert results == {"a.png": "r", "a-2.png": "b", "deep/b.png": "g", "c.png": "r"}
+    assert Image.open("new/c.png").size == (600, 400)
+
+
+def test_bad_photographs_do_not_lose_the_others(checkpoint, capsys):
+    save_photo("old/b_small.png", size=(20, 20))
+    save_photo("old/c_good.png", size=(90, 90))
+    Path("old/a_damaged.jpg").write_text("not a picture")
+    Path("h.json").write_text('[{"x": 50, "y": 5, "color": "red"}]')
+    with pytest.raises(SystemExit, match="2"):
+        lit_aug("colorize", "--ckpt_path", checkpoint, "old", "gone.png", "--hints", "h.json")
+    told = capsys.readouterr().err
+    assert "a_damaged.jpg cannot be read" in told
+    assert "b_small.png: h.json, hint 1: x=50, y=5 is outside the picture" in told
+    assert "gone.png does not exist" in told
+    assert [path.name for path in Path("colorized").iterdir()] == ["c_good.png"]
+
+
+def test_an_input_is_never_overwritten_even_through_a_link(checkpoint, capsys):
+    before = save_photo("old/a.png", "grey").read_bytes()
+    Path("link").symlink_to("old")
+    assert "would overwrite" in refusal(capsys, "colorize", "--ckpt_path", checkpoint, "old", "--output", "link")
+    assert Path("old/a.png").read_bytes() == before
+
+
+def test_the_other_tasks_checkpoint_is_named(checkpoint, capsys):
+    run = trainer(max_steps=1)
+    run.fit(Classifier(SmallResNet(3, [4])), AugmentedDataModule([(torch.rand(3, 8, 8), 0)]))
+    run.save_checkpoint("classifier.ckpt")
+    photo = save_photo("a.png")
+    assert "trained for classification" in refusal(capsys, "colorize", "--ckpt_path", "classifier.ckpt", photo)
+    assert "trained for colorization" in refusal(capsys, "fit", "-c", "classification", "--ckpt_path", checkpoint)
+    assert "lit-aug colorize" in refusal(capsys, "predict", "--ckpt_path", checkpoint, photo)
+
+
+def test_any_network_and_loss_from_the_config_resume_and_colour(capsys):
+    Path("own.yaml").write_text(
+        "model:\n"
+        "  class_path: lit_aug.Colorizer\n"
+        "  init_args:\n"
+        "    network: {class_path: torch.nn.Conv2d, init_args: {in_channels: 3, out_channels: 2, kernel_size: 1}}\n"
+        "    perceptual_loss: torch.nn.L1Loss\n"
+        "data:\n"
+        "  class_path: lit_aug.ColorizationDataModule\n"
+        "  init_args:\n"
+        "    train_transform: [{class_path: lit_aug.transforms.ColorHints, init_args: {mask: false}}]\n"
+        "    eval_transform: [{class_path: lit_aug.transforms.ColorHints, init_args: {mask: false}}]\n"
+    )
+    lit_aug("fit", "--config", "own.yaml", *SMALL, "--trainer.limit_val_batches=1")
+    lit_aug("fit", "--ckpt_path", "last", "--trainer.max_epochs=2")
+    assert re.search(r"Last checkpoint: +lightning_logs/version_1", capsys.readouterr().out)
+    lit_aug("colorize", "--ckpt_path", "last", save_photo("a.jpg", size=(31, 45)))
+    assert Image.open("colorized/a.png").size == (31, 45)

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import skimage.color
+import skimage.metrics
+import torch
+from torch import nn
+
+import lit_aug.transforms as T
+from lit_aug import AugmentedDataModule, Colorizer, DataError, InputError
+from lit_aug.nn import HintUNet
+from lit_aug.tasks import photographs
+from tests.tasks.training import trainer
+
+
+class Features(nn.Module):
+    """A loss with frozen weights of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mix", torch.tensor([1.0, -1, 0]).view(3, 1, 1))
+
+    def forward(self, result, truth):
+        return ((result - truth) * self.mix).sum(1).square().mean()
+
+
+def data(photos, **hints):
+    pipeline = T.ColorHints(**hints)
+    return AugmentedDataModule(list(photos), list(photos), train_transform=pipeline, eval_transform=pipeline, seed=0)
+
+
+def lab_of(picture):
+    return skimage.color.rgb2lab(picture.permute(1, 2, 0).numpy())
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "bf16-true"])
+def test_it_learns(photos, precision):
+    model, module = Colorizer(HintUNet([8, 8]), lr=0.02), data(photos, num_hints=0)
+    run = trainer(max_epochs=12, check_val_every_n_epoch=12, precision=precision)
+    (grey,) = run.validate(model, module, verbose=False)
+    run.fit(model, module)
+    assert run.callback_metrics["val/psnr"] > grey["val/psnr"] + 0.5
+
+
+def test_psnr_is_scikit_images_mean_over_images(photos):
+    model, module = Colorizer(nn.Conv2d(4, 2, 1)), data(photos)
+    (scores,) = trainer().validate(model, module, verbose=False)
+    results = model.predict_step(next(module.batches("val")), 0).detach().numpy()
+    each = map(skimage.metrics.peak_signal_noise_ratio, (photos / 255).numpy(), results)
+    assert scores["val/psnr"] == pytest.approx(np.mean(list(each)), abs=0.01)
+
+
+def test_a_perceptual_loss_steers_training_and_is_needed_only_to_resume(photos):
+    def trained(weight):
+        torch.manual_seed(0)
+        model = Colorizer(HintUNet([4]), perceptual_loss=Features(), perceptual_weight=weight)
+        run = trainer(max_epochs=2, limit_val_batches=0)
+        run.fit(model, data(photos))
+        run.save_checkpoint("model.ckpt")
+        return model.network.head.weight
+
+    assert not torch.allclose(trained(0), weights := trained(1000), atol=1e-4)
+    assert torch.equal(Colorizer.load_from_checkpoint("model.ckpt", weights_only=True).network.head.weight, weights)
+    with pytest.raises(DataError, match="give it again to resume"):
+        trainer(max_epochs=3).fit(Colorizer(HintUNet([4])), data(photos), ckpt_path="model.ckpt")
+
+
+def test_a_wrong_pipeline_or_network_is_named(photos):
+    with pytest.raises(InputError, match="end the pipeline in ColorHints"):
+        trainer(max_steps=1).fit(Colorizer(), AugmentedDataModule(list(photos)))
+    with pytest.raises(InputError, match=r"network must give ab of shape \(4, 2, 40, 56\)"):
+        trainer(max_steps=1).fit(Colorizer(nn.Conv2d(4, 1, 1)), data(photos))
+
+
+@pytest.mark.parametrize("keep_aspect", [True, False])
+@pytest.mark.parametrize(("x", "y"), [(450, 100), (0, 0), (599, 399)])
+def test_one_red_point_survives_resizing_in_the_right_place(keep_aspect, x, y):
+    grey = torch.full((1, 400, 600), 128, dtype=torch.uint8)
+    (inputs,) = photographs.to_inputs(grey, [(x, y, "red")], (64, 64), keep_aspect)
+    assert inputs.shape == (4, 64, 96 if keep_aspect else 64)
+    rows, columns = inputs[3].nonzero().T
+    assert len(rows) == 4
+    assert y * 64 // 400 in rows
+    assert x * inputs.shape[2] // 600 in columns
+    assert (inputs[1:3, rows[0], columns[0]] * 110).tolist() == pytest.approx([80.09, 67.20], abs=0.02)
+
+
+def test_a_photograph_keeps_its_size_and_lightness_even_out_of_gamut(photos, monkeypatch):
+    model, hints = Colorizer(HintUNet([4])), [(5, 5, "blue"), (50, 30, (255, 0, 0))]
+    model.network.stem.eval()
+    result = model.colorize(photos[0], hints)
+    assert np.abs(lab_of(result) - lab_of(photos[0]))[..., 0].max() < 1
+    assert lab_of(result)[..., 1].mean() > 20
+    assert (model.network.training, model.network.stem.training) == (True, False)
+    monkeypatch.setattr(photographs, "_PIXELS_AT_ONCE", 400)
+    torch.testing.assert_close(model.colorize(photos[0], hints), result, atol=1, rtol=0)
+
+
+def test_colour_changes_at_the_photographs_own_edge():
+    photo = torch.full((1, 400, 600), 90, dtype=torch.uint8)
+    photo[..., 303:] = 190
+    a = lab_of(Colorizer(HintUNet([4])).colorize(photo, [(100, 200, "#a04040"), (500, 200, "#90d090")]))[200, :, 1]
+    assert a[:303].min() > 15
+    assert a[303:].max() < -15
+
+
+@pytest.mark.parametrize(("hint", "cause"), [((56, 0, "red"), "outside the picture"), ((0, 0, "rde"), "'rde'")])
+def test_a_bad_hint_is_named(photos, hint, cause):
+    with pytest.raises(ValueError, match=cause):
+        Colorizer().colorize(photos[0], [hint])
