@@ -1,6 +1,5 @@
 """The mean over images of a score, whatever the batch size, precision and number of ranks."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_images
+from lit_aug.core.images import check_images, without_autocast
 
 
 class ImageMetric(Metric):
@@ -41,9 +40,7 @@ class ImageMetric(Metric):
             )
         if len(preds) == 0:
             return preds.new_zeros(0, dtype=torch.float32)
-        device = preds.device.type
-        has_autocast = torch.amp.is_autocast_available(device)
-        with torch.autocast(device, enabled=False) if has_autocast else contextlib.nullcontext():
+        with without_autocast(preds.device):
             return self.score(preds, target)
 
     def update(self, preds: Tensor, target: Tensor, rows: Tensor | slice = slice(None)) -> None:

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import torch
-from kornia.color import rgb_to_lab
 from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_unit_range, to_working
+from lit_aug.functional import rgb_to_lab
 from lit_aug.metrics._base import ImageMetric
 
 _DEGREE = math.pi / 180

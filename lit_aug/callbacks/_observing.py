@@ -1,0 +1,73 @@
+"""What the observing callbacks share: leaving the run alone, and getting pictures out."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from PIL import Image
+
+from lit_aug.core.errors import DataError
+from lit_aug.core.files import replacing
+from lit_aug.datamodules.hooks import AugmentingHooks
+
+
+def tensorboard_writers(trainer: Trainer) -> list[Any]:
+    return [logger.experiment for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
+
+
+def our_datamodule(trainer: Trainer) -> AugmentingHooks | None:
+    datamodule = getattr(trainer, "datamodule", None)
+    return datamodule if isinstance(datamodule, AugmentingHooks) else None
+
+
+def roles_of(trainer: Trainer, split: str) -> Any:
+    if (datamodule := our_datamodule(trainer)) is None:
+        return None
+    pipeline = datamodule.pipeline(split)
+    return pipeline.roles if pipeline else datamodule.roles
+
+
+def save_png(picture: Image.Image, path: str | Path) -> None:
+    if "://" in str(path):
+        with get_filesystem(path).open(path, "wb") as file:
+            picture.save(file, "PNG")
+    else:
+        with replacing(Path(path)) as draft:
+            picture.save(draft, "PNG")
+
+
+class Observer(Callback):
+    """A callback that never stops a run over a picture, and says each thing once."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def say_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            warnings.warn(f"{type(self).__name__} {message}", stacklevel=2)
+
+    def publish(self, trainer: Trainer, picture: Image.Image, tag: str, file: str, folder: str | None = None) -> None:
+        """Send a picture to TensorBoard under `tag`, and save it as `file` in `folder` or the log folder."""
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        writers = tensorboard_writers(trainer)
+        for writer in writers:
+            writer.add_image(tag, np.array(picture), trainer.global_step, dataformats="HWC")
+        path = f"{folder or _log_folder(trainer)}/{file}"
+        try:
+            save_png(picture, path)
+        except (DataError, OSError) as error:
+            self.say_once("file", f"cannot save its pictures: {error}")
+        else:
+            if not writers:
+                self.say_once("logger", f"has no TensorBoard logger, and only saves its pictures, as in {path}")
+
+
+def _log_folder(trainer: Trainer) -> str:
+    """`trainer.log_dir` is a broadcast, which one rank alone must not start."""
+    return str(getattr(trainer.logger, "log_dir", None) or trainer.default_root_dir)

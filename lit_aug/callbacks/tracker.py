@@ -1,0 +1,260 @@
+"""Keeps metrics for a module that has none of its own."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_aug.callbacks import _finding as finding
+from lit_aug.callbacks._calls import Call, CallRecorder
+from lit_aug.callbacks._confusion import draw_confusion
+from lit_aug.callbacks._observing import Observer, roles_of
+from lit_aug.callbacks._padding import EVERY_ROW, real_rows
+from lit_aug.callbacks._scoring import (
+    TASKS,
+    ClassificationScorer,
+    ColorizationScorer,
+    Score,
+    Scorer,
+    guess_task,
+    named_metrics,
+)
+from lit_aug.core import checks
+from lit_aug.core.batch import fields_of
+from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.images import plain
+from lit_aug.core.random import preserved_rng
+
+_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+
+
+class MetricTracker(Observer):
+    """Logs `<stage>/<name>` for each loader at the end of an epoch, counting each sample once on any number of ranks.
+
+    Predictions are `preds` in the step's output, else what the module's own forward returned, else what the one
+    child network that the step called returned. A name that the module logs itself is left to the module.
+
+    Args:
+        task: `"classification"` or `"colorization"` selects a preset. With neither this nor `metrics`, the task
+            is told from the shapes.
+        metrics: torchmetrics metrics: one, a list, a dict by name, or a collection. They add to a preset.
+        source: The dotted name of the submodule whose output is the predictions.
+        extract: Maps `(output, batch)` to `(preds, target)`. `output` is that of `source`; else the step's, if it
+            holds more than single numbers; else the network's.
+        stages: Those of `"train"`, `"val"` and `"test"` to track.
+        classes: Names for the confusion matrix; by default the data module's `classes`.
+        num_classes: Needed only if the predictions are class numbers and nothing else tells.
+        ignore_index: The label of samples that classification leaves out.
+        summary: Print a table of last and best values when `fit` ends.
+
+    Attributes:
+        last: The latest value under each logged name.
+        best: For each name, the best `{"value", "epoch"}` of `fit` so far. Both are kept in checkpoints.
+    """
+
+    def __init__(
+        self,
+        task: str | None = None,
+        metrics: Metric | dict[str, Metric] | list[Metric] | None = None,
+        *,
+        source: str | None = None,
+        extract: Callable | None = None,
+        stages: Sequence[str] = ("train", "val", "test"),
+        classes: Sequence[str] | None = None,
+        num_classes: int | None = None,
+        ignore_index: int = -100,
+        summary: bool = True,
+    ) -> None:
+        super().__init__()
+        if not (extract is None or callable(extract)):
+            raise InputTypeError(f"extract must be a function of (output, batch), got {extract!r}")
+        if not (source is None or isinstance(source, str)):
+            raise InputTypeError(f"source must be the name of a submodule, got a {type(source).__name__}")
+        self.task = None if task is None else checks.one_of("task", task, TASKS)
+        self.metrics = named_metrics(metrics)
+        self.source, self.extract = source, extract
+        self.stages = tuple(checks.one_of("stages", stage, _STEPS) for stage in checks.items(stages))
+        self.classes = None if classes is None else [str(name) for name in checks.items(classes)]
+        self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
+        self.ignore_index = checks.integer("ignore_index", ignore_index)
+        self.summary = summary
+        self.last: dict[str, float] = {}
+        self.best: dict[str, dict[str, float]] = {}
+        self._recorder = CallRecorder()
+        self._scorers: dict[str, dict[int, Scorer]] = {}
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(task=self.task, metrics=list(self.metrics), stages=self.stages)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last": dict(self.last), "best": dict(self.best)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.last, self.best = dict(state_dict["last"]), dict(state_dict["best"])
+
+    def table(self) -> str:
+        """The last and the best value of each metric."""
+        width = max(map(len, ["metric", *self.last]))
+        lines = [f"{'metric':<{width}}  {'last':>9}  {'best':>9}  epoch"]
+        for name in sorted(self.last, key=lambda name: list(_STEPS).index(name.split("/")[0])):
+            best = f"  {self.best[name]['value']:>9.4f}  {self.best[name]['epoch']:>5}" if name in self.best else ""
+            lines.append(f"{name:<{width}}  {self.last[name]:>9.4f}{best}")
+        return "\n".join(lines)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step == 0:
+            self.last, self.best = {}, {}
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.summary and self.last and trainer.is_global_zero:
+            print(self.table())
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._recorder.close()
+        self._scorers.clear()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "")
+
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
+        self._recorder.end_at_backward()
+
+    def _on_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if _stage(trainer) in self.stages:
+            self._recorder.start(finding.watched(pl_module, self.source))
+
+    def _on_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        calls, stage = self._recorder.stop(), _stage(trainer)
+        was_skipped = stage in self._scorers and not calls and not finding.holds_rows(outputs)
+        if stage not in self.stages or was_skipped:
+            return
+        roles = roles_of(trainer, stage)
+        with torch.no_grad(), preserved_rng(pl_module.device):
+            preds, target = (_for_metrics(each, pl_module) for each in self._find(outputs, batch, calls, roles, stage))
+            scorers = self._scorers.setdefault(stage, {})
+            if dataloader_idx not in scorers:
+                scorers[dataloader_idx] = self._scorer(trainer, preds, target, calls)
+            inputs = finding.image_of(batch, roles)
+            if (rows := real_rows(trainer, stage, dataloader_idx, batch_idx)) is not EVERY_ROW:
+                preds, target, inputs = preds[rows], target[rows], None if inputs is None else inputs[rows]
+            if preds.numel():
+                scorers[dataloader_idx].update(preds, target, inputs)
+
+    def _on_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._recorder.stop()
+        stage = _stage(trainer)
+        scorers = self._scorers.pop(stage, {})
+        batch_counts = [] if stage == "train" else checks.items(getattr(trainer, f"num_{stage}_batches"))
+        for loader, scorer in sorted(scorers.items()):
+            with preserved_rng(pl_module.device):
+                scores = scorer.compute()  # also in the sanity check, to fail early
+            if trainer.sanity_checking:
+                continue
+            suffix = f"/dataloader_idx_{loader}" if len(batch_counts) > 1 else ""
+            for name, score in scores.items():
+                self._record(trainer, f"{stage}/{name}{suffix}", score)
+            if stage != "train" and trainer.is_global_zero:
+                self._show_confusion(trainer, scorer.confusion, f"{stage}/confusion{suffix}")
+
+    on_train_batch_start = on_validation_batch_start = on_test_batch_start = _on_batch_start
+    on_train_batch_end = on_validation_batch_end = on_test_batch_end = _on_batch_end
+    on_train_epoch_end = on_validation_epoch_end = on_test_epoch_end = _on_epoch_end
+
+    def _find(self, outputs: Any, batch: Any, calls: list[Call], roles: Any, stage: str) -> Sequence[Tensor]:
+        given = (fields_of(outputs) or {}).get("target")
+        outputs = outputs if self.source is None else None
+        try:
+            if self.extract is not None:
+                output = outputs if finding.holds_rows(outputs) else finding.network_output(calls)
+                return _pair(self.extract(output, batch))
+            preds = finding.predictions_of(outputs, calls)
+        except finding.NotFound as error:
+            raise InputError(
+                f"MetricTracker cannot find the predictions of {_STEPS[stage]}: {error}. Return "
+                "{'preds': ..., 'target': ...} from the step, or name the submodule that makes them with source=, "
+                f"or map (output, batch) to (preds, target) with extract=, or leave {stage!r} out of stages="
+            ) from None
+        target = given if isinstance(given, Tensor) else finding.target_of(batch, roles)
+        if target is None:
+            raise InputError(
+                f"MetricTracker cannot find the target among the batch's items {list(fields_of(batch) or [0])}. "
+                "Return it from the step as 'target', or map (output, batch) to (preds, target) with extract="
+            )
+        return preds, target
+
+    def _scorer(self, trainer: Trainer, preds: Tensor, target: Tensor, calls: list[Call]) -> Scorer:
+        task = self.task
+        if task is None and not self.metrics:
+            own = getattr(trainer.lightning_module, "task", None)
+            task = own if own in TASKS else guess_task(preds, target)
+        if task == "classification":
+            return ClassificationScorer(self.metrics, preds, self._class_count(trainer, calls), self.ignore_index)
+        return ColorizationScorer(self.metrics, preds) if task else Scorer(self.metrics, preds.device)
+
+    def _class_count(self, trainer: Trainer, calls: list[Call]) -> int | None:
+        owners = self, trainer.lightning_module, getattr(trainer, "datamodule", None)
+        counts = [getattr(owner, "num_classes", None) for owner in owners] + [len(self._class_names(trainer) or ())]
+        if calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
+            counts.append(max(2, logits.shape[1]))
+        return next((count for count in counts if isinstance(count, int) and count), None)
+
+    def _class_names(self, trainer: Trainer) -> Sequence[str] | None:
+        names = self.classes or getattr(getattr(trainer, "datamodule", None), "classes", None)
+        return names if isinstance(names, list | tuple) else None
+
+    def _record(self, trainer: Trainer, name: str, score: Score) -> None:
+        _log_unless_taken(trainer, name, score.value.float())
+        value = self.last[name] = float(score.value)
+        if trainer.state.fn != "fit" or score.higher_is_better is None or math.isnan(value):
+            return
+        sign = 1 if score.higher_is_better else -1
+        if name not in self.best or sign * value > sign * self.best[name]["value"]:
+            self.best[name] = {"value": value, "epoch": trainer.current_epoch}
+
+    def _show_confusion(self, trainer: Trainer, counts: Tensor | None, tag: str) -> None:
+        if counts is not None and counts.numel():
+            picture = draw_confusion(counts.cpu().numpy(), self._class_names(trainer))
+            self.publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
+
+
+def _stage(trainer: Trainer) -> str:
+    return "train" if trainer.training else "test" if trainer.testing else "val"
+
+
+def _pair(extracted: Any) -> Sequence[Tensor]:
+    if isinstance(extracted, dict) and {"preds", "target"} <= extracted.keys():
+        extracted = extracted["preds"], extracted["target"]
+    if not (isinstance(extracted, tuple | list) and [isinstance(each, Tensor) for each in extracted] == [True, True]):
+        raise InputTypeError(f"extract must return two tensors, (preds, target), got {extracted!r:.200}")
+    return extracted
+
+
+def _for_metrics(tensor: Tensor, module: LightningModule) -> Tensor:
+    tensor = plain(tensor).detach().to(module.device)
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
+def _log_unless_taken(trainer: Trainer, name: str, value: Tensor) -> None:
+    """Log beside the module's entries. With `self.log`, one name in one hook would be refused or averaged."""
+    results, owner = trainer._results, MetricTracker.__name__
+    assert results is not None
+    for entry in results.values():
+        meta = entry.meta
+        has_suffix = meta.add_dataloader_idx and meta.dataloader_idx is not None
+        if meta.fx != owner and name == meta.name + has_suffix * f"/dataloader_idx_{meta.dataloader_idx}":
+            return
+    # The ranks agree already: `sync_dist` without a function only says so.
+    results.log(owner, name, value, sync_dist=True, batch_size=1)
