@@ -51,6 +51,11 @@ class FeedingDataModule(AugmentingHooks):
         if stage == "predict":
             warnings.filterwarnings("ignore", ".*but local rank has zero length")
 
+    def teardown(self, stage: str) -> None:
+        super().teardown(stage)
+        if stage == "fit" and self.trainer is not None:
+            self._bookmark_of(self.trainer).close()
+
     def train_dataloader(self) -> Any:
         return self._loaders("train")
 

@@ -29,6 +29,7 @@ _WORKER_OPTIONS = (
     "prefetch_factor",
     "persistent_workers",
 )
+_ITERATION = ("__iter__", "__len__", "_get_iterator")
 _REPEATABLE = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler, list, tuple, range)
 
 
@@ -189,7 +190,7 @@ def _is_ordinary(loader: Any) -> bool:
     """A DataLoader, or a subclass that only chooses its arguments, over a map-style dataset."""
     return (
         isinstance(loader, DataLoader)
-        and all(getattr(type(loader), name) is getattr(DataLoader, name) for name in ("__iter__", "_get_iterator"))
+        and all(getattr(type(loader), name) is getattr(DataLoader, name) for name in _ITERATION)
         and not isinstance(loader.dataset, data.IterableDataset)
         and hasattr(loader.dataset, "__len__")
         and type(loader.batch_sampler) is data.BatchSampler

@@ -29,9 +29,12 @@ class Bookmark:
         self.trainer = trainer
         self.loader_states: list[Any] = []  # of loaders that keep their own place
         self._stored: dict[str, Any] | None = None
+        self._final: dict[str, Any] | None = None
         self._anchor: tuple[Place, int] | None = None  # the samples done at a place, if the step size changed there
 
     def state_dict(self) -> dict[str, Any] | None:
+        if self._final is not None:
+            return self._final
         combined = counters.training_loaders(self.trainer)
         if combined is None or not all(hasattr(loader, "record") for loader in combined.flattened):
             return self._stored
@@ -41,20 +44,30 @@ class Bookmark:
             "loaders": [loader.record(place.epoch if place.steps else None) for loader in combined.flattened],
         }
 
+    def close(self) -> None:
+        """At the end of a run: a checkpoint may be saved later, when the loaders and their data are gone."""
+        self._final = self.state_dict()
+
     def restore(self, stored: dict[str, Any] | None) -> None:
         """Take up a checkpoint that the Trainer is restoring. `stored` is None if it was made without lit_aug."""
         if (state := counters.pending(self.trainer)) is None:
             return
         counters.settle(state)
-        self._stored, self._anchor = stored, None
+        self._stored, self._anchor, self._final = stored, None, None
         # Lightning would hand these over too late if the optimiser's set-up asks for the number of steps.
         loader_states = state["state_dict"].pop("combined_loader", [])
         self.loader_states = loader_states if counters.place(self.trainer).steps else []
+        if stored is None and not loader_states and counters.place(self.trainer).steps:
+            warnings.warn(
+                "The checkpoint was saved inside an epoch without lit_aug, so it does not say which samples were "
+                "done. The rest of that epoch may repeat some and miss others",
+                stacklevel=2,
+            )
         warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
 
     def reconcile(self, loaders: list[Any]) -> None:
         """Compare new training loaders with those of the checkpoint, and find the same place in them."""
-        stored, self._stored = self._stored, None
+        stored, self._stored, self._final = self._stored, None, None
         if stored is None:
             return
         place, over = counters.place(self.trainer), counters.epoch_is_over(self.trainer)

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from lightning.fabric.utilities.data import _set_sampler_epoch, has_iterable_dataset, sized_len
 from lightning.pytorch import Trainer
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from lit_aug.core.batch import Roles
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules import counters, inspection, litdata_support
 from lit_aug.datamodules.envelope import UNKNOWN, Envelope, Tickets, image_of
+from lit_aug.datamodules.ranks import Ranks
 from lit_aug.datamodules.resume import Bookmark, Record, Start
 from lit_aug.datamodules.sampling import Shard
 
@@ -35,7 +36,8 @@ class Stream:
         self.shard = Shard.of(trainer)
         self.bookmark: Bookmark | None = None
         self.number = 0  # among combined training loaders
-        self._compared = False
+        self._first_pass = True
+        self._ranks: Ranks | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in _HIDDEN or "loader" not in vars(self):
@@ -45,6 +47,16 @@ class Stream:
     def __len__(self) -> int:
         return len(self.loader)
 
+    @property
+    def _iterator(self) -> Any:
+        """Where Lightning looks for persistent workers to stop."""
+        return self.loader._iterator if isinstance(self.loader, DataLoader) else None
+
+    @_iterator.setter
+    def _iterator(self, iterator: Any) -> None:
+        if isinstance(self.loader, DataLoader):
+            self.loader._iterator = iterator
+
     def __bool__(self) -> bool:
         return True
 
@@ -52,18 +64,12 @@ class Stream:
         start = (self.bookmark and self.bookmark.start(self, sized_len(self.loader))) or Start(self.epoch)
         if start.steps and self.trainer is not None and counters.epoch_is_over(self.trainer):
             return
-        done = 0
-        for step, batch in enumerate(self._checked_for_copies(self._batches(start)), start.steps):
-            envelope = batch if isinstance(batch, Envelope) else Envelope(batch, self.split)
-            image = image_of(envelope.raw, self.roles)
-            rows = np.arange(len(image)) if isinstance(image, Tensor) and image.ndim else None
-            if rows is None or self.split == "train":
-                envelope.tickets = Tickets.for_rows(np.array([UNKNOWN]) if rows is None else rows)
-                envelope.salt = hash_seed(self.number, start.lap, self.shard.rank, step)
-            else:
-                envelope.tickets = Tickets.for_rows((done + rows) * self.shard.world_size + self.shard.rank)
-                done += len(rows)
-            yield envelope
+        ranks = self._other_ranks()
+        envelopes = self._enveloped(self._checked_for_copies(self._batches(start), ranks), start)
+        # Lightning stops reading at a loader's length, so with different lengths the calls would not pair up.
+        if ranks is not None and self.split != "predict" and ranks.all_equal(sized_len(self.loader)):
+            envelopes = ranks.until_one_ends(envelopes) if self.split == "train" else ranks.until_all_end(envelopes)
+        yield from envelopes
 
     @property
     def per_step(self) -> int:
@@ -76,18 +82,44 @@ class Stream:
 
     def record(self, epoch: int | None) -> Record:
         dataset = getattr(self.loader, "dataset", None)
-        own = getattr(dataset, "fingerprint", None)
+        length = None if has_iterable_dataset(self.loader) else sized_len(dataset)
+        inspect = length is not None or callable(getattr(dataset, "fingerprint", None))
         return {
-            "length": None if has_iterable_dataset(self.loader) else sized_len(dataset),
-            "fingerprint": inspection.fingerprint(dataset) if callable(own) else litdata_support.fingerprint(dataset),
+            "length": length,
+            "fingerprint": inspection.fingerprint(dataset) if inspect else litdata_support.fingerprint(dataset),
             "order": None,
             "per_step": self.per_step,
         }
 
+    def _other_ranks(self) -> Ranks | None:
+        """Only the Trainer's own pass is sure to happen on every rank. LitData keeps them in step by itself."""
+        if self.trainer is None or self.shard.world_size == 1 or litdata_support.is_litdata(self.loader):
+            return None
+        if not any(each is self for each in counters.running_loaders(self.trainer)):
+            return None
+        if self.split == "predict" and sized_len(self.loader) is not None:
+            return None  # a rank whose loader is empty never starts
+        self._ranks = self._ranks or Ranks()
+        return self._ranks
+
+    def _enveloped(self, batches: Iterator[Any], start: Start) -> Iterator[Envelope]:
+        done = 0
+        for step, batch in enumerate(batches, start.steps):
+            envelope = batch if isinstance(batch, Envelope) else Envelope(batch, self.split)
+            image = image_of(envelope.raw, self.roles)
+            rows = np.arange(len(image)) if isinstance(image, Tensor) and image.ndim else None
+            if rows is None or self.split == "train":
+                envelope.tickets = Tickets.for_rows(np.array([UNKNOWN]) if rows is None else rows)
+                envelope.salt = hash_seed(self.number, start.lap, self.shard.rank, step)
+            else:
+                envelope.tickets = Tickets.for_rows((done + rows) * self.shard.world_size + self.shard.rank)
+                done += len(rows)
+            yield envelope
+
     def _batches(self, start: Start) -> Iterator[Any]:
         self._set_epoch(start.epoch)
         # An unsized loader that starts over beside a longer one has nothing to catch up on.
-        resumed = start.steps > 0 and self.trainer is not None and self.bookmark is not None and not self._compared
+        resumed = start.steps > 0 and self._first_pass
         if resumed:
             warnings.warn(
                 f"The training loader keeps no place of its own, so its first {start.steps} batches are read and "
@@ -103,17 +135,18 @@ class Stream:
         elif has_iterable_dataset(self.loader) and hasattr(self.loader.dataset, "set_epoch"):
             self.loader.dataset.set_epoch(epoch)
 
-    def _checked_for_copies(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def _checked_for_copies(self, batches: Iterator[Any], ranks: Ranks | None) -> Iterator[Any]:
         """Once, compare the first batch with the next worker's and with the other ranks'."""
-        compare, self._compared = not self._compared, True
+        compare, self._first_pass = self._first_pass, False
         # A map-style loader's workers share one sampler, and LitData shards by itself.
-        several_workers = has_iterable_dataset(self.loader) and self.loader.num_workers > 1
+        several_workers = has_iterable_dataset(self.loader) and getattr(self.loader, "num_workers", 0) > 1
         if not compare or litdata_support.is_litdata(self.loader):
             yield from batches
             return
         first = list(itertools.islice(batches, 1))
         mark = self._digest(first)
-        self._compare_ranks(mark)
+        if ranks is not None and ranks.all_equal(mark) and mark is not None:
+            self._warn_of_copies("rank", "torch.distributed.get_rank()")
         yield from first
         second = list(itertools.islice(batches, several_workers))
         if second and mark is not None and self._digest(second) == mark:
@@ -124,16 +157,6 @@ class Stream:
     def _digest(self, batches: list[Any]) -> str | None:
         raws = [batch.raw if isinstance(batch, Envelope) else batch for batch in batches]
         return inspection.digest(raws) if raws and isinstance(image_of(raws[0], self.roles), Tensor) else None
-
-    def _compare_ranks(self, mark: str | None) -> None:
-        if self.trainer is None or self.shard.world_size == 1:
-            return
-        # Only the Trainer's own pass is sure to happen on every rank.
-        if any(each is self for each in counters.running_loaders(self.trainer)):
-            marks: list[Any] = [None] * self.trainer.world_size
-            torch.distributed.all_gather_object(marks, mark)
-            if mark is not None and len(set(marks)) == 1:
-                self._warn_of_copies("rank", "torch.distributed.get_rank()")
 
     def _warn_of_copies(self, who: str, remedy: str) -> None:
         warnings.warn(

@@ -95,10 +95,10 @@ class DataModuleWrapper(FeedingDataModule):
             self.trainer.callbacks.append(_ResumeUnwrapped())  # type: ignore[attr-defined]
 
     def teardown(self, stage: str) -> None:
-        self.datamodule.teardown(stage=stage)
+        super().teardown(stage)
         self._stages_set_up.clear()
         self._remove_callback()
-        super().teardown(stage)
+        self.datamodule.teardown(stage=stage)
 
     def on_exception(self, exception: BaseException) -> None:
         self.datamodule.on_exception(exception)

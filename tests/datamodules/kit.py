@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import lightning as L
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 import lit_aug
 import lit_aug.transforms as T
@@ -90,3 +90,29 @@ def random_pipeline(*more):
 def quiet_trainer(**options):
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     return L.Trainer(**quiet | {"accelerator": "cpu", "max_epochs": 1, "num_sanity_val_steps": 0} | options)
+
+
+class Flow(IterableDataset):
+    """`Numbered` as a stream, split over ranks and workers unless `sharded` is false."""
+
+    def __init__(self, count, sharded=True):
+        self.data = Numbered(count)
+        self.sharded = sharded
+
+    def __iter__(self):
+        numbers = range(len(self.data))
+        if self.sharded and torch.distributed.is_initialized():
+            numbers = numbers[torch.distributed.get_rank() :: torch.distributed.get_world_size()]
+        if self.sharded and (worker := get_worker_info()):
+            numbers = numbers[worker.id :: worker.num_workers]
+        return (self.data[number] for number in numbers)
+
+
+def write_litdata(folder, count):
+    from litdata.streaming import Cache
+
+    cache = Cache(str(folder), chunk_size=3)
+    for number, image in enumerate(Numbered(count).images):
+        cache[number] = (image, number)
+    cache.done()
+    cache.merge()

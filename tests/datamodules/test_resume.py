@@ -107,6 +107,14 @@ def test_stopped_at_batch_3_of_8_in_the_second_epoch(options):
     assert first.seen["train"] + rest.seen["train"] == run(module(Numbered(16), seed=1), max_epochs=3).seen["train"]
 
 
+def test_a_checkpoint_saved_after_a_later_evaluation_keeps_the_place():
+    first = run(dm := module(Numbered(9), test=Numbered(1), seed=0), max_steps=2)
+    first.trainer.test(first, dm)
+    first.trainer.save_checkpoint("later.ckpt")
+    rest = run(module(Numbered(9), batch_size=3), "later.ckpt")
+    assert first.seen["train"] + rest.seen["train"] == run(module(Numbered(9), seed=0)).seen["train"]
+
+
 def test_gradient_accumulation():
     options = {"accumulate_grad_batches": 2}
     unbroken = run(module(Numbered(9)), saves="first", **options)

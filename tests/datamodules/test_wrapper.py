@@ -176,6 +176,24 @@ def test_it_resumes_a_checkpoint_from_before_wrapping_and_its_own():
     assert dm.note == "trained"
 
 
+def test_an_unwrapped_checkpoint_from_inside_an_epoch_is_explained():
+    trainer, model = quiet_trainer(max_steps=1), Recorder()
+    trainer.fit(Keeper(), Plain())
+    trainer.save_checkpoint("plain.ckpt")
+    with pytest.warns(UserWarning, match="inside an epoch without lit_aug"):
+        quiet_trainer().fit(model, wrapped(), ckpt_path="plain.ckpt")
+    assert len(model.batches["train"]) == 2
+
+
+def test_a_step_that_takes_the_iterator_is_refused():
+    class TakesIterator(Recorder):
+        def validation_step(self, dataloader_iter):
+            return super().validation_step(*next(dataloader_iter))
+
+    with pytest.raises(InputError, match="validation_step takes dataloader_iter"):
+        quiet_trainer().fit(TakesIterator(), wrapped())
+
+
 MAKERS = {
     "wrapper": wrapped,
     "augmented": lambda: AugmentedDataModule(

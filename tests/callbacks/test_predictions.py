@@ -1,0 +1,72 @@
+import csv
+from pathlib import Path
+
+import lightning as L
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, default_collate
+from torchvision.datasets import ImageFolder
+
+from lit_aug import AugmentedDataModule, DataModuleWrapper, InputError, PredictionWriter
+from lit_aug.datasets import Photos
+from tests.datamodules.kit import Flow, Numbered, quiet_trainer
+
+
+class MeanColour(L.LightningModule):
+    def predict_step(self, batch, batch_idx, dataloader_idx=0):
+        return batch[0].mean((2, 3))
+
+
+def predicted(data, path="out/predictions.csv"):
+    quiet_trainer(callbacks=PredictionWriter(path)).predict(MeanColour(), data)
+    with Path(path).open(newline="") as file:
+        return list(csv.reader(file))
+
+
+def paint(*names):
+    for name, colour in zip(names, ("red", "lime", "blue"), strict=False):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), colour).save(name)
+
+
+def test_files_classes_and_probabilities_stay_text():
+    paint("a.png", "=b.png", "c,é.png")
+    dm = AugmentedDataModule(predict=[Photos(["a.png", "=b.png"], [0, 0]), Photos(["c,é.png"], [0])], num_workers=0)
+    dm.classes = ["red", "+green", "blue"]
+    sure = f"{torch.e / (torch.e + 2):.6f}"
+    assert predicted(dm) == [
+        ["file", "class", "probability"],
+        ["a.png", "red", sure],
+        ["'=b.png", "'+green", sure],
+        ["c,é.png", "blue", sure],
+    ]
+
+
+def test_a_wrapped_shuffled_image_folder_comes_out_in_order():
+    class Folder(L.LightningDataModule):
+        def predict_dataloader(self):
+            return DataLoader(ImageFolder("photos"), 2, shuffle=True)
+
+    names = [str(Path("photos/x") / name) for name in ("1.png", "2.png", "3.png")]
+    paint(*names)
+    assert [row[:2] for row in predicted(DataModuleWrapper(Folder()))[1:]] == [
+        [name, str(n)] for n, name in enumerate(names)
+    ]
+
+
+def test_samples_without_names_are_numbered():
+    labels = Numbered(5).images.float().mean((2, 3)).argmax(1).tolist()
+    plain = DataLoader([(image / 255,) for image in Numbered(5).images], batch_size=2)
+    for data in (plain, AugmentedDataModule(predict=Flow(5), batch_size=2)):
+        assert [row[:2] for row in predicted(data)[1:]] == [[str(n), str(label)] for n, label in enumerate(labels)]
+
+
+def test_bad_input_leaves_the_old_file():
+    Path("old.csv").write_text("kept")
+    dm = AugmentedDataModule(predict=Numbered(4), collate_fn=lambda samples: default_collate(samples[1:]))
+    with pytest.raises(InputError, match="one prediction for each sample"):
+        predicted(dm, "old.csv")
+    assert Path("old.csv").read_text() == "kept"
+    with pytest.raises(InputError, match="must be a .csv file"):
+        predicted(dm, "best.ckpt")
