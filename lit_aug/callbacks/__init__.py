@@ -1,6 +1,17 @@
-"""Callbacks."""
+"""Callbacks. Those that observe a run leave its weights and its randomness as they are."""
 
+from lit_aug.callbacks.graphs import GraphLogger, log_graph
 from lit_aug.callbacks.predictions import PredictionWriter
+from lit_aug.callbacks.previews import BatchPreview, write_preview
+from lit_aug.callbacks.profiler import PipelineProfiler
 from lit_aug.callbacks.tracker import MetricTracker
 
-__all__ = ["MetricTracker", "PredictionWriter"]
+__all__ = [
+    "BatchPreview",
+    "GraphLogger",
+    "MetricTracker",
+    "PipelineProfiler",
+    "PredictionWriter",
+    "log_graph",
+    "write_preview",
+]

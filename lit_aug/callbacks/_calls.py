@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric, MetricCollection
 
 from lit_aug.core.batch import fields_of
+from lit_aug.datamodules.envelope import with_fields
 from lit_aug.transforms import Transform
 
 _NO_NETWORKS = (Metric, MetricCollection, Transform, nn.modules.loss._Loss)
@@ -125,6 +126,13 @@ def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:
         yield path, value
     for key, item in (fields_of(value) or {}).items():
         yield from tensors_in(item, f"{path}.{key}" if path else str(key))
+
+
+def with_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    """Nested containers again, with each tensor replaced."""
+    if isinstance(value, Tensor):
+        return function(value)
+    return value if fields_of(value) is None else with_fields(value, lambda _, item: with_tensors(item, function))
 
 
 def _itself(value: Any) -> Any:

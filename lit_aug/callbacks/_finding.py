@@ -70,12 +70,19 @@ def target_of(batch: Any, roles: Roles | None) -> Tensor | None:
     return _item(batch, roles, ["label", "mask"], _TARGET_KEYS, 1)
 
 
-def _item(batch: Any, roles: Roles | None, wanted: Sequence[str], names: Sequence[str], position: int) -> Tensor | None:
-    """By its role, else by a customary name or position: batches that are not ours need not have roles."""
-    fields = fields_of(batch) or {}
+def with_role(batch: Any, roles: Roles | None, role: str) -> list[Tensor]:
+    """Nothing for a batch that has no roles: one that is not ours need not."""
     try:
         parts = Parts(batch, roles)
-        keys = [key for role in wanted for key in parts.keys(role)]
     except InputError:
-        keys = []
-    return next((fields[key] for key in [*keys, *names, position] if isinstance(fields.get(key), Tensor)), None)
+        return []
+    items: dict[Any, Any] = parts.items
+    return [items[key] for key in parts.keys(role) if isinstance(items[key], Tensor)]
+
+
+def _item(batch: Any, roles: Roles | None, wanted: Sequence[str], names: Sequence[str], position: int) -> Tensor | None:
+    """By its role, else by a customary name or position."""
+    fields = fields_of(batch) or {}
+    found = [item for role in wanted for item in with_role(batch, roles, role)]
+    found += [fields[key] for key in [*names, position] if isinstance(fields.get(key), Tensor)]
+    return found[0] if found else None

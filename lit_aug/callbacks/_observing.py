@@ -1,18 +1,23 @@
 """What the observing callbacks share: leaving the run alone, and getting pictures out."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning.fabric.utilities.cloud_io import get_filesystem
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.files import replacing
 from lit_aug.datamodules.hooks import AugmentingHooks
+
+
+def stage_of(trainer: Trainer) -> str:
+    return "train" if trainer.training else "test" if trainer.testing else "val"
 
 
 def tensorboard_writers(trainer: Trainer) -> list[Any]:
@@ -41,10 +46,27 @@ def save_png(picture: Image.Image, path: str | Path) -> None:
 
 
 class Observer(Callback):
-    """A callback that never stops a run over a picture, and says each thing once."""
+    """A callback that leaves nothing behind, never stops a run over a picture, and says each thing once."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
+        self._undo: list[Callable[[], Any]] = []
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "")  # Lightning calls no teardown then
+
+    def on_leaving(self, undo: Callable[[], Any]) -> None:
+        self._undo.append(undo)
+
+    def watch(self, trainer: Trainer, observer: Callable) -> None:
+        """Have a lit_aug data module, if there is one, enter `observer(envelope)` around its pipeline."""
+        if (datamodule := our_datamodule(trainer)) is not None:
+            datamodule.observers.append(observer)
+            self.on_leaving(lambda: datamodule.observers.remove(observer))
 
     def say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:

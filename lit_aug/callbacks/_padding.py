@@ -15,6 +15,9 @@ def real_rows(trainer: Trainer, stage: str, loader_index: int, batch_index: int)
     """An index for the real rows, also of a plain loader. It is `EVERY_ROW` unless some are padding."""
     if trainer.world_size == 1:
         return EVERY_ROW
+    if (tickets := getattr(getattr(trainer, "datamodule", None), "tickets", None)) is not None:
+        # A mask makes the host wait for the device, so it is kept for the one step that needs it.
+        return EVERY_ROW if tickets.real.all() else valid_rows(trainer)
     loaders = tree_leaves(trainer.train_dataloader if stage == "train" else getattr(trainer, f"{stage}_dataloaders"))
     loader = loaders[loader_index]
     sampler, size = getattr(loader, "sampler", None), getattr(loader, "batch_size", None)
@@ -23,6 +26,4 @@ def real_rows(trainer: Trainer, stage: str, loader_index: int, batch_index: int)
         real = len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))
         is_padded = real < len(sampler) and real < (batch_index + 1) * size
         return slice(max(0, real - batch_index * size)) if is_padded else EVERY_ROW
-    # A mask makes the host wait for the device, so it is kept for the one step that needs it.
-    tickets = getattr(getattr(trainer, "datamodule", None), "tickets", None)
-    return EVERY_ROW if tickets is None or tickets.real.all() else valid_rows(trainer)
+    return EVERY_ROW

@@ -12,7 +12,7 @@ from torchmetrics import Metric
 from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._calls import Call, CallRecorder
 from lit_aug.callbacks._confusion import draw_confusion
-from lit_aug.callbacks._observing import Observer, roles_of
+from lit_aug.callbacks._observing import Observer, roles_of, stage_of
 from lit_aug.callbacks._padding import EVERY_ROW, real_rows
 from lit_aug.callbacks._scoring import (
     TASKS,
@@ -118,14 +118,11 @@ class MetricTracker(Observer):
         self._recorder.close()
         self._scorers.clear()
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self.teardown(trainer, pl_module, "")
-
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         self._recorder.end_at_backward()
 
     def _on_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        if _stage(trainer) in self.stages:
+        if stage_of(trainer) in self.stages:
             self._recorder.start(finding.watched(pl_module, self.source))
 
     def _on_batch_end(
@@ -137,7 +134,7 @@ class MetricTracker(Observer):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        calls, stage = self._recorder.stop(), _stage(trainer)
+        calls, stage = self._recorder.stop(), stage_of(trainer)
         was_skipped = stage in self._scorers and not calls and not finding.holds_rows(outputs)
         if stage not in self.stages or was_skipped:
             return
@@ -148,14 +145,17 @@ class MetricTracker(Observer):
             if dataloader_idx not in scorers:
                 scorers[dataloader_idx] = self._scorer(trainer, preds, target, calls)
             inputs = finding.image_of(batch, roles)
-            if (rows := real_rows(trainer, stage, dataloader_idx, batch_idx)) is not EVERY_ROW:
+            rows = real_rows(trainer, stage, dataloader_idx, batch_idx)
+            if rows is not EVERY_ROW and inputs is not None and preds.shape[:1] != inputs.shape[:1]:
+                self.say_once("rows", "counts the ranks' padding, since the predictions do not have a row per sample")
+            elif rows is not EVERY_ROW:
                 preds, target, inputs = preds[rows], target[rows], None if inputs is None else inputs[rows]
             if preds.numel():
                 scorers[dataloader_idx].update(preds, target, inputs)
 
     def _on_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._recorder.stop()
-        stage = _stage(trainer)
+        stage = stage_of(trainer)
         scorers = self._scorers.pop(stage, {})
         batch_counts = [] if stage == "train" else checks.items(getattr(trainer, f"num_{stage}_batches"))
         for loader, scorer in sorted(scorers.items()):
@@ -228,10 +228,6 @@ class MetricTracker(Observer):
         if counts is not None and counts.numel():
             picture = draw_confusion(counts.cpu().numpy(), self._class_names(trainer))
             self.publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
-
-
-def _stage(trainer: Trainer) -> str:
-    return "train" if trainer.training else "test" if trainer.testing else "val"
 
 
 def _pair(extracted: Any) -> Sequence[Tensor]:

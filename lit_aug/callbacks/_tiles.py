@@ -1,0 +1,121 @@
+"""Turns batches into rows of pictures, and rows into one sheet."""
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+Rows = dict[str, list[Image.Image]]
+
+_MAX_CHANNELS = 4
+_SMALLEST_CELL, _LARGEST_CELL = 128, 256
+_GAP, _FONT_SIZE = 4, 13
+_RANGE_SLACK = 0.1
+_OUTLIERS = 0.5  # per cent at each end, when stretching
+_MASK_OPACITY = 0.55
+_MARK = (255, 230, 0)
+
+
+def image_rows(title: str, images: Sequence[Tensor], is_unit: bool = False) -> Rows:
+    """RGB and grey give one row; other channels a row each; complex ones a magnitude and a phase.
+
+    Args:
+        images: Each `(C, H, W)`.
+        is_unit: Values are known to be meant for 0..1. Otherwise those far outside it are stretched into it.
+    """
+    channels, is_complex = len(images[0]), images[0].is_complex()
+    if channels == 3 and not is_complex:
+        views = {title: list(images)}
+    else:
+        names = [title] if channels == 1 else [f"{title}, channel {i}" for i in range(min(channels, _MAX_CHANNELS))]
+        views = {name: [image[i : i + 1] for image in images] for i, name in enumerate(names)}
+    rows: Rows = {}
+    for name, view in views.items():
+        if is_complex:
+            rows[f"{name}, magnitude"] = [_picture(_stretched(image.abs())) for image in view]
+            rows[f"{name}, phase"] = [_phase_picture(image[0].angle()) for image in view]
+        else:
+            as_is = is_unit or looks_unit(view)
+            rows[name] = [_picture(image if as_is else _stretched(image)) for image in view]
+    return rows
+
+
+def looks_unit(images: Sequence[Tensor]) -> bool:
+    """Whether real values lie about within 0..1, and use enough of it to be seen."""
+    values = torch.cat([image.flatten() for image in images]).nan_to_num()
+    return not values.is_complex() and bool(values.min() >= -_RANGE_SLACK and _RANGE_SLACK < values.max() <= 1.1)
+
+
+def with_mask(picture: Image.Image, mask: Tensor) -> Image.Image:
+    """A colour for each class over the picture in grey. `mask` is `(1, H, W)` of classes, or one channel a class."""
+    classes = mask[0].round().long() if len(mask) == 1 else mask.argmax(0).where(mask.amax(0) > 0.5, -1) + 1
+    values, index = classes.unique(return_inverse=True)
+    # Steps of the golden ratio keep neighbouring classes apart in hue.
+    palette = np.array([colorsys.hsv_to_rgb((value - 1) * 0.618034 % 1, 0.9, 255) for value in values.tolist()])
+    grey = np.array(picture.convert("L").resize((classes.shape[1], classes.shape[0])))[..., None]
+    opacity = _MASK_OPACITY * (classes != 0).numpy()[..., None]
+    return Image.fromarray((opacity * palette[index.numpy()] + (1 - opacity) * grey).astype(np.uint8))
+
+
+def with_marks(picture: Image.Image, boxes: Tensor, keypoints: Tensor) -> Image.Image:
+    """xyxy boxes `(N, 4)` and keypoints `(N, 2)`, on a copy that is large enough for thin lines."""
+    marked = _fitted(picture, _LARGEST_CELL)
+    draw, scale = ImageDraw.Draw(marked), marked.width / picture.width
+    for left, top, right, bottom in (boxes[boxes.isfinite().all(1)] * scale).tolist():
+        if right > left and bottom > top:
+            draw.rectangle((left, top, right, bottom), outline=_MARK, width=2)
+    for point in (keypoints[keypoints.isfinite().all(1)] * scale).tolist():
+        draw.circle(point, 4, _MARK, "black")
+    return marked
+
+
+def sheet(rows: Rows, captions: Sequence[str] = ()) -> Image.Image:
+    """One column a sample, with the rows' titles on the left and the captions on top."""
+    side = min(max(pictures[0].size) for pictures in rows.values())
+    cell = min(_LARGEST_CELL, side * -(-_SMALLEST_CELL // side))  # a whole zoom keeps small images crisp
+    font = ImageFont.load_default(_FONT_SIZE)
+    left = int(max(font.getlength(part) for title in rows for part in title.split(", "))) + 4 * _GAP
+    top = _GAP + (_FONT_SIZE + 2 * _GAP if any(captions) else 0)
+    step = cell + _GAP
+    page = Image.new("RGB", (left + step * max(map(len, rows.values())), top + step * len(rows)), "white")
+    draw = ImageDraw.Draw(page)
+    for column, caption in enumerate(captions):
+        while font.getlength(caption) > cell:
+            caption = caption[:-1]
+        draw.text((left + column * step + cell / 2, top / 2), caption, "black", font, "mm")
+    for row, (title, pictures) in enumerate(rows.items()):
+        draw.text((2 * _GAP, top + row * step + cell / 2), title.replace(", ", "\n"), "black", font, "lm")
+        for column, picture in enumerate(pictures):
+            tile = _fitted(picture, cell)
+            page.paste(
+                tile, (left + column * step + (cell - tile.width) // 2, top + row * step + (cell - tile.height) // 2)
+            )
+    return page
+
+
+def _fitted(picture: Image.Image, cell: int) -> Image.Image:
+    scale = cell / max(picture.size)
+    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+    return picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS)
+
+
+def _picture(image: Tensor) -> Image.Image:
+    pixels = (image.nan_to_num().clamp(0, 1) * 255).round().byte().expand(3, -1, -1)
+    return Image.fromarray(pixels.permute(1, 2, 0).contiguous().numpy())
+
+
+def _stretched(image: Tensor) -> Tensor:
+    values = image[image.isfinite()].numpy()
+    for cut in (_OUTLIERS, 0) if values.size else ():  # a small spot on a flat ground is all outliers
+        low, high = np.percentile(values, [cut, 100 - cut]).tolist()
+        if high > low:
+            return (image - low) / (high - low)
+    return image
+
+
+def _phase_picture(phase: Tensor) -> Image.Image:
+    """On a wheel of colours, so that -π and π look alike."""
+    return _picture(0.5 + 0.5 * (phase - torch.arange(3)[:, None, None] * (2 * torch.pi / 3)).cos())
