@@ -41,8 +41,9 @@ class Command(LightningCLI):
         self.stored: Stored | None = None
         self.writer: PredictionWriter | None = None
         logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_saying)
-        # Between Lightning and torch: nothing that a user could act on.
+        # Between Lightning and its own dependencies: nothing that a user could act on.
         warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning.pytorch.cli")
         if self.name != "fit":
             warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")  # training's callbacks
         jsonargparse.set_parsing_settings(omegaconf_absolute_to_relative_paths=True)

@@ -96,6 +96,8 @@ class SaveRun(SaveConfigCallback):
         checkpoints.add_data(checkpoint, trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if bar := trainer.progress_bar_callback:
+            bar.teardown(trainer, pl_module, "fit")  # a live bar would stay below the places
         if trainer.is_global_zero:
             print("\n".join(f"{label + ':':17}{place}" for label, place in self._places(trainer)), flush=True)
 

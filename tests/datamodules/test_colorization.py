@@ -17,7 +17,8 @@ def test_flat_and_nested_photographs_count_and_grey_ones_are_told_once():
     data = ColorizationDataModule("photos", image_size=8, val_fraction=0.25, num_workers=0)
     with pytest.warns(UserWarning, match="2 of 6 photographs are grey") as told:
         counts = [len(next(data.batches(split))[0]) for split in ("train", "val")]
-    assert (counts, len(told)) == ([3, 1], 1)
+    assert counts == [3, 1]
+    assert [str(each.message)[:6] for each in told if "grey" in str(each.message)] == ["2 of 6"]
     assert len(ColorizationDataModule("photos", val_fraction=0, keep_grey=True).source("train")) == 6
 
 

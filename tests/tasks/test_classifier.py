@@ -32,7 +32,7 @@ def test_it_learns(labels, precision):
 def test_epoch_means_are_over_samples_with_a_short_last_batch():
     model, images = Classifier(linear()), torch.randint(256, IMAGES.shape, dtype=torch.uint8)
     (scores,) = trainer().validate(model, data(images=images), verbose=False)
-    probabilities = model(images / 255).softmax(1).detach()
+    probabilities = model(images / 255).double().softmax(1).detach()
     assert scores["val/accuracy"] == pytest.approx(accuracy_score(LABELS, probabilities.argmax(1)))
     assert scores["val/loss"] == pytest.approx(log_loss(LABELS, probabilities), abs=1e-5)
 
