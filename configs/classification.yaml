@@ -1,10 +1,17 @@
 # A small ResNet on the built-in demo scenes, or on your photographs with --data.root.
 seed_everything: 0
 trainer:
-  max_epochs: 15
+  max_epochs: 20
   log_every_n_steps: 1
+  callbacks:
+    - class_path: lit_aug.MetricTracker
+      init_args:
+        task: classification
+        stages: [val, test]
 model:
   class_path: lit_aug.Classifier
+  init_args:
+    lr: 0.0015
 data:
   class_path: lit_aug.ClassificationDataModule
   init_args:

@@ -3,6 +3,11 @@ seed_everything: 0
 trainer:
   max_epochs: 5
   log_every_n_steps: 1
+  callbacks:
+    - class_path: lit_aug.MetricTracker
+      init_args:
+        task: classification
+        stages: [val, test]
 model:
   class_path: lit_aug.Classifier
   init_args:

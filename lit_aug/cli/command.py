@@ -6,11 +6,12 @@ from typing import Any
 
 import jsonargparse
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import BasePredictionWriter, Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_info
 
-from lit_aug.callbacks import PredictionWriter
+from lit_aug.callbacks import MetricTracker, PredictionWriter
 from lit_aug.cli import arguments, colorize
 from lit_aug.cli.outputs import SaveRun, default_checkpoints
 from lit_aug.cli.stored import Stored
@@ -20,6 +21,7 @@ from lit_aug.datamodules.folder import FolderDataModule
 from lit_aug.tasks import Classifier, Colorizer, checkpoints
 from lit_aug.tasks.task import Task
 
+_EVALUATION_LOGS = "lightning_logs/evaluations"
 _SUMMARIES = {
     "fit": "Train a model, or resume a run from --ckpt_path.",
     "validate": "Score a checkpoint on the validation data.",
@@ -118,10 +120,8 @@ class Command(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         options = self.config[self.name]
-        if self.name == "fit":
+        if self.name in ("fit", "preview"):
             return
-        if options.trainer.logger is None:
-            options.trainer.logger = False  # an evaluation is no new run
         if options.get("ckpt_path") is None and options.model.class_path.startswith("lit_aug."):
             raise InputError(f"{self.name} needs --ckpt_path; without it the model is untrained")
         if self.name == "predict":
@@ -165,6 +165,11 @@ class Command(LightningCLI):
         if self.name == "predict" and classifies:
             self.writer = PredictionWriter(options.output)
             callbacks.append(self.writer)
+        if self.name != "fit" and options.trainer.logger is None:
+            # An evaluation is no new run, and needs a folder only for a tracker's pictures.
+            kwargs["logger"] = False
+            if self.name in ("validate", "test") and any(isinstance(each, MetricTracker) for each in callbacks):
+                kwargs["logger"] = TensorBoardLogger(options.trainer.default_root_dir or "", _EVALUATION_LOGS)
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 
     def _run_subcommand(self, subcommand: str) -> None:
@@ -178,7 +183,8 @@ class Command(LightningCLI):
             self.datamodule.source("train")  # a wrong folder should not leave an empty run behind
 
     def before_predict(self) -> None:
-        if isinstance(self.model, Colorizer) and not self.config.predict.trainer.callbacks:
+        has_writer = any(isinstance(each, BasePredictionWriter) for each in self.trainer.callbacks)  # type: ignore[attr-defined]
+        if isinstance(self.model, Colorizer) and not has_writer:
             raise InputError("predict writes a classifier's CSV, but this is a colorizer; use lit-aug colorize")
 
     def after_predict(self) -> None:

@@ -82,6 +82,8 @@ class SaveRun(SaveConfigCallback):
         self._folder = trainer.log_dir  # a broadcast, so every rank asks
         if stage == "fit":
             super().setup(trainer, pl_module, stage)
+        elif trainer.logger is not None and trainer.is_global_zero:
+            print(f"Logs: {_shown(str(self._folder))}", flush=True)
 
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         path = config_path(self._folder)

@@ -7,6 +7,7 @@ from typing import Any
 from jsonargparse import Namespace
 
 from lit_aug.cli import arguments
+from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.tasks import checkpoints
 
@@ -67,13 +68,15 @@ class Stored:
             )
 
     def config(self, subcommand: str, has_inputs: bool) -> dict[str, Any]:
-        """Resuming takes every setting of the run; the other subcommands only the model and the data."""
+        """Resuming takes every setting of the run; the other subcommands the model, the data and the metrics."""
         run = copy.deepcopy(self.record.get("config", {}))
         sections = {
             "model": self._model(run.get("model"), subcommand),
             "data": None if subcommand == "colorize" else self._data(run.get("data"), subcommand, has_inputs),
         }
         kept = run if subcommand == "fit" else {"seed_everything": run.get("seed_everything")}
+        if subcommand in ("validate", "test") and (trackers := _trackers(run)):
+            kept["trainer"] = {"callbacks": trackers}
         return {name: section for name, section in (kept | sections).items() if section is not None}
 
     def _model(self, from_run: dict[str, Any] | None, subcommand: str) -> dict[str, Any] | None:
@@ -109,3 +112,8 @@ class Stored:
         linked = self.record.get("config", {}).get("model", {}).get("init_args", {}).get("num_classes")
         count = self.record.get("num_classes") or self._hparams.get("num_classes") or linked or 1
         return {"classes": [str(number) for number in range(count)], "load_size": None}
+
+
+def _trackers(run: dict[str, Any]) -> list[dict[str, Any]]:
+    callbacks = checks.items(run.get("trainer", {}).get("callbacks") or [])
+    return [callback for callback in callbacks if callback["class_path"].endswith(".MetricTracker")]

@@ -48,6 +48,7 @@ def test_a_run_keeps_checkpoints_config_and_logs(run):
     folder = run / "lightning_logs/version_0"
     assert {path.name for path in (folder / "checkpoints").iterdir()} == {"best.ckpt", "last.ckpt"}
     accuracies = [event.value for event in EventAccumulator(str(folder)).Reload().Scalars("val/accuracy")]
+    assert (folder / "val_confusion.png").is_file()
     best = torch.load(folder / "checkpoints/best.ckpt", weights_only=True)
     assert accuracies[best["epoch"]] == max(accuracies) == 1
     assert torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["epoch"] == 7
@@ -79,7 +80,8 @@ def test_validate_and_test_need_only_the_checkpoint(last, capsys):
     class_folders("other/test", ["red"], 2)  # label 2 in training
     lit_aug("test", f"--ckpt_path={last}", "--data.root", "other")
     assert re.search(r"test/accuracy\W+1\.0", capsys.readouterr().out)
-    assert not Path("lightning_logs").exists()
+    assert [path.name for path in Path("lightning_logs").iterdir()] == ["evaluations"]
+    assert next(Path("lightning_logs").rglob("test_confusion.png"))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
