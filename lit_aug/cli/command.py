@@ -5,14 +5,14 @@ import warnings
 from typing import Any
 
 import jsonargparse
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter, Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.callbacks import MetricTracker, PredictionWriter
-from lit_aug.cli import arguments, colorize
+from lit_aug.cli import arguments, colorize, preview
 from lit_aug.cli.outputs import SaveRun, default_checkpoints
 from lit_aug.cli.stored import Stored
 from lit_aug.core.errors import InputError
@@ -27,6 +27,7 @@ _SUMMARIES = {
     "validate": "Score a checkpoint on the validation data.",
     "test": "Score a checkpoint on the test data.",
     "predict": "Write a classifier's predictions for files and folders as a CSV.",
+    "preview": "Draw samples before and after augmentation, without training.",
     "colorize": "Colour photographs at their full resolution.",
 }
 
@@ -75,12 +76,20 @@ class Command(LightningCLI):
             parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV to write.")
         elif self.name == "colorize":
             colorize.add_arguments(parser)
+        elif self.name == "preview":
+            preview.add_arguments(parser)
         self._add_arguments(parser)
         parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
         if supplied := self.subcommands().get(self.name):
-            self._subcommand_method_arguments[self.name] = parser.add_method_arguments(
-                Trainer, self.name, skip={*supplied}
-            )
+            added = parser.add_method_arguments(Trainer, self.name, skip={*supplied})
+            self._subcommand_method_arguments[self.name] = added
+        else:  # a run's saved config holds the arguments of fit
+            parser.add_method_arguments(Trainer, "fit", skip={*self.subcommands()["fit"], "ckpt_path"})
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=self.name != "preview")
+        parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=False)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if self.name not in _SUMMARIES or any(arg.partition("=")[0].endswith(("-h", "help")) for arg in self.args):
@@ -104,12 +113,15 @@ class Command(LightningCLI):
         # A config that is trained with `last` keeps Lightning's meaning: the last one of its own folder, if any.
         if path in ("best", "last") and not (self.name == "fit" and arguments.has_config(self.args)):
             path = arguments.newest_checkpoint(str(path), self.args)
-            self.args += ["--ckpt_path", path]
             rank_zero_info(f"Using {path}")
+        if path is not None:
+            self.args += ["--ckpt_path", path]  # last, because a saved config has a ckpt_path of its own
         return path if path is not None and _is_local(path) else None
 
     def _require_config(self) -> None:
         if arguments.has_config(self.args) or any(arg.startswith("--print_config") for arg in self.args):
+            return
+        if self.name == "preview" and any(arg.partition("=")[0] == "--data" for arg in self.args):
             return
         if self.name in ("fit", "preview"):
             raise InputError(f"{self.name} needs --config, a file or one of: {', '.join(arguments.presets())}")
@@ -141,6 +153,8 @@ class Command(LightningCLI):
         """The data comes first, so that its number of classes reaches the model and the network inside it."""
         options, parser = self.config[self.name], self._parser(self.name)
         self.datamodule = parser.instantiate(jsonargparse.Namespace(data=options.get("data"))).get("data")
+        if self.name == "preview":
+            return
         for key in ("model.init_args.num_classes", "model.init_args.network.init_args.num_classes"):
             if key in options and (count := getattr(self.datamodule, "num_classes", None)):
                 options[key] = count
@@ -175,6 +189,8 @@ class Command(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         if subcommand == "colorize":
             colorize.run(self.model, self.config[subcommand], self.trainer.strategy.root_device)
+        elif subcommand == "preview":
+            preview.run(self.datamodule, self.config[subcommand])
         else:
             super()._run_subcommand(subcommand)
 

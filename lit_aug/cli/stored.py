@@ -39,12 +39,12 @@ class Stored:
             return
         if subcommand == "fit" and "config" not in self.record:
             raise InputError("the checkpoint was not made by lit-aug fit and lacks the run's settings; add --config")
-        if "model" not in self.config(subcommand, has_inputs=False):
+        if subcommand != "preview" and "model" not in self.config(subcommand, has_inputs=False):
             raise InputError("the checkpoint does not say how to build its model; name it in --config")
 
     def check_complete(self, subcommand: str, options: Namespace) -> None:
         """Refuse a default in the place of something that the checkpoint could not store."""
-        if self._lacks_network and options.get("model.init_args.network", True) is None:
+        if self._lacks_network and subcommand != "preview" and options.get("model.init_args.network", True) is None:
             raise InputError(
                 "the checkpoint's network was built by hand and cannot be rebuilt; give model.init_args.network in "
                 "--config"

@@ -23,6 +23,14 @@ def test_a_printed_preset_loads_again(capsys, name):
     assert yaml.safe_load(printed(capsys, "fit", "--config", "again.yaml", "--print_config")) == yaml.safe_load(first)
 
 
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")])
+def test_a_config_reads_the_same_from_any_editor(capsys, encoding, newline):
+    text = "model: lit_aug.Colorizer\ntrainer:\n  default_root_dir: café\n  max_epochs: ${seed_everything}\n"
+    Path("own.yaml").write_text(text + "seed_everything: 7\n", encoding=encoding, newline=newline)
+    trainer = yaml.safe_load(printed(capsys, "fit", "--config", "own.yaml", "--print_config"))["trainer"]
+    assert (trainer["default_root_dir"], trainer["max_epochs"]) == ("café", 7)
+
+
 def test_help_lists_the_presets(capsys):
     text = printed(capsys, "--help")
     assert all(name in text for name in presets())
@@ -57,7 +65,9 @@ def test_help_lists_the_presets(capsys):
             "must fit",
         ),
         ([*DEMO, "--data.image_size=${data.init_args.side}"], "side"),
-        (["fit", "--config", "broken.yaml"], "broken.yaml"),
+        (["fit", "--config", "broken.yaml"], "broken.yaml, line 2"),
+        (["fit", "--config", "twice.yaml"], "line 3: the key 'trainer' appears twice"),
+        (["preview", "--config", "{}"], "no data section"),
         (["validate", "--config", "classification"], "--ckpt_path"),
         (["predict", "empty"], "--ckpt_path"),
         (["predict", "--ckpt_path", "missing.ckpt"], "missing.ckpt"),
@@ -70,9 +80,9 @@ def test_help_lists_the_presets(capsys):
 def test_a_mistake_is_named_briefly(capsys, args, named):
     Path("empty").mkdir()
     Path("broken.yaml").write_text("trainer:\n\tmax_epochs: [1\n")
+    Path("twice.yaml").write_text("trainer:\n  max_epochs: 1\ntrainer:\n  devices: 1\n")
     torch.save({"weight": torch.ones(1)}, "weights.pt")
     torch.save({"state_dict": {}, "lit_aug": {"format_version": 99}}, "future.ckpt")
     message = refusal(capsys, *args)
-    print(message)
     assert named in message
     assert len(message) < 600

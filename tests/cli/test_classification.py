@@ -84,6 +84,11 @@ def test_validate_and_test_need_only_the_checkpoint(last, capsys):
     assert next(Path("lightning_logs").rglob("test_confusion.png"))
 
 
+def test_the_saved_config_serves_beside_the_checkpoint(run, last, capsys):
+    lit_aug("validate", "--ckpt_path", last, "--config", run / "lightning_logs/version_0/config.yaml")
+    assert re.search(r"val/accuracy\W+1\.0", capsys.readouterr().out)
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_predict_writes_file_class_and_probability(run, last, capsys):
     for name, colour in {"new/a.jpg": "red", "new/deep/b,c.png": "blue", "=1+1.png": "green"}.items():
