@@ -13,6 +13,7 @@ from lightning.pytorch.utilities import CombinedLoader
 LoopState = dict[str, Any]
 
 _EPOCHS, _BATCHES = "epoch_progress", "epoch_loop.batch_progress"
+_VALIDATION = "epoch_loop.val_loop.batch_progress"
 _STAGES = ("ready", "started", "processed", "completed")
 
 
@@ -61,6 +62,8 @@ def epoch_is_over(trainer: Trainer) -> bool:
 def settle(state: LoopState) -> None:
     """Rewrite a checkpoint's counters so that Lightning goes on right after the last batch that it trained."""
     _set(state, _resumes_at(state))
+    # An interrupted validation starts again from its first batch, and Lightning would stop it early.
+    state[_VALIDATION]["current"] = dict.fromkeys(_STAGES, 0)
 
 
 def move(trainer: Trainer, to: Place) -> None:

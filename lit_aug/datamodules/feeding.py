@@ -145,7 +145,10 @@ class FeedingDataModule(AugmentingHooks):
         readers = self._readers(split)
         as_given = isinstance(readers, CombinedLoader)
         mode = readers._mode if as_given else "max_size_cycle" if split == "train" else "sequential"
-        combined = CombinedLoader(readers.iterables if as_given else readers, mode)  # type: ignore[arg-type]
+        with warnings.catch_warnings():
+            # Between Lightning and torch: nothing that a user could act on.
+            warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
+            combined = CombinedLoader(readers.iterables if as_given else readers, mode)  # type: ignore[arg-type]
         combined.flattened = [
             self._loader(reader, split, number if split == "train" else 0, trainer, epoch)
             for number, reader in enumerate(combined.flattened)

@@ -61,6 +61,12 @@ class AugmentingHooks(LightningDataModule):
         self._agreed = False
         self._warned: set[str] = set()
 
+    def __str__(self) -> str:
+        """Without reading any data, unlike Lightning's."""
+        pipelines = {name: getattr(self, name) for name in ("train_transform", "eval_transform", "predict_transform")}
+        shown = ", ".join(f"{name}={pipeline!r}" for name, pipeline in pipelines.items() if pipeline is not None)
+        return f"{type(self).__name__}({shown})"
+
     @property
     def seed(self) -> int:
         """The given seed, else that of `seed_everything`, else one that is picked once."""

@@ -92,7 +92,8 @@ def _label(sample: Any, roles: Roles | None) -> Any:
     parts = Parts(sample, roles)
     if not (keys := parts.keys("label")):
         raise InputError(f"sampler='balanced' needs samples with a label, got only {list(parts.items)}")
-    return np.asarray(parts.items[keys[0]])
+    items: dict[Any, Any] = parts.items
+    return np.asarray(items[keys[0]])
 
 
 def _bytes_of(value: Any) -> Iterator[bytes]:

@@ -35,6 +35,13 @@ def begin_epoch(loader: Any, epoch: int) -> None:
     loader.current_epoch, loader.restore = epoch, False
 
 
+def adapted(state: Any, dataset: Any) -> Any:
+    """`drop_last` follows the number of ranks, and LitData refuses a state that has another."""
+    if isinstance(own := state.get("dataset"), dict) and "drop_last" in own:
+        return state | {"dataset": own | {"drop_last": dataset.drop_last}}
+    return state
+
+
 def fingerprint(dataset: Any) -> str | None:
     """Of the chunks' names and the samples in each."""
     if not is_litdata(dataset):

@@ -16,7 +16,7 @@ class Ranks:
     """Talks on the host, so that no step waits for the device. Every rank must make the same calls."""
 
     def __init__(self) -> None:
-        self.group = None if distributed.get_backend() == "gloo" else distributed.new_group(backend="gloo")
+        self.group: Any = None if distributed.get_backend() == "gloo" else distributed.new_group(backend="gloo")
         self._warned = False
 
     def all_equal(self, value: Any) -> bool:

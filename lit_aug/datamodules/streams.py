@@ -178,6 +178,8 @@ class ResumableStream(Stream):
         return next((state for done, state in self._recent if done == steps), None) or self.loader.state_dict()
 
     def load_state_dict(self, state_dict: Any) -> None:
+        if litdata_support.is_litdata(self.loader):
+            state_dict = litdata_support.adapted(state_dict, self.loader.dataset)
         self.loader.load_state_dict(state_dict)
 
     def _batches(self, start: Start) -> Iterator[Any]:

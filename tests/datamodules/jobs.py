@@ -16,6 +16,7 @@ import lightning as L
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
+from torchmetrics.classification import MulticlassAccuracy
 
 import lit_aug
 import lit_aug.transforms as T
@@ -122,7 +123,8 @@ def evaluate(ranks, count):
     labels[0] = (labels[0] + 1) % 3
     samples = torch.utils.data.TensorDataset(images, labels)
     dm, model = data(val=samples, predict=samples, eval_transform=None), lit_aug.Classifier(network)
-    trainer = trainer_for(ranks, callbacks=lit_aug.PredictionWriter(f"predictions{count}-{ranks}.csv"))
+    tracker = lit_aug.MetricTracker(metrics={"tracked": MulticlassAccuracy(3, average="micro")})
+    trainer = trainer_for(ranks, callbacks=[lit_aug.PredictionWriter(f"predictions{count}-{ranks}.csv"), tracker])
     (metrics,) = trainer.validate(model, dm, verbose=False)
     torch.save(metrics, f"metrics{count}-{ranks}.{trainer.global_rank}.pt")
     trainer.predict(model, dm)
@@ -162,7 +164,7 @@ def unbroken_then_killed(ranks, name):
 
 
 def resumed(ranks, name):
-    for before in (1, 2) if name == "indexed" else (ranks,):
+    for before in (1, 2) if name == "indexed" else (2,):
         dm = long_run(name)
         dm.num_workers = 2 * (name == "indexed" and ranks == before == 1)
         fit(f"{name}-from{before}", ranks, dm, path=f"{name}-{before}.ckpt", max_epochs=4)
@@ -194,7 +196,7 @@ def forked():
     for name in ("indexed", "litdata")[: 1 + HAS_LITDATA]:
         for ranks in (1, 2) if name == "indexed" else (2,):
             launch(unbroken_then_killed, ranks, name, status=-signal.SIGKILL)
-        for ranks in (1, 2, 3) if name == "indexed" else (2,):
+        for ranks in (1, 2, 3) if name == "indexed" else (1, 2):
             launch(resumed, ranks, name)
 
 

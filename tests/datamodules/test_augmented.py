@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDatas
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, DataError, InputError
-from tests.datamodules.kit import Keeper, Numbered, Recorder, quiet_trainer, random_pipeline
+from tests.datamodules.kit import Flow, Keeper, Numbered, Recorder, quiet_trainer, random_pipeline
 
 Pair = namedtuple("Pair", "image label")
 
@@ -309,6 +309,13 @@ def test_missing_data_and_a_forgotten_normalize_are_named():
         module().batches("validation")
     with pytest.warns(UserWarning, match="no eval_transform"):
         module(val=Numbered(1), train_transform=T.Normalize(0.5, 0.5))
+
+
+@pytest.mark.filterwarnings("error")
+def test_printing_and_iterating_are_quiet():
+    dm = module(val=Flow(2), train_transform=T.RandomCrop(4))
+    assert str(dm) == "AugmentedDataModule(train_transform=Compose([\n    RandomCrop(size=(4, 4)),\n]))"
+    assert len([*dm.batches(), *dm.batches("val")]) == 4
 
 
 def test_from_yaml():

@@ -106,7 +106,7 @@ def test_metrics_and_predictions_count_each_sample_once(folder, ranks, count, ac
     labels[0] = (labels[0] + 1) % 3
     for metrics in results(folder, f"metrics{count}", ranks):
         assert metrics["val/loss"] == pytest.approx(cross_entropy(logits, labels).item())
-        assert metrics["val/accuracy"] == pytest.approx(accuracy)
+        assert metrics["val/tracked"] == pytest.approx(accuracy)
 
 
 def test_constant_data_gets_four_draws_from_one_shared_seed(folder):
@@ -158,6 +158,12 @@ def test_another_number_of_ranks_neither_repeats_nor_skips(folder, before, after
     first, *others = results(folder, f"indexed-from{before}", after)
     assert all(other["steps"] == first["steps"] for other in others)
     assert first["steps"]["val"] == (4 - before) * (2 if after == 1 else 1)  # no epoch loses its validation
+
+
+@needs_litdata
+def test_litdata_deals_the_rest_of_an_epoch_out_to_fewer_ranks(folder):
+    together = before_the_checkpoint(folder, "litdata", 2) + rows(folder, "litdata-from2", 1)
+    assert sorted(row[:2] for row in together) == [(epoch, number) for epoch in range(4) for number in range(24)]
 
 
 def test_ddp_spawn(folder):

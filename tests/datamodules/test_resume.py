@@ -115,6 +115,20 @@ def test_a_checkpoint_saved_after_a_later_evaluation_keeps_the_place():
     assert first.seen["train"] + rest.seen["train"] == run(module(Numbered(9), seed=0)).seen["train"]
 
 
+@pytest.mark.parametrize("options", [{}, {"max_steps": 6}])
+def test_a_crash_during_validation_repeats_the_whole_of_it(options):
+    class Crashes(Recorder):
+        def validation_step(self, batch, batch_idx):
+            assert batch_idx < 1, "crash"
+
+    saver = L.pytorch.callbacks.OnExceptionCheckpoint(".", "crash")
+    with pytest.raises(AssertionError, match="crash"):
+        run(module(val=Numbered(5), seed=0), model=Crashes, callbacks=saver, enable_checkpointing=True, **options)
+    resumed, unbroken = (run(module(val=Numbered(5), seed=0), path, **options) for path in ("crash.ckpt", None))
+    assert resumed.seen["val"] == unbroken.seen["val"]
+    assert torch.equal(resumed.weight, unbroken.weight)
+
+
 def test_gradient_accumulation():
     options = {"accumulate_grad_batches": 2}
     unbroken = run(module(Numbered(9)), saves="first", **options)
