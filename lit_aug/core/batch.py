@@ -78,7 +78,8 @@ class Parts:
                     raise InputError(
                         f"batch item {key!r} has the image's height and width {tuple(tensor.shape)} but no "
                         f"spatial role, so geometry would put it out of line. Pass roles={{{key!r}: 'mask'}} "
-                        f"to Compose to move it with the image, or roles={{{key!r}: 'ignore'}} to leave it"
+                        f"to Compose to move it with the image ('paired' if it is a picture), "
+                        f"or roles={{{key!r}: 'ignore'}} to leave it"
                     )
 
     def become_pair(self, inputs: Tensor, target: Tensor) -> None:

@@ -25,6 +25,13 @@ def integer(name: str, value: Any, low: float = -math.inf, high: float = math.in
     return int(number(name, value, low, high))
 
 
+def positive(name: str, value: Any) -> float:
+    """A finite number above zero."""
+    if (checked := number(name, value)) <= 0:
+        raise InputError(f"{name} must be above 0, got {value!r}")
+    return checked
+
+
 def items(value: Any) -> list[Any]:
     """The items of a sequence, array or tensor; a single value becomes a list of one."""
     if hasattr(value, "tolist"):
@@ -39,6 +46,13 @@ def numbers(name: str, value: Any, low: float = -math.inf, high: float = math.in
     return tuple(number(name, item, low, high) for item in items(value))
 
 
+def weights(name: str, value: Any, count: int) -> tuple[float, ...]:
+    """`count` numbers from zero up, not all of them zero."""
+    if len(values := numbers(name, value, 0)) != count or not any(values):
+        raise InputError(f"{name} must be {count} weights, not all of them zero, got {value!r}")
+    return values
+
+
 def interval(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
     """A `(min, max)` pair within `low..high`."""
     ends = numbers(name, value, low, high)
@@ -49,10 +63,14 @@ def interval(name: str, value: Any, low: float = -math.inf, high: float = math.i
     return ends[0], ends[1]
 
 
+def number_or_interval(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    """A `(min, max)` pair, or one number that stands for both."""
+    return interval(name, tuple(items(value) * 2) if len(items(value)) == 1 else value, low, high)
+
+
 def whole_interval(name: str, value: Any, low: float = -math.inf) -> tuple[int, int]:
     """An inclusive `(min, max)` pair of whole numbers, or one that stands for both."""
-    ends = [integer(name, end, low) for end in items(value)]
-    first, last = interval(name, tuple(ends * 2 if len(ends) == 1 else ends))
+    first, last = number_or_interval(name, tuple(integer(name, end, low) for end in items(value)))
     return int(first), int(last)
 
 
@@ -72,12 +90,26 @@ def symmetric_interval(name: str, value: Any, limit: float = math.inf) -> tuple[
     return interval(name, value, -limit, limit)
 
 
+def sides(name: str, value: Any) -> tuple[int, ...]:
+    """One, two or three lengths."""
+    lengths = tuple(integer(name, side, 1) for side in items(value))
+    if len(lengths) not in (1, 2, 3):
+        raise InputError(f"{name} must be one side, or one for each axis, got {value!r}")
+    return lengths
+
+
+def size(name: str, value: Any) -> int | tuple[int, ...]:
+    """One side for all axes, `(height, width)` or `(depth, height, width)`."""
+    lengths = sides(name, value)
+    return lengths[0] if len(lengths) == 1 else lengths
+
+
 def height_and_width(name: str, value: Any) -> tuple[int, int]:
     """`(height, width)`, or one side that stands for both."""
-    sides = [integer(name, side, 1) for side in items(value)]
-    if len(sides) not in (1, 2):
+    lengths = sides(name, value)
+    if len(lengths) > 2:
         raise InputError(f"{name} must be one side or (height, width), got {value!r}")
-    return sides[0], sides[-1]
+    return lengths[0], lengths[-1]
 
 
 def one_of(name: str, value: Any, options: Collection[str]) -> str:

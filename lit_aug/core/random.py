@@ -96,6 +96,15 @@ class Draw:
         pairs = self.uniform(shape=(*shape, 2))
         return mean + np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * math.pi * pairs[..., 1]) * std
 
+    def beta(self, alpha: float) -> NDArray:
+        """Floats from the symmetric Beta distribution."""
+        return 0.5 + 0.5 * np.tanh((self._log_gamma(alpha) - self._log_gamma(alpha)) / 2)
+
+    def choice(self, weights: NDArray) -> NDArray:
+        """Positions in `weights`, each as likely as its share of their sum."""
+        ends = np.cumsum(weights)
+        return ends.searchsorted(self.uniform(0, ends[-1]), side="right").clip(max=np.flatnonzero(weights)[-1])
+
     def chance(self, p: float) -> NDArray[np.bool_]:
         """True with probability `p`."""
         return self.uniform() < p
@@ -107,6 +116,14 @@ class Draw:
     def batch_seed(self) -> int:
         """One seed for what is drawn for the batch as a whole, such as dense noise."""
         return int(_mix(self.keys).sum(keepdims=True)[0] >> np.uint64(1))
+
+    def _log_gamma(self, alpha: float) -> NDArray:
+        """Marsaglia and Tsang's method for `alpha + 1`, brought down to `alpha`. An attempt fails once in 20."""
+        centre, normal = alpha + 2 / 3, self.normal(shape=(8,))
+        cube = ((1 + normal / math.sqrt(9 * centre)) ** 3).clip(1e-300)
+        accepted = np.log1p(-self.uniform(shape=(8,))) < normal**2 / 2 + centre * (1 - cube + np.log(cube))
+        first = cube[np.arange(len(cube)), accepted.argmax(axis=1)]
+        return np.log(centre * first) + np.log1p(-self.uniform()) / alpha
 
 
 def device_generator(seed: int, device: torch.device) -> torch.Generator | None:

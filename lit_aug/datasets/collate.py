@@ -18,7 +18,9 @@ from lit_aug.datasets.decode import to_rgb, to_tensor
 def collate(samples: Sequence[Any], roles: Roles | None = None) -> tuple[Any, Tensor | None]:
     """The batch, and each image's `(height, width)` if they differ. Smaller images sit top left in zeros."""
     parts = Parts(samples[0], roles)
-    rows: list[dict[Any, Any]] = [{0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples]
+    rows: list[dict[Any, Any]] = [
+        {0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples
+    ]
     images = [image_tensor(row[parts.image_key]) for row in rows]
     if len({len(image) for image in images}) > 1 and {len(image) for image in images} == {1, 3}:
         images = [image.expand(3, *image.shape[1:]) for image in images]  # grey photographs among colour ones

@@ -4,6 +4,7 @@ from lit_aug.core.random import Draw
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.geometry import Border, Crop, Flip, Stretch, Warp
 from lit_aug.engine.pixels import Apply, Erase, Recolor, Rescale
+from lit_aug.engine.replay import Geometry
 from lit_aug.engine.steps import Step
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Erase",
     "Flip",
     "Frame",
+    "Geometry",
     "Recolor",
     "Rescale",
     "Step",

@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from lit_aug.engine.deform import Deform
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.fusion import Fuser, Stage
 from lit_aug.engine.steps import Call
@@ -22,6 +23,9 @@ class Explanation(Fuser):
         if stage.pixel_steps:
             lines.append(f"values: {_joined(stage.pixel_names)}")
         self._stages.append(lines + ([f"(fusion stops: {reason})"] if reason else []))
+
+    def run_deform(self, step: Deform, name: str) -> None:
+        self._stages.append([f"one {step.interpolation} resampling of its own: {name}"])
 
     def run_call(self, step: Call, name: str) -> None:
         self._stages.append([f"called by itself: {name}"])

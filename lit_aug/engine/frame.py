@@ -1,9 +1,14 @@
 """What the host knows about the batch at one point of a pipeline."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import value_scale
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,7 @@ class Frame:
     value_scale: float = 1  # what `fill` and thresholds are divided by: 255 in a uint8 pipeline
     is_complex: bool = False
     rescaled_by: str | None = None  # the transform that took the values out of 0..1
+    spacing: NDArray | None = None  # (B, n): the sides of a voxel along x, y and z, if they were given
 
     @property
     def batch_size(self) -> int:
@@ -38,6 +44,20 @@ class Frame:
         return self.sizes / 2
 
     @property
+    def aspect(self) -> NDArray:
+        """`(B, n)`: the sides of a voxel, measured in its shortest."""
+        return np.ones(self.sizes.shape) if self.spacing is None else self.spacing / self.spacing.min(1, keepdims=True)
+
+    def sides(self, name: str, size: int | tuple[int, ...]) -> tuple[int, ...]:
+        """In (x, y, z) order, from one side for all axes or a size in the tensor's order."""
+        if isinstance(size, int):
+            return (size,) * self.spatial_dims
+        if len(size) != self.spatial_dims:
+            form = "(height, width) for pictures" if self.spatial_dims == 2 else "(depth, height, width) for volumes"
+            raise InputError(f"{name} must be one side, or {form}, got {size}")
+        return size[::-1]
+
+    @property
     def is_mixed(self) -> bool:
         """Whether the samples differ in size."""
         return bool((self.sizes != self.sizes[0]).any())
@@ -46,3 +66,45 @@ class Frame:
 def canvas_of(sizes: NDArray) -> tuple[int, ...]:
     """The (x, y, z) size of the smallest tensor that holds every sample."""
     return tuple(int(np.max(side)) for side in sizes.T)
+
+
+def size_text(size: NDArray) -> str:
+    """An (x, y) size as users write it: `(height, width)`."""
+    return str(tuple(int(side) for side in size[::-1]))
+
+
+def frame_of(image: Tensor, sizes: Any, spacing: Any = None) -> Frame:
+    """The frame of `image`. `sizes` and `spacing` are a pipeline's arguments, in the tensor's order of axes."""
+    canvas = np.array(image.shape[:1:-1])
+    true_sizes = canvas[None].repeat(len(image), axis=0) if sizes is None else _checked_sizes(sizes, image)
+    spacing = None if spacing is None else _checked_spacing(spacing, true_sizes.shape)
+    return Frame(true_sizes, image.shape[1], value_scale(image.dtype), image.is_complex(), spacing=spacing)
+
+
+def _on_host(name: str, values: Any) -> NDArray:
+    if isinstance(values, Tensor) and values.is_meta:
+        raise InputError(f"{name} must stay on the host, got a tensor on meta")
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _checked_spacing(spacing: Any, shape: tuple[int, ...]) -> NDArray:
+    array = _on_host("spacing", spacing)
+    if array.shape not in (shape, shape[1:]) or array.dtype.kind not in "iuf" or not (0 < array.min() < np.inf):
+        raise InputError(f"spacing must be {shape[1]} lengths above 0, for all samples or for each, got {spacing!r}")
+    return np.broadcast_to(array[..., ::-1].astype(float), shape)
+
+
+def _checked_sizes(sizes: Any, image: Tensor) -> NDArray:
+    array = _on_host("sizes", sizes)
+    shape = len(image), image.ndim - 2
+    if array.shape != shape or array.dtype.kind not in "iu":
+        raise InputError(
+            f"sizes must be whole (height, width) rows of shape {shape}, got {array.dtype} of shape {array.shape}"
+        )
+    wrong = ((array < 1) | (array > image.shape[2:])).any(axis=1)
+    if wrong.any():
+        raise InputError(
+            f"sizes must lie between 1 and the tensor's {tuple(image.shape[2:])}, "
+            f"got {size_text(array[wrong][0][::-1])}"
+        )
+    return array[:, ::-1].astype(np.int64)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.engine.frame import Frame
-from lit_aug.engine.geometry import Border, Filter, Geometric
+from lit_aug.engine.deform import Deform
+from lit_aug.engine.frame import Frame, size_text
+from lit_aug.engine.geometry import Border, Filter, Geometric, Turn, Warp
 from lit_aug.engine.mapping import Mapping, Move, fold
 from lit_aug.engine.pixels import PixelStep
 from lit_aug.engine.steps import Barrier, Call, Step
@@ -25,6 +26,8 @@ class Stage:
     pixel_steps: list[PixelStep] = field(default_factory=list)
     move_names: list[str] = field(default_factory=list)
     pixel_names: list[str] = field(default_factory=list)
+    fill_scale: float | None = None  # what the fill is divided by, if not by the frame's `value_scale`
+    may_overwrite: bool = False  # whether the input is an earlier stage's result, which nobody else has
 
     @property
     def sizes(self) -> NDArray:
@@ -44,11 +47,20 @@ class Stage:
         return fold(self.moves, self.frame.sizes)
 
     @property
+    def resting(self) -> NDArray | None:
+        """`(B,)`: the samples that no move takes, if there are any and they can stay where they are."""
+        rows = [move.step.rows for move in self.moves]
+        if any(each is None for each in rows) or not np.array_equal(self.sizes, self.frame.sizes):
+            return None
+        resting = ~np.logical_or.reduce([np.zeros(len(self.sizes), bool), *rows])  # type: ignore[arg-type]
+        return resting if resting.any() else None
+
+    @property
     def fill(self) -> NDArray | None:
         """One value per channel on the working scale, if any pixel can be fill."""
         if (border := self.border) is None or border.mode != "constant":
             return None
-        return _options.scaled_fill(border.fill, self.frame.channels, self.frame.value_scale)
+        return _options.scaled_fill(border.fill, self.frame.channels, self.fill_scale or self.frame.value_scale)
 
     @property
     def overshoots(self) -> bool:
@@ -64,6 +76,8 @@ class Stage:
             return "the interpolation differs"
         if ours and theirs and ours.interpolation == "nearest" and self._shrinks():
             return "nearest-neighbour shrinking drops pixels"
+        if isinstance(step, Turn) and self.border and self.border.mode != "constant":
+            return f"{self.border.mode} padding needs finished pixels"
         if step.border is None:
             return None
         if step.border.mode != "constant":
@@ -84,21 +98,29 @@ class Fuser:
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
+        self.ended_by: str | None = None
         self._stage = Stage(frame)
 
     def add(self, step: Step, name: str) -> None:
         """Append the step of the transform called `name`."""
+        if self.ended_by:
+            raise InputError(f"{self.ended_by} must end the pipeline, but {name} follows it; move {name} inside it")
         if isinstance(step, Geometric):
             self._add_move(step, name)
         elif isinstance(step, PixelStep):
             self._add_pixel_step(step, name)
         elif isinstance(step, Barrier):
             self.flush(name)
+        elif isinstance(step, Deform):
+            self.flush(None)
+            self._check_bicubic(step.interpolation, name, self.frame.is_mixed)
+            self.run_deform(step, name)
         elif isinstance(step, Call):
             self.flush(None)
             self._check_order(step, name)
             self.run_call(step, name)
             self.frame = step.after(self.frame, name)
+            self.ended_by = name if step.ends_pipeline else None
             self._stage = Stage(self.frame)
         else:
             raise InputTypeError(f"{name}.describe must give steps from lit_aug.engine, got {step!r}")
@@ -112,10 +134,15 @@ class Fuser:
     def run_stage(self, stage: Stage, reason: str | None) -> None:
         raise NotImplementedError
 
+    def run_deform(self, step: Deform, name: str) -> None:
+        raise NotImplementedError
+
     def run_call(self, step: Call, name: str) -> None:
         raise NotImplementedError
 
     def _add_move(self, step: Geometric, name: str) -> None:
+        if isinstance(step, Warp):
+            self._check_bicubic(step.interpolation, name, False)
         if reason := self._stage.conflict(step):
             self.flush(reason)
         move = Move.of(step, self.frame.sizes)
@@ -123,7 +150,16 @@ class Fuser:
             raise InputError(f"{name} leaves nothing of an image of size {size_text(self.frame.sizes[0])}")
         self._stage.moves.append(move)
         self._stage.move_names.append(name)
-        self.frame = dataclasses.replace(self.frame, sizes=move.sizes)
+        spacing = self.frame.spacing
+        if spacing is not None and not isinstance(step, Warp):  # a warp moves the subject through a fixed grid
+            spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
+        self.frame = dataclasses.replace(self.frame, sizes=move.sizes, spacing=spacing)
+
+    def _check_bicubic(self, interpolation: str, name: str, has_filler: bool) -> None:
+        if interpolation == "bicubic" and (has_filler or self.frame.spatial_dims > 2):
+            raise InputError(
+                f"{name} cannot be bicubic on {'mixed sizes' if has_filler else 'volumes'}; use 'bilinear'"
+            )
 
     def _check_order(self, step: PixelStep | Call, name: str) -> None:
         if step.needs_unit_range and self.frame.rescaled_by:
@@ -137,8 +173,3 @@ class Fuser:
         self._stage.pixel_steps.append(step.prepare(self.frame, name))
         self._stage.pixel_names.append(name)
         self.frame = step.after(self.frame, name)
-
-
-def size_text(size: NDArray) -> str:
-    """An (x, y) size as users write it: `(height, width)`."""
-    return str(tuple(int(side) for side in size[::-1]))

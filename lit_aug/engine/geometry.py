@@ -81,6 +81,27 @@ class Flip(Geometric):
 
 
 @dataclass(eq=False)
+class Turn(Geometric):
+    """Turn by `(B,)` `quarters`, counter-clockwise if `axes` is (x, y). Pixels land on pixels."""
+
+    quarters: NDArray
+    axes: tuple[int, int] = (0, 1)
+    interpolation: str = "bilinear"  # of the neighbours that it fuses with
+
+    @property
+    def filter(self) -> Filter:
+        return Filter.of(self.interpolation, antialias=True)
+
+    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
+        matrix, (x, y) = identity(sizes), self.axes
+        cos, sin = np.array([[1, 0, -1, 0], [0, 1, 0, -1]])[:, self.quarters % 4]
+        matrix[:, x, x], matrix[:, x, y], matrix[:, y, x], matrix[:, y, y] = cos, -sin, sin, cos
+        linear = matrix[:, :-1, :-1]
+        matrix[:, :-1, -1] = sizes * (linear.sum(axis=2) < 0)
+        return matrix, np.einsum("bi,bij->bj", sizes, np.abs(linear)).astype(np.int64)
+
+
+@dataclass(eq=False)
 class Crop(Geometric):
     """Keep `size` whole pixels from `corner`, both (x, y). It needs `padding` to reach outside."""
 

@@ -51,16 +51,24 @@ class Route(NamedTuple):
     passes: tuple[Separable | Sampling, ...]
 
 
-def plan_routes(mapping: Mapping) -> list[Route]:
-    """Group the samples by the passes they need. No sample's passes depend on another sample."""
+def plan_routes(mapping: Mapping, resting: NDArray | None = None) -> list[Route]:
+    """Group the samples by the passes they need, `resting` ones first and with none.
+
+    No sample's passes depend on another sample.
+    """
     canvas = canvas_of(mapping.sizes)
-    if mapping.filter is None:
+    if mapping.filter is None and resting is None:
         return [Route(None, (_separable(mapping, canvas),))]
-    aligned = is_aligned(mapping.matrix) & is_aligned(mapping.planes)
-    whole = is_whole_pixel(mapping.matrix) & ~aligned
-    kinds = aligned + 2 * whole + 4 * _needs_first_pass(mapping, aligned, whole)
+    kinds = np.ones(len(mapping.sizes), int)
+    if mapping.filter is not None:
+        aligned = is_aligned(mapping.matrix) & is_aligned(mapping.planes)
+        whole = is_whole_pixel(mapping.matrix) & ~aligned
+        kinds = aligned + 2 * whole + 4 * _needs_first_pass(mapping, aligned, whole)
     routes = []
-    for kind in np.unique(kinds):
+    if resting is not None:
+        kinds[resting] = -1
+        routes.append(Route(np.flatnonzero(resting), ()))
+    for kind in np.flatnonzero(np.bincount(kinds[kinds >= 0])):
         chosen = kinds == kind
         rows = None if chosen.all() else np.flatnonzero(chosen)
         part = take_rows(mapping, rows)

@@ -7,7 +7,7 @@ sends them to the device, and calls `apply` on a copy of the step that holds ten
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -19,7 +19,8 @@ from lit_aug.engine.steps import Step
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array, spread
 from lit_aug.functional._call import require_real
-from lit_aug.functional._values import inside_boxes
+from lit_aug.functional._intensity import require_one_channel
+from lit_aug.functional._pixelwise import inside_boxes, mean_pixel
 
 
 class PixelStep(Step):
@@ -45,11 +46,6 @@ class PixelStep(Step):
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         """A new image. `sizes` holds the true (x, y) sizes when some of `image` is filler."""
         raise NotImplementedError
-
-
-def true_pixels(image: Tensor, sizes: Tensor) -> Tensor:
-    """`(B, 1, ...)`: which pixels are picture and not filler."""
-    return inside_boxes(torch.zeros_like(sizes), sizes, image)
 
 
 def _per_sample(name: str, value: Array, *shape: int) -> Array:
@@ -100,12 +96,7 @@ class PreparedRecolor(PixelStep):
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         pixels, offset = image.flatten(2), self.offset
         if self.mean_matrix is not None:
-            if sizes is None:
-                mean = pixels.mean(2, keepdim=True)
-            else:
-                total = image.where(true_pixels(image, sizes), 0).flatten(2).sum(2, keepdim=True)
-                mean = total / sizes.prod(1)[:, None, None]
-            offset = offset.baddbmm(self.mean_matrix, mean)
+            offset = offset.baddbmm(self.mean_matrix, mean_pixel(image, sizes))
         return (pixels + offset).baddbmm_(self.change, pixels).clamp_(0, 1).view(image.shape)
 
 
@@ -115,6 +106,11 @@ class Rescale(PixelStep):
 
     scale: Array
     shift: Array = 0.0
+    restores: bool = False  # whether this undoes a normalisation
+
+    @property
+    def gives_unit_range(self) -> bool:
+        return self.restores
 
     def prepare(self, frame: Frame, name: str) -> Self:
         shape, trailing = (frame.batch_size, frame.channels), (..., *[None] * frame.spatial_dims)
@@ -125,7 +121,7 @@ class Rescale(PixelStep):
         )
 
     def after(self, frame: Frame, name: str) -> Frame:
-        return dataclasses.replace(frame, value_scale=1, rescaled_by=name)
+        return dataclasses.replace(frame, value_scale=1, rescaled_by=None if self.restores else name)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return self.shift.addcmul(image, self.scale)
@@ -153,31 +149,71 @@ class Erase(PixelStep):
 
 
 @dataclass(eq=False)
+class Repeat(PixelStep):
+    """Show the one channel `count` times. Nothing is copied until a later step writes."""
+
+    count: int
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        require_one_channel(name, frame.channels, frame.spatial_dims)
+        _require_all_rows(self, name)
+        return self
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return dataclasses.replace(frame, channels=self.count)
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        return image.expand(-1, self.count, *image.shape[2:])
+
+
+@dataclass(eq=False)
 class Apply(PixelStep):
     """Call `function(image, *parameters)`, which returns a new image of the same shape and moves no pixel.
 
-    Parameters that are arrays have one row per sample, and arrive as tensors on the image's device. With
-    `pointwise=False` the function may look at other pixels, and so needs a batch without filler.
+    Parameters that are arrays have one row per sample, and arrive as tensors on the image's device. A function
+    that looks at other pixels needs a batch without filler, unless it `takes_sizes`: then it gets `sizes=`, the
+    true (x, y) sizes or None.
     """
 
     function: Callable[..., Tensor]
     parameters: tuple[Any, ...] = ()
     pointwise: bool = False
     unit_range: bool = False  # whether the function expects values in 0..1
+    takes_sizes: bool = False
+    result_range: Literal["unit", "other"] | None = None  # if it is not that of the input
+    result_is_complex: bool | None = None  # likewise
 
     @property
     def needs_unit_range(self) -> bool:
         return self.unit_range
 
+    @property
+    def gives_unit_range(self) -> bool:
+        return self.result_range == "unit"
+
     def prepare(self, frame: Frame, name: str) -> Self:
         if self.unit_range:
             require_real(name, frame.is_complex)
-        if frame.is_mixed and not self.pointwise:
+        if self.result_is_complex not in (None, frame.is_complex):
+            _require_all_rows(self, name)
+        if not (self.pointwise or self.takes_sizes) and frame.is_mixed:
             raise InputError(f"{name} needs images of one size, got mixed sizes; put it after a crop or resize")
         for parameter in self.parameters:
             if isinstance(parameter, np.ndarray) and parameter.shape[:1] != (frame.batch_size,):
                 raise InputError(f"{name}'s parameters need one row per sample, got shape {parameter.shape}")
         return self
 
+    def after(self, frame: Frame, name: str) -> Frame:
+        if self.result_is_complex is not None:
+            frame = dataclasses.replace(frame, is_complex=self.result_is_complex)
+        if self.result_range is None:
+            return frame
+        return dataclasses.replace(frame, value_scale=1, rescaled_by=None if self.gives_unit_range else name)
+
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
-        return self.function(image, *self.parameters)
+        return self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))
+
+
+def _require_all_rows(step: PixelStep, name: str) -> None:
+    if step.rows is not None:
+        raise InputError(f"{name} changes the whole batch, so it cannot be applied to some samples only")

@@ -5,75 +5,117 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_images, check_unit_range, result_dtype, to_working, value_scale, without_autocast
+from lit_aug.core.images import check_images, check_unit_range, result_dtype, to_working, without_autocast
 from lit_aug.engine import backends
-from lit_aug.engine.frame import Frame, canvas_of
-from lit_aug.engine.fusion import Fuser, Stage, size_text
+from lit_aug.engine.deform import Deform
+from lit_aug.engine.frame import Frame, canvas_of, frame_of, size_text
+from lit_aug.engine.fusion import Fuser, Stage
 from lit_aug.engine.geometry import Crop
 from lit_aug.engine.steps import Call
-from lit_aug.engine.targets import check_targets, move_targets
+from lit_aug.engine.targets import check_targets, deform_all, move_targets
+from lit_aug.engine.transfer import send
 
 
 class Run(Fuser):
     """Runs each stage as soon as it is complete."""
 
-    def __init__(self, parts: Parts, sizes: Any, backend: str, check_range: bool) -> None:
+    def __init__(self, parts: Parts, sizes: Any, backend: str, check_range: bool, spacing: Any = None) -> None:
         image = parts.image = check_images(parts.image)
-        super().__init__(frame_of(image, sizes))
+        super().__init__(frame_of(image, sizes, spacing))
         self.parts = parts
         self.backend = backend
         self.dtype = result_dtype(image.dtype)
         self.checked_range = False
+        self.legs: list[tuple[Frame, Stage | Deform]] = []  # the geometry so far
+        self.moved_by: str | None = None  # a call whose geometry is unknown
+        self._paired_dtypes = {key: check_images(parts.items[key]).dtype for key in parts.keys("paired")}
         self._check_range = check_range and not image.is_meta
         self._range_is_known = image.dtype == torch.uint8
         self._targets_checked = False
+        self._owns_image = False
+        if sizes is not None and not self.frame.is_mixed and canvas_of(self.frame.sizes) != image.shape[:1:-1]:
+            self.add(Crop(0, self.frame.sizes), "sizes")  # from here on, only mixed sizes mean filler
 
     def run_stage(self, stage: Stage, reason: str | None) -> None:
-        image = self.parts.image
         for step, name in zip(stage.pixel_steps, stage.pixel_names, strict=True):
             if step.needs_unit_range:
                 self._check_values(stage.frame, name)
             self._range_is_known |= step.gives_unit_range
+        image = self.parts.image
+        stage.may_overwrite = self._owns_image and not image.requires_grad and image.is_contiguous()
         with without_autocast(image.device):
             if stage.moves:
-                if not self._targets_checked:
-                    check_targets(self.parts)
-                    self._targets_checked = True
-                move_targets(self.parts, stage)
+                self._check_targets()
+                move_targets(self.parts, stage, self.backend)
+                self.legs.append((stage.frame, stage))
             self.parts.image = backends.run_stage(image, stage, self.backend)
+        self._owns_image |= bool(stage.moves) or image.dtype == torch.uint8
+
+    def run_deform(self, step: Deform, name: str) -> None:
+        self._check_targets()
+        with without_autocast(self.parts.image.device):
+            deform_all(self.parts, step, self.frame)
+        self.legs.append((self.frame, step))
 
     def run_call(self, step: Call, name: str) -> None:
-        self._settle(f"{name} needs images of one size")
+        if not step.ends_pipeline:
+            self._require_one_size(f"{name} needs images of one size")
         if step.needs_unit_range:
             self._check_values(self.frame, name)
         if not step.takes_bytes:
             self.parts.image = to_working(self.parts.image)
-        step.function(self.parts, self.backend)
+        self._owns_image, self.moved_by = False, name if step.moves_pixels else self.moved_by
+        if step.rows is None:
+            step.function(self.parts, self.backend)
+        elif step.rows.any():
+            self._call_on_rows(step, name)
+        if step.ends_pipeline:
+            return
         image = self.parts.image = check_images(self.parts.image)
         found = frame_of(image, None)
-        self.frame = dataclasses.replace(found, value_scale=self.frame.value_scale, rescaled_by=self.frame.rescaled_by)
+        spacing = self.frame.spacing if found.sizes.shape == self.frame.sizes.shape else None
+        changes = {"sizes": found.sizes, "channels": found.channels, "is_complex": found.is_complex}
+        self.frame = dataclasses.replace(self.frame, spacing=spacing, **changes)  # type: ignore[arg-type]
         if step.rescales is None:
             self._range_is_known = image.dtype == torch.uint8
 
+    def branch(self, parts: Parts) -> "Run":
+        """A run that takes its own way from here, with a copy of the parts."""
+        other = Run(parts, self.frame.sizes[:, ::-1], self.backend, self._check_range)
+        Fuser.__init__(other, self.frame)
+        other.dtype, other._paired_dtypes, other._range_is_known = self.dtype, self._paired_dtypes, self._range_is_known
+        return other
+
     def finish(self) -> None:
         """Run what is left, and give the images their final dtype."""
+        if self.ended_by:
+            return
         self.flush(None)
-        self._settle("the pipeline must end with images of one size")
+        self._require_one_size("the pipeline must end with images of one size")
         for key in self.parts.keys("image", "paired"):
-            image = self.parts.items[key]
-            if image.dtype != self.dtype:
-                image = to_working(image)
-                # A step may have made complex values real, or the reverse; the precision still holds.
-                same_kind = image.is_complex() == self.dtype.is_complex
-                self.parts.items[key] = image.to(self.dtype) if same_kind else image
+            dtype = result_dtype(self._paired_dtypes.get(key, self.dtype))
+            self.parts.items[key] = _in_precision_of(self.parts.items[key], dtype)
 
-    def _settle(self, requirement: str) -> None:
-        """Leave no filler in the batch."""
+    def _call_on_rows(self, step: Call, name: str) -> None:
+        if step.restructures or step.ends_pipeline or (step.moves_pixels and self.parts.keys(*SPATIAL_TARGETS)):
+            raise InputError(f"{name} changes the whole batch, so it cannot be applied to some samples only")
+        assert step.rows is not None
+        whole = self.parts.image
+        rows = send(np.flatnonzero(step.rows), whole.device, torch.float32)
+        self.parts.image = part = whole.index_select(0, rows)
+        step.function(self.parts, self.backend)
+        if self.parts.image.shape != part.shape:
+            raise InputError(
+                f"{name} is applied to some samples only, so it must keep their shape {tuple(part.shape[1:])}, "
+                f"got {tuple(self.parts.image.shape[1:])}"
+            )
+        self.parts.image = whole.index_copy(0, rows, to_working(self.parts.image).to(whole.dtype))
+
+    def _require_one_size(self, requirement: str) -> None:
         sizes = self.frame.sizes
         if self.frame.is_mixed:
             other = sizes[(sizes != sizes[0]).any(axis=1)][0]
@@ -81,38 +123,25 @@ class Run(Fuser):
                 f"{requirement}, got {size_text(sizes[0])} and {size_text(other)}; "
                 "add CenterCrop, RandomResizedCrop or Resize((height, width))"
             )
-        if canvas_of(sizes) != self.parts.image.shape[:1:-1]:
-            self.add(Crop(0, sizes), "sizes")
-            self.flush(None)
+
+    def _check_targets(self) -> None:
+        if not self._targets_checked:
+            check_targets(self.parts)
+            self._targets_checked = True
 
     def _check_values(self, frame: Frame, name: str) -> None:
-        if self._check_range and not self._range_is_known:
+        if self._check_range and not self._range_is_known and not self.parts.image.is_complex():
             # Only the part that every sample has is sure to be free of filler.
             shared = (slice(side) for side in frame.sizes.min(axis=0)[::-1])
             check_unit_range(self.parts.image[(..., *shared)], name)
             self._range_is_known = self.checked_range = True
 
 
-def frame_of(image: Tensor, sizes: Any) -> Frame:
-    """The frame of `image`, whose rows have the true `(height, width)` in `sizes` if that is given."""
-    canvas = np.array(image.shape[:1:-1])
-    true_sizes = canvas[None].repeat(len(image), axis=0) if sizes is None else _checked_sizes(sizes, image)
-    return Frame(true_sizes, image.shape[1], value_scale(image.dtype), image.is_complex())
-
-
-def _checked_sizes(sizes: Any, image: Tensor) -> NDArray:
-    if isinstance(sizes, Tensor) and sizes.is_meta:
-        raise InputError("sizes must stay on the host, got a tensor on meta")
-    array = sizes.numpy(force=True) if isinstance(sizes, Tensor) else np.asarray(sizes)
-    shape = len(image), image.ndim - 2
-    if array.shape != shape or array.dtype.kind not in "iu":
-        raise InputError(
-            f"sizes must be whole (height, width) rows of shape {shape}, got {array.dtype} of shape {array.shape}"
-        )
-    wrong = ((array < 1) | (array > image.shape[2:])).any(axis=1)
-    if wrong.any():
-        raise InputError(
-            f"sizes must lie between 1 and the tensor's {tuple(image.shape[2:])}, "
-            f"got {size_text(array[wrong][0][::-1])}"
-        )
-    return array[:, ::-1].astype(np.int64)
+def _in_precision_of(image: Tensor, dtype: torch.dtype) -> Tensor:
+    """A step may have made complex values real, or the reverse; the precision still holds."""
+    if image.dtype != dtype:
+        image = to_working(image)
+        if image.is_complex():
+            dtype = torch.promote_types(dtype, torch.complex64)
+        image = image.to(dtype if image.is_complex() else dtype.to_real())
+    return image.contiguous() if 0 in image.stride() else image  # repeated channels share their memory until here

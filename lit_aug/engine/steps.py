@@ -39,6 +39,9 @@ class Call(Step):
     needs_unit_range: bool = False
     rescales: bool | None = None  # whether the result is outside 0..1; None if that is unknown
     channels: int | None = None  # of the result, if their number changes
+    restructures: bool = False  # whether the batch gets other parts
+    moves_pixels: bool = False  # in a way that the engine does not know
+    ends_pipeline: bool = False  # it takes the batch as it is, filler included, and finishes it
 
     def after(self, frame: Frame, name: str) -> Frame:
         """The frame that the next step sees, as far as it is known without calling."""

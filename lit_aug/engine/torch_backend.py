@@ -51,7 +51,10 @@ class Group(NamedTuple):
 
 def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result, in the working dtype."""
-    routes = device_routes(plan_routes(stage.mapping), image) if stage.moves else []
+    keeps_canvas = canvas_of(stage.sizes) == image.shape[:1:-1]
+    routes = (
+        device_routes(plan_routes(stage.mapping, stage.resting if keeps_canvas else None), image) if stage.moves else []
+    )
     fill = stage.fill
     if fill is not None and image.is_complex():
         fill = np.concatenate([fill, np.zeros_like(fill)])
@@ -62,8 +65,12 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     )
     if not routes:
         working = to_working(image)
-        return _apply_groups(working, groups, owned=working is not image)
-    moved = follow_routes(split_complex(image), routes, device_fill)
+        return _apply_groups(working, groups, owned=stage.may_overwrite or working is not image)
+    source, result = split_complex(image), None
+    if not routes[0].passes:  # the resting rows
+        routes, result = routes[1:], to_working(source)
+        result = result.clone() if result is image and not stage.may_overwrite else result
+    moved = follow_routes(source, routes, device_fill, result=result)
     return _apply_groups(join_complex(moved.clamp(0, 1) if stage.overshoots else moved, image), groups, True)
 
 
@@ -86,9 +93,10 @@ def device_routes(routes: list[Route], image: Tensor) -> list[DeviceRoute]:
     return restated
 
 
-def follow_routes(image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, labels: bool = False) -> Tensor:
-    """Resample each row by its route. With `labels`, values are only copied, and keep their dtype."""
-    result = None
+def follow_routes(
+    image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, labels: bool = False, result: Tensor | None = None
+) -> Tensor:
+    """Resample each row by its route, into `result` if given. With `labels`, values are copied and keep their dtype."""
     for rows, passes in routes:
         part = image if rows is None else image.index_select(0, rows)
         for each in passes:
@@ -154,7 +162,8 @@ def _groups(steps: Sequence[PixelStep], sizes: NDArray, image: Tensor, moved: bo
     for _, neighbours in groupby(steps, key=lambda step: id(step.rows)):
         alike = list(neighbours)
         rows = None if alike[0].rows is None else np.flatnonzero(alike[0].rows)
-        groups.append(Group(rows, *take_rows((sizes if has_filler else None, alike), rows)))
+        if rows is None or len(rows):
+            groups.append(Group(rows, *take_rows((sizes if has_filler else None, alike), rows)))
     return groups
 
 
@@ -165,8 +174,8 @@ def _apply_groups(image: Tensor, groups: list[Group], owned: bool) -> Tensor:
             part = step.apply(part, sizes)
         if rows is None:
             image, owned = part, owned or part.untyped_storage() is not image.untyped_storage()
-        elif owned and not (torch.is_grad_enabled() and image.requires_grad):
+        elif owned and 0 not in image.stride() and not (torch.is_grad_enabled() and image.requires_grad):
             image.index_copy_(0, rows, part)
         else:
-            image, owned = image.index_copy(0, rows, part), True
+            image, owned = image.contiguous().index_copy(0, rows, part), True
     return image

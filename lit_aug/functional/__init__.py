@@ -15,8 +15,17 @@ from lit_aug.functional._color import (
     adjust_contrast,
     adjust_hue,
     adjust_saturation,
+    adjust_sharpness,
+    autocontrast,
+    equalize,
+    invert,
+    posterize,
     rgb_to_grayscale,
+    solarize,
 )
+from lit_aug.functional._complex import centered_fft, centered_ifft, normalize_magnitude, shift_phase
+from lit_aug.functional._deform import elastic, perspective
+from lit_aug.functional._filters import gaussian_blur, gaussian_noise
 from lit_aug.functional._geometry import (
     affine,
     center_crop,
@@ -28,8 +37,9 @@ from lit_aug.functional._geometry import (
     rotate,
     vertical_flip,
 )
+from lit_aug.functional._intensity import adjust_gamma, intensity_window, repeat_channels, standardize
 from lit_aug.functional._lab import colorized, lab_to_rgb, paint_hints, rgb_to_lab
-from lit_aug.functional._values import erase, normalize
+from lit_aug.functional._values import denormalize, erase, normalize
 
 hflip = horizontal_flip
 vflip = vertical_flip
@@ -37,25 +47,44 @@ vflip = vertical_flip
 __all__ = [
     "adjust_brightness",
     "adjust_contrast",
+    "adjust_gamma",
     "adjust_hue",
     "adjust_saturation",
+    "adjust_sharpness",
     "affine",
+    "autocontrast",
     "center_crop",
+    "centered_fft",
+    "centered_ifft",
     "colorized",
     "crop",
+    "denormalize",
+    "elastic",
+    "equalize",
     "erase",
+    "gaussian_blur",
+    "gaussian_noise",
     "hflip",
     "horizontal_flip",
+    "intensity_window",
+    "invert",
     "lab_to_rgb",
     "matrices",
     "normalize",
+    "normalize_magnitude",
     "pad",
     "paint_hints",
+    "perspective",
+    "posterize",
+    "repeat_channels",
     "resize",
     "resized_crop",
     "rgb_to_grayscale",
     "rgb_to_lab",
     "rotate",
+    "shift_phase",
+    "solarize",
+    "standardize",
     "vertical_flip",
     "vflip",
 ]

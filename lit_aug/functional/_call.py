@@ -4,11 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.images import check_images, result_dtype
+from lit_aug.core.images import check_images, result_dtype, value_scale
+from lit_aug.functional import _options
+from lit_aug.functional._arrays import real_dtype
 
 Options = ParamSpec("Options")
 ImageFunction = Callable[Concatenate[Tensor, Options], Tensor]
@@ -26,12 +29,25 @@ def image_function(function: ImageFunction[Options]) -> ImageFunction[Options]:
 
 def require_flat(name: str, spatial_dims: int) -> None:
     if spatial_dims != 2:
-        raise InputError(f"{name} needs 2-D images (B, C, H, W), got volumes (B, C, D, H, W)")
+        raise InputError(
+            f"{name} needs 2-D images (B, C, H, W), got volumes (B, C, D, H, W); "
+            "fold the slices into the batch, or leave it out"
+        )
+
+
+def require_volume(name: str, spatial_dims: int) -> None:
+    if spatial_dims != 3:
+        raise InputError(f"{name} needs volumes (B, C, D, H, W), got 2-D images (B, C, H, W)")
 
 
 def require_real(name: str, is_complex: bool) -> None:
     if is_complex:
         raise InputTypeError(f"{name} needs real images, got complex ones; take image.abs() first")
+
+
+def require_complex(name: str, is_complex: bool) -> None:
+    if not is_complex:
+        raise InputTypeError(f"{name} needs complex images, got real ones; pass image.to(torch.complex64)")
 
 
 def require_colour(name: str, channels: int) -> None:
@@ -51,3 +67,10 @@ def split_complex(image: Tensor) -> Tensor:
 
 def join_complex(image: Tensor, like: Tensor) -> Tensor:
     return torch.complex(*image.chunk(2, dim=1)) if like.is_complex() else image
+
+
+def fill_tensor(fill: _options.Fill, image: Tensor) -> Tensor:
+    """`(C, 1, ...)` on the working scale, for `split_complex(image)`."""
+    values = _options.scaled_fill(_options.fill_values(fill), image.shape[1], value_scale(image.dtype))
+    values = np.concatenate([values, values * 0]) if image.is_complex() else values
+    return torch.as_tensor(values, dtype=real_dtype(image), device=image.device).view(-1, *[1] * (image.ndim - 2))

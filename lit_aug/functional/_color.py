@@ -7,25 +7,24 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import to_working
-from lit_aug.functional import matrices
+from lit_aug.core.images import to_working, value_scale
+from lit_aug.functional import _tones, matrices
 from lit_aug.functional._arrays import PerSample, per_sample, spread
-from lit_aug.functional._call import image_function, require_colour, require_real
+from lit_aug.functional._call import image_function, require_colour, require_flat, require_real
 
 
 @image_function
 def adjust_brightness(inpt: Tensor, brightness_factor: PerSample) -> Tensor:
     """Multiply by the factor: 0 is black and 1 changes nothing."""
     image = _colour_input("adjust_brightness", inpt)
-    return (image * spread(_factor("brightness_factor", brightness_factor, image), image)).clamp(0, 1)
+    return _tones.brighten(image, _factor("brightness_factor", brightness_factor, image))
 
 
 @image_function
 def adjust_contrast(inpt: Tensor, contrast_factor: PerSample) -> Tensor:
     """Blend with each image's mean grey: 0 is flat and 1 changes nothing."""
     image = _colour_input("adjust_contrast", inpt)
-    mean = spread(_grey(image).flatten(1).mean(1), image)
-    return mean.lerp(image, spread(_factor("contrast_factor", contrast_factor, image), image)).clamp(0, 1)
+    return _tones.contrast(image, _factor("contrast_factor", contrast_factor, image))
 
 
 @image_function
@@ -33,8 +32,7 @@ def adjust_saturation(inpt: Tensor, saturation_factor: PerSample) -> Tensor:
     """Blend with each pixel's grey: 0 is grey and 1 changes nothing."""
     image = _colour_input("adjust_saturation", inpt)
     require_colour("adjust_saturation", image.shape[1])
-    factor = spread(_factor("saturation_factor", saturation_factor, image), image)
-    return _grey(image).lerp(image, factor).clamp(0, 1)
+    return _tones.saturate(image, _factor("saturation_factor", saturation_factor, image))
 
 
 @image_function
@@ -56,7 +54,47 @@ def rgb_to_grayscale(inpt: Tensor, num_output_channels: int = 1) -> Tensor:
         raise InputError(f"num_output_channels must be 1 or 3, got {num_output_channels!r}")
     image = _colour_input("rgb_to_grayscale", inpt)
     require_colour("rgb_to_grayscale", image.shape[1])
-    return torch.cat([_grey(image)] * num_output_channels, dim=1)
+    return torch.cat([_tones.grey(image)] * num_output_channels, dim=1)
+
+
+@image_function
+def adjust_sharpness(inpt: Tensor, sharpness_factor: PerSample) -> Tensor:
+    """Blend with the smoothed image: 0 is smooth, 1 changes nothing and 2 is sharp."""
+    require_flat("adjust_sharpness", inpt.ndim - 2)
+    image = _colour_input("adjust_sharpness", inpt)
+    return _tones.sharpen(image, _factor("sharpness_factor", sharpness_factor, image))
+
+
+@image_function
+def posterize(inpt: Tensor, bits: PerSample) -> Tensor:
+    """Keep the upper `bits`, 0 to 8, of each 8-bit level. Gradients are estimates; the result is exact."""
+    image = _colour_input("posterize", inpt)
+    return _tones.posterize(image, _factor("bits", bits, image, 0, 8))
+
+
+@image_function
+def solarize(inpt: Tensor, threshold: PerSample) -> Tensor:
+    """Invert the values from `threshold` up, on the input's scale. Its gradient is an estimate."""
+    image, scale = _colour_input("solarize", inpt), value_scale(inpt.dtype)
+    return _tones.solarize(image, _factor("threshold", threshold, image, 0, scale * 256 / 255) / scale)
+
+
+@image_function
+def autocontrast(inpt: Tensor) -> Tensor:
+    """Stretch each channel of each sample to 0..1."""
+    return _tones.autocontrast(_colour_input("autocontrast", inpt))
+
+
+@image_function
+def equalize(inpt: Tensor) -> Tensor:
+    """Flatten the histogram of each channel of each sample, as Pillow does. The gradient passes straight through."""
+    return _tones.equalize(_colour_input("equalize", inpt))
+
+
+@image_function
+def invert(inpt: Tensor) -> Tensor:
+    """The negative."""
+    return (1 - _colour_input("invert", inpt)).clamp(0, 1)
 
 
 def _colour_input(name: str, image: Tensor) -> Tensor:
@@ -66,8 +104,3 @@ def _colour_input(name: str, image: Tensor) -> Tensor:
 
 def _factor(name: str, value: PerSample, image: Tensor, low: float = 0, high: float = math.inf) -> Tensor:
     return per_sample(name, value if isinstance(value, Tensor) else checks.number(name, value, low, high), image)
-
-
-def _grey(image: Tensor) -> Tensor:
-    weights = image.new_tensor([matrices.grey_weights(image.shape[1])])
-    return (image * spread(weights, image)).sum(1, keepdim=True)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import to_working, value_scale
+from lit_aug.core.images import to_working
 from lit_aug.functional import _options, _sampling, matrices
-from lit_aug.functional._arrays import PerSample, arange, per_sample, real_dtype
-from lit_aug.functional._call import image_function, join_complex, require_flat, split_complex
+from lit_aug.functional._arrays import PerSample, arange, per_sample
+from lit_aug.functional._call import fill_tensor, image_function, join_complex, require_flat, split_complex
 from lit_aug.functional._options import Fill, Size
 from lit_aug.functional._taps import Taps, copy_taps, filter_taps, resample_axes
 
@@ -49,7 +49,7 @@ def center_crop(inpt: Tensor, output_size: Size) -> Tensor:
 @image_function
 def pad(inpt: Tensor, padding: Size, fill: Fill = None, padding_mode: str = "constant") -> Tensor:
     """Add a border: one width, (horizontal, vertical) or (left, top, right, bottom)."""
-    left, top, right, bottom = _options.padding_sides(padding)
+    left, top, right, bottom = map(int, _options.padding_sides(padding).flat)
     size = inpt.shape[-1] + left + right, inpt.shape[-2] + top + bottom
     if min(size) < 1:
         raise InputError(f"padding {padding} leaves nothing of an image of size {tuple(inpt.shape[-2:])}")
@@ -109,7 +109,7 @@ def resized_crop(
         table(("left", "width"), left, width, inpt.shape[3], out_width),
         table(("top", "height"), top, height, inpt.shape[2], out_height),
     ]
-    return _finish(resample_axes(split_complex(inpt), axes, _fill(0, inpt)), inpt, mode)
+    return _finish(resample_axes(split_complex(inpt), axes, fill_tensor(0, inpt)), inpt, mode)
 
 
 @image_function
@@ -172,12 +172,6 @@ def _center(center: Pair | None, image: Tensor) -> Tensor:
     return per_sample("center", _sizes(image) / 2 if center is None else center, image, 2)
 
 
-def _fill(fill: Fill, image: Tensor) -> Tensor:
-    values = _options.scaled_fill(_options.fill_values(fill), image.shape[1], value_scale(image.dtype))
-    values = np.concatenate([values, values * 0]) if image.is_complex() else values
-    return torch.as_tensor(values[:, None, None], dtype=real_dtype(image), device=image.device)
-
-
 def _finish(result: Tensor, image: Tensor, mode: str) -> Tensor:
     overshoots = mode == "bicubic" and image.dtype == torch.uint8
     return join_complex(result.clamp(0, 1) if overshoots else result, image)
@@ -189,7 +183,7 @@ def _copy(image: Tensor, corner: Sequence[Tensor], size: Sequence[int], fill: Fi
         copy_taps(start[:, None] + arange(length, start), (start * 0, start * 0 + side), mode)
         for start, length, side in zip(corner, size, (image.shape[3], image.shape[2]), strict=True)
     ]
-    fill_values = _fill(fill, image) if mode == "constant" else None
+    fill_values = fill_tensor(fill, image) if mode == "constant" else None
     return join_complex(resample_axes(split_complex(image), axes, fill_values), image)
 
 
@@ -198,7 +192,7 @@ def _warp(image: Tensor, matrix: Tensor, size: Any, interpolation: Any, fill: Fi
     half = per_sample("size", _sizes(image) / 2, image, 2)[..., None, None]
     planes = matrices.inverse(matrix)[:, :2, None, None]
     coordinates = _sampling.evaluate_planes(planes, [int(side) for side in size])
-    offsets, fill_values = coordinates - half, _fill(fill, image)
+    offsets, fill_values = coordinates - half, fill_tensor(fill, image)
     picked = _sampling.pick_at(source, coordinates.detach().nan_to_num().clamp(min=0).minimum(2 * half - 1))
     nearest = _sampling.fill_uncovered(picked, _sampling.hard_cover(offsets, half + 0.5), fill_values)
     if mode == "nearest":

@@ -37,14 +37,25 @@ def padding_mode_name(padding_mode: Any) -> str:
     return checks.one_of("padding_mode", padding_mode, ("constant", "edge", "reflect", "symmetric"))
 
 
-def padding_sides(padding: Any) -> tuple[int, ...]:
-    """`(left, top, right, bottom)` from one, two or four numbers."""
-    sides = tuple(checks.integer("padding", side) for side in checks.items(padding))
-    if len(sides) not in (1, 2, 4):
+def padding_widths(padding: Any) -> tuple[int, ...]:
+    widths = tuple(checks.integer("padding", side) for side in checks.items(padding))
+    if len(widths) not in (1, 2, 3, 4, 6):
         raise InputError(
-            f"padding must be one number, (horizontal, vertical) or (left, top, right, bottom), got {padding!r}"
+            "padding must be one number, (horizontal, vertical) or (left, top, right, bottom), or for volumes "
+            f"(x, y, z) or (left, top, front, right, bottom, back), got {padding!r}"
         )
-    return sides * (4 // len(sides))
+    return widths
+
+
+def padding_sides(padding: Any, dims: int = 2) -> NDArray:
+    """`(2, dims)`: the widths before and after, in (x, y, z) order."""
+    widths = padding_widths(padding)
+    given = np.reshape(widths * dims if len(widths) == 1 else widths, (1 + (len(widths) > 3), -1))
+    if given.shape[1] > dims:
+        raise InputError(f"padding must have 1, 2 or 4 numbers for pictures, got {padding!r}")
+    sides = np.zeros((2, dims), np.int64)
+    sides[:, : given.shape[1]] = given
+    return sides
 
 
 def fill_values(fill: Any, name: str = "fill") -> tuple[float, ...]:
@@ -76,7 +87,7 @@ def normalization(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, 
     return means, stds
 
 
-def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, int] | None, int | None]:
+def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, ...] | None, int | None]:
     """Validated `size` (the short side, or height and width) and `max_size`."""
     if max_size is not None:
         max_size = checks.integer("max_size", max_size, 1)
@@ -84,19 +95,19 @@ def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, int] | Non
         if max_size is None:
             raise InputError("size and max_size are both None; give at least one")
         return None, max_size
-    height, width = checks.height_and_width("size", size)
-    if len(checks.items(size)) == 2:
-        if max_size is not None:
-            raise InputError(f"max_size needs size to be one side, got size={size!r}")
-        return (height, width), None
-    if max_size is not None and max_size <= height:
-        raise InputError(f"max_size must be larger than size {height}, got {max_size}")
-    return height, max_size
+    target = checks.size("size", size)
+    if max_size is not None and not isinstance(target, int):
+        raise InputError(f"max_size needs size to be one side, got size={size!r}")
+    if max_size is not None and isinstance(target, int) and max_size <= target:
+        raise InputError(f"max_size must be larger than size {target}, got {max_size}")
+    return target, max_size
 
 
-def resized_sizes(sizes: NDArray, size: int | tuple[int, int] | None, max_size: int | None) -> NDArray:
+def resized_sizes(sizes: NDArray, size: int | tuple[int, ...] | None, max_size: int | None) -> NDArray:
     """The `(B, 2)` widths and heights that `resize` gives, rounded as torchvision rounds them."""
     if isinstance(size, tuple):
+        if len(size) != sizes.shape[1]:
+            raise InputError(f"size must be one side, or one for each of the image's {sizes.shape[1]} axes, got {size}")
         return np.full_like(sizes, size[::-1])
     if size is not None:
         sizes = size * sizes // sizes.min(1, keepdims=True)
@@ -114,10 +125,10 @@ def centred_corner(sizes: NDArray, crop: Any) -> NDArray:
 
 def expanded_canvas(matrix: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray]:
     """For a rotation with `expand`: the matrix and sizes that keep the whole picture in view."""
-    half = (np.abs(matrix[:, :2, :2]) * sizes[:, None]).sum(2) / 2
+    half = (np.abs(matrix[:, :-1, :-1]) * sizes[:, None]).sum(2) / 2
     expanded = np.ceil(np.round(sizes / 2 + half, 6)) - np.floor(np.round(sizes / 2 - half, 6))
     # Pillow's rounding adds a half-empty pixel on each side of a quarter turn; a whole size needs none.
     expanded = np.where(np.round(2 * half, 6) % 1 == 0, np.round(2 * half), expanded)
     matrix = matrix.copy()
-    matrix[:, :2, 2] = expanded / 2 - (matrix[:, :2, :2] * sizes[:, None] / 2).sum(2)
+    matrix[:, :-1, -1] = expanded / 2 - (matrix[:, :-1, :-1] * sizes[:, None] / 2).sum(2)
     return matrix, expanded.astype(np.int64)

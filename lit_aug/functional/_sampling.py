@@ -1,10 +1,12 @@
-"""Resampling under a general matrix, which turns or shears."""
+"""Resampling at points that need not lie along the axes."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
+
+from lit_aug.functional._arrays import real_dtype, spread
 
 
 def evaluate_planes(planes: Tensor, size: Sequence[int]) -> Tensor:
@@ -49,3 +51,25 @@ def hard_cover(offsets: Tensor, reach: Tensor) -> Tensor:
 def fill_uncovered(image: Tensor, cover: Tensor, fill: Tensor) -> Tensor:
     """Blend toward `fill`, `(C, 1, ...)`; both ends of the blend are exact."""
     return image.where(cover, fill) if cover.dtype == torch.bool else fill.lerp(image, cover)
+
+
+def pixel_centres(image: Tensor) -> Tensor:
+    """`(B, n, ...)`: the (x, y, z) of every pixel."""
+    axes = [torch.arange(0.5, side, dtype=real_dtype(image), device=image.device) for side in image.shape[2:]]
+    return torch.stack(torch.meshgrid(axes, indexing="ij")[::-1]).expand(len(image), -1, *image.shape[2:])
+
+
+def normalized(coordinates: Tensor, image: Tensor) -> Tensor:
+    """From pixels of `image` to the range -1..1."""
+    sides = image.shape[:1:-1]
+    return torch.stack([each * (2 / side) - 1 for each, side in zip(coordinates.unbind(1), sides, strict=True)], dim=1)
+
+
+def sample_at(image: Tensor, coordinates: Tensor, sizes: Tensor, mode: str, fill: Tensor) -> Tensor:
+    """Read `image` at `(B, n, ...)` pixel coordinates, with `fill` outside each sample's true (x, y, z) `sizes`."""
+    half, coordinates = spread(sizes / 2, image), coordinates.nan_to_num(-1)
+    inside = coordinates.clamp(min=0.5).minimum(2 * half - 0.5)
+    if mode == "nearest":
+        return fill_uncovered(pick_at(image, inside), hard_cover(coordinates - half, half + 0.5), fill)
+    smooth = interpolate_at(image, normalized(inside, image), mode)
+    return fill_uncovered(smooth, soft_cover(coordinates - half, half + 0.5), fill)

@@ -27,7 +27,7 @@ class Taps(NamedTuple):
 
 def copy_taps(position: Array, window: Span, padding_mode: str | None) -> Taps:
     """Copy the whole pixels at `position`, `(B, length)`, padding where that is outside `window`."""
-    index, inside = _fold(position[:, None], window, padding_mode)
+    index, inside = fold_into(position[:, None], window, padding_mode)
     return Taps(index, None, None if inside is None else inside[:, 0])
 
 
@@ -61,7 +61,7 @@ def filter_taps(
         # Past the picture's end no tap is left, and the edge pixel is repeated.
         weight = weight + (steps == 0) * (weight.sum(1)[:, None] <= 0)
         weight = weight / weight.sum(1)[:, None]
-    index, inside = _fold(clipped, window, padding_mode)
+    index, inside = fold_into(clipped, window, padding_mode)
     if inside is None:
         return Taps(index, weight, None)
     kept = weight * inside
@@ -74,7 +74,7 @@ def _cubic(distance: Array, a: float) -> Array:
     return namespace(distance).where(distance < 1, near, far * (distance < 2))
 
 
-def _fold(position: Array, window: Span, padding_mode: str | None) -> tuple[Array, Array | None]:
+def fold_into(position: Array, window: Span, padding_mode: str | None) -> tuple[Array, Array | None]:
     """Bring positions into the window; for constant padding, also tell which were inside."""
     xp = namespace(position)
     position = cast(position, xp.int64)

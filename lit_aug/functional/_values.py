@@ -10,6 +10,7 @@ from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import per_sample, real_dtype, spread
 from lit_aug.functional._call import image_function, require_flat
+from lit_aug.functional._pixelwise import inside_boxes
 
 Statistic = float | Sequence[float] | Tensor
 
@@ -20,6 +21,13 @@ def normalize(inpt: Tensor, mean: Statistic, std: Statistic, inplace: bool = Fal
     _options.normalization(0 if isinstance(mean, Tensor) else mean, 1 if isinstance(std, Tensor) else std)
     image = to_working(inpt)
     return (image - _statistic("mean", mean, image)) / _statistic("std", std, image)
+
+
+@image_function
+def denormalize(inpt: Tensor, mean: Statistic, std: Statistic) -> Tensor:
+    """`image * std + mean`, which undoes `normalize`."""
+    image = to_working(inpt)
+    return image * _statistic("std", std, image) + _statistic("mean", mean, image)
 
 
 @image_function
@@ -46,17 +54,6 @@ def erase(
         # torchvision's form: the content of the one box that all samples share.
         value = torch.nn.functional.pad(value, (j, inpt.shape[3] - j - w, i, inpt.shape[2] - i - h))
     return torch.where(inside_boxes(corner, corner + size, inpt), value, to_working(inpt))
-
-
-def inside_boxes(start: Tensor, stop: Tensor, image: Tensor) -> Tensor:
-    """`(B, 1, ...)`: which pixels lie between each sample's (x, y, z) corners `start` and `stop`."""
-    inside = None
-    for axis in range(image.ndim - 2):
-        position = torch.arange(image.shape[-1 - axis], device=image.device).view(-1, *[1] * axis)
-        within = (position >= spread(start[:, axis], image)) & (position < spread(stop[:, axis], image))
-        inside = within if inside is None else inside & within
-    assert inside is not None
-    return inside
 
 
 def _statistic(name: str, value: Statistic, image: Tensor) -> Tensor:

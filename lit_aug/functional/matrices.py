@@ -43,14 +43,19 @@ def rotation(degrees: Array, center: Array) -> Array:
     return _about(center, 0, cos, sin, -sin, cos)
 
 
-def affine(degrees: Array, shift: Array, scale: Array, shear: Array, center: Array) -> Array:
-    """Shear (`(B, 2)` degrees), scale and turn clockwise about `center`, then shift, as torchvision does."""
+def linear(degrees: Array, scale: Array, shear: Array) -> Array:
+    """`(B, 2, 2)`: shear (`(B, 2)` degrees), scale and turn clockwise, as torchvision does."""
     xp = namespace(degrees)
     turn, shear = xp.deg2rad(degrees), xp.deg2rad(shear)
     cos, sin = scale * xp.cos(turn), scale * xp.sin(turn)
     slant_x, slant_y = xp.tan(shear[:, 0]), xp.tan(shear[:, 1])
     a, c = cos + sin * slant_y, sin - cos * slant_y
-    return _about(center, shift, a, -a * slant_x - sin, c, cos - c * slant_x)
+    return _matrix([[a, -a * slant_x - sin], [c, cos - c * slant_x]])
+
+
+def affine(degrees: Array, shift: Array, scale: Array, shear: Array, center: Array) -> Array:
+    """`linear` about `center`, then `shift`."""
+    return _about(center, shift, *linear(degrees, scale, shear).reshape(-1, 4).T)
 
 
 def inverse(matrix: Array) -> Array:

@@ -4,38 +4,125 @@ from lit_aug.functional._options import InterpolationMode
 from lit_aug.transforms._base import Compose, Transform
 from lit_aug.transforms._color import ColorJitter, RandomGrayscale
 from lit_aug.transforms._colorization import ColorHints, LabToRGB, RGBToLab
+from lit_aug.transforms._complex import (
+    CenteredFFT,
+    CenteredIFFT,
+    ComplexNoise,
+    Magnitude,
+    NormalizeMagnitude,
+    RandomPhase,
+    RandomUndersample,
+)
+from lit_aug.transforms._containers import MultiView, RandomApply, RandomChoice
 from lit_aug.transforms._crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop, Resize
+from lit_aug.transforms._deform import ElasticTransform, RandomPerspective
+from lit_aug.transforms._filters import GaussianBlur, GaussianNoise
 from lit_aug.transforms._foreign import Lambda
-from lit_aug.transforms._plumbing import Barrier, Identity, ToDtype, ToImage, ToTensor
-from lit_aug.transforms._values import IMAGENET_MEAN, IMAGENET_STD, Normalize, RandomErasing
-from lit_aug.transforms._warps import RandomAffine, RandomHorizontalFlip, RandomRotation, RandomVerticalFlip
+from lit_aug.transforms._learnable import LearnablePolicy, WeightedPolicy
+from lit_aug.transforms._loading import load_transform
+from lit_aug.transforms._mixing import CutMix, MixUp
+from lit_aug.transforms._plumbing import Barrier, Identity, InputAndTarget, ToDtype, ToImage, ToTensor
+from lit_aug.transforms._policies import (
+    OP_NAMES,
+    AutoAugment,
+    AutoAugmentPolicy,
+    NamedOp,
+    RandAugment,
+    TrivialAugmentWide,
+)
+from lit_aug.transforms._tones import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomGamma,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
+from lit_aug.transforms._values import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Denormalize,
+    IntensityWindow,
+    Normalize,
+    RandomErasing,
+    RepeatChannels,
+    Standardize,
+)
+from lit_aug.transforms._warps import (
+    RandomAffine,
+    RandomFlip,
+    RandomHorizontalFlip,
+    RandomQuarterTurn,
+    RandomRotation,
+    RandomVerticalFlip,
+)
 
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "OP_NAMES",
+    "AutoAugment",
+    "AutoAugmentPolicy",
     "Barrier",
     "CenterCrop",
+    "CenteredFFT",
+    "CenteredIFFT",
     "ColorHints",
     "ColorJitter",
+    "ComplexNoise",
     "Compose",
+    "CutMix",
+    "Denormalize",
+    "ElasticTransform",
+    "GaussianBlur",
+    "GaussianNoise",
     "Identity",
+    "InputAndTarget",
+    "IntensityWindow",
     "InterpolationMode",
     "LabToRGB",
     "Lambda",
+    "LearnablePolicy",
+    "Magnitude",
+    "MixUp",
+    "MultiView",
+    "NamedOp",
     "Normalize",
+    "NormalizeMagnitude",
     "Pad",
     "RGBToLab",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
+    "RandomFlip",
+    "RandomGamma",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomPerspective",
+    "RandomPhase",
+    "RandomPosterize",
+    "RandomQuarterTurn",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomSolarize",
+    "RandomUndersample",
     "RandomVerticalFlip",
+    "RepeatChannels",
     "Resize",
+    "Standardize",
     "ToDtype",
     "ToImage",
     "ToTensor",
     "Transform",
+    "TrivialAugmentWide",
+    "WeightedPolicy",
+    "load_transform",
 ]

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Draw, Frame
 from lit_aug.functional import _options
 
 Size = int | Sequence[int]
 Range = float | Sequence[float]
 Fill = float | Sequence[float] | dict[Any, Any] | None
 
-ATTEMPTS = 10  # at a random box, as in torchvision
+_ATTEMPTS = 10  # at a random box, as in torchvision
 
 
 def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], float]:
@@ -27,8 +29,25 @@ def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], floa
     return values[0] if len(values) == 1 else values, checks.number("mask_fill", mask_fill)
 
 
-def first_fit(tried: NDArray, fits: NDArray) -> tuple[NDArray, NDArray]:
-    """From `(B, attempts, n)` boxes: each sample's first that fits on every axis, and `(B, 1)` if any did."""
-    fitting = np.logical_and.reduce(list(np.moveaxis(fits, -1, 0)))
-    rows, first = np.arange(len(tried)), fitting.argmax(axis=1)
-    return tried[rows, first], fitting[rows, first, None]
+def spatial_axis(axis: int, frame: Frame) -> int:
+    """The engine's number (0 is x) of an axis that is counted in the tensor's order, after batch and channels."""
+    dims = frame.spatial_dims
+    if not -dims <= axis < dims:
+        raise InputError(f"axis must name one of the image's {dims} spatial axes, {-dims}..{dims - 1}, got {axis}")
+    return dims - 1 - axis % dims
+
+
+def random_box(
+    draw: Draw, frame: Frame, scale: Sequence[float], ratio: Sequence[float], low: int, high: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Each sample's first box with sides in `low..high`, `(B, n)`, and `(B, 1)` whether it found one.
+
+    `scale` is the box's share of the area or volume, and `ratio` its width over its height.
+    """
+    share = draw.uniform(*scale, shape=(_ATTEMPTS,)) ** (1 / frame.spatial_dims)
+    stretch = np.exp(draw.uniform(*np.log(ratio) / 2, shape=(_ATTEMPTS,)))
+    side = np.sqrt(frame.width * frame.height)[:, None] * share
+    tried = np.rint([side * stretch, side / stretch, *(depth[:, None] * share for depth in frame.sizes.T[2:])])
+    fitting = ((tried >= low) & (tried <= high.T[..., None])).all(axis=0)
+    rows, first = np.arange(frame.batch_size), fitting.argmax(axis=1)
+    return tried[:, rows, first].T.astype(np.int64), fitting[rows, first, None]

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from lit_aug.core import checks
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts, check_roles
@@ -18,12 +18,13 @@ from lit_aug.core.images import check_images
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.engine.backends import BACKENDS
 from lit_aug.engine.explanation import Explanation
-from lit_aug.engine.frame import Frame
+from lit_aug.engine.frame import Frame, frame_of
 from lit_aug.engine.fusion import Fuser
-from lit_aug.engine.run import Run, frame_of
+from lit_aug.engine.replay import Geometry
+from lit_aug.engine.run import Run
 from lit_aug.engine.steps import Step
 
-_EXAMPLE_SIDE = 4096  # for `explain` without a batch: large enough for any crop
+_EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enough for any crop
 
 
 @dataclasses.dataclass
@@ -38,9 +39,18 @@ class Context:
 
     def draw_for(self, transform: "Transform") -> Draw:
         """Keyed by name and not by position, so adding another transform leaves these draws alone."""
+        draw = self.peek_draw_for(transform)
+        self.seen[type(transform).__name__] += 1
+        return draw
+
+    def peek_draw_for(self, transform: "Transform") -> Draw:
+        """What `draw_for` will give next."""
         name = type(transform).__name__
-        self.seen[name] += 1
-        return self.draw.fork(name, self.seen[name])
+        return self.draw.fork(name, self.seen[name] + 1)
+
+    def end_transform(self) -> None:
+        if not self.fuse:
+            self.fuser.flush("fuse=False")
 
     def within(self, rows: NDArray | None) -> "Context":
         """The same call, for just those of its samples where `rows` is true."""
@@ -60,6 +70,7 @@ class Transform(nn.Module):
     """
 
     roles: dict[Any, str] | None = None
+    spacing: tuple[float, ...] | None = None
     backend = "auto"
 
     def __init__(self, p: float = 1.0) -> None:
@@ -71,25 +82,45 @@ class Transform(nn.Module):
         """The step, or steps, for a batch that looks like `frame`, with randomness from `draw` alone."""
         raise NotImplementedError(f"{type(self).__name__} must define describe(self, draw, frame)")
 
-    def forward(self, *batch: Any, seed: int | Tensor | None = None, sizes: Any = None) -> Any:
+    def forward(
+        self,
+        *batch: Any,
+        seed: int | Tensor | None = None,
+        sizes: Any = None,
+        spacing: Any = None,
+        return_geometry: bool = False,
+    ) -> Any:
         """Transform a batch, and return it in the structure it came in.
 
         Args:
             batch: Images `(B, C, H, W)`, or a tuple, list, dict or dataclass that holds them.
             seed: An int, or an int64 tensor with one key per sample. By default torch's generator gives one.
             sizes: Each row's true `(height, width)`, for photographs that sit top left in a larger tensor.
+            spacing: The sides of a voxel in the tensor's order of axes, for all samples or `(B, n)`.
+            return_geometry: Return `(batch, geometry)`; see `lit_aug.engine.Geometry`.
         """
         parts = Parts(batch[0] if len(batch) == 1 else batch, self.roles)
-        if len(check_images(parts.image)) == 0:
+        if len(check_images(parts.image)) == 0 and not return_geometry:
             return self._transform_empty(parts)
-        return self._transform(parts, seed, sizes).rebuild()
+        run = Run(parts, sizes, self.backend, not self._range_checked, self.spacing if spacing is None else spacing)
+        first = run.frame
+        self._run(run, seed)
+        self._range_checked |= run.checked_range
+        if not return_geometry:
+            return parts.rebuild()
+        if run.moved_by:
+            raise InputError(f"return_geometry needs to know every move, but {run.moved_by} does not tell its own")
+        return parts.rebuild(), Geometry(first.sizes, run.legs)
 
     def explain(self, example: Tensor | None = None) -> str:
         """Say which steps fuse, for images like `example` (by default large ones). Nothing is computed."""
         if example is None:
-            channels = max((each.channel_count() or 0 for each in self.leaves()), default=0) or 3
-            example = torch.empty(1, channels, _EXAMPLE_SIDE, _EXAMPLE_SIDE, device="meta")
-        explanation = Explanation(frame_of(check_images(example), None))
+            hints = [each.example_hints() for each in self.leaves()]
+            shape: dict[str, Any] = {"channels": 3, "dims": len(self.spacing or "xy"), "dtype": torch.uint8}
+            shape |= {key: value for each in reversed(hints) for key, value in each.items()}
+            sides = [_EXAMPLE_SIDES[shape["dims"]]] * shape["dims"]
+            example = torch.empty(1, shape["channels"], *sides, dtype=shape["dtype"], device="meta")
+        explanation = Explanation(frame_of(check_images(example), None, self.spacing))
         self.extend(Context(explanation, Draw(sample_keys(0, len(example)))))
         explanation.flush(None)
         return str(explanation)
@@ -102,8 +133,7 @@ class Transform(nn.Module):
         for step in steps if isinstance(steps, tuple | list | Iterator) else [steps]:
             narrowed = step.only(rows) if rows is not None and isinstance(step, Step) else step
             context.fuser.add(narrowed, self.name)  # type: ignore[arg-type]
-        if not context.fuse:
-            context.fuser.flush("fuse=False")
+        context.end_transform()
 
     def chosen(self, draw: Draw) -> NDArray | None:
         """Which samples take the steps; None is all."""
@@ -113,9 +143,11 @@ class Transform(nn.Module):
         """The transforms that describe steps, in order, with containers opened."""
         yield self
 
-    def channel_count(self) -> int | None:
-        """The number of channels that the arguments are for, if they tell."""
-        return None
+    def example_hints(self) -> dict[str, Any]:
+        """What the arguments tell of the input's `channels`, `dims` and `dtype`, for `explain` without a batch."""
+        hints: dict[str, Any] = {"dims": 3} if len(checks.items(getattr(self, "size", None))) == 3 else {}
+        on_byte_scale = all(fill == 0 or 1 <= fill <= 255 for fill in checks.items(getattr(self, "fill", 0)))
+        return hints if on_byte_scale else hints | {"dtype": torch.float32}
 
     @property
     def name(self) -> str:
@@ -125,42 +157,66 @@ class Transform(nn.Module):
         shown = []
         for parameter in init_parameters(type(self)):
             value = getattr(self, parameter.name, parameter.default)
-            is_default = np.array_equal(np.array(value, object), np.array(parameter.default, object))
-            if not (is_default or isinstance(value, nn.Module)):
+            if not (isinstance(value, nn.Module) or _is_default(parameter.name, value, parameter.default)):
                 shown.append(f"{parameter.name}={value!r}")
         return ", ".join(shown)
 
-    def _transform(self, parts: Parts, seed: int | Tensor | None, sizes: Any) -> Parts:
-        run = Run(parts, sizes, self.backend, check_range=not self._range_checked)
+    def _run(self, run: Run, seed: int | Tensor | None) -> None:
         self.extend(Context(run, Draw(sample_keys(seed, run.frame.batch_size))))
         run.finish()
-        if run.checked_range:
-            self._range_checked = True
-        return parts
 
     def _transform_empty(self, parts: Parts) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""
-        for key in parts.keys("image", *SPATIAL_TARGETS):
-            parts.items[key] = parts.items[key].new_zeros(1, *parts.items[key].shape[1:])
-        checked, self._range_checked = self._range_checked, True
-        try:
-            self._transform(parts, 0, None)
-        finally:
-            self._range_checked = checked
-        for key in parts.keys("image", *SPATIAL_TARGETS):
-            parts.items[key] = parts.items[key][:0]
+
+        def change_rows(change: Callable[[Tensor], Tensor]) -> None:
+            for key in parts.keys("image", "label", *SPATIAL_TARGETS):
+                parts.items[key] = tree_map_only(Tensor, change, parts.items[key])
+
+        change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
+        self._run(Run(parts, None, self.backend, False, self.spacing), 0)
+        change_rows(lambda part: part[:0])
         return parts.rebuild()
 
 
-class Compose(Transform):
+def _is_default(name: str, value: Any, default: Any) -> bool:
+    """A number and its `(min, max)` form count as the same, as do None and 0 for a fill."""
+    if isinstance(value, Tensor):
+        return False
+    values, defaults = checks.items(value), checks.items(default)
+    return values in (defaults, defaults * 2) or (name == "fill" and value == 0)
+
+
+class Container(Transform):
+    """A transform that holds others."""
+
+    def __init__(self, transforms: Sequence[nn.Module | Callable], p: float = 1.0) -> None:
+        super().__init__(p)
+        self.transforms = nn.ModuleList(checked_transforms(transforms))
+
+    def __iter__(self) -> Iterator[Transform]:
+        return iter(self.transforms)  # type: ignore[arg-type]
+
+    def leaves(self) -> Iterator[Transform]:
+        for transform in self:
+            yield from transform.leaves()
+
+    def __repr__(self) -> str:
+        lines = "".join(f"    {line}\n" for each in self for line in f"{each!r},".splitlines())
+        options = self.extra_repr()
+        return f"{self.name}([\n{lines}]{', ' + options if options else ''})"
+
+
+class Compose(Container):
     """Run transforms in order, fusing neighbours wherever that keeps their meaning.
 
     Args:
         transforms: lit_aug transforms.
         roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`,
-            `"label"`, `"mask"`, `"boxes"`, `"keypoints"` or `"ignore"`.
+            `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry)
+            or `"ignore"`.
         fuse: With False each transform runs by itself, with the same draws.
         backend: `"torch"`, `"numba"` (CPU, no gradient) or `"auto"`.
+        spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.
 
     >>> import lit_aug.transforms as T
     >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
@@ -176,17 +232,18 @@ class Compose(Transform):
         roles: dict[int | str, str] | None = None,
         fuse: bool = True,
         backend: str = "auto",
+        spacing: Sequence[float] | None = None,
     ) -> None:
-        super().__init__()
-        self.transforms = nn.ModuleList(checked_transforms(transforms))
+        super().__init__(transforms)
+        spacing = next((each.spacing for each in self if each.spacing), None) if spacing is None else spacing
+        self.spacing = (
+            None if spacing is None else tuple(checks.positive("spacing", side) for side in checks.items(spacing))
+        )
         inner_roles = next((each.roles for each in self if each.roles), None)
         self.roles = check_roles(inner_roles if roles is None else roles)
         self.fuse = bool(fuse)
         inner_backend = next((each.backend for each in self if each.backend != "auto"), "auto")
         self.backend = checks.one_of("backend", inner_backend if backend == "auto" else backend, BACKENDS)
-
-    def __iter__(self) -> Iterator[Transform]:
-        return iter(self.transforms)  # type: ignore[arg-type]
 
     def extend(self, context: Context) -> None:
         if not self.fuse:
@@ -194,15 +251,6 @@ class Compose(Transform):
             context = dataclasses.replace(context, fuse=False)
         for transform in self:
             transform.extend(context)
-
-    def leaves(self) -> Iterator[Transform]:
-        for transform in self:
-            yield from transform.leaves()
-
-    def __repr__(self) -> str:
-        lines = "".join(f"    {line}\n" for each in self for line in f"{each!r},".splitlines())
-        options = self.extra_repr()
-        return f"{self.name}([\n{lines}]{', ' + options if options else ''})"
 
 
 def checked_transforms(transforms: Any) -> list[Transform]:

@@ -10,7 +10,7 @@ from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, backends
-from lit_aug.engine.fusion import size_text
+from lit_aug.engine.frame import size_text
 from lit_aug.engine.lab import FromLab, Hints, ToLab
 from lit_aug.engine.steps import Call
 from lit_aug.functional._call import require_flat, require_real, require_rgb
@@ -88,7 +88,9 @@ class ColorHints(Transform):
         def call(parts: Parts, backend: str) -> None:
             parts.become_pair(*backends.paint_hints(parts.image, hints, backend))
 
-        return Call(call, takes_bytes=True, needs_unit_range=True, rescales=True, channels=3 + self.mask)
+        return Call(
+            call, takes_bytes=True, restructures=True, needs_unit_range=True, rescales=True, channels=3 + self.mask
+        )
 
     def _check(self, frame: Frame) -> None:
         require_flat(self.name, frame.spatial_dims)

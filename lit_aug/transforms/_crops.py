@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
-from lit_aug.engine.fusion import size_text
+from lit_aug.engine.frame import size_text
 from lit_aug.functional import _options
-from lit_aug.functional._call import require_flat
-from lit_aug.transforms._arguments import ATTEMPTS, Fill, Size, fills, first_fit
+from lit_aug.transforms._arguments import Fill, Size, fills, random_box
 from lit_aug.transforms._base import Transform
 
 
@@ -39,7 +38,6 @@ class Resize(Transform):
         self.antialias = bool(antialias)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
-        require_flat(self.name, frame.spatial_dims)
         sizes = _options.resized_sizes(frame.sizes, self.size, self.max_size)
         return Stretch(sizes, self.interpolation, self.antialias)
 
@@ -48,16 +46,15 @@ class CenterCrop(Transform):
     """Keep the middle. As in torchvision, a smaller image is padded with zeros.
 
     Args:
-        size: One side, or `(height, width)`.
+        size: One side, `(height, width)` or `(depth, height, width)`.
     """
 
     def __init__(self, size: Size) -> None:
         super().__init__()
-        self.size = checks.height_and_width("size", size)
+        self.size = checks.size("size", size)
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
-        require_flat(self.name, frame.spatial_dims)
-        size = self.size[::-1]
+        size = frame.sides("size", self.size)
         corner = _options.centred_corner(frame.sizes, size)
         return Crop(corner, size, Border() if (frame.sizes < size).any() else None)
 
@@ -66,7 +63,8 @@ class Pad(Transform):
     """Add a border.
 
     Args:
-        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`.
+        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also
+            `(x, y, z)` or `(left, top, front, right, bottom, back)`.
         fill: One value or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
         mask_fill: The fill for masks.
@@ -74,13 +72,12 @@ class Pad(Transform):
 
     def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0) -> None:
         super().__init__()
-        self.padding = _options.padding_sides(padding)
+        self.padding = _options.padding_widths(padding)
         self.fill, self.mask_fill = fills(fill, mask_fill)
         self.padding_mode = _options.padding_mode_name(padding_mode)
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
-        require_flat(self.name, frame.spatial_dims)
-        before, after = np.reshape(self.padding, (2, 2))
+        before, after = _options.padding_sides(self.padding, frame.spatial_dims)
         border = Border(self.padding_mode, _options.fill_values(self.fill), self.mask_fill)
         return Crop(-before, frame.sizes + before + after, border)
 
@@ -100,8 +97,9 @@ class RandomCrop(_RandomWindow):
     """Pad, then keep a window of `size` at each sample's own place.
 
     Args:
-        size: One side, or `(height, width)`.
-        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`.
+        size: One side, `(height, width)` or `(depth, height, width)`.
+        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also
+            `(x, y, z)` or `(left, top, front, right, bottom, back)`.
         pad_if_needed: Pad an image that is smaller than `size`, instead of raising an error.
         fill: One value or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
@@ -121,24 +119,23 @@ class RandomCrop(_RandomWindow):
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
-        self.size = checks.height_and_width("size", size)
-        self.padding = None if padding is None else _options.padding_sides(padding)
+        self.size = checks.size("size", size)
+        self.padding = None if padding is None else _options.padding_widths(padding)
         self.pad_if_needed = bool(pad_if_needed)
         self.fill, self.mask_fill = fills(fill, mask_fill)
         self.padding_mode = _options.padding_mode_name(padding_mode)
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
-        require_flat(self.name, frame.spatial_dims)
-        size = self.size[::-1]
-        before, after = np.reshape(self.padding or (0, 0, 0, 0), (2, 2))
+        size = frame.sides("size", self.size)
+        before, after = _options.padding_sides(self.padding or 0, frame.spatial_dims)
         spare = frame.sizes + before + after - size
         if not self.pad_if_needed and (spare < 0).any():
             padded = (spare + size)[(spare < 0).any(axis=1)][0]
             raise InputError(
-                f"RandomCrop's size {self.size} must fit inside the image, which is {size_text(padded)} with "
+                f"RandomCrop's size {size[::-1]} must fit inside the image, which is {size_text(padded)} with "
                 "its padding; resize first, or pass pad_if_needed=True"
             )
-        corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=(2,)) - before
+        corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=spare.shape[1:]) - before
         if self.p < 1:
             central = _options.centred_corner(frame.sizes, size)
             corner = self.drawn_or_central(draw, corner, central)
@@ -151,8 +148,8 @@ class RandomResizedCrop(_RandomWindow):
     """Resize each sample's own random window to `size`.
 
     Args:
-        size: One side, or `(height, width)`.
-        scale: The range of the window's share of the image's area.
+        size: One side, `(height, width)` or `(depth, height, width)`.
+        scale: The range of the window's share of the image's area or volume.
         ratio: The range of the window's width over its height.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         antialias: Filter when shrinking.
@@ -170,28 +167,26 @@ class RandomResizedCrop(_RandomWindow):
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
-        self.size = checks.height_and_width("size", size)
+        self.size = checks.size("size", size)
         self.scale = checks.interval("scale", scale, 0)
         self.ratio = checks.positive_interval("ratio", ratio)
         self.interpolation = _options.interpolation_name(interpolation)
         self.antialias = bool(antialias)
 
     def describe(self, draw: Draw, frame: Frame) -> tuple[Crop, Stretch]:
-        require_flat(self.name, frame.spatial_dims)
-        area = (frame.width * frame.height)[:, None] * draw.uniform(*self.scale, shape=(ATTEMPTS,))
-        ratio = np.exp(draw.uniform(*np.log(self.ratio), shape=(ATTEMPTS,)))
-        tried = np.rint(np.sqrt(np.stack([area * ratio, area / ratio], axis=-1))).astype(np.int64)
-        window, found = first_fit(tried, (tried > 0) & (tried <= frame.sizes[:, None]))
+        size = frame.sides("size", self.size)
+        window, found = random_box(draw, frame, self.scale, self.ratio, 1, frame.sizes)
         window = np.where(found, window, _largest_window(frame, *self.ratio))
         spare = frame.sizes - window
-        corner = np.where(found, draw.integers(0, spare, shape=(2,)), spare // 2)
+        corner = np.where(found, draw.integers(0, spare, shape=spare.shape[1:]), spare // 2)
         if self.p < 1:
-            central = _largest_window(frame, *[self.size[1] / self.size[0]] * 2)
+            central = _largest_window(frame, *[size[0] / size[1]] * 2)
             window = self.drawn_or_central(draw, window, central)
             corner = self.drawn_or_central(draw, corner, (frame.sizes - central) // 2)
-        return Crop(corner, window), Stretch(self.size[::-1], self.interpolation, self.antialias)
+        return Crop(corner, window), Stretch(size, self.interpolation, self.antialias)
 
 
 def _largest_window(frame: Frame, min_ratio: float, max_ratio: float) -> NDArray:
-    limits = np.rint(frame.sizes[:, ::-1] * [max_ratio, 1 / min_ratio]).astype(np.int64)
-    return np.minimum(frame.sizes, limits).clip(1)
+    window = frame.sizes.copy()
+    window[:, :2] = np.minimum(window[:, :2], np.rint(frame.sizes[:, 1::-1] * [max_ratio, 1 / min_ratio]))
+    return window.clip(1)

@@ -1,10 +1,13 @@
 """Code that is not ours inside a pipeline: kornia augmentations and plain tensor functions."""
 
+import itertools
+import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError, InputTypeError
@@ -22,15 +25,21 @@ class Lambda(Transform):
 
     Args:
         lambd: Takes and returns `(B, C, H, W)`.
-        moves_pixels: Say False to use the function on batches that have a mask, boxes or keypoints.
+        moves_pixels: Say False to use the function on batches that have a mask, boxes or keypoints. By default
+            only kornia's intensity augmentations are trusted with those.
     """
 
-    def __init__(self, lambd: Callable, *, moves_pixels: bool = True) -> None:
+    def __init__(self, lambd: Callable, *, moves_pixels: bool | None = None) -> None:
         super().__init__()
         if not callable(lambd):
             raise InputTypeError(f"lambd must be callable, got {lambd!r}")
         self.lambd = lambd
-        self.moves_pixels = moves_pixels
+        self.moves_pixels = not _is_kornia_intensity(lambd) if moves_pixels is None else bool(moves_pixels)
+        if type(lambd).__module__.startswith("torchvision.") and re.search("Rand|Augment|Jitter", repr(lambd)):
+            warnings.warn(
+                f"torchvision's {self.name} draws once for the whole batch; lit_aug's transforms draw per sample",
+                stacklevel=2,
+            )
 
     @property
     def name(self) -> str:
@@ -40,11 +49,21 @@ class Lambda(Transform):
         def call(parts: Parts, backend: str) -> None:
             if self.moves_pixels:
                 self._refuse_targets(parts)
+            if parts.keys("label") and any("MixAugmentationBaseV2" in kinds for kinds in _kornia_kinds(self.lambd)):
+                raise InputError(f"{self.name} would mix the images and not their labels; use T.MixUp or T.CutMix")
             with seeded_globally(draw.batch_seed(), parts.image.device):
                 # A copy, because the function may work in place on what is still the caller's tensor.
-                parts.image = self._checked(self.lambd(parts.image.clone()), len(parts.image))
+                parts.image = self._checked(self._call(parts.image.clone()), len(parts.image))
 
-        return Call(call)
+        return Call(call, moves_pixels=self.moves_pixels)
+
+    def _call(self, image: Tensor) -> Any:
+        """A data module's transforms are never moved to the device, so a module's tensors follow the image."""
+        if isinstance(self.lambd, nn.Module) and not any(_kornia_kinds(self.lambd)):
+            tensors = itertools.chain(self.lambd.named_parameters(), self.lambd.named_buffers())
+            if moved := {name: each.to(image.device) for name, each in tensors if each.device != image.device}:
+                return torch.func.functional_call(self.lambd, moved, image)
+        return self.lambd(image)
 
     def _refuse_targets(self, parts: Parts) -> None:
         parts.check_nothing_left_behind()
@@ -59,3 +78,17 @@ class Lambda(Transform):
             got = tuple(result.shape) if torch.is_tensor(result) else type(result).__name__
             raise InputError(f"{self.name} must return a batch of {count} images, got {got}")
         return result
+
+
+def _kornia_kinds(function: Any) -> list[set[str]]:
+    """For `function`, or each member of a kornia container: the names of its kornia base classes."""
+    kinds = {cls.__name__ for cls in type(function).__mro__ if cls.__module__.startswith("kornia.")}
+    if kinds & {"ImageSequential", "AugmentationSequential"}:
+        return [each for member in function.children() for each in _kornia_kinds(member)]
+    return [kinds]
+
+
+def _is_kornia_intensity(function: Any) -> bool:
+    return all(
+        kinds & {"IntensityAugmentationBase2D", "IntensityAugmentationBase3D"} for kinds in _kornia_kinds(function)
+    )

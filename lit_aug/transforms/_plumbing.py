@@ -36,6 +36,21 @@ class ToTensor(Identity):
     """Accepted so that torchvision pipelines move over. uint8 becomes float32 in 0..1 anyway."""
 
 
+class InputAndTarget(Transform):
+    """Keep the image as it is here as the target, so that what follows degrades only the input.
+
+    A tensor or a tuple becomes `(input, target)`, and a dict gains `target`. Later geometry moves both.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        return steps.Call(
+            lambda parts, _: parts.become_pair(parts.image, parts.image.clone()), rescales=False, restructures=True
+        )
+
+
 class ToDtype(Transform):
     """Choose the floating dtype that the pipeline returns. The steps still compute in float32 or better.
 

@@ -1,6 +1,7 @@
 """Transforms that take values of any range."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,12 +9,13 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.core.random import device_generator
 from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step
-from lit_aug.functional import _options
-from lit_aug.functional._call import require_flat
-from lit_aug.functional._values import inside_boxes
-from lit_aug.transforms._arguments import ATTEMPTS, Range, first_fit
+from lit_aug.engine.pixels import Repeat
+from lit_aug.functional import _intensity, _options
+from lit_aug.functional._call import require_real
+from lit_aug.functional._filters import noise_like
+from lit_aug.functional._pixelwise import inside_boxes
+from lit_aug.transforms._arguments import Range, random_box
 from lit_aug.transforms._base import Transform
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -34,9 +36,13 @@ class Normalize(Transform):
         self.mean, self.std = _options.normalization(mean, std)
         self.inplace = bool(inplace)
 
-    def channel_count(self) -> int | None:
+    def inverse(self) -> "Denormalize":
+        """The transform that undoes this one."""
+        return Denormalize(self.mean, self.std)
+
+    def example_hints(self) -> dict[str, Any]:
         count = max(len(self.mean), len(self.std))
-        return count if count > 1 else None
+        return ({"channels": count} if count > 1 else {}) | ({"dtype": torch.float32} if min(self.mean) > 16 else {})
 
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
         mean = _options.per_channel("mean", self.mean, frame.channels)
@@ -46,6 +52,78 @@ class Normalize(Transform):
                 f"mean and std must be on a 0..1 scale for uint8 images, got mean={self.mean}; divide both by 255"
             )
         return Rescale(1 / std, -mean / std)
+
+
+class Denormalize(Transform):
+    """`image * std + mean` for each channel, which undoes `Normalize`.
+
+    Args:
+        mean: One value, or one per channel.
+        std: Likewise.
+    """
+
+    def __init__(self, mean: Range, std: Range) -> None:
+        super().__init__()
+        self.mean, self.std = _options.normalization(mean, std)
+
+    def describe(self, draw: Draw, frame: Frame) -> Rescale:
+        std, mean = (_options.per_channel(name, getattr(self, name), frame.channels) for name in ("std", "mean"))
+        return Rescale(std, mean, restores=True)
+
+
+class Standardize(Transform):
+    """Give each channel of each sample the mean 0 and the standard deviation 1. A constant one becomes 0.
+
+    Args:
+        nonzero: Take the statistics from the pixels that are not zero, and leave zeros as they are.
+    """
+
+    def __init__(self, nonzero: bool = False) -> None:
+        super().__init__()
+        self.nonzero = bool(nonzero)
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        return Apply(_intensity.z_score, (self.nonzero,), takes_sizes=True, result_range="other")
+
+
+class IntensityWindow(Transform):
+    """Map a window of values, such as Hounsfield units, to 0..1, and clamp. Later fills are on that new scale.
+
+    Args:
+        center: The value that becomes 0.5, on the scale of the pipeline's input; 40 for soft tissue.
+        width: The distance between the values that become 0 and 1; 400 for soft tissue.
+    """
+
+    def __init__(self, center: float, width: float) -> None:
+        super().__init__()
+        self.center = checks.number("center", center)
+        self.width = checks.positive("width", width)
+
+    def example_hints(self) -> dict[str, Any]:
+        return {"dtype": torch.float32}
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        require_real(self.name, frame.is_complex)
+        limits = tuple(np.full(frame.batch_size, value / frame.value_scale) for value in (self.center, self.width))
+        return Apply(_intensity.window, limits, pointwise=True, result_range="unit")
+
+
+class RepeatChannels(Transform):
+    """Copy an image's one channel, keeping the gradient. Before `Normalize` it costs no memory of its own.
+
+    Args:
+        channels: The number of copies.
+    """
+
+    def __init__(self, channels: int = 3) -> None:
+        super().__init__()
+        self.channels = checks.integer("channels", channels, 1)
+
+    def example_hints(self) -> dict[str, Any]:
+        return {"channels": 1}
+
+    def describe(self, draw: Draw, frame: Frame) -> Repeat:
+        return Repeat(self.channels)
 
 
 class RandomErasing(Transform):
@@ -79,19 +157,13 @@ class RandomErasing(Transform):
         self.inplace = bool(inplace)
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
-        require_flat(self.name, frame.spatial_dims)
-        area = (frame.width * frame.height)[:, None] * draw.uniform(*self.scale, shape=(ATTEMPTS,))
-        ratio = np.exp(draw.uniform(*np.log(self.ratio), shape=(ATTEMPTS,)))
-        tried = np.rint(np.sqrt(np.stack([area / ratio, area * ratio], axis=-1))).astype(np.int64)
-        size, found = first_fit(tried, tried < frame.sizes[:, None])
+        size, found = random_box(draw, frame, self.scale, (1 / self.ratio[1], 1 / self.ratio[0]), 0, frame.sizes - 1)
         size = size * found
-        start = draw.integers(0, frame.sizes - size, shape=(2,))
+        start = draw.integers(0, frame.sizes - size, shape=size.shape[1:])
         if self.value == "random":
             return Apply(_erase_with_noise, (start, start + size, draw.batch_seed()), pointwise=True)
         return Erase(start, start + size, checks.numbers("value", self.value))
 
 
 def _erase_with_noise(image: Tensor, start: Tensor, stop: Tensor, seed: int) -> Tensor:
-    generator = device_generator(seed, image.device)
-    noise = torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
-    return torch.where(inside_boxes(start, stop, image), noise, image)
+    return torch.where(inside_boxes(start, stop, image), noise_like(image, seed), image)

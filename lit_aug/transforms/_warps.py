@@ -1,6 +1,6 @@
 """Transforms that flip, turn and shear."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Flip, Frame, Warp
+from lit_aug.engine.geometry import Turn, identity
 from lit_aug.functional import _options, matrices
-from lit_aug.functional._call import require_flat
-from lit_aug.transforms._arguments import Fill, Range, fills
+from lit_aug.functional._call import require_volume
+from lit_aug.transforms._arguments import Fill, Range, fills, spatial_axis
 from lit_aug.transforms._base import Transform
+
+Degrees = float | Sequence[float | Sequence[float]]
 
 
 class RandomHorizontalFlip(Transform):
@@ -43,11 +46,86 @@ class RandomVerticalFlip(Transform):
         return Flip(axis=1)
 
 
-class RandomRotation(Transform):
+class RandomFlip(Transform):
+    """Mirror along a spatial axis, exactly.
+
+    Args:
+        axis: Counted after batch and channels: for volumes 0 is D, and -1 is always W. Several flip independently.
+        p: The chance for each sample and axis.
+    """
+
+    def __init__(self, axis: int | Sequence[int], p: float = 0.5) -> None:
+        super().__init__(p)
+        self.axis = _axes("axis", axis)
+
+    def chosen(self, draw: Draw) -> None:
+        return None
+
+    def example_hints(self) -> dict[str, Any]:
+        return {"dims": 3} if {2, -3} & set(self.axis) else {}
+
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Flip]:
+        for axis in self.axis:
+            yield Flip(spatial_axis(axis, frame), rows=draw.chance(self.p))
+
+
+class RandomQuarterTurn(Transform):
+    """Turn each sample counter-clockwise by its own number of quarters, exactly.
+
+    Args:
+        quarters: An inclusive range, or one number. Unless the two sides are equal, a crop or resize must follow.
+        axes: The spatial axes of the plane, as for `RandomFlip`; the turn is that of `torch.rot90`.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self, quarters: int | Sequence[int] = (0, 3), axes: Sequence[int] = (-2, -1), *, p: float = 1.0
+    ) -> None:
+        super().__init__(p)
+        self.quarters = checks.whole_interval("quarters", quarters)
+        self.axes = _axes("axes", axes)
+
+    def example_hints(self) -> dict[str, Any]:
+        return {"dims": 3} if {2, -3} & set(self.axes) else {}
+
+    def describe(self, draw: Draw, frame: Frame) -> Turn:
+        plane = [spatial_axis(axis, frame) for axis in self.axes]
+        if len(plane) != 2 or plane[0] == plane[1]:
+            raise InputError(f"axes must be two different axes, got {self.axes}")
+        return Turn(draw.integers(*self.quarters), (plane[1], plane[0]))
+
+
+class _Turning(Transform):
+    degrees: tuple[Any, ...]
+    center: tuple[float, ...] | None
+
+    def example_hints(self) -> dict[str, Any]:
+        return super().example_hints() | ({"dims": 3} if len(self.degrees) == 3 else {})
+
+    def _angles(self, draw: Draw, frame: Frame) -> NDArray:
+        """`(B, 1)` in the picture's plane, or for volumes `(B, 3)` about D, H and W."""
+        if len(self.degrees) == 3:
+            require_volume(f"{self.name} with three entries in degrees", frame.spatial_dims)
+        low, high = np.transpose(self.degrees)
+        return draw.uniform(low, high, shape=(1 if frame.spatial_dims == 2 else 3,))
+
+    def _about_center(self, frame: Frame, linear: NDArray, shift: Any = 0) -> NDArray:
+        """Matrices for a `linear` map of true lengths, whatever the shape of a voxel."""
+        center = frame.center if self.center is None else _for_axes("center", self.center, frame, frame.center)
+        if frame.spacing is not None:
+            linear = linear * frame.spacing[:, None] / frame.spacing[..., None]
+        matrix = identity(frame.sizes)
+        matrix[:, :-1, :-1] = linear
+        matrix[:, :-1, -1] = center + shift - np.einsum("bij,bj->bi", linear, center)
+        return matrix
+
+
+class RandomRotation(_Turning):
     """Turn each sample counter-clockwise by its own angle.
 
     Args:
-        degrees: `(min, max)`, or one number `d` for `(-d, d)`.
+        degrees: `(min, max)`, or one number `d` for `(-d, d)`. Volumes turn about each axis by that; or give
+            three such entries, about D, H and W.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         expand: Grow each picture so that its corners stay. A crop or resize must follow if angles differ.
         center: The (x, y) to turn about, in pixels; by default the middle.
@@ -58,7 +136,7 @@ class RandomRotation(Transform):
 
     def __init__(
         self,
-        degrees: Range,
+        degrees: Degrees,
         interpolation: Any = "bilinear",
         expand: bool = False,
         center: Sequence[float] | None = None,
@@ -68,26 +146,28 @@ class RandomRotation(Transform):
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
-        self.degrees = checks.symmetric_interval("degrees", degrees)
+        self.degrees = _degrees(degrees)
         self.interpolation = _options.interpolation_name(interpolation)
         self.expand = bool(expand)
-        self.center = _pair("center", center)
+        self.center = _point("center", center)
         self.fill, self.mask_fill = fills(fill, mask_fill)
 
     def describe(self, draw: Draw, frame: Frame) -> Warp:
-        require_flat(self.name, frame.spatial_dims)
-        matrix, sizes = matrices.rotation(draw.uniform(*self.degrees), _center(self.center, frame)), None
+        angles = -self._angles(draw, frame)
+        linear = matrices.linear(angles[:, 0], np.ones(len(angles)), np.zeros((len(angles), 2)))
+        matrix, sizes = self._about_center(frame, _in_space(linear, angles, 1)), None
         if self.expand:
             matrix, sizes = _options.expanded_canvas(matrix, frame.sizes)
         return Warp(matrix, self.interpolation, self.fill, self.mask_fill, sizes)
 
 
-class RandomAffine(Transform):
+class RandomAffine(_Turning):
     """Shear, scale, turn (clockwise, as in torchvision) and move each sample by its own amounts.
 
     Args:
-        degrees: `(min, max)`, or one number `d` for `(-d, d)`.
-        translate: The largest move, as shares of (width, height). Moves are whole pixels.
+        degrees: `(min, max)`, or one number `d` for `(-d, d)`. Volumes turn about each axis by that; or give
+            three such entries, about D, H and W.
+        translate: The largest move, as shares of (width, height) or (width, height, depth). Moves are whole pixels.
         scale: `(min, max)` of the zoom.
         shear: Degrees along x as `d` or `(min, max)`, or `(x min, x max, y min, y max)`.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
@@ -99,7 +179,7 @@ class RandomAffine(Transform):
 
     def __init__(
         self,
-        degrees: Range,
+        degrees: Degrees,
         translate: Sequence[float] | None = None,
         scale: Sequence[float] | None = None,
         shear: Range | None = None,
@@ -111,38 +191,60 @@ class RandomAffine(Transform):
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
-        self.degrees = checks.symmetric_interval("degrees", degrees)
-        self.translate = _pair("translate", translate, 0, 1)
+        self.degrees = _degrees(degrees)
+        self.translate = _point("translate", translate, 0, 1)
         self.scale = None if scale is None else checks.positive_interval("scale", scale)
         self.shear = None if shear is None else _shear_ranges(shear)
         self.interpolation = _options.interpolation_name(interpolation)
         self.fill, self.mask_fill = fills(fill, mask_fill)
-        self.center = _pair("center", center)
+        self.center = _point("center", center)
 
     def describe(self, draw: Draw, frame: Frame) -> Warp:
-        require_flat(self.name, frame.spatial_dims)
-        reach = frame.sizes * (self.translate or (0, 0))
-        shear = (*(self.shear or (0, 0)), 0, 0)
-        matrix = matrices.affine(
-            degrees=draw.uniform(*self.degrees),
-            shift=np.rint(draw.uniform(-reach, reach, shape=(2,))),
-            scale=draw.uniform(*self.scale or (1, 1)),
-            shear=draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,)),
-            center=_center(self.center, frame),
-        )
+        angles, shear = self._angles(draw, frame), (*(self.shear or (0, 0)), 0, 0)
+        reach = frame.sizes * _for_axes("translate", self.translate or (0, 0), frame, 0)
+        shift = np.rint(draw.uniform(-reach, reach, shape=reach.shape[1:]))
+        scale = draw.uniform(*self.scale or (1, 1))
+        linear = matrices.linear(angles[:, 0], scale, draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,)))
+        matrix = self._about_center(frame, _in_space(linear, angles, scale), shift)
         return Warp(matrix, self.interpolation, self.fill, self.mask_fill)
 
 
-def _pair(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> tuple[float, ...] | None:
+def _in_space(planar: NDArray, angles: NDArray, scale: Any) -> NDArray:
+    """For volumes: the map within each slice, then turns about y and about x."""
+    if angles.shape[1] == 1:
+        return planar
+    linear = np.zeros((len(planar), 3, 3))
+    linear[:, :2, :2], linear[:, 2, 2] = planar, scale
+    for plane, angle in zip(([2, 0], [1, 2]), angles.T[1:], strict=True):
+        linear[:, plane] = matrices.linear(angle, 1, np.zeros((len(angle), 2))) @ linear[:, plane]
+    return linear
+
+
+def _axes(name: str, value: Any) -> tuple[int, ...]:
+    return tuple(checks.integer(name, axis, -3, 2) for axis in checks.items(value) or [None])
+
+
+def _degrees(degrees: Any) -> tuple[Any, ...]:
+    if len(entries := checks.items(degrees)) == 3:
+        return tuple(checks.symmetric_interval("degrees", entry) for entry in entries)
+    return checks.symmetric_interval("degrees", degrees)
+
+
+def _point(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> tuple[float, ...] | None:
     if value is None:
         return None
-    if len(checks.items(value)) != 2:
-        raise InputError(f"{name} must be an (x, y) pair, got {value!r}")
+    if len(checks.items(value)) not in (2, 3):
+        raise InputError(f"{name} must be (x, y) or (x, y, z), got {value!r}")
     return checks.numbers(name, value, low, high)
 
 
-def _center(center: tuple[float, ...] | None, frame: Frame) -> NDArray:
-    return frame.center if center is None else np.full(frame.sizes.shape, center, dtype=float)
+def _for_axes(name: str, point: tuple[float, ...], frame: Frame, default: Any) -> NDArray:
+    """`(B, n)`, with `default` for a volume's z if `point` has none."""
+    if len(point) == 3:
+        require_volume(f"{name} with three numbers", frame.spatial_dims)
+    values = np.full(frame.sizes.shape, default, float)
+    values[:, : len(point)] = point
+    return values
 
 
 def _shear_ranges(shear: Any) -> tuple[float, ...]:

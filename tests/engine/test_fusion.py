@@ -152,7 +152,7 @@ def test_explain_and_print():
     assert split.explain().count("stage") == 3
     assert "the interpolation differs" in split.explain()
     assert repr(T.Compose([T.RandomCrop(8, p=0.5)], fuse=False)) == (
-        "Compose([\n    RandomCrop(size=(8, 8), p=0.5),\n], fuse=False)"
+        "Compose([\n    RandomCrop(size=8, p=0.5),\n], fuse=False)"
     )
 
 

@@ -30,19 +30,59 @@ EXAMPLES = [
     T.ToDtype(torch.uint8),
     T.ToImage(),
     T.ToTensor(),
+    T.AutoAugment("cifar10"),
+    T.AutoAugment([[("Rotate", 0.5, 1), ("+Color", 1, 0.3)], [("FlipUD", 1, 0)]]),
+    T.CenteredFFT(),
+    T.CenteredIFFT(),
+    T.ComplexNoise((0.1, 0.2)),
+    T.Denormalize(0.5, 0.25),
+    T.ElasticTransform(),
+    T.GaussianBlur(5),
+    T.GaussianNoise(),
+    T.InputAndTarget(),
+    T.IntensityWindow(0.5, 0.4),
+    T.LearnablePolicy(["Rotate", "Solarize", "FlipLR", "-Brightness"]),
+    T.Magnitude(),
+    T.MultiView(T.RandomResizedCrop(12)),
+    T.NamedOp("ShearX", 0.7),
+    T.NormalizeMagnitude(0.9),
+    T.RandAugment(),
+    T.RandomAdjustSharpness(2),
+    T.RandomApply([T.RandomRotation(30), T.ColorJitter(0.3)]),
+    T.RandomAutocontrast(),
+    T.RandomChoice([T.ColorJitter(0.3), T.RandomRotation(30), T.GaussianBlur(3)], [1, 2, 1]),
+    T.RandomEqualize(),
+    T.RandomFlip(0),
+    T.RandomGamma(),
+    T.RandomInvert(),
+    T.RandomPerspective(),
+    T.RandomPhase(),
+    T.RandomPosterize(3),
+    T.RandomQuarterTurn(2),
+    T.RandomSolarize(1),
+    T.RandomUndersample(),
+    T.RepeatChannels(),
+    T.Standardize(),
+    T.TrivialAugmentWide(),
+    T.WeightedPolicy(["TranslateY", "Sharpness"], probabilities=[1, 3], magnitudes=[1, 0.5]),
 ]
 
 # What spans samples, and so may depend on the batch.
-SPANS_SAMPLES = ()
+SPANS_SAMPLES = (T.GaussianNoise,)
+# They need labels, and have a suite of their own.
+NEED_LABELS = ("MixUp", "CutMix")
 # Their skipped rows still have to come out in the new size or form.
 CHANGES_SKIPPED_ROWS = (T.RandomCrop, T.RandomResizedCrop, T.ColorHints)
 # The rows that take each op are only known per batch.
-CHOOSES_OPS = ()
+CHOOSES_OPS = (T.AutoAugment, T.RandAugment, T.TrivialAugmentWide)
 
 
 def example_input(transform, photos):
     """`photos` in a form that `transform` takes."""
-    return photos
+    fourier = isinstance(transform, T.CenteredFFT | T.CenteredIFFT | T.Magnitude)
+    if fourier or transform.example_hints().get("dtype") == torch.complex64:
+        return torch.complex(*(T.Identity()(each) for each in (photos, photos.flip(-1))))
+    return photos[:, :1] if isinstance(transform, T.RepeatChannels) else photos
 
 
 def name_of(transform):

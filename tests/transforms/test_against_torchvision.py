@@ -13,7 +13,7 @@ import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug.core.random import sample_keys
 from lit_aug.engine import Draw
-from lit_aug.engine.run import frame_of
+from lit_aug.engine.frame import frame_of
 
 BILINEAR, BICUBIC, NEAREST = (v2.InterpolationMode(name) for name in ("bilinear", "bicubic", "nearest-exact"))
 EXACT, CLOSE = 0, 1e-4
@@ -123,7 +123,9 @@ def test_random_boxes_follow_torchvisions_distributions():
         assert stats.ks_2samp(ours, [each[key] for each in theirs]).pvalue > 0.001
 
 
-@pytest.mark.parametrize("name", sorted(set(T.__all__) & set(dir(v2)) - {"Transform", "InterpolationMode", "Lambda"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(T.__all__) & set(dir(v2)) - {"Transform", "InterpolationMode", "AutoAugmentPolicy", "Lambda"})
+)
 def test_transforms_have_torchvisions_arguments_in_order(name):
     assert positional(getattr(T, name).__init__) == positional(getattr(v2, name).__init__)
 

@@ -34,12 +34,12 @@ def with_chance(transform, p):
 
 
 def takes_p(transform):
-    return "p" in inspect.signature(type(transform)).parameters
+    return "p" in inspect.signature(type(transform)).parameters and not isinstance(transform, T.RandomChoice)
 
 
 def test_every_public_transform_has_an_example():
     public = {name for name in T.__all__ if inspect.isclass(cls := getattr(T, name)) and issubclass(cls, T.Transform)}
-    assert public - {"Transform"} == set(map(name_of, EXAMPLES))
+    assert public - {"Transform", *examples.NEED_LABELS} == set(map(name_of, EXAMPLES))
 
 
 @every()
@@ -82,9 +82,8 @@ def test_a_sample_does_not_depend_on_its_neighbours(transform, backend, photos):
 @every()
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_floats_keep_their_dtype_and_compute_in_float32(transform, dtype, photos):
-    images = (photos / 255).to(dtype)
-    if example_input(transform, photos).is_complex():
-        images = example_input(transform, photos).to(torch.complex128)
+    images = example_input(transform, photos / 255)
+    images = images.to(torch.complex128 if images.is_complex() else dtype)
     for backend in ("torch", "numba"):
         pipeline = T.Compose([transform], backend=backend)
         with torch.autocast("cpu", torch.bfloat16):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from lit_aug.core.images import to_working
 
 
-def dense(array: NDArray, dtype: type = np.float32) -> NDArray:
+def dense(array: ArrayLike, dtype: type = np.float32) -> NDArray:
     """A writable C-ordered copy: any other layout would compile the kernel again."""
     return np.array(array, dtype, order="C")
 

@@ -33,22 +33,24 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result in the working dtype, in a buffer of its own."""
     if image.is_complex() or image.dtype == torch.float64 or image[0, 0].numel() > _MAX_PIXELS:
         return torch_backend.run_stage(image, stage)
-    if not stage.moves and canvas_of(stage.sizes) != image.shape[:1:-1]:
+    keeps_canvas = canvas_of(stage.sizes) == image.shape[:1:-1]
+    if not stage.moves and not keeps_canvas:
         return torch_backend.run_stage(image, stage)  # the targets keep the larger canvas, so the image must
+    in_place = stage.may_overwrite and keeps_canvas and image.dtype == torch.float32 and stage.resting is not None
     mapping = stage.mapping if stage.moves else fold([Move.of(Crop(0, stage.sizes), stage.sizes)], stage.sizes)
-    routes, moves = plan_routes(mapping), []
+    routes, moves = plan_routes(mapping, stage.resting if in_place else None), []
     if _have_kernels(routes, stage):
         source = source_of(image)
-        out = new_images(len(image), image.shape[1], canvas_of(stage.sizes))
+        out = source if in_place else new_images(len(image), image.shape[1], canvas_of(stage.sizes))
         moves = [_route_kernels(route, source, out, stage.fill) for route in routes]
-        result = torch.from_numpy(out)
+        result = image if in_place else torch.from_numpy(out)
         if stage.overshoots:
             moves = _run(result, moves, [])
             result.clamp_(0, 1)
     else:
         result = torch_backend.run_stage(image, dataclasses.replace(stage, pixel_steps=[])).contiguous()
 
-    for ours, steps in groupby(stage.pixel_steps, key=partial(has_kernel, channels=image.shape[1])):
+    for ours, steps in groupby(stage.pixel_steps, key=has_kernel):
         if ours and not result.requires_grad and result.dtype == torch.float32:
             result = result.contiguous()
             moves = _run(result, moves, finishes_for(list(steps), result.numpy(), stage.sizes))
@@ -62,7 +64,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
 def _have_kernels(routes: list[Route], stage: Stage) -> bool:
     """Turned nearest sampling stays with torch: the least rounding would pick another pixel than it does."""
     bilinear = stage.filter is None or stage.filter.interpolation == "bilinear"
-    return bilinear or all(isinstance(route.passes[-1], Separable) for route in routes)
+    return bilinear or all(isinstance(each, Separable) for route in routes for each in route.passes)
 
 
 def _run(out: Tensor, moves: Moves, finishes: Sequence[Finish]) -> Moves:
@@ -89,7 +91,10 @@ def _run(out: Tensor, moves: Moves, finishes: Sequence[Finish]) -> Moves:
 def _route_kernels(route: Route, source: NDArray, out: NDArray, fill: NDArray | None) -> tuple[NDArray, list[Kernel]]:
     rows = source_rows = np.arange(len(source)) if route.rows is None else route.rows
     fill = np.zeros(out.shape[1], np.float32) if fill is None else dense(fill)
-    kernels = []
+    kernels: list[Kernel] = []
+    if source is out and route.passes:
+        source, source_rows = new_images(len(rows), out.shape[1], out.shape[:1:-1]), np.arange(len(rows))
+        kernels.append(partial(_copy_rows, out, rows, source))
     for each in route.passes:
         target, target_rows = out, rows
         if each is not route.passes[-1]:
@@ -98,6 +103,10 @@ def _route_kernels(route: Route, source: NDArray, out: NDArray, fill: NDArray | 
         kernels.append(_separable(each, arguments) if isinstance(each, Separable) else _sampling(each, arguments))
         source, source_rows = target, target_rows
     return rows, kernels
+
+
+def _copy_rows(images: NDArray, rows: NDArray, copies: NDArray, start: int, stop: int) -> None:
+    images.take(rows[start:stop], axis=0, out=copies[start:stop], mode="clip")  # "raise" would copy twice
 
 
 def _separable(each: Separable, arguments: tuple) -> Kernel:

@@ -1,0 +1,125 @@
+"""Moves keypoints and boxes, as padded tensors or as one tensor per sample."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.images import plain
+from lit_aug.engine.deform import Deform
+from lit_aug.engine.fusion import Stage
+from lit_aug.engine.geometry import invert
+from lit_aug.engine.transfer import send
+from lit_aug.functional._arrays import real_dtype, spread
+
+_SLACK = 1e-3  # pixels: a point on the picture's edge is still in it
+
+
+class Hop(NamedTuple):
+    """One step as points see it."""
+
+    move: Callable[[Tensor], Tensor]  # on (B, n, ...)
+    sizes: Tensor  # (B, n): of the picture that it leads to
+
+
+class Journey(NamedTuple):
+    """The steps one by one, since each may cut something off, and all at once, which keeps boxes tight."""
+
+    hops: list[Hop]
+    direct: Hop
+
+
+Planner = Callable[[Tensor], Journey]  # given a tensor with the device and the precision
+
+
+def through_stage(stage: Stage) -> Planner:
+    def plan(like: Tensor) -> Journey:
+        steps = [(move.matrix, move.sizes) for move in stage.moves] + [(stage.mapping.matrix, stage.sizes)]
+        sent = send([(invert(matrix)[:, :-1], sizes * 1.0) for matrix, sizes in steps], like.device, like.dtype)
+        *hops, direct = (Hop(_affine(matrix), sizes) for matrix, sizes in sent)
+        return Journey(hops, direct)
+
+    return plan
+
+
+def through_deformation(step: Deform, sizes: NDArray) -> Planner:
+    def plan(like: Tensor) -> Journey:
+        move = step.mover(np.arange(len(sizes)), like, forward=True)
+        rows, device_sizes = send((step.rows, sizes * 1.0), like.device, like.dtype)
+        hop = Hop(move if rows is None else lambda at: move(at).where(spread(rows, at), at), device_sizes)
+        return Journey([hop], hop)
+
+    return plan
+
+
+def move_coordinates(target: Tensor | Sequence[Tensor], role: str, dims: int, plan: Planner) -> Any:
+    """Keypoints or boxes after the journey. Columns beyond the coordinates are carried along."""
+    if not isinstance(target, Tensor):
+        padded, unpad = _padded([plain(each) for each in target])
+        return type(target)(unpad(move_coordinates(padded, role, dims, plan)))  # type: ignore[call-arg]
+    shape, width = target.shape, dims * (2 if role == "boxes" else 1)
+    if 0 in shape:
+        return plain(target).to(real_dtype(target))
+    columns = plain(target).to(real_dtype(target)).reshape(shape[0], -1, shape[-1]).mT
+    coordinates, others, journey = columns[:, :width], columns[:, width:], plan(columns)
+    if role == "boxes":
+        coordinates = _moved_boxes(coordinates, journey)
+    else:
+        others = others * stay_in_view(coordinates, journey) if others.shape[1] else others
+        coordinates = journey.direct.move(coordinates)
+    return torch.cat([coordinates, others], dim=1).mT.reshape(shape)
+
+
+def stay_in_view(points: Tensor, journey: Journey) -> Tensor:
+    """`(B, 1, N)`: which of `(B, n, N)` points are inside the picture after every step."""
+    visible = torch.ones_like(points[:, :1], dtype=torch.bool)
+    for move, sizes in journey.hops:
+        points = move(points)
+        visible = visible & ((points >= -_SLACK) & (points <= sizes[..., None] + _SLACK)).all(1, keepdim=True)
+    return visible
+
+
+def _affine(matrix: Tensor) -> Callable[[Tensor], Tensor]:
+    def move(points: Tensor) -> Tensor:
+        *factors, moved = (spread(column, points) for column in matrix.unbind(2))
+        for factor, coordinate in zip(factors, points.split(1, 1), strict=True):
+            moved = moved.addcmul(factor, coordinate)
+        return moved
+
+    return move
+
+
+def _moved_boxes(boxes: Tensor, journey: Journey) -> Tensor:
+    """The upright box around what is left of each. One that has no area, or keeps none, becomes zeros."""
+    low, high = direct = boxes.chunk(2, dim=1)
+    alive = (high > low).all(1, keepdim=True)
+    for hop in journey.hops:
+        low, high = _around(low, high, hop)
+        alive = alive & (high > low).all(1, keepdim=True)
+    if len(journey.hops) > 1:
+        tight_low, tight_high = _around(*direct, journey.direct)  # type: ignore[call-arg]
+        low, high = low.maximum(tight_low), high.minimum(tight_high)
+    return torch.cat([low, high], dim=1).where(alive & (high > low).all(1, keepdim=True), 0)
+
+
+def _around(low: Tensor, high: Tensor, hop: Hop) -> tuple[Tensor, Tensor]:
+    corners = hop.move(torch.stack(list(_corners(low, high)), dim=-1))
+    return corners.clamp(min=0).minimum(hop.sizes[..., None, None]).aminmax(dim=-1)
+
+
+def _corners(low: Tensor, high: Tensor) -> Iterator[Tensor]:
+    for corner in itertools.product(*zip(low.unbind(1), high.unbind(1), strict=True)):
+        yield torch.stack(corner, dim=1)
+
+
+def _padded(samples: list[Tensor]) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
+    """One tensor for all samples in a few ops, and the way back."""
+    counts, joined = [len(each) for each in samples], torch.cat(samples)
+    shape = len(samples), max(counts), *joined.shape[1:]
+    places = send(np.flatnonzero(np.arange(shape[1]) < np.array(counts)[:, None]), joined.device, torch.float32)
+    padded = joined.new_zeros(shape).flatten(0, 1).index_copy_(0, places, joined).view(shape)
+    return padded, lambda moved: moved.flatten(0, 1).index_select(0, places).split(counts)

@@ -1,0 +1,143 @@
+"""The geometry of one call, to use again or to undo."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.batch import Parts, Roles, check_roles
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import check_images
+from lit_aug.engine import points
+from lit_aug.engine.deform import Deform
+from lit_aug.engine.frame import Frame, canvas_of, size_text
+from lit_aug.engine.fusion import Stage
+from lit_aug.engine.geometry import Crop, Warp, invert
+from lit_aug.engine.mapping import Move
+from lit_aug.engine.run import Run
+from lit_aug.engine.steps import Step
+from lit_aug.engine.targets import check_coordinates
+from lit_aug.functional._arrays import real_dtype
+
+
+class _Leg(NamedTuple):
+    """One resampling."""
+
+    frame: Frame  # of its input
+    how: Stage | Deform
+
+
+class Geometry:
+    """Where a call moved each sample: what `pipeline(batch, return_geometry=True)` gives beside the batch.
+
+    >>> import lit_aug.transforms as T
+    >>> images = torch.rand(4, 3, 8, 8)
+    >>> flipped, geometry = T.RandomHorizontalFlip()(images, return_geometry=True)
+    >>> torch.equal(geometry.inverse().apply(flipped), images)
+    True
+    """
+
+    def __init__(self, sizes: NDArray, legs: list[tuple[Frame, Stage | Deform]]) -> None:
+        self._sizes = sizes
+        self._legs = [_Leg(*leg) for leg in legs]
+
+    @property
+    def matrix(self) -> Tensor:
+        """`(B, n + 1, n + 1)` float64 on the host: from a point (x, y, 1) of the input to its place in the output."""
+        matrix = np.eye(self._sizes.shape[1] + 1)[None].repeat(len(self._sizes), axis=0)
+        for _, how in self._legs:
+            if isinstance(how, Deform):
+                raise InputError("an elastic or perspective transform has no affine matrix; use move_points")
+            matrix = invert(how.mapping.matrix) @ matrix
+        return torch.from_numpy(matrix)
+
+    def inverse(self) -> "Geometry":
+        """The way back to the input's size. What was cut off comes back as zeros."""
+        legs: list[tuple[Frame, Stage | Deform]] = []
+        sizes = self._sizes
+        for frame, how in self._legs:
+            if isinstance(how, Deform):
+                legs.append((frame, _with_fill(how.inverse(), (0,))))
+                continue
+            sizes = how.sizes
+            nearest = how.filter is not None and how.filter.interpolation == "nearest"
+            back = Warp(how.mapping.matrix, "nearest" if nearest else "bilinear", size=frame.sizes)
+            after = dataclasses.replace(frame, sizes=sizes)
+            legs.append((after, Stage(after, [Move.of(back, sizes)])))
+        return Geometry(sizes, legs[::-1])
+
+    def apply(self, batch: Any, *, roles: Roles | None = None, fill: Any = None) -> Any:
+        """Move another batch of the same size, with its targets, in the same way. No values are changed.
+
+        Args:
+            batch: As for a transform. A mask alone goes through `move_mask`.
+            roles: As for `Compose`.
+            fill: On the scale of this batch. By default that of the original call.
+        """
+        parts = Parts(batch, check_roles(roles))
+        run = Run(parts, self._sizes_in(check_images(parts.image)), "auto", check_range=False)
+        for frame, how in self._legs:
+            for step in [how] if isinstance(how, Deform) else [move.step for move in how.moves]:
+                scaled = _fill_of(step) * (run.frame.value_scale / frame.value_scale)
+                run.add(_with_fill(step, checks.numbers("fill", scaled if fill is None else fill)), "Geometry")
+            run.flush(None)
+        run.finish()
+        return parts.rebuild()
+
+    def move_mask(self, mask: Tensor) -> Tensor:
+        """A mask in the output's frame, with its dtype and rank."""
+        stand_in = torch.zeros((), device=mask.device).expand(len(mask), 1, *mask.shape[-self._sizes.shape[1] :])
+        return self.apply({"image": stand_in, "mask": mask}, fill=0)["mask"]
+
+    def move_points(self, keypoints: Any) -> Any:
+        """Keypoints in the output's frame, whether they are inside it or not."""
+        return self._move("keypoints", keypoints)
+
+    def move_boxes(self, boxes: Any) -> Any:
+        """Boxes in the output's frame. Those that have left it are zeros."""
+        return self._move("boxes", boxes)
+
+    def keeps(self, keypoints: Any) -> Any:
+        """For keypoints of the input, `(B, N)` or one `(N,)` per sample: whether the output still shows them."""
+        dims = self._sizes.shape[1]
+
+        def flagged(each: Tensor) -> Tensor:
+            return torch.nn.functional.pad(each[..., :dims].to(real_dtype(each)), (0, 1), value=1)
+
+        if isinstance(keypoints, Tensor):
+            return self.move_points(flagged(keypoints))[..., dims] > 0
+        return [each[..., dims] > 0 for each in self.move_points([flagged(each) for each in keypoints])]
+
+    def _move(self, role: str, target: Any) -> Any:
+        check_coordinates(role, role, target, torch.Size([len(self._sizes), 1, *canvas_of(self._sizes)]))
+        for frame, how in self._legs:
+            plan = points.through_stage(how) if isinstance(how, Stage) else points.through_deformation(how, frame.sizes)
+            target = points.move_coordinates(target, role, frame.spatial_dims, plan)
+        return target
+
+    def _sizes_in(self, image: Tensor) -> NDArray:
+        canvas, given = np.array(canvas_of(self._sizes)), image.shape[:1:-1]
+        mixed = (self._sizes != canvas).any()
+        if (len(image), len(given)) != self._sizes.shape or ((given < canvas) if mixed else (given != canvas)).any():
+            raise InputError(
+                f"this geometry is for {len(self._sizes)} images of size {size_text(canvas)}, "
+                f"got shape {tuple(image.shape)}"
+            )
+        return self._sizes[:, ::-1]
+
+
+def _fill_of(step: Any) -> NDArray:
+    border = step.padding if isinstance(step, Deform) else step.border
+    return np.array(border.fill if border else (0,), float)
+
+
+def _with_fill(step: Any, fill: tuple[float, ...]) -> Step | Any:
+    if isinstance(step, Warp):
+        return dataclasses.replace(step, fill=fill)
+    if isinstance(step, Crop | Deform) and step.padding is not None:
+        return dataclasses.replace(step, padding=step.padding._replace(fill=fill))
+    return step

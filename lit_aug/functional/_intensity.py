@@ -1,0 +1,77 @@
+"""Intensities of scans and other images that are no photographs."""
+
+import torch
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import to_working, value_scale
+from lit_aug.functional._arrays import PerSample, per_sample, spread
+from lit_aug.functional._call import image_function, require_real
+from lit_aug.functional._pixelwise import true_pixels
+
+
+@image_function
+def standardize(inpt: Tensor, nonzero: bool = False) -> Tensor:
+    """Give each channel of each sample the mean 0 and the standard deviation 1. A constant one becomes 0.
+
+    With `nonzero`, the statistics are those of the other pixels, and zeros stay zero.
+    """
+    return z_score(to_working(inpt), nonzero)
+
+
+@image_function
+def intensity_window(inpt: Tensor, center: PerSample, width: PerSample) -> Tensor:
+    """Map `center` ± `width` / 2, on the input's scale, to 0..1, and clamp."""
+    require_real("intensity_window", inpt.is_complex())
+    width = width if isinstance(width, Tensor) else checks.positive("width", width)
+    scale = value_scale(inpt.dtype)
+    return window(
+        to_working(inpt), per_sample("center", center, inpt) / scale, per_sample("width", width, inpt) / scale
+    )
+
+
+@image_function
+def adjust_gamma(inpt: Tensor, gamma: PerSample, gain: PerSample = 1) -> Tensor:
+    """`gain * image ** gamma`, clamped to 0..1. The gradient is finite at black."""
+    require_real("adjust_gamma", inpt.is_complex())
+    gamma = gamma if isinstance(gamma, Tensor) else checks.positive("gamma", gamma)
+    return power(to_working(inpt), per_sample("gamma", gamma, inpt), per_sample("gain", gain, inpt))
+
+
+@image_function
+def repeat_channels(inpt: Tensor, channels: int = 3) -> Tensor:
+    """Copy an image's one channel."""
+    require_one_channel("repeat_channels", inpt.shape[1], inpt.ndim - 2)
+    return torch.cat([to_working(inpt)] * checks.integer("channels", channels, 1), dim=1)
+
+
+def require_one_channel(name: str, channels: int, spatial_dims: int) -> None:
+    if channels != 1:
+        hint = "; if this is one volume (1, D, H, W), add the batch axis with image[None]" if spatial_dims == 2 else ""
+        raise InputError(f"{name} needs images with one channel, (B, 1, ...), got {channels} channels{hint}")
+
+
+def z_score(image: Tensor, nonzero: bool, sizes: Tensor | None = None) -> Tensor:
+    counted = image != 0 if nonzero else torch.ones((), dtype=torch.bool, device=image.device).expand(image.shape)
+    counted = counted if sizes is None else counted & true_pixels(image, sizes)
+    axes = tuple(range(2, image.ndim))
+    count = counted.sum(axes, keepdim=True).clamp(min=1)
+    centred = image
+    for _ in range(2):  # the second round removes the rounding of the first, which is all a constant image has
+        centred = (centred - centred.where(counted, 0).sum(axes, keepdim=True) / count).where(counted, 0)
+    variance = (centred * centred.conj()).real.sum(axes, keepdim=True) / count
+    rounding = torch.finfo(variance.dtype).eps * image.detach().abs().where(counted, 0).amax(axes, keepdim=True)
+    varies = variance > (rounding / 16).square()
+    return centred * (variance.where(varies, 1).rsqrt() * varies)
+
+
+def window(image: Tensor, center: Tensor, width: Tensor) -> Tensor:
+    return ((image - spread(center - width / 2, image)) / spread(width, image)).clamp(0, 1)
+
+
+def power(image: Tensor, gamma: Tensor, gain: Tensor) -> Tensor:
+    black = image <= 0
+    return (image.masked_fill(black, 1).pow(spread(gamma, image)).masked_fill(black, 0) * spread(gain, image)).clamp(
+        0, 1
+    )

@@ -1,0 +1,47 @@
+"""Which pixels of a batch count, and how gradients pass where values are quantised."""
+
+import torch
+from torch import Tensor
+
+from lit_aug.functional._arrays import spread
+
+# Resampling often lands exactly between two levels. The nudge settles that the same way on every back end.
+HALF_LEVEL = 0.5 + 2**-10
+
+
+def inside_boxes(start: Tensor, stop: Tensor, image: Tensor) -> Tensor:
+    """`(B, 1, ...)`: which pixels lie between each sample's (x, y, z) corners `start` and `stop`."""
+    inside = None
+    for axis in range(image.ndim - 2):
+        position = torch.arange(image.shape[-1 - axis], device=image.device).view(-1, *[1] * axis)
+        within = (position >= spread(start[:, axis], image)) & (position < spread(stop[:, axis], image))
+        inside = within if inside is None else inside & within
+    assert inside is not None
+    return inside
+
+
+def true_pixels(image: Tensor, sizes: Tensor) -> Tensor:
+    """`(B, 1, ...)`: which pixels are picture and not filler."""
+    return inside_boxes(torch.zeros_like(sizes), sizes, image)
+
+
+def flat_pixels(image: Tensor, sizes: Tensor | None, filler: float) -> Tensor:
+    """`(B, C, pixels)`, with `filler` outside each sample's true (x, y, z) `sizes`."""
+    return (image if sizes is None else image.where(true_pixels(image, sizes), filler)).flatten(2)
+
+
+def mean_pixel(image: Tensor, sizes: Tensor | None) -> Tensor:
+    """`(B, C, 1)`."""
+    if sizes is None:
+        return image.flatten(2).mean(2, keepdim=True)
+    return flat_pixels(image, sizes, 0).sum(2, keepdim=True) / sizes.prod(1)[:, None, None]
+
+
+def levels(image: Tensor) -> Tensor:
+    """The nearest of the 256 levels, as floats without a gradient."""
+    return (image.detach() * 255 + HALF_LEVEL).floor().nan_to_num(0).clamp(0, 255)
+
+
+def with_gradient_of(exact: Tensor, estimate: Tensor) -> Tensor:
+    """The values of `exact`, and in addition to its own gradient that of `estimate`."""
+    return exact + (estimate - estimate.detach()) if estimate.requires_grad else exact

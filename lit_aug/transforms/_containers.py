@@ -1,0 +1,128 @@
+"""Transforms that decide, for each sample, which others it goes through."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, zip_longest
+
+import numpy as np
+from torch import nn
+
+from lit_aug.core import checks
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts
+from lit_aug.core.errors import InputError
+from lit_aug.engine.explanation import Explanation
+from lit_aug.engine.geometry import Geometric
+from lit_aug.engine.run import Run
+from lit_aug.engine.steps import Call, Step
+from lit_aug.transforms._base import Container, Context, as_transform
+
+Members = Sequence[nn.Module | Callable]
+
+
+class RandomApply(Container):
+    """Run transforms in order, on each sample with the chance `p`.
+
+    Args:
+        transforms: A sample takes all of them or none.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, transforms: Members, p: float = 0.5) -> None:
+        super().__init__(transforms, p)
+
+    def extend(self, context: Context) -> None:
+        context = context.within(self.chosen(context.draw_for(self)))
+        for transform in self:
+            transform.extend(context)
+
+
+class RandomChoice(Container):
+    """Give each sample to one of several transforms. All geometric choices share one resampling.
+
+    Args:
+        transforms: The choices.
+        p: A weight for each; by default they are equally likely.
+    """
+
+    def __init__(self, transforms: Members, p: Sequence[float] | None = None) -> None:
+        super().__init__(transforms)
+        if not len(self.transforms):
+            raise InputError("transforms must hold at least one choice, got none")
+        self.p = None if p is None else checks.weights("p", p, len(self.transforms))  # type: ignore[assignment]
+
+    def extend(self, context: Context) -> None:
+        choice = context.draw_for(self).choice(np.array(self.p or [1.0] * len(self.transforms)))
+        branches = []
+        for number, transform in enumerate(self):
+            recorder = _Recorder(context.fuser.frame)
+            transform.extend(dataclasses.replace(context.within(choice == number), fuser=recorder))
+            branches.append(recorder.runs())
+        # The branches have different samples, so they may take turns: all moves, then all the rest, and again.
+        for turn in zip_longest(*branches, fillvalue=[]):
+            for step, name in (entry for run in turn for entry in run):
+                context.fuser.add(step, name)
+        context.end_transform()
+
+
+class _Recorder(Explanation):
+    """Follows the frame through steps, and keeps them."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)  # type: ignore[arg-type]
+        self.steps: list[tuple[Step, str]] = []
+
+    def add(self, step: Step, name: str) -> None:
+        super().add(step, name)
+        self.steps.append((step, name))
+
+    def runs(self) -> list[list[tuple[Step, str]]]:
+        """Moves and other steps in turn, moves first."""
+        runs = [list(run) for _, run in groupby(self.steps, key=lambda entry: isinstance(entry[0], Geometric))]
+        return runs if not runs or isinstance(self.steps[0][0], Geometric) else [[], *runs]
+
+
+class MultiView(Container):
+    """Give several independently augmented views of each sample, as a tuple in the image's place.
+
+    Masks, boxes and keypoints become tuples too. Nothing may follow it.
+
+    Args:
+        transforms: A list with one transform for each view, or one transform for all views.
+        views: The number of views of a single transform; 2 by default.
+
+    >>> import torch, lit_aug.transforms as T
+    >>> (first, second), labels = MultiView(T.RandomResizedCrop(8))((torch.rand(4, 3, 16, 16), torch.arange(4)))
+    """
+
+    def __init__(self, transforms: nn.Module | Members, views: int | None = None) -> None:
+        listed = isinstance(transforms, Sequence | nn.ModuleList)
+        super().__init__(transforms if listed else [as_transform(transforms, "transforms")])  # type: ignore[arg-type]
+        count = len(self.transforms)
+        self.views = (2 if count == 1 else count) if views is None else checks.integer("views", views, 1)
+        if count not in (1, self.views) or not count:
+            raise InputError(f"transforms must be one transform, or one for each of {self.views} views, got {count}")
+
+    def extend(self, context: Context) -> None:
+        def call(parts: Parts, backend: str) -> None:
+            assert isinstance(context.fuser, Run)
+            views = list(self._views(context.fuser, context))
+            if list(views[0].items) != list(parts.items) or type(views[0].container) is not type(parts.container):
+                raise InputError(f"the transforms in {self.name} must keep the structure of the batch")
+            for key in parts.keys("image", *SPATIAL_TARGETS):
+                parts.items[key] = tuple(view.items[key] for view in views)
+
+        step = Call(call, takes_bytes=True, moves_pixels=True, ends_pipeline=True, rows=context.rows)
+        context.fuser.add(step, self.name)
+
+    def _views(self, run: Run, context: Context) -> Iterator[Parts]:
+        for transform in list(self) * (self.views // len(self.transforms)):
+            parts = copy.copy(run.parts)
+            parts.items, parts.roles = dict(parts.items), dict(parts.roles)
+            branch = run.branch(parts)
+            transform.extend(dataclasses.replace(context, fuser=branch))
+            branch.finish()
+            run.checked_range |= branch.checked_range
+            if any(parts.items[key] is not run.parts.items[key] for key in parts.keys("label")):
+                raise InputError(f"the views of {self.name} share their label, so they cannot be mixed")
+            yield parts

@@ -1,0 +1,100 @@
+"""Transforms that bend the picture. Each is a resampling of its own."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Border, Draw, Frame
+from lit_aug.engine.deform import Displace, Project
+from lit_aug.functional import _options
+from lit_aug.functional._call import require_flat
+from lit_aug.functional._deform import homography
+from lit_aug.functional._filters import for_each_axis
+from lit_aug.transforms._arguments import Fill, Range, fills
+from lit_aug.transforms._base import Transform
+
+_CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+_SPLINE_VARIANCE = 151 / 315  # of a cubic B-spline through independent knots of variance 1, per axis
+
+
+class RandomPerspective(Transform):
+    """Move each sample's four corners inward by its own amounts.
+
+    Args:
+        distortion_scale: The largest move, as a share of half the side.
+        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
+    """
+
+    def __init__(
+        self,
+        distortion_scale: float = 0.5,
+        p: float = 0.5,
+        interpolation: Any = "bilinear",
+        fill: Fill = 0,
+        *,
+        mask_fill: float = 0,
+    ) -> None:
+        super().__init__(p)
+        self.distortion_scale = checks.number("distortion_scale", distortion_scale, 0, 1)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+
+    def describe(self, draw: Draw, frame: Frame) -> Project:
+        require_flat(self.name, frame.spatial_dims)
+        start = _CORNERS * frame.sizes[:, None].astype(float)
+        inward = draw.uniform(0, self.distortion_scale / 2, shape=(4, 2)) * frame.sizes[:, None]
+        matrix = homography(torch.from_numpy(start), torch.from_numpy(start + inward * (1 - 2 * _CORNERS)))
+        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        return Project(matrix, interpolation=self.interpolation, padding=border)
+
+
+class ElasticTransform(Transform):
+    """Push each sample's pixels about by its own smooth field, as strong and as smooth as torchvision's.
+
+    With a voxel spacing, lengths are in the shortest side of a voxel.
+
+    Args:
+        alpha: The strength: one number, or (x, y) or (x, y, z). The typical move is `alpha / sigma / 12` pixels.
+        sigma: The smoothness in pixels: likewise.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        alpha: Range = 50.0,
+        sigma: Range = 5.0,
+        interpolation: Any = "bilinear",
+        fill: Fill = 0,
+        *,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(p)
+        self.alpha = checks.numbers("alpha", alpha, 0)
+        self.sigma = checks.numbers("sigma", sigma, 0)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+
+    def describe(self, draw: Draw, frame: Frame) -> Displace:
+        if frame.is_mixed:
+            raise InputError(f"{self.name} needs images of one size, got mixed sizes; put it after a crop or resize")
+        dims, size = frame.spatial_dims, frame.sizes[0]
+        alpha, sigma = (np.array(for_each_axis(name, getattr(self, name), dims)) for name in ("alpha", "sigma"))
+        # torchvision blurs uniform noise, which gives this spread. A spline as wide as that blur needs few draws.
+        deviation = alpha / 2 / math.sqrt(3) / (2 * math.sqrt(math.pi) * sigma).clip(1) / frame.aspect
+        spacing = (math.sqrt(3) * sigma / frame.aspect).clip(1)
+        counts = [Displace.knot_count(side, least) for side, least in zip(size, spacing.min(axis=0), strict=True)]
+        reach = (deviation * math.sqrt(3 / _SPLINE_VARIANCE**dims)).reshape(-1, dims, *[1] * dims)
+        knots = draw.uniform(-reach, reach, shape=(dims, *counts[::-1]))
+        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        return Displace(knots, spacing, tuple(size), interpolation=self.interpolation, padding=border)

@@ -1,0 +1,53 @@
+"""Blur and noise."""
+
+import numpy as np
+
+from lit_aug.core import checks
+from lit_aug.engine import Apply, Draw, Frame
+from lit_aug.functional import _filters
+from lit_aug.transforms._arguments import Range, Size
+from lit_aug.transforms._base import Transform
+
+
+class GaussianBlur(Transform):
+    """Blur each sample by its own amount, mirroring at the border.
+
+    Args:
+        kernel_size: Odd; one length, or (x, y) or (x, y, z).
+        sigma: `(min, max)` or one number, in pixels. With a voxel spacing, in the shortest side of a voxel.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, kernel_size: Size, sigma: Range = (0.1, 2.0), *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.kernel_size = _filters.kernel_lengths(kernel_size)
+        self.sigma = checks.positive_interval("sigma", checks.number_or_interval("sigma", sigma))
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        lengths = _filters.for_each_axis("kernel_size", self.kernel_size, frame.spatial_dims)
+        return Apply(_filters.blur, (draw.uniform(*self.sigma)[:, None] / frame.aspect, lengths), takes_sizes=True)
+
+
+class GaussianNoise(Transform):
+    """Add noise. The noise itself is drawn on the device, for the batch as a whole.
+
+    Args:
+        mean: On a 0..1 scale for uint8 images, as in torchvision.
+        sigma: Likewise; one number, or `(min, max)` for each sample to draw from.
+        clip: Clamp the result to 0..1. Say False for normalised images and scans.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, mean: float = 0.0, sigma: Range = 0.1, clip: bool = True, *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.mean = checks.number("mean", mean)
+        self.sigma = checks.number_or_interval("sigma", sigma, 0)
+        self.clip = bool(clip)
+
+    @property
+    def name(self) -> str:
+        return "GaussianNoise(clip=True)" if self.clip else super().name
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        parameters = np.full(frame.batch_size, float(self.mean)), draw.uniform(*self.sigma), self.clip
+        return Apply(_filters.add_noise, (*parameters, draw.batch_seed()), pointwise=True, unit_range=self.clip)

@@ -1,0 +1,177 @@
+"""A policy that `PolicyLearner` trains, and the fixed one that it becomes."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+import yaml
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lit_aug.core import checks
+from lit_aug.core.config import to_config
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.files import replacing
+from lit_aug.engine import Draw
+from lit_aug.functional._arrays import Array
+from lit_aug.transforms._arguments import Fill, Range
+from lit_aug.transforms._base import Context
+from lit_aug.transforms._policies import NO_OP, Policy
+
+
+class WeightedPolicy(Policy):
+    """Give each sample `num_ops` named ops of its own, each op with its own probability and magnitude.
+
+    Args:
+        ops: Names from `OP_NAMES`.
+        num_ops: The number of slots.
+        probabilities: A weight for each op; by default they are equally likely.
+        magnitudes: One in 0..1 for all ops, or one for each.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[str],
+        num_ops: int = 2,
+        *,
+        probabilities: Sequence[float] | None = None,
+        magnitudes: Range = 0.5,
+        interpolation: Any = "bilinear",
+        fill: Fill = 0,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(ops, interpolation, fill, mask_fill, p)
+        self.num_ops = checks.integer("num_ops", num_ops, 1)
+        self.probabilities = None if probabilities is None else checks.weights("probabilities", probabilities, len(ops))
+        self.magnitudes = _one_for_each_op("magnitudes", magnitudes, len(ops))
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        for _ in range(self.num_ops):
+            chosen = draw.choice(np.array(self.probabilities or [1.0] * len(self._pool)))
+            yield chosen, np.array(self.magnitudes)[chosen]
+
+
+@dataclasses.dataclass
+class Trace:
+    """What a `LearnablePolicy` drew while it was watched."""
+
+    with_gradient: bool
+    slots: list[Tensor] = dataclasses.field(default_factory=list)  # (B,) positions in `ops`, -1 for a skipped sample
+
+
+class LearnablePolicy(Policy):
+    """A `WeightedPolicy` whose probabilities and magnitudes `PolicyLearner` trains.
+
+    The parameters are `logits` and `magnitudes`, one of each per op. They stay on the host in float32, where ops
+    are drawn, whatever `.to()` is told. They join no graph outside `traced`, so a model's backward never sees them.
+
+    Args:
+        ops: Names from `OP_NAMES`.
+        num_ops: The number of slots.
+        initial_magnitude: One in 0..1 for all ops, or one for each.
+        exploration: The share of the probability that stays spread evenly, so that an op can come back.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[str],
+        num_ops: int = 2,
+        *,
+        initial_magnitude: Range = 0.5,
+        exploration: float = 0.05,
+        interpolation: Any = "bilinear",
+        fill: Fill = 0,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(ops, interpolation, fill, mask_fill, p)
+        self.num_ops = checks.integer("num_ops", num_ops, 1)
+        self.initial_magnitude = _one_for_each_op("initial_magnitude", initial_magnitude, len(ops))
+        self.exploration = checks.number("exploration", exploration, 0, 1)
+        self.logits = nn.Parameter(torch.zeros(len(ops), dtype=torch.float32, device="cpu"))
+        self.magnitudes = nn.Parameter(torch.tensor(self.initial_magnitude, dtype=torch.float32, device="cpu"))
+        self._trace: Trace | None = None
+
+    @property
+    def probabilities(self) -> Tensor:
+        """Of each op in each slot, exploration included. Differentiable in `logits`."""
+        return (1 - self.exploration) * self.logits.softmax(0) + self.exploration / len(self.logits)
+
+    @property
+    def has_magnitude(self) -> Tensor:
+        """Which ops' magnitudes matter."""
+        return torch.tensor([op.has_magnitude for op in self._pool], device="cpu")
+
+    @contextlib.contextmanager
+    def traced(self, with_gradient: bool = True) -> Iterator[Trace]:
+        """Note the ops that calls inside the block draw, and let gradients reach `magnitudes` through the images."""
+        self._trace = Trace(with_gradient)
+        try:
+            yield self._trace
+        finally:
+            self._trace = None
+
+    def fixed(self) -> WeightedPolicy:
+        """The policy as it stands. It chooses as this one does, exploration included."""
+        assert self.ops is not None
+        probabilities, magnitudes = (_rounded(each) for each in (self.probabilities, self.magnitudes.clamp(0, 1)))
+        options = {name: getattr(self, name) for name in ("interpolation", "fill", "mask_fill", "p")}
+        return WeightedPolicy(self.ops, self.num_ops, probabilities=probabilities, magnitudes=magnitudes, **options)
+
+    def export(self, path: str | Path) -> None:
+        """Write `fixed()` as the YAML of one transform, for a config or for `load_transform`."""
+        with replacing(Path(path)) as draft:
+            text = yaml.safe_dump(to_config(self.fixed()), sort_keys=False, default_flow_style=None)
+            draft.write_text(text, encoding="utf-8")
+
+    def extend(self, context: Context) -> None:
+        before = len(self._trace.slots) if self._trace else 0
+        rows = context.within(self.chosen(context.peek_draw_for(self))).rows if self._trace else None
+        super().extend(context)
+        if self._trace and rows is not None:
+            for slot in self._trace.slots[before:]:
+                slot[torch.from_numpy(~rows)] = NO_OP
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        weights, magnitudes = self.probabilities.detach().numpy(), self.magnitudes.clamp(0, 1)
+        if not (self._trace and self._trace.with_gradient and magnitudes.requires_grad):
+            magnitudes = magnitudes.detach().numpy()  # type: ignore[assignment]
+        for _ in range(self.num_ops):
+            chosen = draw.choice(weights.astype(float))
+            if self._trace:
+                self._trace.slots.append(torch.from_numpy(chosen.copy()))
+            yield chosen, magnitudes[chosen]
+
+    def get_extra_state(self) -> list[str]:
+        return list(self.ops or ())
+
+    def set_extra_state(self, state: list[str]) -> None:
+        if list(state) != self.get_extra_state():
+            raise DataError(f"the stored policy has the ops {state}, but this one has {self.get_extra_state()}")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return self
+
+
+def _one_for_each_op(name: str, value: Range, count: int) -> tuple[float, ...]:
+    values = checks.numbers(name, value, 0, 1)
+    if len(values) not in (1, count):
+        raise InputError(f"{name} must be one number, or one for each of the {count} ops, got {len(values)}")
+    return values * (count // len(values))
+
+
+def _rounded(values: Tensor) -> list[float]:
+    return [float(f"{value:.6g}") for value in values.detach().numpy()]

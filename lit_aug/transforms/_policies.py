@@ -1,0 +1,259 @@
+"""Policies: every sample draws its own ops."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Border, Draw, Frame, Step
+from lit_aug.functional import _options
+from lit_aug.functional._arrays import Array
+from lit_aug.transforms import _op_table
+from lit_aug.transforms._arguments import Fill, fills
+from lit_aug.transforms._auto_augment_tables import SUB_POLICIES
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._op_steps import Slot, slot_steps
+from lit_aug.transforms._op_table import Op
+
+OP_NAMES = tuple(_op_table.named_ops())
+NO_OP = -1
+
+
+class Policy(Transform):
+    """A subclass says, slot by slot, which op of its pool each sample takes and at what magnitude."""
+
+    def __init__(
+        self,
+        ops: Sequence[str] | None,
+        interpolation: Any,
+        fill: Fill,
+        mask_fill: float,
+        p: float,
+        space: dict[str, Op] | None = None,
+    ) -> None:
+        """The pool is the named `ops`, or without them torchvision's `space`."""
+        super().__init__(p)
+        table = space if ops is None and space else _op_table.named_ops()
+        self.ops = None if ops is None and space else checked_op_names(ops)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+        self._pool = [table[name] for name in self.ops or table]
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        """For each slot: `(B,)` positions in the pool or `NO_OP`, and one magnitude in 0..1 or `(B,)` of them."""
+        raise NotImplementedError
+
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
+        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        for number, (chosen, magnitude) in enumerate(self.slots(draw)):
+            own, rows = draw.fork("slot", number), {}
+            for position, op in enumerate(self._pool):
+                rows[op.action] = rows[op.action] | (chosen == position) if op.action in rows else chosen == position
+            slot = Slot(rows, self._amounts(own, frame, chosen, magnitude))
+            yield from slot_steps(slot, frame, self.interpolation, border, own.batch_seed() if "noise" in rows else 0)
+
+    def _amounts(self, draw: Draw, frame: Frame, chosen: NDArray, magnitude: Array) -> Array:
+        columns = [
+            (*op[1:4], op.harmful, *(op.action == f"translate_{axis}" and not op.in_pixels for axis in "xy"))
+            for op in self._pool
+        ]
+        neutral, low, high, harmful, of_width, of_height = np.array(columns, float)[chosen].T
+        if self.ops is None:  # torchvision goes the whole way, in a random direction if there are two
+            end = np.where((high == neutral) | ((low != neutral) & draw.chance(0.5)), low, high)
+        else:
+            end = draw.uniform(low, high)
+        unit = np.where(of_width, frame.width, np.where(of_height, frame.height, 1))
+        start, way = np.where(harmful, end, neutral) * unit, (end - neutral) * (1 - harmful) * unit
+        if isinstance(magnitude, Tensor):
+            return torch.from_numpy(start) + torch.from_numpy(way) * magnitude
+        amount = start + way * magnitude
+        if self.ops is None:  # and it moves by whole pixels
+            moves = np.array([op.action.startswith("translate") for op in self._pool])[chosen]
+            amount = np.where(moves, np.trunc(amount.round(6)), amount)
+        return amount
+
+
+def checked_op_names(ops: Any) -> tuple[str, ...]:
+    if isinstance(ops, str) or not isinstance(ops, Sequence) or not ops:
+        raise InputError(f"ops must be a list of op names, such as ['Rotate', 'Color'], got {ops!r}")
+    return tuple(checks.one_of("an op's name", name, OP_NAMES) for name in ops)
+
+
+class NamedOp(Policy):
+    """One row of the op table. Each sample draws its own strength, up to `magnitude` of the way to the op's limit.
+
+    Args:
+        name: One of `OP_NAMES`.
+        magnitude: 0 changes nothing, and 1 reaches the limit. A tensor on the host receives a gradient.
+        translate: The limit of `TranslateX` and `TranslateY`, as a share of the side.
+        translate_pixels: That limit in pixels instead.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        magnitude: float = 1.0,
+        *,
+        translate: float = 0.33,
+        translate_pixels: float | None = None,
+        interpolation: Any = "bilinear",
+        fill: Fill = 0,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__([name], interpolation, fill, mask_fill, p)
+        is_tensor = isinstance(magnitude, Tensor) and magnitude.numel() == 1
+        value = checks.number("magnitude", float(magnitude.detach()) if is_tensor else magnitude, 0, 1)  # type: ignore[attr-defined]
+        self.magnitude: Any = magnitude if is_tensor else value
+        self.translate = checks.number("translate", translate, 0, 1)
+        in_pixels = translate_pixels is not None
+        self.translate_pixels = checks.number("translate_pixels", translate_pixels, 0) if in_pixels else None
+        self._pool = [_op_table.named_ops(self.translate_pixels if in_pixels else translate, in_pixels)[name]]  # type: ignore[arg-type]
+
+    @property
+    def name(self) -> str:
+        assert self.ops is not None
+        return self.ops[0]
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        magnitude = self.magnitude
+        if isinstance(magnitude, Tensor):
+            magnitude = magnitude.reshape(()).to("cpu").clamp(0, 1)
+            magnitude = magnitude if magnitude.requires_grad else float(magnitude)
+        yield np.zeros(len(draw.keys), np.int64), magnitude
+
+
+class RandAugment(Policy):
+    """Give each sample `num_ops` ops of its own, at one magnitude (Cubuk et al., 2020).
+
+    Args:
+        num_ops: The number of slots.
+        magnitude: From 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of magnitudes.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        ops: Named ops to choose from instead of torchvision's. They draw their strength as `NamedOp` does.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        interpolation: Any = "bilinear",
+        fill: Fill = None,
+        *,
+        ops: Sequence[str] | None = None,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(ops, interpolation, fill, mask_fill, p, _op_table.RAND_AUGMENT)
+        self.num_ops = checks.integer("num_ops", num_ops, 0)
+        self.num_magnitude_bins = checks.integer("num_magnitude_bins", num_magnitude_bins, 2)
+        self.magnitude = checks.number("magnitude", magnitude, 0, num_magnitude_bins - 1)
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        for _ in range(self.num_ops):
+            yield draw.integers(0, len(self._pool) - 1), self.magnitude / (self.num_magnitude_bins - 1)
+
+
+class TrivialAugmentWide(Policy):
+    """Give each sample one op of its own, at its own magnitude (Müller and Hutter, 2021).
+
+    Args:
+        num_magnitude_bins: The number of magnitudes.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        ops: Named ops to choose from instead of torchvision's. They draw their strength over their whole range.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        num_magnitude_bins: int = 31,
+        interpolation: Any = "bilinear",
+        fill: Fill = None,
+        *,
+        ops: Sequence[str] | None = None,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(ops, interpolation, fill, mask_fill, p, _op_table.TRIVIAL_AUGMENT_WIDE)
+        self.num_magnitude_bins = checks.integer("num_magnitude_bins", num_magnitude_bins, 2)
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        last = self.num_magnitude_bins - 1
+        yield draw.integers(0, len(self._pool) - 1), 1 if self.ops else draw.integers(0, last) / last
+
+
+class AutoAugmentPolicy(StrEnum):
+    """torchvision's names for what `AutoAugment` also takes as a word."""
+
+    IMAGENET = "imagenet"
+    CIFAR10 = "cifar10"
+    SVHN = "svhn"
+
+
+class AutoAugment(Policy):
+    """Give each sample its own sub-policy: a few ops in order, each with a chance (Cubuk et al., 2019).
+
+    Args:
+        policy: `"imagenet"`, `"cifar10"` or `"svhn"`; or a list of sub-policies, each a list of
+            `(named op, chance, magnitude in 0..1)`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        policy: Any = "imagenet",
+        interpolation: Any = "bilinear",
+        fill: Fill = None,
+        *,
+        mask_fill: float = 0,
+        p: float = 1.0,
+    ) -> None:
+        self.policy: Any
+        policy = getattr(policy, "value", policy)
+        if isinstance(policy, str):
+            super().__init__(None, interpolation, fill, mask_fill, p, _op_table.AUTO_AUGMENT)
+            self.policy = checks.one_of("policy", policy.lower(), SUB_POLICIES)
+            sub_policies, names = SUB_POLICIES[self.policy], list(_op_table.AUTO_AUGMENT)
+        else:
+            sub_policies = _checked_sub_policies(policy)
+            names = list(dict.fromkeys(name for each in sub_policies for name, _, _ in each))
+            super().__init__(names, interpolation, fill, mask_fill, p)
+            self.policy = sub_policies
+        self._table = np.zeros((max(map(len, sub_policies)), len(sub_policies), 3))  # a missing entry has no chance
+        for number, entries in enumerate(sub_policies):
+            for slot, (name, chance, magnitude) in enumerate(entries):
+                self._table[slot, number] = names.index(name), chance, magnitude
+
+    def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
+        for position, chance, magnitude in self._table[:, draw.integers(0, self._table.shape[1] - 1)].mT:
+            yield np.where(draw.uniform() < chance, position.astype(np.int64), NO_OP), magnitude
+
+
+def _checked_sub_policies(policy: Any) -> list[list[tuple[str, float, float]]]:
+    entries = [[checks.items(entry) for entry in checks.items(each)] for each in checks.items(policy)]
+    if not entries or not all(each and all(len(entry) == 3 for entry in each) for each in entries):
+        raise InputError(f"policy must be a name, or lists of (op, chance, magnitude), got {policy!r}")
+    return [
+        [(name, checks.number("chance", p, 0, 1), checks.number("magnitude", size, 0, 1)) for name, p, size in each]
+        for each in entries
+    ]
