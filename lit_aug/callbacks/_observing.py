@@ -62,12 +62,6 @@ class Observer(Callback):
     def on_leaving(self, undo: Callable[[], Any]) -> None:
         self._undo.append(undo)
 
-    def watch(self, trainer: Trainer, observer: Callable) -> None:
-        """Have a lit_aug data module, if there is one, enter `observer(envelope)` around its pipeline."""
-        if (datamodule := our_datamodule(trainer)) is not None:
-            datamodule.observers.append(observer)
-            self.on_leaving(lambda: datamodule.observers.remove(observer))
-
     def say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:
             self._said.add(topic)

@@ -38,8 +38,16 @@ def named_metrics(metrics: Any) -> dict[str, Metric]:
     return dict(pairs)
 
 
-def guess_task(preds: Tensor, target: Tensor) -> str:
-    if preds.ndim == 4 and preds.shape[1] == 2 and preds.shape == target.shape and target.is_floating_point():
+def looks_like_hints(inputs: Tensor | None, target: Tensor | None) -> bool:
+    """Whether these could be `ColorHints`' pair. A two-channel target alone may be optical flow, or MRI."""
+    if inputs is None or target is None or inputs.ndim != 4 or inputs.shape[1] != 4:
+        return False
+    has_ab = target.is_floating_point() and target.shape == (len(inputs), 2, *inputs.shape[2:])
+    return has_ab and (inputs.is_meta or bool(((inputs[:, 3] == 0) | (inputs[:, 3] == 1)).all()))
+
+
+def guess_task(preds: Tensor, target: Tensor, inputs: Tensor | None) -> str:
+    if looks_like_hints(inputs, target):
         return "colorization"
     if preds.ndim <= 2 and not target.is_floating_point():
         return "classification"

@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_aug import functional as F
 from lit_aug import transforms as T
 from lit_aug.callbacks._finding import image_of, target_of, with_role
-from lit_aug.callbacks._scoring import as_rgb
+from lit_aug.callbacks._scoring import as_rgb, looks_like_hints
 from lit_aug.callbacks._tiles import Rows, image_rows, looks_unit, with_marks, with_mask
 from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputError
@@ -100,7 +100,8 @@ class Comparison:
         after = View.of(batch, None if has_hints and isinstance(batch, tuple | list) else roles, count)
         before = None if envelope is None else View.of(envelope.raw, roles, count, envelope.sizes)
         has_ab = after.target is not None and after.target.shape == (len(after.image), 2, *after.image.shape[2:])
-        return cls(after, before, transforms, has_ab and (has_hints or task == "colorization"))
+        is_declared = has_hints or task == "colorization"
+        return cls(after, before, transforms, has_ab if is_declared else looks_like_hints(after.image, after.target))
 
     def rows(self, normalize: T.Normalize | None, preds: Tensor | None = None) -> Rows:
         """`normalize` is one that the dataset itself applied."""

@@ -69,8 +69,9 @@ class BatchPreview(Observer):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._shown.clear()
-        if trainer.is_global_zero and stage != "predict":
-            self.watch(trainer, self._keep)
+        if trainer.is_global_zero and stage != "predict" and (datamodule := our_datamodule(trainer)) is not None:
+            datamodule.observers.append(self._keep)
+            self.on_leaving(lambda: datamodule.observers.remove(self._keep))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)

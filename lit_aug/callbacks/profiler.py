@@ -1,6 +1,5 @@
 """Where a training step's time goes, and what to do about it."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +11,6 @@ from torch.utils._pytree import tree_leaves
 from lit_aug.callbacks._observing import Observer, our_datamodule
 from lit_aug.callbacks._timeline import Timeline
 from lit_aug.core import checks
-from lit_aug.datamodules.envelope import Envelope
 
 _PHASES = {
     "data": "waiting for data",
@@ -21,7 +19,13 @@ _PHASES = {
     "other": "logging and callbacks",
 }
 _WORTH_ADVICE = 0.2  # of a step
-_FETCH_ACTION = "train_dataloader_next"
+_PHASE_OF_ACTION = {
+    "train_dataloader_next": "data",
+    "on_after_batch_transfer": "augment",
+    "on_train_batch_start": "other",
+    "run_training_batch": "model",
+    "on_train_batch_end": "other",
+}
 
 
 class PipelineProfiler(Observer):
@@ -46,22 +50,19 @@ class PipelineProfiler(Observer):
         self.milliseconds: dict[str, float] = {}
         self.report = ""
         self._timeline: Timeline | None = None
+        self._phase: str | None = None
         self._count = 0
         self._unprinted = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._timeline, self._count = Timeline(trainer.strategy.root_device), 0
-        self.watch(trainer, self._augmenting)
-        self._notice_fetches(trainer.profiler)  # type: ignore[attr-defined]
+        self._phase = None
+        self._follow_actions(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._mark("data")  # workers may have to start
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self._mark("model")
-
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self._mark("other")
         self._count += 1
         if self.steps is not None and self._count == self.warmup + self.steps:
             self._conclude(trainer)
@@ -77,34 +78,28 @@ class PipelineProfiler(Observer):
         self._conclude(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._print()  # the progress bar has closed by now
+        self._print()  # not earlier, into the progress bar's line
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)
         self._timeline = None
 
     def _mark(self, phase: str | None) -> None:
-        if self._timeline is not None:
+        if self._timeline is not None and phase != self._phase:
             self._timeline.mark(phase and (phase, self._count >= self.warmup))
+        self._phase = phase
 
-    @contextlib.contextmanager
-    def _augmenting(self, envelope: Envelope) -> Iterator[None]:
-        if is_training := envelope.split == "train":
-            self._mark("augment")
-        yield
-        if is_training:
-            self._mark("model")
-
-    def _notice_fetches(self, profiler: Any) -> None:
-        """No callback hook comes before a fetch, but Lightning tells its profiler."""
+    def _follow_actions(self, trainer: Trainer) -> None:
+        """Callback hooks do not mark these moments, but Lightning announces each to its own profiler."""
+        profiler = trainer.profiler  # type: ignore[attr-defined]
         start = profiler.start
 
-        def noticing(action_name: str) -> None:
-            if action_name.endswith(_FETCH_ACTION):
-                self._mark("data")
+        def following(action_name: str) -> None:
+            if trainer.training and (phase := _PHASE_OF_ACTION.get(action_name.rpartition(".")[2])):
+                self._mark(phase)
             start(action_name)
 
-        profiler.start = noticing
+        profiler.start = following
         self.on_leaving(lambda: vars(profiler).pop("start", None))
 
     def _conclude(self, trainer: Trainer) -> None:
@@ -148,7 +143,9 @@ def _advice(milliseconds: dict[str, float], trainer: Trainer) -> Iterator[str]:
     on_cuda = trainer.strategy.root_device.type == "cuda"
     if "data" in large:
         yield from _data_advice(trainer, on_cuda)
-    if "augment" in large:
+    if "augment" in large and our_datamodule(trainer) is None:
+        yield "on_after_batch_transfer takes long. A lit_aug Compose fuses its steps into one pass."
+    elif "augment" in large:
         yield (
             "Augmenting takes long. Print datamodule.train_transform.explain() to see what does not fuse, crop or "
             "resize first, keep images uint8 until the pipeline, and leave fuse and backend at their defaults."

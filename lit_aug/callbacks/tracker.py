@@ -142,9 +142,9 @@ class MetricTracker(Observer):
         with torch.no_grad(), preserved_rng(pl_module.device):
             preds, target = (_for_metrics(each, pl_module) for each in self._find(outputs, batch, calls, roles, stage))
             scorers = self._scorers.setdefault(stage, {})
-            if dataloader_idx not in scorers:
-                scorers[dataloader_idx] = self._scorer(trainer, preds, target, calls)
             inputs = finding.image_of(batch, roles)
+            if dataloader_idx not in scorers:
+                scorers[dataloader_idx] = self._scorer(trainer, preds, target, inputs, calls)
             rows = real_rows(trainer, stage, dataloader_idx, batch_idx)
             if rows is not EVERY_ROW and inputs is not None and preds.shape[:1] != inputs.shape[:1]:
                 self.say_once("rows", "counts the ranks' padding, since the predictions do not have a row per sample")
@@ -195,11 +195,13 @@ class MetricTracker(Observer):
             )
         return preds, target
 
-    def _scorer(self, trainer: Trainer, preds: Tensor, target: Tensor, calls: list[Call]) -> Scorer:
+    def _scorer(
+        self, trainer: Trainer, preds: Tensor, target: Tensor, inputs: Tensor | None, calls: list[Call]
+    ) -> Scorer:
         task = self.task
         if task is None and not self.metrics:
             own = getattr(trainer.lightning_module, "task", None)
-            task = own if own in TASKS else guess_task(preds, target)
+            task = own if own in TASKS else guess_task(preds, target, inputs)
         if task == "classification":
             return ClassificationScorer(self.metrics, preds, self._class_count(trainer, calls), self.ignore_index)
         return ColorizationScorer(self.metrics, preds) if task else Scorer(self.metrics, preds.device)

@@ -102,6 +102,11 @@ def test_colorization_shows_grey_hints_prediction_and_truth(photos):
     assert torch.equal(hints.amax(0) - hints.amin(0) > 1, next(datamodule.batches("test"))[0][1, 3] > 0)
 
 
+def test_hints_from_a_plain_loader_are_recognised(photos):
+    rows = Comparison.of(T.ColorHints()(photos), None, None, 8).rows(None)
+    assert list(rows) == ["grey", "hints", "truth"]
+
+
 def test_mixed_sizes_show_no_filler_and_lab_is_undone(photos):
     rows = rows_of([photos[0], photos[1, :, :20, :30]], [T.CenterCrop(20), T.RGBToLab(), T.Normalize(0, 100)])
     assert np.array_equal(rows["before"][1], photos[1, :, :20, :30].permute(1, 2, 0))

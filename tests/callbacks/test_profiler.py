@@ -36,16 +36,20 @@ def profile(monkeypatch):
             def logits(self, x):
                 return spend(costs["model"] + 500 * (self.global_step == 0), self.net(x))
 
+            def on_after_batch_transfer(self, batch, dataloader_idx):
+                return spend(costs["augment"] * plain, batch)
+
         class Saves(Callback):
             def on_train_batch_end(self, *_):
-                spend(costs["other"])
+                spend(costs["other"] / 4)
+
+            on_train_batch_start = on_train_batch_end
 
         pipeline = [lambda batch: spend(costs["augment"], batch)]
         transforms = {"train_transform": pipeline, "eval_transform": pipeline}
         data = AugmentedDataModule(Slow(), Slow(), batch_size=4, num_workers=0, **transforms)
-        fitter = trainer(profiler, Saves(), **{"max_epochs": 3, "val_check_interval": 2} | options)
+        fitter = trainer(Saves(), profiler, Saves(), **{"max_epochs": 3, "val_check_interval": 2} | options)
         fitter.fit(Model(small_network()), *[DataLoader(Slow(), 4)] * 2 if plain else [data])
-        assert data.observers == []
         assert "start" not in vars(fitter.profiler)
 
     return run
@@ -68,8 +72,8 @@ def test_divides_a_step_without_warm_up_or_validation(profile, capsys, slowest, 
 
 def test_plain_loaders_and_an_early_report(profile):
     profiler = PipelineProfiler(warmup=1, steps=4)
-    profile({"data": 40, "augment": 0, "model": 10, "other": 0}, profiler, plain=True)
-    assert profiler.milliseconds == pytest.approx({"data": 40, "augment": 0, "model": 10, "other": 0})
+    profile({"data": 40, "augment": 5, "model": 10, "other": 0}, profiler, plain=True)
+    assert profiler.milliseconds == pytest.approx({"data": 40, "augment": 5, "model": 10, "other": 0})
     assert "over 4 steps" in profiler.report
     assert "DataModuleWrapper" in profiler.report
 

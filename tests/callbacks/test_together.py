@@ -73,6 +73,17 @@ def test_a_run_is_bit_identical_with_and_without_them(ours, branches, example):
     assert {"train/accuracy", "val/accuracy", "profile/model_ms"} <= set(tags["scalars"])
 
 
+def test_with_our_colorizer():
+    callbacks, data = observers(), lit_aug.ColorizationDataModule(image_size=16, batch_size=4)
+    run = trainer(*callbacks, logger=TensorBoardLogger("logs"), limit_train_batches=1, limit_val_batches=2)
+    run.fit(lit_aug.Colorizer(), data)
+    assert callbacks[1].last["val/psnr"] == pytest.approx(float(run.callback_metrics["val/psnr"]))
+    assert {"train/psnr", "val/ssim", "val/ciede2000"} <= run.callback_metrics.keys()
+    logged = events(run.log_dir)
+    assert [logged.Images(f"preview/{stage}")[0].height // 128 for stage in ("train", "val")] == [4, 4]
+    assert any(node.name.startswith("Colorizer/HintUNet[network]/") for node in logged.Graph().node)
+
+
 def test_fast_dev_run_writes_and_warns_nothing(recwarn):
     run = trainer(*observers(), fast_dev_run=True, logger=TensorBoardLogger("logs"))
     run.fit(Noisy(), datamodule())

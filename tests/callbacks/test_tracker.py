@@ -242,6 +242,11 @@ def test_bad_input_is_named(data, options, labels, message):
         validate(MetricTracker(**options), Plain(), loader(data[0], data[1] if labels is None else labels))
 
 
+def test_two_channels_alone_are_not_taken_for_colorization():
+    with pytest.raises(InputError, match="cannot tell the task"):
+        validate(MetricTracker(), Plain(), loader(*torch.rand(2, 4, 2, 12, 12)))
+
+
 def test_dict_batches_by_customary_names(data):
     class Named(Plain):
         def validation_step(self, batch, batch_idx):
