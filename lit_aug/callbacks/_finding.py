@@ -82,7 +82,7 @@ def with_role(batch: Any, roles: Roles | None, role: str) -> list[Tensor]:
 
 def _item(batch: Any, roles: Roles | None, wanted: Sequence[str], names: Sequence[str], position: int) -> Tensor | None:
     """By its role, else by a customary name or position."""
-    fields = fields_of(batch) or {}
+    fields: dict[Any, Any] = fields_of(batch) or {}
     found = [item for role in wanted for item in with_role(batch, roles, role)]
-    found += [fields[key] for key in [*names, position] if isinstance(fields.get(key), Tensor)]
+    found += [fields[key] for key in (*names, position) if isinstance(fields.get(key), Tensor)]
     return found[0] if found else None

@@ -117,9 +117,10 @@ class PipelineProfiler(Observer):
             return
         self.milliseconds = max(ranks, key=lambda each: each["data"])
         heading = f"A training step, over {count} step{'s' * (count > 1)}"
-        heading += "" if is_warm else ", all of them warm-up"
         heading += f", on rank {ranks.index(self.milliseconds)}, which waits longest" if len(ranks) > 1 else ""
-        self.report = "\n".join([f"{heading}:", *_table(self.milliseconds), *_advice(self.milliseconds, trainer)])
+        too_short = [f"These were all warm-up. Train for more than {self.warmup} steps to get advice."]
+        advice = _advice(self.milliseconds, trainer) if is_warm else too_short
+        self.report = "\n".join([f"{heading}:", *_table(self.milliseconds), *advice])
         self._unprinted = trainer.is_global_zero
         for logger in trainer.loggers:
             logger.log_metrics(

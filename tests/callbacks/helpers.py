@@ -1,10 +1,11 @@
 """Small modules and a quiet Trainer."""
 
+import pytest
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 from torch.utils.data import DataLoader, TensorDataset
 
 
@@ -27,6 +28,19 @@ def loader(*tensors, batch_size=4):
 
 def events(folder):
     return EventAccumulator(str(folder), size_guidance={"images": 0}).Reload()
+
+
+def scored():
+    labels = torch.randint(7, (50,))  # the eighth class is never true
+    return torch.randn(50, 8) + 1.5 * one_hot(labels, 8), labels
+
+
+def accuracy(logits, labels):
+    return pytest.approx(float((logits.argmax(1) == labels).float().mean()))
+
+
+def validate(tracker, module, loaders, **options):
+    return trainer(tracker, **options).validate(module, loaders, verbose=False)[0]
 
 
 def small_images(count=12):

@@ -82,7 +82,7 @@ def test_a_run_shorter_than_the_warm_up_says_so(profile):
     profiler = PipelineProfiler()
     profile({"data": 0, "augment": 0, "model": 10, "other": 0}, profiler, max_steps=2)
     assert profiler.milliseconds["model"] == pytest.approx(260)
-    assert "all of them warm-up" in profiler.report
+    assert profiler.report.endswith("more than 3 steps to get advice.")
 
 
 def test_events_are_read_only_once_the_device_has_reached_them(monkeypatch):

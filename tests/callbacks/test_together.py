@@ -150,7 +150,8 @@ def test_two_real_ranks():
         found = json.loads(Path(f"{rank}.json").read_text())
         assert found["unchanged"]
         assert found["accuracy"] == pytest.approx(found["expected"])
-        assert found["padded"] == [pytest.approx([0.8, 0.8 - confidence])] * 2 + [pytest.approx([0, confidence])] * 2
+        expected = [[0.8, 0.8 - confidence]] * 2 + [[0, confidence]] * 2
+        assert np.abs(np.array(found["padded"]) - expected).max() < 1e-6
         assert found["one_rank_only"] == pytest.approx([1] * 4)
     assert (done.stdout.count(found["report"]), done.stdout.count("val/macro_f1")) == (1, 1)
     logs = Path("logs/lightning_logs/version_4")
