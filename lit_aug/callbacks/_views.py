@@ -134,9 +134,11 @@ def _undone(image: Tensor, transforms: Sequence[Any]) -> tuple[Tensor, bool]:
     """The image on the scale it had before `Normalize` and Lab, and whether there was any of those."""
     original = image
     for transform in reversed(transforms):
-        if isinstance(transform, T.Normalize) and transform.channel_count() in (None, image.shape[1]):
+        if isinstance(transform, T.Normalize | T.Denormalize):
             shape = -1, *[1] * (image.ndim - 2)
-            image = image * torch.tensor(transform.std).view(shape) + torch.tensor(transform.mean).view(shape)
+            mean, std = (torch.tensor(each).view(shape) for each in (transform.mean, transform.std))
+            if {len(mean), len(std)} <= {1, image.shape[1]}:
+                image = image * std + mean if isinstance(transform, T.Normalize) else (image - mean) / std
         elif isinstance(transform, T.RGBToLab | T.LabToRGB) and image.shape[1] == 3:
             image = F.lab_to_rgb(image) if isinstance(transform, T.RGBToLab) else F.rgb_to_lab(image)
     return image, image is not original

@@ -113,6 +113,11 @@ def test_mixed_sizes_show_no_filler_and_lab_is_undone(photos):
     assert np.abs(rows["after"][1].astype(int) - rows["before"][1][:, 5:25]).max() <= 1
 
 
+def test_a_normalisation_that_the_pipeline_undoes_is_not_undone_twice(photos):
+    rows = rows_of(list(photos), [NORMALIZE, NORMALIZE.inverse()])
+    assert np.array_equal(rows["before"], rows["after"])
+
+
 def test_complex_images_by_magnitude_and_phase():
     image = torch.polar(torch.linspace(1, 2, 8).expand(1, 8, 8) * 1e-6, torch.zeros(1, 8, 8))
     rows = rows_of([image, -image])
