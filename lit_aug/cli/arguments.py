@@ -94,7 +94,8 @@ def _preset(name: str) -> Path:
 def _checked_file(config: str) -> str:
     """The path of a sound YAML file, or its text where the parser could not read the file as it is."""
     path = Path(config).expanduser()
-    text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), read_text(path))  # pasted from a web page
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(^|(?<=[-:,]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), read_text(path))
     text = re.sub(r"(?m)[ \t]+$", "", text)
     try:
         document = yaml.compose(text)

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import warnings
 from pathlib import Path
 
 import torch
@@ -34,7 +35,10 @@ def run(model: LightningModule, options: Namespace, device: torch.device) -> Non
         checks.integer("--size", options.size, 1)
     folder = Path(options.output).expanduser()
     targets, problems = _targets(options.inputs, folder)
-    hints = hints_by_photo(read_hints(options.hints) if options.hints else [], list(targets))
+    written_hints = read_hints(options.hints) if options.hints else []
+    if options.hints and not written_hints:
+        warnings.warn(f"{options.hints} has no hints", stacklevel=1)
+    hints = hints_by_photo(written_hints, list(targets))
     checkpoint = checkpoints.read(options.ckpt_path, device="cpu")
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])

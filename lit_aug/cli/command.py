@@ -152,7 +152,10 @@ class Command(LightningCLI):
     def _build(self) -> None:
         """The data comes first, so that its number of classes reaches the model and the network inside it."""
         options, parser = self.config[self.name], self._parser(self.name)
-        self.datamodule = parser.instantiate(jsonargparse.Namespace(data=options.get("data"))).get("data")
+        data = jsonargparse.Namespace(data=options.get("data")).clone()
+        if self.stored is not None and data.get("data.init_args.classes", True) is None:
+            data["data.init_args.classes"] = self.stored.classes(numbered=self.name == "predict")
+        self.datamodule = parser.instantiate(data).get("data")
         if self.name == "preview":
             return
         for key in ("model.init_args.num_classes", "model.init_args.network.init_args.num_classes"):

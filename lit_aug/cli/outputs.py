@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from jsonargparse import Namespace
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.cli import SaveConfigCallback
+from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
 
 from lit_aug.core.files import replacing
 from lit_aug.tasks import checkpoints
@@ -72,8 +73,8 @@ def default_checkpoints() -> list[ModelCheckpoint]:
 class SaveRun(SaveConfigCallback):
     """Writes the resolved config beside the logs, and into every checkpoint."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"save_to_log_dir": False})
+    def __init__(self, parser: LightningArgumentParser, config: Namespace) -> None:
+        super().__init__(parser, config, save_to_log_dir=False)
         # With linked values: a model's own num_classes must survive where the data has none to give.
         self.text = self.parser.dump(self.config, skip_link_targets=False, format="yaml")
         self._folder: str | None = None

@@ -98,20 +98,22 @@ class Stored:
         elif subcommand == "predict" and (has_inputs or from_run is None):
             # Trained on other data; a folder of photographs still goes through the stored pipeline.
             task = self.record.get("task", "classification")
-            data, settings = {"class_path": _DATA_FOR_TASK[task], "init_args": {}}, self._numbered_classes()
+            data, settings = {"class_path": _DATA_FOR_TASK[task], "init_args": {}}, {"load_size": None}
         else:
             return from_run
         data["init_args"] |= settings
+        data["init_args"].pop("classes", None)
         if self.data.get("eval_transform") and (subcommand == "predict" or from_run is None):
             data["init_args"] |= {"eval_transform": self.data["eval_transform"], "predict_transform": None}
         return data
 
-    def _numbered_classes(self) -> dict[str, Any]:
-        if self.record.get("task", "classification") != "classification":
-            return {"load_size": None}
+    def classes(self, numbered: bool) -> list[str] | None:
+        """The names, else perhaps numbers. They bypass the config, whose YAML would read a class "1e3" as a number."""
+        if (names := (self.data.get("settings") or {}).get("classes")) or not numbered:
+            return names
         linked = self.record.get("config", {}).get("model", {}).get("init_args", {}).get("num_classes")
         count = self.record.get("num_classes") or self._hparams.get("num_classes") or linked or 1
-        return {"classes": [str(number) for number in range(count)], "load_size": None}
+        return [str(number) for number in range(count)]
 
 
 def _trackers(run: dict[str, Any]) -> list[dict[str, Any]]:

@@ -143,4 +143,4 @@ def _owners(hint: Hint, by_name: dict[str, list[str]]) -> list[str]:
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    return PurePosixPath(unicodedata.normalize("NFC", path.strip()).replace("\\", "/")).parts
+    return PurePosixPath(unicodedata.normalize("NFKC", path.strip()).replace("\\", "/")).parts

@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
     def number(self, column: str) -> float:
         """The cell as a finite number, written with a decimal point or a decimal comma."""
-        text = str(self.required(column)).removeprefix("'").replace("\u2212", "-")
+        text = unicodedata.normalize("NFKC", str(self.required(column))).removeprefix("'").replace("\u2212", "-")
         grouping = "[.,]" if self.separator == ";" else ","  # semicolons come from where 1.234 is a thousand
         if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}{grouping}\d{{3}}", text):
             raise DataError(

@@ -5,7 +5,9 @@ import torch
 import yaml
 
 from lit_aug.cli.arguments import presets
+from lit_aug.core.config import from_config, to_config
 from tests.cli.runs import QUIET, lit_aug, refusal
+from tests.transforms.examples import EXAMPLES
 
 DEMO = ["fit", "--config", "classification"]
 
@@ -26,9 +28,18 @@ def test_a_printed_preset_loads_again(capsys, name):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")])
 def test_a_config_reads_the_same_from_any_editor(capsys, encoding, newline):
     text = "model: lit_aug.Colorizer\ntrainer:\n  default_root_dir: café\n  max_epochs: ${seed_everything}\n"
-    Path("own.yaml").write_text(text + "seed_everything: 7\n", encoding=encoding, newline=newline)
+    Path("own.yaml").write_text(text + "seed_everything:\xa07\n", encoding=encoding, newline=newline)
     trainer = yaml.safe_load(printed(capsys, "fit", "--config", "own.yaml", "--print_config"))["trainer"]
     assert (trainer["default_root_dir"], trainer["max_epochs"]) == ("café", 7)
+
+
+def test_every_public_transform_goes_through_nested_yaml_and_the_printed_config(capsys):
+    nested = {"class_path": "lit_aug.transforms.Compose", "init_args": {"transforms": list(map(to_config, EXAMPLES))}}
+    data = {"class_path": "lit_aug.AugmentedDataModule", "init_args": {"train_transform": nested}}
+    Path("all.yaml").write_text(yaml.safe_dump({"data": data}))
+    shown = yaml.safe_load(printed(capsys, "preview", "--config", "all.yaml", "--print_config"))
+    members = shown["data"]["init_args"]["train_transform"]["init_args"]["transforms"]
+    assert [to_config(from_config(member)) for member in members] == nested["init_args"]["transforms"]
 
 
 def test_help_lists_the_presets(capsys):

@@ -138,6 +138,19 @@ def test_a_checkpoint_from_python_predicts_what_its_trainer_does(weights_only):
     assert [float(row["probability"]) for row in csv_rows()] == pytest.approx(probabilities.tolist(), abs=1e-6)
 
 
+def test_class_names_that_look_like_yaml_stay_text():
+    names = sorted(["007", "1e3", "null", "no", "${x}", "a: b", "é😀", "[1]"])
+    for name in names:
+        save_photo(f"photos/{name}/0.png")
+    lit_aug(*FIT, "--data.root=photos", "--trainer.max_epochs=1")
+    lit_aug("fit", "--ckpt_path", "last", "--trainer.max_epochs=2")
+    assert (
+        torch.load("lightning_logs/version_1/checkpoints/last.ckpt")["lit_aug"]["data"]["settings"]["classes"] == names
+    )
+    lit_aug("predict", "--ckpt_path", "last", "photos")
+    assert [row["class"] in names for row in csv_rows()] == [True] * len(names)
+
+
 def test_a_checkpoint_trained_on_tensors_predicts_files():
     samples = [(torch.randint(256, (3, 8, 8), dtype=torch.uint8), n % 3) for n in range(4)]
     data = AugmentedDataModule(samples, eval_transform=T.Resize((8, 8)))
