@@ -12,10 +12,10 @@ from lit_aug import transforms as T
 from lit_aug.callbacks._finding import image_of, target_of, with_role
 from lit_aug.callbacks._scoring import as_rgb, looks_like_hints
 from lit_aug.callbacks._tiles import Rows, image_rows, looks_unit, with_marks, with_mask
-from lit_aug.core.batch import Roles
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, plain, to_working
-from lit_aug.datamodules.envelope import Envelope
+from lit_aug.datamodules.envelope import Envelope, with_fields
 
 _UNHINTED_BRIGHTNESS = 0.5
 
@@ -85,35 +85,46 @@ class View:
 class Comparison:
     """A batch as the model gets it and, with a lit_aug data module, as the loader gave it."""
 
-    after: View
+    results: dict[str, tuple[View, list[Any]]]  # by title, each with the transforms that made it
     before: View | None
-    transforms: list[Any]
     is_colorization: bool
 
     @classmethod
     def of(cls, batch: Any, envelope: Envelope | None, datamodule: Any, count: int, task: Any = None) -> "Comparison":
         pipeline = None if envelope is None else datamodule.pipeline(envelope.split)
         roles = pipeline.roles if pipeline else None if envelope is None else datamodule.roles
-        transforms = list(pipeline.leaves()) if pipeline else []
-        has_hints = any(isinstance(each, T.ColorHints) for each in transforms)
-        # ColorHints makes a pair of a tuple, where positions no longer mean what `roles` says.
-        after = View.of(batch, None if has_hints and isinstance(batch, tuple | list) else roles, count)
         before = None if envelope is None else View.of(envelope.raw, roles, count, envelope.sizes)
+        transforms = _applied(pipeline, 0)
+        if any(isinstance(each, T.ColorHints | T.InputAndTarget) for each in transforms) and isinstance(batch, tuple):
+            roles = None  # positions in the new pair do not mean what `roles` says
+        results = {}
+        for number, (title, view) in enumerate(_views_in(batch, envelope, pipeline).items()):
+            results[title] = View.of(view, roles, count), _applied(pipeline, number)
+        after = next(iter(results.values()))[0]
+        split = next((i for i, each in enumerate(transforms) if isinstance(each, T.InputAndTarget)), None)
+        if split is not None and after.target is not None:
+            results["target"] = View.of(after.target, None, count), transforms[:split]
         has_ab = after.target is not None and after.target.shape == (len(after.image), 2, *after.image.shape[2:])
-        is_declared = has_hints or task == "colorization"
-        return cls(after, before, transforms, has_ab if is_declared else looks_like_hints(after.image, after.target))
+        is_declared = task == "colorization" or any(isinstance(each, T.ColorHints) for each in transforms)
+        return cls(results, before, has_ab if is_declared else looks_like_hints(after.image, after.target))
+
+    @property
+    def after(self) -> View:
+        return next(iter(self.results.values()))[0]
 
     def rows(self, normalize: T.Normalize | None, preds: Tensor | None = None) -> Rows:
         """`normalize` is one that the dataset itself applied."""
         if self.is_colorization:
             return self._colorization_rows(preds)
         given = [normalize] if normalize else []
-        image, was_undone = _undone(self.after.image, given + self.transforms)
-        if self.before is None:
-            return dataclasses.replace(self.after, image=image).rows("batch", bool(given))
-        before = dataclasses.replace(self.before, image=_undone(self.before.image, given)[0])
-        is_unit = was_undone and looks_unit([before.image])
-        return before.rows("before") | dataclasses.replace(self.after, image=image).rows("after", is_unit)
+        rows, began_as_unit = {}, True
+        if self.before is not None:
+            image = _undone(self.before.image, given)[0]
+            rows, began_as_unit = dataclasses.replace(self.before, image=image).rows("before"), looks_unit([image])
+        for title, (view, transforms) in self.results.items():
+            image, was_undone = _undone(view.image, given + transforms)
+            rows |= dataclasses.replace(view, image=image).rows(title, was_undone and began_as_unit)
+        return rows
 
     def _colorization_rows(self, preds: Tensor | None) -> Rows:
         inputs, truth = self.after.image, self.after.target
@@ -128,6 +139,30 @@ class Comparison:
             pictures["prediction"] = as_rgb(_copy(preds, len(inputs)), inputs)
         pictures["truth"] = F.colorized(inputs, truth)
         return {title: image_rows(title, list(batch), is_unit=True)[title] for title, batch in pictures.items()}
+
+
+def _views_in(batch: Any, envelope: Envelope | None, pipeline: T.Compose | None) -> dict[str, Any]:
+    """The batch by its title; after `MultiView`, one ordinary batch for each view."""
+    multi = next((each for each in pipeline.modules() if isinstance(each, T.MultiView)), None) if pipeline else None
+    if envelope is None or pipeline is None or multi is None:
+        return {"batch" if envelope is None else "after": batch}
+    keys = Parts(envelope.raw, pipeline.roles).keys("image", *SPATIAL_TARGETS)
+
+    def view(number: int) -> Any:
+        if isinstance(envelope.raw, Tensor):
+            return batch[number]
+        return with_fields(batch, lambda key, item: item[number] if key in keys else item)
+
+    return {f"view {number + 1}": view(number) for number in range(multi.views)}
+
+
+def _applied(transform: Any, view: int) -> list[Any]:
+    """The transforms that one image goes through. Alternatives are taken to normalise alike."""
+    if isinstance(transform, T.MultiView | T.RandomChoice):
+        return _applied(transform.transforms[view % len(transform.transforms)], view)
+    if isinstance(transform, T.Compose | T.RandomApply):
+        return [leaf for member in transform for leaf in _applied(member, view)]
+    return [] if transform is None else [transform]
 
 
 def _undone(image: Tensor, transforms: Sequence[Any]) -> tuple[Tensor, bool]:

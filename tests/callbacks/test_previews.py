@@ -118,6 +118,21 @@ def test_a_normalisation_that_the_pipeline_undoes_is_not_undone_twice(photos):
     assert np.array_equal(rows["before"], rows["after"])
 
 
+@pytest.mark.parametrize("labelled", [False, True])
+def test_each_view_has_its_own_normalisation_undone(photos, labelled):
+    views = T.MultiView([NORMALIZE, T.Compose([T.RandomVerticalFlip(1), T.Normalize(0.5, 0.5)])])
+    rows = rows_of([(photo, 0) if labelled else photo for photo in photos], views)
+    assert np.array_equal(rows["view 1"], rows["before"])
+    assert np.array_equal(rows["view 2"], np.flip(rows["before"], 1))
+
+
+def test_a_restoration_target_gets_a_row(photos):
+    rows = rows_of(list(photos), [T.InputAndTarget(), T.RandomInvert(1), NORMALIZE])
+    assert list(rows) == ["before", "after", "target"]
+    assert np.array_equal(rows["target"], rows["before"])
+    assert np.array_equal(rows["after"], 255 - np.array(rows["before"]))
+
+
 def test_complex_images_by_magnitude_and_phase():
     image = torch.polar(torch.linspace(1, 2, 8).expand(1, 8, 8) * 1e-6, torch.zeros(1, 8, 8))
     rows = rows_of([image, -image])
