@@ -1,93 +1,108 @@
-"""Times lit_aug beside its peers: a uint8 batch in memory to a float32 batch, drawing included.
+"""Times lit_aug beside its peers: a batch in memory to a float32 batch, drawing included.
 
-python experiments/benchmark.py [WORKLOAD ...] [--rounds 15] [--threads 1]
+python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--output DIR]
+
+With workloads named, only those are compared; without, growth, threads, device costs and cold start follow.
 """
 
 import argparse
-import importlib.metadata
-import os
-import platform
-import statistics
-import time
-from collections.abc import Callable
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import peers
+import scaling
 import torch
-from workloads import WORKLOADS, photographs
+from reporting import OURS, draw_chart, table
+from timing import Time, hardware, interleaved, versions
+from torch.utils._pytree import tree_leaves
+from workloads import WORKLOADS
 
 import lit_aug.transforms as T
 
-WARM_UP_ROUNDS = 2
-OURS = "lit_aug"
-REFERENCE = "lit_aug, torch back end"
+FLOOR = "floor"
 
 
-def checked_runs(name: str) -> dict[str, Callable[[], Any]]:
-    """Ours must agree with the reference back end, and every peer must give a batch of the same kind."""
-    count, side, transforms = WORKLOADS[name]
-    images = photographs(count, side)
-    fast, reference = T.Compose(transforms), T.Compose(transforms, backend="torch")
-    result = fast(images, seed=0)
-    torch.testing.assert_close(result, reference(images, seed=0), atol=1 / 255, rtol=0)
+def checked_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]]:
+    """Our back ends must agree with the reference, and every peer must give a batch of the same kind."""
+    workload, backends = WORKLOADS[name], {OURS: "auto"}
+    if device.type == "cpu":
+        backends[f"{OURS}, torch back end"] = "torch"
+    elif importlib.util.find_spec("triton"):
+        backends[f"{OURS}, triton back end"] = "triton"
+    images = workload.batch()
+    reference = tree_leaves(T.Compose(workload.transforms, backend="torch")(images, seed=0))
+    images = images.to(device)
+    ours = {label: partial(T.Compose(workload.transforms, backend=each), images) for label, each in backends.items()}
+    for label, run in ours.items():
+        for result, expected in zip(tree_leaves(run(seed=0)), reference, strict=True):
+            # Posterize, solarize and equalize are steps: a pixel within rounding of one may fall on either side.
+            wrong = ((result.cpu() - expected).abs() > 1 / 255).float().mean()
+            if wrong > (1e-3 if name.endswith("randaug") else 0):
+                raise RuntimeError(f"{label} differs from the reference on {wrong:.2%} of {name}'s values")
     others = peers.installed(name, images)
     for peer, run in others.items():
-        for ours, theirs in zip(_tensors(result), _tensors(run()), strict=True):
-            if sorted(theirs.shape) != sorted(ours.shape) or theirs.dtype != ours.dtype:
+        for theirs, expected in zip(tree_leaves(run()), reference, strict=True):
+            if sorted(theirs.shape) != sorted(expected.shape) or theirs.dtype != expected.dtype:
                 raise RuntimeError(f"{peer} gives {theirs.dtype} {tuple(theirs.shape)} for {name}")
-    return {OURS: lambda: fast(images), REFERENCE: lambda: reference(images)} | others
+    return ours | others | {FLOOR: _plain_copy(sum(each.numel() for each in reference), device)}
 
 
-def _tensors(batch: Any) -> list[torch.Tensor]:
-    return [torch.as_tensor(part) for part in (batch if isinstance(batch, tuple) else [batch])]
+def _plain_copy(count: int, device: torch.device) -> Callable[[], Any]:
+    """Bytes to fresh floats, as many as the output has."""
+    source = torch.ones(count, dtype=torch.uint8, device=device)
+    return partial(source.numpy().astype, np.float32) if device.type == "cpu" else source.float
 
 
-def interleaved(runs: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
-    """Milliseconds per run. The libraries take turns, so that a noisy moment falls on all of them."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(WARM_UP_ROUNDS + rounds):
-        for name, run in runs.items():
-            start = time.perf_counter()
-            run()
-            times[name].append((time.perf_counter() - start) * 1000)
-    return {name: values[WARM_UP_ROUNDS:] for name, values in times.items()}
+def comparison(results: dict[str, dict[str, Time]]) -> str:
+    def row(name: str, times: dict[str, Time]) -> list[object]:
+        ranked = sorted(times, key=lambda library: times[library].median)
+        best = next((library for library in ranked if peers.sets_a_ratio(library, name)), None)
+        rest = ", ".join(f"{each} {times[each].median:.0f}" for each in ranked if each not in (OURS, FLOOR, best))
+        rival = [f"{best} {times[best]}", f"**{times[best].median / times[OURS].median:.1f}**"] if best else ["", ""]
+        return [name, times[OURS], *rival, f"{times[FLOOR].median:.1f}", rest]
+
+    header = ["Workload", OURS, "Fastest peer", "Times as fast", "Floor", "Others"]
+    return table(header, (row(*each) for each in results.items()))
 
 
-def report(name: str, times: dict[str, list[float]]) -> None:
-    medians = {library: statistics.median(values) for library, values in times.items()}
-    print(f"\n{name}: median ms (quartiles)")
-    for library in sorted(medians, key=medians.__getitem__):
-        low, _, high = statistics.quantiles(times[library], n=4)
-        print(f"  {library:26}{medians[library]:9.1f}  ({low:.1f} to {high:.1f})")
-    if rivals := medians.keys() - {OURS, REFERENCE}:
-        fastest = min(rivals, key=medians.__getitem__)
-        print(f"  {medians[fastest] / medians[OURS]:.1f} times as fast as {fastest}, the fastest peer", flush=True)
-
-
-def describe_machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    processor = next((line.partition(": ")[2] for line in lines if "model name" in line), platform.processor())
-    wanted = ("torch", "numba", "nvidia-dali", *peers.NAMES)
-    versions = sorted(
-        f"{each.name} {each.version}" for each in importlib.metadata.distributions() if each.name.startswith(wanted)
-    )
-    return f"{processor}, {torch.get_num_threads()} of {os.cpu_count()} threads; {', '.join(versions)}"
+def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    names, device, rounds = options.workloads or list(WORKLOADS), options.device, options.rounds
+    yield "Hardware and versions", f"{hardware(device)}. {versions()}."
+    results = {name: interleaved(checked_runs(name, device), rounds, device) for name in names}
+    charted = {name: {each: time for each, time in times.items() if each != FLOOR} for name, times in results.items()}
+    draw_chart(charted, hardware(device), options.output / "benchmark.png")
+    yield "Median ms per batch (quartiles)", comparison(results)
+    if not options.workloads:
+        yield "Threads and small batches", scaling.threads_and_small_batches(names, rounds, device)
+        yield "Growth", scaling.growth(rounds, device)
+        yield "Device costs of the torch back end", scaling.device_costs(names)
+        yield "Cold start", scaling.cold_start(device)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if options.device.type == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a CUDA device, and torch finds none")
+    warnings.filterwarnings("ignore", module="kornia|monai|nvidia")
     torch.set_num_threads(options.threads)
-    print(describe_machine())
-    for name in options.workloads or WORKLOADS:
-        report(name, interleaved(checked_runs(name), options.rounds))
+    options.output.mkdir(parents=True, exist_ok=True)
+    with (options.output / "benchmark.md").open("w", encoding="utf-8") as file:
+        for title, text in sections(options):
+            for stream in (None, file):
+                print(f"## {title}\n\n{text}\n", file=stream, flush=True)
 
 
 if __name__ == "__main__":

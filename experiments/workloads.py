@@ -16,26 +16,26 @@ class Workload(NamedTuple):
     count: int
     side: int
     transforms: list[T.Transform]
+    is_volume: bool = False
 
+    def batch(self) -> torch.Tensor:
+        if not self.is_volume:
+            return photographs(self.count, self.side)
+        slices = photographs(self.count * self.side, self.side)[:, 1] / 255
+        return slices.view(self.count, 1, *[self.side] * 3)
+
+
+_PADDED, _RESIZED, _FLIP = T.RandomCrop(32, padding=4), T.RandomResizedCrop(224), T.RandomHorizontalFlip()
+_AFFINE, _NORMALIZE = T.RandomAffine(30, translate=(0.1, 0.1), shear=10), T.Normalize(MEAN, STD)
 
 WORKLOADS = {
-    "small-crop": Workload(512, 32, [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), T.Normalize(MEAN, STD)]),
-    "crop-jitter": Workload(
-        64,
-        256,
-        [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.Normalize(MEAN, STD)],
-    ),
-    "crop-affine": Workload(
-        64,
-        256,
-        [
-            T.RandomResizedCrop(224),
-            T.RandomAffine(30, translate=(0.1, 0.1), shear=10),
-            T.RandomHorizontalFlip(),
-            T.ColorJitter(0.4, 0.4, 0.4),
-            T.Normalize(MEAN, STD),
-        ],
-    ),
+    "small-crop": Workload(512, 32, [_PADDED, _FLIP, _NORMALIZE]),
+    "small-randaug": Workload(512, 32, [_PADDED, _FLIP, T.RandAugment(2, 9), _NORMALIZE]),
+    "crop-jitter": Workload(64, 256, [_RESIZED, _FLIP, T.ColorJitter(0.4, 0.4, 0.4, 0.1), _NORMALIZE]),
+    "crop-affine": Workload(64, 256, [_RESIZED, _AFFINE, _FLIP, T.ColorJitter(0.4, 0.4, 0.4), _NORMALIZE]),
+    "crop-randaug": Workload(64, 256, [_RESIZED, _FLIP, T.RandAugment(2, 9), _NORMALIZE]),
+    "lab-hints": Workload(64, 256, [T.ColorHints()]),
+    "volume": Workload(4, 96, [T.RandomAffine(17, scale=(0.9, 1.1)), _FLIP, T.Normalize(0.5, 0.25)], is_volume=True),
 }
 
 

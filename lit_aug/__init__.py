@@ -6,10 +6,23 @@ from typing import TYPE_CHECKING, Any
 from lit_aug.core.errors import DataError, InputError, LitAugError
 
 if TYPE_CHECKING:
-    from lit_aug import datasets, engine, functional, nn, transforms
-    from lit_aug.callbacks import PredictionWriter
-    from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule, valid_rows
-    from lit_aug.tasks import Classifier
+    from lit_aug import datasets, engine, functional, metrics, nn, transforms
+    from lit_aug.callbacks import (
+        BatchPreview,
+        GraphLogger,
+        MetricTracker,
+        PipelineProfiler,
+        PredictionWriter,
+        log_graph,
+    )
+    from lit_aug.datamodules import (
+        AugmentedDataModule,
+        ClassificationDataModule,
+        ColorizationDataModule,
+        DataModuleWrapper,
+        valid_rows,
+    )
+    from lit_aug.tasks import Classifier, Colorizer
 
 __version__ = "0.1.0"
 
@@ -19,7 +32,7 @@ _HOMES = {
     "BatchPreview": "callbacks",
     "ClassificationDataModule": "datamodules",
     "Classifier": "tasks",
-    "ColorizationDataModule": "datamodules.colorization",
+    "ColorizationDataModule": "datamodules",
     "Colorizer": "tasks",
     "DataModuleWrapper": "datamodules",
     "GraphLogger": "callbacks",
@@ -33,15 +46,24 @@ _HOMES = {
 
 __all__ = [
     "AugmentedDataModule",
+    "BatchPreview",
     "ClassificationDataModule",
     "Classifier",
+    "ColorizationDataModule",
+    "Colorizer",
     "DataError",
+    "DataModuleWrapper",
+    "GraphLogger",
     "InputError",
     "LitAugError",
+    "MetricTracker",
+    "PipelineProfiler",
     "PredictionWriter",
     "datasets",
     "engine",
     "functional",
+    "log_graph",
+    "metrics",
     "nn",
     "transforms",
     "valid_rows",

@@ -4,22 +4,42 @@ A module has `build(workload, images)`. It returns a function from nothing to a 
 None if the library has no such pipeline.
 """
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
-NAMES = ("torchvision", "kornia", "albumentations", "torchtransform", "dali")
+NAMES = ("torchvision", "kornia", "albumentations", "torchtransform", "dali", "monai", "opencv", "skimage")
+ON_HOST = ("albumentations", "dali", "opencv", "skimage")  # on a GPU run, they work on the CPU and upload
 
 
 def installed(workload: str, images: Tensor) -> dict[str, Callable[[], Any]]:
     runs = {}
     for name in NAMES:
-        try:
-            module = importlib.import_module(f"{__name__}.with_{name}")
-        except ImportError as error:
-            print(f"{name} is left out: {error}")
-        else:
-            runs[name] = module.build(workload, images)
-    return {name: run for name, run in runs.items() if run is not None}
+        module = module_of(name)
+        run = module and module.build(workload, images.cpu() if name in ON_HOST else images)
+        if run:
+            runs[name] = _uploading(run, images.device) if name in ON_HOST else run
+    return runs
+
+
+def sets_a_ratio(name: str, workload: str) -> bool:
+    """kornia's RandAugment draws one op for the whole batch, which is less work."""
+    return name in NAMES and not (name == "kornia" and workload.endswith("randaug"))
+
+
+@functools.cache
+def module_of(name: str) -> Any:
+    try:
+        return importlib.import_module(f"{__name__}.with_{name}")
+    except ImportError as error:
+        print(f"{name} is left out: {error}")
+        return None
+
+
+def _uploading(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+    return lambda: tree_map(lambda array: torch.from_numpy(array).to(device), run())

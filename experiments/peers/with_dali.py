@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import fn, pipeline_def, types
+from nvidia.dali.auto_aug.rand_augment import rand_augment
 from workloads import MEAN, STD
 
 
@@ -34,17 +35,37 @@ def _crop_affine(images: Any) -> Any:
     return _jitter(fn.warp_affine(fn.random_resized_crop(images, size=224), matrix, fill_value=0), hue=0)
 
 
+def _small_randaug(images: Any) -> Any:
+    return rand_augment(_small_crop(images), 2, 9, shape=(32, 32, 3), interp_type=types.INTERP_LINEAR)
+
+
+def _crop_randaug(images: Any) -> Any:
+    cropped = fn.random_resized_crop(images, size=224)
+    return rand_augment(cropped, 2, 9, shape=(224, 224, 3), interp_type=types.INTERP_LINEAR)
+
+
+_STEPS = {
+    "small-crop": _small_crop,
+    "small-randaug": _small_randaug,
+    "crop-jitter": _crop_jitter,
+    "crop-affine": _crop_affine,
+    "crop-randaug": _crop_randaug,
+}
+
+
 def build(workload: str, images: torch.Tensor) -> Callable | None:
-    steps = {"small-crop": _small_crop, "crop-jitter": _crop_jitter, "crop-affine": _crop_affine}
-    if workload not in steps:
+    if workload not in _STEPS:
         return None
     arrays = images.permute(0, 2, 3, 1).contiguous().numpy()
-    pipeline = Pipeline(
-        len(arrays), torch.get_num_threads(), None, prefetch_queue_depth=1, exec_async=False, exec_pipelined=False
+    mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+
+    @pipeline_def(enable_conditionals=workload.endswith("randaug"), exec_async=False, exec_pipelined=False)
+    def graph() -> Any:
+        batch = _STEPS[workload](fn.external_source(lambda: arrays, layout="HWC", no_copy=True))
+        return fn.crop_mirror_normalize(batch, mirror=fn.random.coin_flip(), mean=mean, std=std)
+
+    pipeline = graph(
+        batch_size=len(arrays), num_threads=torch.get_num_threads(), device_id=None, prefetch_queue_depth=1
     )
-    with pipeline:
-        batch = steps[workload](fn.external_source(lambda: arrays, layout="HWC", no_copy=True))
-        mean, std = ([255 * value for value in values] for values in (MEAN, STD))
-        pipeline.set_outputs(fn.crop_mirror_normalize(batch, mirror=fn.random.coin_flip(), mean=mean, std=std))
     pipeline.build()
     return lambda: np.asarray(pipeline.run()[0].as_tensor())

@@ -10,8 +10,11 @@ from workloads import MEAN, STD
 def build(workload: str, images: torch.Tensor) -> Callable | None:
     crop, flip = v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()
     affine = v2.RandomAffine(30, (0.1, 0.1), shear=10, interpolation=v2.InterpolationMode.BILINEAR)
+    policy = v2.RandAugment(2, 9, interpolation=v2.InterpolationMode.BILINEAR)
     steps = {
         "small-crop": [v2.RandomCrop(32, padding=4), flip],
+        "small-randaug": [v2.RandomCrop(32, padding=4), flip, policy],
+        "crop-randaug": [crop, flip, policy],
         "crop-jitter": [crop, flip, v2.ColorJitter(0.4, 0.4, 0.4, 0.1)],
         "crop-affine": [crop, affine, flip, v2.ColorJitter(0.4, 0.4, 0.4)],
     }

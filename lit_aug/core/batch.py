@@ -44,7 +44,7 @@ class Parts:
     def __init__(self, batch: Any, roles: Roles | None = None) -> None:
         fields = fields_of(batch)
         self.container = None if fields is None else batch
-        self.items = {0: batch} if fields is None else fields
+        self.items: dict[Key, Any] = {0: batch} if fields is None else fields
         self.roles = self._assign({self._find(key): role for key, role in (roles or {}).items()})
         images = self.keys("image")
         if len(images) != 1:

@@ -1,6 +1,5 @@
 """Turns a module into the plain `class_path` and `init_args` that YAML and checkpoints hold, and back."""
 
-import functools
 import importlib
 import inspect
 import sys
@@ -19,7 +18,6 @@ class _NotPlainError(Exception):
     """A value has no form in a config."""
 
 
-@functools.cache
 def init_parameters(cls: type) -> tuple[inspect.Parameter, ...]:
     """The named parameters of a class's constructor."""
     parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]

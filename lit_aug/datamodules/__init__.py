@@ -2,7 +2,14 @@
 
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.classification import ClassificationDataModule
+from lit_aug.datamodules.colorization import ColorizationDataModule
 from lit_aug.datamodules.hooks import valid_rows
 from lit_aug.datamodules.wrapper import DataModuleWrapper
 
-__all__ = ["AugmentedDataModule", "ClassificationDataModule", "DataModuleWrapper", "valid_rows"]
+__all__ = [
+    "AugmentedDataModule",
+    "ClassificationDataModule",
+    "ColorizationDataModule",
+    "DataModuleWrapper",
+    "valid_rows",
+]

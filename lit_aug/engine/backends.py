@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from lit_aug.core.errors import InputError, MissingDependencyError
-from lit_aug.engine import torch_backend
+from lit_aug.engine import lab, torch_backend
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.lab import Hints
 
-BACKENDS = ("auto", "torch", "numba")
+BACKENDS = ("auto", "torch", "numba", "triton")
+_DEVICES = {"numba": "the CPU", "triton": "CUDA"}
 
 
 def run_stage(image: Tensor, stage: Stage, backend: str) -> Tensor:
@@ -21,20 +22,21 @@ def run_stage(image: Tensor, stage: Stage, backend: str) -> Tensor:
 
 
 def paint_hints(image: Tensor, hints: Hints, backend: str) -> tuple[Tensor, Tensor]:
-    kernels = _kernels_for(image, backend)
-    return hints.paint(image) if kernels is None else kernels.paint_hints(image, hints)
+    return (_kernels_for(image, backend) or lab).paint_hints(image, hints)
 
 
 def _kernels_for(image: Tensor, backend: str) -> ModuleType | None:
     """The named back end, or for `"auto"` the fastest that can take `image`. None is torch."""
     needs_gradient = image.requires_grad and torch.is_grad_enabled()
-    if backend == "numba":
-        if needs_gradient or image.device.type != "cpu":
-            got = "an image that needs a gradient" if needs_gradient else f"an image on {image.device}"
-            raise InputError(f"backend='numba' runs on the CPU without gradients, got {got}; use 'auto'")
-        kernels = _load_numba()
+    if backend in _DEVICES:
+        kernels = _load(backend)
         if isinstance(kernels, Exception):
-            raise MissingDependencyError(f"backend='numba' cannot be loaded: {kernels}") from kernels
+            raise MissingDependencyError(f"backend={backend!r} cannot be loaded: {kernels}") from kernels
+        if needs_gradient or not kernels.runs_on(image.device):
+            got = "an image that needs a gradient" if needs_gradient else f"an image on {image.device}"
+            raise InputError(
+                f"backend={backend!r} runs on {_DEVICES[backend]} without gradients, got {got}; use 'auto'"
+            )
         return kernels
     wants_kernels = backend == "auto" and image.device.type == "cpu" and not needs_gradient
     return _numba_or_warning() if wants_kernels and not _is_being_traced(image) else None
@@ -46,16 +48,16 @@ def _is_being_traced(image: Tensor) -> bool:
 
 
 @functools.cache
-def _load_numba() -> ModuleType | Exception:
+def _load(backend: str) -> ModuleType | Exception:
     try:
-        return importlib.import_module("lit_aug.engine.numba_backend")
+        return importlib.import_module(f"lit_aug.engine.{backend}_backend")
     except Exception as error:  # a broken LLVM or NumPy pairing raises more than ImportError
         return error
 
 
 @functools.cache
 def _numba_or_warning() -> ModuleType | None:
-    kernels = _load_numba()
+    kernels = _load("numba")
     if isinstance(kernels, Exception):
         warnings.warn(f"lit_aug's numba kernels cannot be loaded ({kernels}); using torch", stacklevel=2)
         return None

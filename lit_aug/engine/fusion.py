@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from lit_aug.core.errors import InputError, InputTypeError
@@ -12,6 +13,7 @@ from lit_aug.engine.deform import Deform
 from lit_aug.engine.frame import Frame, size_text
 from lit_aug.engine.geometry import Border, Filter, Geometric, Turn, Warp
 from lit_aug.engine.mapping import Mapping, Move, fold
+from lit_aug.engine.passes import Route, Separable
 from lit_aug.engine.pixels import PixelStep
 from lit_aug.engine.steps import Barrier, Call, Step
 from lit_aug.functional import _options
@@ -28,6 +30,7 @@ class Stage:
     pixel_names: list[str] = field(default_factory=list)
     fill_scale: float | None = None  # what the fill is divided by, if not by the frame's `value_scale`
     may_overwrite: bool = False  # whether the input is an earlier stage's result, which nobody else has
+    final_form: tuple[torch.dtype, torch.memory_format] | None = None  # of the pipeline, if this stage ends it
 
     @property
     def sizes(self) -> NDArray:
@@ -66,6 +69,11 @@ class Stage:
     def overshoots(self) -> bool:
         """Whether resampling can take a uint8 picture outside 0..1, which must then be clamped."""
         return self.frame.value_scale > 1 and self.filter is not None and self.filter.interpolation == "bicubic"
+
+    def has_plain_filter(self, routes: list[Route]) -> bool:
+        """Whether kernels can resample this. Turned nearest sampling would round to other pixels than torch."""
+        bilinear = self.filter is None or self.filter.interpolation == "bilinear"
+        return bilinear or all(isinstance(each, Separable) for route in routes for each in route.passes)
 
     def conflict(self, step: Geometric) -> str | None:
         """Why fusing `step` into this stage would change the result, if it would."""

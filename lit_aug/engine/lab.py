@@ -66,13 +66,14 @@ class Hints:
     revealed: Array | None  # (B,): the samples that show all their colour
     mask: bool
 
-    def paint(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """The inputs and the target for RGB images."""
-        lab = _lab.rgb_to_lab(to_working(image).clamp(0, 1))
-        sent, widest = send(self, image.device, real_dtype(image)), int(self.side.max(initial=0))
-        inputs = _lab.paint_hints(lab, sent.top, sent.left, sent.side, mask=self.mask, max_size=widest)
-        target = lab[:, 1:] / _lab.AB_SCALE
-        if sent.revealed is not None:
-            everything = torch.cat([inputs[:, :1], target, torch.ones_like(inputs[:, 3:])], dim=1)
-            inputs = everything.where(spread(sent.revealed, inputs), inputs)
-        return inputs, target
+
+def paint_hints(image: Tensor, hints: Hints) -> tuple[Tensor, Tensor]:
+    """The inputs and the target for RGB images."""
+    lab = _lab.rgb_to_lab(to_working(image).clamp(0, 1))
+    sent, widest = send(hints, image.device, real_dtype(image)), int(hints.side.max(initial=0))
+    inputs = _lab.paint_hints(lab, sent.top, sent.left, sent.side, mask=hints.mask, max_size=widest)
+    target = lab[:, 1:] / _lab.AB_SCALE
+    if sent.revealed is not None:
+        everything = torch.cat([inputs[:, :1], target, torch.ones_like(inputs[:, 3:])], dim=1)
+        inputs = everything.where(spread(sent.revealed, inputs), inputs)
+    return inputs, target

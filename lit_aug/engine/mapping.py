@@ -100,7 +100,7 @@ def is_aligned(planes: NDArray) -> NDArray:
     foreign = np.arange(planes.shape[1])[:, None] % dims != np.arange(dims)
     if planes.shape[1] == dims + 1:  # a whole matrix, whose last row is no plane
         foreign[-1] = False
-    return ~planes[:, :, :-1][:, foreign].any(axis=1)
+    return np.count_nonzero(planes[:, :, :-1][:, foreign], axis=1) == 0
 
 
 def is_whole_pixel(matrix: NDArray) -> NDArray:

@@ -118,7 +118,7 @@ def _readable_window(mapping: Mapping) -> tuple[NDArray, NDArray]:
     empty = mapping.window[:, 0] >= mapping.window[:, 1]
     if not empty.any():
         return mapping.window, np.zeros(len(empty), bool)
-    blank = empty.any(axis=1)
+    blank = np.logical_or.reduce(empty, axis=1)
     return np.where(blank[:, None, None], [[0], [1]], mapping.window), blank
 
 
@@ -127,7 +127,8 @@ def _separable(mapping: Mapping, canvas: tuple[int, ...]) -> Separable:
     interpolation, antialias = mapping.filter or ("nearest", False)
     if interpolation != "nearest" and (mapping.reach > UNBOUNDED / 2).all() and is_whole_pixel(mapping.matrix).all():
         interpolation, antialias = "nearest", False
-    slope, spacing = mapping.matrix.diagonal(0, 1, 2)[:, :-1], 1
+    slope = mapping.matrix.diagonal(0, 1, 2)[:, :-1]
+    spacing = np.ones(1)
     if antialias:
         shrink = np.abs(slope)
         spacing = np.where(mapping.resized[:, None] | (shrink >= ANTIALIAS_FROM), np.maximum(shrink, 1), 1)

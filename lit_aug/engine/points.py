@@ -95,13 +95,13 @@ def _affine(matrix: Tensor) -> Callable[[Tensor], Tensor]:
 
 def _moved_boxes(boxes: Tensor, journey: Journey) -> Tensor:
     """The upright box around what is left of each. One that has no area, or keeps none, becomes zeros."""
-    low, high = direct = boxes.chunk(2, dim=1)
+    low, high = first_low, first_high = boxes.chunk(2, dim=1)
     alive = (high > low).all(1, keepdim=True)
     for hop in journey.hops:
         low, high = _around(low, high, hop)
         alive = alive & (high > low).all(1, keepdim=True)
     if len(journey.hops) > 1:
-        tight_low, tight_high = _around(*direct, journey.direct)  # type: ignore[call-arg]
+        tight_low, tight_high = _around(first_low, first_high, journey.direct)
         low, high = low.maximum(tight_low), high.minimum(tight_high)
     return torch.cat([low, high], dim=1).where(alive & (high > low).all(1, keepdim=True), 0)
 

@@ -19,7 +19,6 @@ from lit_aug.engine.fusion import Stage
 from lit_aug.engine.geometry import Crop, Warp, invert
 from lit_aug.engine.mapping import Move
 from lit_aug.engine.run import Run
-from lit_aug.engine.steps import Step
 from lit_aug.engine.targets import check_coordinates
 from lit_aug.functional._arrays import real_dtype
 
@@ -122,7 +121,7 @@ class Geometry:
     def _sizes_in(self, image: Tensor) -> NDArray:
         canvas, given = np.array(canvas_of(self._sizes)), image.shape[:1:-1]
         mixed = (self._sizes != canvas).any()
-        if (len(image), len(given)) != self._sizes.shape or ((given < canvas) if mixed else (given != canvas)).any():
+        if (len(image), len(given)) != self._sizes.shape or np.any(given < canvas if mixed else given != canvas):
             raise InputError(
                 f"this geometry is for {len(self._sizes)} images of size {size_text(canvas)}, "
                 f"got shape {tuple(image.shape)}"
@@ -135,7 +134,7 @@ def _fill_of(step: Any) -> NDArray:
     return np.array(border.fill if border else (0,), float)
 
 
-def _with_fill(step: Any, fill: tuple[float, ...]) -> Step | Any:
+def _with_fill(step: Any, fill: tuple[float, ...]) -> Any:
     if isinstance(step, Warp):
         return dataclasses.replace(step, fill=fill)
     if isinstance(step, Crop | Deform) and step.padding is not None:

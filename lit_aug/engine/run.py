@@ -19,6 +19,8 @@ from lit_aug.engine.steps import Call
 from lit_aug.engine.targets import check_targets, deform_all, move_targets
 from lit_aug.engine.transfer import send
 
+_CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
+
 
 class Run(Fuser):
     """Runs each stage as soon as it is complete."""
@@ -29,6 +31,7 @@ class Run(Fuser):
         self.parts = parts
         self.backend = backend
         self.dtype = result_dtype(image.dtype)
+        self.channels_last = False
         self.checked_range = False
         self.legs: list[tuple[Frame, Stage | Deform]] = []  # the geometry so far
         self.moved_by: str | None = None  # a call whose geometry is unknown
@@ -88,17 +91,20 @@ class Run(Fuser):
         other = Run(parts, self.frame.sizes[:, ::-1], self.backend, self._check_range)
         Fuser.__init__(other, self.frame)
         other.dtype, other._paired_dtypes, other._range_is_known = self.dtype, self._paired_dtypes, self._range_is_known
+        other.channels_last = self.channels_last
         return other
 
     def finish(self) -> None:
         """Run what is left, and give the images their final dtype."""
         if self.ended_by:
             return
-        self.flush(None)
         self._require_one_size("the pipeline must end with images of one size")
+        layout = _CHANNELS_LAST[self.frame.spatial_dims] if self.channels_last else None
+        self._stage.final_form = self.dtype, layout or torch.contiguous_format
+        self.flush(None)
         for key in self.parts.keys("image", "paired"):
             dtype = result_dtype(self._paired_dtypes.get(key, self.dtype))
-            self.parts.items[key] = _in_precision_of(self.parts.items[key], dtype)
+            self.parts.items[key] = _in_final_form(self.parts.items[key], dtype, layout)
 
     def _call_on_rows(self, step: Call, name: str) -> None:
         if step.restructures or step.ends_pipeline or (step.moves_pixels and self.parts.keys(*SPATIAL_TARGETS)):
@@ -137,11 +143,13 @@ class Run(Fuser):
             self._range_is_known = self.checked_range = True
 
 
-def _in_precision_of(image: Tensor, dtype: torch.dtype) -> Tensor:
+def _in_final_form(image: Tensor, dtype: torch.dtype, layout: torch.memory_format | None) -> Tensor:
     """A step may have made complex values real, or the reverse; the precision still holds."""
     if image.dtype != dtype:
         image = to_working(image)
-        if image.is_complex():
-            dtype = torch.promote_types(dtype, torch.complex64)
-        image = image.to(dtype if image.is_complex() else dtype.to_real())
-    return image.contiguous() if 0 in image.stride() else image  # repeated channels share their memory until here
+        dtype = torch.promote_types(dtype, torch.complex64) if image.is_complex() else dtype.to_real()
+    if layout is None and 0 in image.stride():  # repeated channels share their memory until here
+        layout = torch.contiguous_format
+    if layout is None or image.is_contiguous(memory_format=layout):
+        return image.to(dtype)
+    return image.to(dtype, memory_format=layout, copy=True)

@@ -1,5 +1,6 @@
 """The reference back end: any device, differentiable, and it never reads a value back."""
 
+import functools
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -28,11 +29,10 @@ _WINDOW_MARGIN = 2.0**-21
 class Grid(NamedTuple):
     """A `Sampling` in the units and shapes that the device ops take."""
 
-    planes: Array  # (B, n + K, 1, ..., n + 1): source coordinates, then bounds
-    low: Array  # (B, n, 1, ...): the limits of the source coordinates
+    coordinates: tuple[Array, ...]  # per axis, (B, n, ...) terms whose sum is the source coordinates
+    low: Array  # (B, n, 1, ...): their limits
     high: Array
-    reach: Array | None  # (B, K, 1, ...)
-    size: tuple[int, ...]
+    depths: tuple[Array, ...] | None  # likewise (B, 2 K, ...): how far inside each side of each bound a pixel is
     interpolation: str
 
 
@@ -66,12 +66,16 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     if not routes:
         working = to_working(image)
         return _apply_groups(working, groups, owned=stage.may_overwrite or working is not image)
+    return _apply_groups(_moved(image, routes, device_fill, stage), groups, owned=True)
+
+
+def _moved(image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, stage: Stage) -> Tensor:
     source, result = split_complex(image), None
     if not routes[0].passes:  # the resting rows
         routes, result = routes[1:], to_working(source)
         result = result.clone() if result is image and not stage.may_overwrite else result
-    moved = follow_routes(source, routes, device_fill, result=result)
-    return _apply_groups(join_complex(moved.clamp(0, 1) if stage.overshoots else moved, image), groups, True)
+    moved = follow_routes(source, routes, fill, result=result)
+    return join_complex(moved.clamp(0, 1) if stage.overshoots else moved, image)
 
 
 def run_pixel_steps(image: Tensor, steps: Sequence[PixelStep], sizes: NDArray) -> Tensor:
@@ -123,15 +127,18 @@ def _grid(sampling: Sampling, source: NDArray) -> Grid:
         planes[:, :, -1] -= 1
         inner = sampling.window != [np.zeros_like(source), source]
         limits = limits * (2 / source) - 1 + inner * [[_WINDOW_MARGIN], [-_WINDOW_MARGIN]]
-    spatial = (slice(None), slice(None), *[None] * len(source))
-    return Grid(
-        np.concatenate([planes, sampling.bounds], axis=1)[spatial],
-        limits[:, 0][spatial],
-        limits[:, 1][spatial],
-        sampling.reach[spatial] if sampling.reach.size else None,
-        sampling.size,
-        sampling.interpolation,
-    )
+    depths = np.concatenate([sampling.bounds, -sampling.bounds], axis=1)
+    depths[..., -1] += np.tile(sampling.reach, 2)
+    low, high = limits.swapaxes(0, 1)[..., *[None] * len(source)]
+    size = sampling.size
+    return Grid(_terms(planes, size), low, high, _terms(depths, size) if depths.size else None, sampling.interpolation)
+
+
+def _terms(planes: NDArray, size: tuple[int, ...]) -> tuple[NDArray, ...]:
+    """Linear functions of the pixel centres as one small array per axis, so that the device only adds."""
+    spatial = planes[:, :, *[None] * len(size)]
+    terms = [spatial[..., n] * np.arange(0.5, side).reshape(-1, *[1] * n) for n, side in enumerate(size)]
+    return *terms[:-1], terms[-1] + spatial[..., -1]
 
 
 def _separable(image: Tensor, tables: Tables, fill: Tensor | None, labels: bool) -> Tensor:
@@ -142,18 +149,24 @@ def _separable(image: Tensor, tables: Tables, fill: Tensor | None, labels: bool)
 
 
 def _sample(image: Tensor, grid: Grid, fill: Tensor | None, labels: bool) -> Tensor:
-    dims, nearest = len(grid.size), grid.interpolation == "nearest"
-    values = _sampling.evaluate_planes(grid.planes, grid.size)
-    coordinates, offsets = values.split([dims, values.shape[1] - dims], dim=1)
-    if nearest:
-        image = _sampling.pick_at(image, coordinates.clamp(grid.low, grid.high))
+    """Nothing large is kept a moment longer than it is needed: this is the peak of a stage's memory."""
+    coordinates = functools.reduce(torch.add, grid.coordinates).clamp_(grid.low, grid.high)
+    if grid.interpolation == "nearest":
+        image = _sampling.pick_at(image, coordinates)
         image = image if labels else to_working(image)
     else:
-        image = _sampling.interpolate_at(to_working(image), coordinates.clamp(grid.low, grid.high), grid.interpolation)
-    if grid.reach is None or fill is None:
+        image = _sampling.interpolate_at(to_working(image), coordinates, grid.interpolation)
+    del coordinates
+    if grid.depths is None or fill is None:
         return image
-    cover = _sampling.hard_cover if nearest else _sampling.soft_cover
-    return _sampling.fill_uncovered(image, cover(offsets, grid.reach), fill)
+    depths = functools.reduce(torch.add, grid.depths)
+    cover = (
+        depths.amin(1, keepdim=True) >= 0.5
+        if grid.interpolation == "nearest"
+        else depths.clamp_(0, 1).prod(1, keepdim=True)
+    )
+    del depths
+    return _sampling.fill_uncovered(image, cover, fill)
 
 
 def _groups(steps: Sequence[PixelStep], sizes: NDArray, image: Tensor, moved: bool) -> list[Group]:
@@ -169,12 +182,15 @@ def _groups(steps: Sequence[PixelStep], sizes: NDArray, image: Tensor, moved: bo
 
 def _apply_groups(image: Tensor, groups: list[Group], owned: bool) -> Tensor:
     for rows, sizes, steps in groups:
-        part = image if rows is None else image.index_select(0, rows)
+        if rows is None:
+            for step in steps:
+                result = step.apply(image, sizes)
+                image, owned = result, owned or result.untyped_storage() is not image.untyped_storage()
+            continue
+        part = image.index_select(0, rows)
         for step in steps:
             part = step.apply(part, sizes)
-        if rows is None:
-            image, owned = part, owned or part.untyped_storage() is not image.untyped_storage()
-        elif owned and 0 not in image.stride() and not (torch.is_grad_enabled() and image.requires_grad):
+        if owned and 0 not in image.stride() and not (torch.is_grad_enabled() and image.requires_grad):
             image.index_copy_(0, rows, part)
         else:
             image, owned = image.contiguous().index_copy(0, rows, part), True

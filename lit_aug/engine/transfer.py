@@ -34,7 +34,7 @@ def take_rows(tree: Tree, rows: NDArray | None) -> Tree:
     return tree if rows is None else map_arrays(lambda array: array[rows], tree)
 
 
-def send(tree: Tree, device: torch.device, real: torch.dtype) -> Tree:
+def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
     """`tree` with tensors on `device` for its arrays: floats as `real`, integers as int64."""
     formats = {
         "f": (np.float64 if real == torch.float64 else np.float32, real),

@@ -24,7 +24,7 @@ def image_function(function: ImageFunction[Options]) -> ImageFunction[Options]:
     def checked(inpt: Tensor, *args: Options.args, **kwargs: Options.kwargs) -> Tensor:
         return function(check_images(inpt), *args, **kwargs).to(result_dtype(inpt.dtype))
 
-    return checked  # type: ignore[return-value]
+    return checked
 
 
 def require_flat(name: str, spatial_dims: int) -> None:

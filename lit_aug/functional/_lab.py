@@ -72,7 +72,7 @@ def paint_hints(
         if size.device.type != "cpu":
             raise InputError(f"max_size must be given when size is on {size.device}, which is never read from")
         max_size = int(size.numpy().max(initial=0))
-    places, inside = _patch_pixels(lab, *(each.to(lab.device) for each in (top, left, size)), max_size)
+    places, inside = _patch_pixels(lab, top.to(lab.device), left.to(lab.device), size.to(lab.device), max_size)
     if ab is None:
         under = lab[:, 1:].flatten(2).gather(2, places.flatten(1)[:, None].expand(-1, 2, -1))
         colours = (under.unflatten(2, places.shape[1:]) * inside[:, None]).sum(3) / inside.sum(2).clamp(min=1)[:, None]

@@ -52,7 +52,7 @@ def erase(
         value = spread(per_sample("v", value, inpt), inpt)
     elif value.ndim > 2 and isinstance(i, int) and isinstance(j, int) and value.shape[-2:] == (h, w) != (1, 1):
         # torchvision's form: the content of the one box that all samples share.
-        value = torch.nn.functional.pad(value, (j, inpt.shape[3] - j - w, i, inpt.shape[2] - i - h))
+        value = torch.nn.functional.pad(value, (j, inpt.shape[3] - j - int(w), i, inpt.shape[2] - i - int(h)))
     return torch.where(inside_boxes(corner, corner + size, inpt), value, to_working(inpt))
 
 

@@ -22,7 +22,7 @@ def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], floa
     """The image's fill and the mask's. `fill` may be torchvision's dict by type, or one by role."""
     if isinstance(fill, Mapping):
         kinds = ("image", "tensor", "mask", "others")
-        named = {checks.one_of("fill's key", getattr(k, "__name__", k).lower(), kinds): v for k, v in fill.items()}
+        named = {checks.one_of("fill's key", str(getattr(k, "__name__", k)).lower(), kinds): v for k, v in fill.items()}
         mask_fill = named.get("mask", named.get("others", mask_fill))
         fill = named.get("image", named.get("tensor", named.get("others")))
     values = _options.fill_values(fill)
@@ -44,10 +44,10 @@ def random_box(
 
     `scale` is the box's share of the area or volume, and `ratio` its width over its height.
     """
-    share = draw.uniform(*scale, shape=(_ATTEMPTS,)) ** (1 / frame.spatial_dims)
-    stretch = np.exp(draw.uniform(*np.log(ratio) / 2, shape=(_ATTEMPTS,)))
+    share = draw.uniform(scale[0], scale[1], shape=(_ATTEMPTS,)) ** (1 / frame.spatial_dims)
+    stretch = np.exp(draw.uniform(np.log(ratio[0]) / 2, np.log(ratio[1]) / 2, shape=(_ATTEMPTS,)))
     side = np.sqrt(frame.width * frame.height)[:, None] * share
     tried = np.rint([side * stretch, side / stretch, *(depth[:, None] * share for depth in frame.sizes.T[2:])])
-    fitting = ((tried >= low) & (tried <= high.T[..., None])).all(axis=0)
+    fitting: Any = ((tried >= low) & (tried <= high.T[..., None])).all(axis=0)
     rows, first = np.arange(frame.batch_size), fitting.argmax(axis=1)
     return tried[:, rows, first].T.astype(np.int64), fitting[rows, first, None]

@@ -72,6 +72,7 @@ class Transform(nn.Module):
     roles: dict[Any, str] | None = None
     spacing: tuple[float, ...] | None = None
     backend = "auto"
+    channels_last = False
 
     def __init__(self, p: float = 1.0) -> None:
         super().__init__()
@@ -162,6 +163,7 @@ class Transform(nn.Module):
         return ", ".join(shown)
 
     def _run(self, run: Run, seed: int | Tensor | None) -> None:
+        run.channels_last = self.channels_last
         self.extend(Context(run, Draw(sample_keys(seed, run.frame.batch_size))))
         run.finish()
 
@@ -215,8 +217,9 @@ class Compose(Container):
             `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry)
             or `"ignore"`.
         fuse: With False each transform runs by itself, with the same draws.
-        backend: `"torch"`, `"numba"` (CPU, no gradient) or `"auto"`.
+        backend: `"auto"`, `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient).
         spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.
+        channels_last: Return images in the channels-last memory format. `ToDtype` chooses their precision.
 
     >>> import lit_aug.transforms as T
     >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
@@ -233,6 +236,7 @@ class Compose(Container):
         fuse: bool = True,
         backend: str = "auto",
         spacing: Sequence[float] | None = None,
+        channels_last: bool = False,
     ) -> None:
         super().__init__(transforms)
         spacing = next((each.spacing for each in self if each.spacing), None) if spacing is None else spacing
@@ -242,6 +246,7 @@ class Compose(Container):
         inner_roles = next((each.roles for each in self if each.roles), None)
         self.roles = check_roles(inner_roles if roles is None else roles)
         self.fuse = bool(fuse)
+        self.channels_last = bool(channels_last) or any(each.channels_last for each in self)
         inner_backend = next((each.backend for each in self if each.backend != "auto"), "auto")
         self.backend = checks.one_of("backend", inner_backend if backend == "auto" else backend, BACKENDS)
 

@@ -52,7 +52,8 @@ class Policy(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
         border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
         for number, (chosen, magnitude) in enumerate(self.slots(draw)):
-            own, rows = draw.fork("slot", number), {}
+            own = draw.fork("slot", number)
+            rows: dict[str, NDArray] = {}
             for position, op in enumerate(self._pool):
                 rows[op.action] = rows[op.action] | (chosen == position) if op.action in rows else chosen == position
             slot = Slot(rows, self._amounts(own, frame, chosen, magnitude))

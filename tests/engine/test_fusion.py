@@ -8,41 +8,12 @@ import torch
 from torchvision.transforms.v2 import functional as V
 
 import lit_aug.transforms as T
+from experiments.device_ops import DeviceOps, device_ops
 from lit_aug.engine import Recolor, Warp
 from lit_aug.functional import matrices
-from tests.device_ops import device_ops
+from tests.engine.random_steps import any_step, exact_step
 
 BACKENDS = ["torch", "numba"]
-
-
-def exact_step(rng):
-    mode, fill = rng.choice(["constant", "constant", "edge", "reflect", "symmetric"]), rng.choice([0, 128])
-    return rng.choice(
-        [
-            T.RandomHorizontalFlip(),
-            T.RandomVerticalFlip(),
-            T.CenterCrop((rng.randint(5, 60), rng.randint(5, 60))),
-            T.Pad([rng.randint(0, 9) for _ in range(4)], fill, mode),
-            T.RandomCrop((rng.randint(5, 50), rng.randint(5, 70)), rng.randint(0, 5), True, fill, mode),
-            T.RandomAffine(0, (0.3, 0.3), fill=fill, p=0.7),
-        ]
-    )
-
-
-def any_step(rng):
-    mode = rng.choice(["bilinear"] * 4 + ["bicubic", "nearest"])
-    return rng.choice(
-        [
-            exact_step(rng),
-            exact_step(rng),
-            T.Resize((rng.randint(5, 90), rng.randint(5, 90)), mode, antialias=rng.random() < 0.8),
-            T.RandomResizedCrop(rng.randint(5, 70), interpolation=mode),
-            T.RandomRotation(180, mode, fill=rng.choice([0, (9, 99, 199)]), p=0.7),
-            T.RandomAffine(rng.choice([0, 30]), (0.2, 0.2), (0.3, 2), None, mode, p=0.7),
-            T.ColorJitter(0.5, 0.5, 0.5, 0.2, p=0.7),
-            T.RandomErasing(value=64),
-        ]
-    )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -140,7 +111,23 @@ def test_crop_affine_needs_few_device_ops_at_any_batch_size():
         for count in (8, 256)
     )
     assert few == many
-    assert len(few) <= 40
+    assert len(few) <= 25
+
+
+def test_crop_affine_needs_little_device_memory():
+    images = torch.empty(64, 3, 256, 256, dtype=torch.uint8, device="meta")
+    with DeviceOps() as ops:
+        result = crop_affine()(images, seed=0)
+    assert result.nbytes < ops.peak_bytes <= 3 * result.nbytes
+    assert ops.names.count("aten._to_copy.default") == 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_half_precision_and_channels_last_output(backend, photos):
+    steps = [T.RandomRotation(20), T.Normalize(0.5, 0.5)]
+    result = T.Compose([*steps, T.ToDtype(torch.bfloat16)], backend=backend, channels_last=True)(photos, seed=0)
+    assert result.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(result, T.Compose(steps, backend=backend)(photos, seed=0).bfloat16())
 
 
 def test_explain_and_print():

@@ -8,9 +8,9 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as V
 
 import lit_aug.transforms as T
+from experiments.device_ops import device_ops
 from lit_aug import InputError
 from lit_aug.functional._sampling import pixel_centres
-from tests.device_ops import device_ops
 
 
 def random_geometry(seed, dims):

@@ -11,8 +11,8 @@ import yaml
 from torch.utils._pytree import tree_leaves, tree_map
 
 import lit_aug.transforms as T
+from experiments.device_ops import device_ops
 from lit_aug.core.config import from_config, to_config
-from tests.device_ops import device_ops
 from tests.transforms import examples
 from tests.transforms.examples import EXAMPLES, example_input, name_of
 

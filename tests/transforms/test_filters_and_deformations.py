@@ -39,8 +39,8 @@ def test_elastic_fields_are_as_strong_and_smooth_as_torchvisions():
     ramp = torch.arange(128.0).expand(24, 1, 128, 128)
     ours, theirs = T.ElasticTransform()(ramp, seed=0), torch.stack([v2.ElasticTransform()(each) for each in ramp])
     ours, theirs = ((each - ramp)[..., 20:-20, 20:-20] for each in (ours, theirs))
-    assert ours.std() == pytest.approx(theirs.std(), rel=0.1)
-    assert ours.diff().std() == pytest.approx(theirs.diff().std(), rel=0.1)
+    assert abs(ours.std() / theirs.std() - 1) < 0.1
+    assert abs(ours.diff().std() / theirs.diff().std() - 1) < 0.1
 
 
 def test_perspective_moves_the_corners_inward():

@@ -6,11 +6,11 @@ import torch
 from scipy import stats
 
 import lit_aug.transforms as T
+from experiments.device_ops import device_ops
 from lit_aug import InputError
 from lit_aug.core.config import from_config, to_config
 from lit_aug.core.random import sample_keys
 from lit_aug.engine import Draw
-from tests.device_ops import device_ops
 
 LABELS = torch.arange(64) % 4
 # Each image shows its class in its channels, so that its mean is the label it deserves.

@@ -9,12 +9,12 @@ from torchvision.transforms import v2
 
 import lit_aug.functional as F
 import lit_aug.transforms as T
+from experiments.device_ops import DeviceOps
 from lit_aug import DataError, InputError
 from lit_aug.core.random import sample_keys
 from lit_aug.engine import Draw
 from lit_aug.engine.frame import frame_of
 from lit_aug.transforms._op_table import named_ops
-from tests.device_ops import DeviceOps
 
 BACKENDS = ["torch", "numba"]
 TABLE = named_ops()
@@ -168,7 +168,9 @@ def test_the_cost_is_not_ops_times_batch():
     with DeviceOps() as ops:
         T.RandAugment(1)(images, seed=0)
     assert ops.names.count("aten.grid_sampler_2d.default") == 1
-    assert ops.elements < 25 * images.numel()  # all 14 ops on the whole batch would write over 100 times its size
+    assert (
+        ops.bytes_written < 25 * 4 * images.numel()
+    )  # all 14 ops on the whole batch would write over 100 times its size
 
 
 def test_random_choice_and_apply_decide_per_sample(photos):

@@ -4,6 +4,6 @@ What has no kernel (doubles, complex images, turned nearest or bicubic sampling,
 """
 
 from lit_aug.engine.numba_backend.hints import paint_hints
-from lit_aug.engine.numba_backend.stage import run_stage
+from lit_aug.engine.numba_backend.stage import run_stage, runs_on
 
-__all__ = ["paint_hints", "run_stage"]
+__all__ = ["paint_hints", "run_stage", "runs_on"]

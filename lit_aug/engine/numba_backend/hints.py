@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_aug.engine import lab as reference
 from lit_aug.engine.lab import Hints
 from lit_aug.engine.numba_backend import lab
 from lit_aug.engine.numba_backend.layout import dense, new_images, planes_of, source_of
@@ -13,9 +14,9 @@ from lit_aug.engine.numba_backend.threads import run_all
 
 
 def paint_hints(image: Tensor, hints: Hints) -> tuple[Tensor, Tensor]:
-    """`hints.paint(image)` in one sweep."""
+    """The inputs and the target for RGB images, in one sweep."""
     if image.dtype == torch.float64:
-        return hints.paint(image)
+        return reference.paint_hints(image, hints)
     source, size = planes_of(source_of(image))
     inputs, target = (new_images(len(image), channels, size[:2]) for channels in (3 + hints.mask, 2))
     patches = dense(np.stack([hints.top, hints.left, hints.side], axis=-1), np.int64)

@@ -31,7 +31,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(kind)
-        address = _address(context, builder, array, *arguments, vector)
+        address = _address(context, builder, array, arguments[0], arguments[1], vector)
         room = _room(context, builder, array, *arguments)
         with builder.if_else(builder.icmp_signed(">=", room, room.type(LANES)), likely=True) as (whole, part):
             with whole:

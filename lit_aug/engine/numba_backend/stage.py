@@ -29,6 +29,10 @@ _CHUNK_BYTES = 400_000  # of output: fits the second-level cache beside its sour
 _MAX_PIXELS = 2**29  # per channel; positions in the kernels' tables have 32 bits
 
 
+def runs_on(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
 def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result in the working dtype, in a buffer of its own."""
     if image.is_complex() or image.dtype == torch.float64 or image[0, 0].numel() > _MAX_PIXELS:
@@ -39,7 +43,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     in_place = stage.may_overwrite and keeps_canvas and image.dtype == torch.float32 and stage.resting is not None
     mapping = stage.mapping if stage.moves else fold([Move.of(Crop(0, stage.sizes), stage.sizes)], stage.sizes)
     routes, moves = plan_routes(mapping, stage.resting if in_place else None), []
-    if _have_kernels(routes, stage):
+    if stage.has_plain_filter(routes):
         source = source_of(image)
         out = source if in_place else new_images(len(image), image.shape[1], canvas_of(stage.sizes))
         moves = [_route_kernels(route, source, out, stage.fill) for route in routes]
@@ -59,12 +63,6 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
             result = torch_backend.run_pixel_steps(result, list(steps), stage.sizes)
     _run(result, moves, [])
     return result
-
-
-def _have_kernels(routes: list[Route], stage: Stage) -> bool:
-    """Turned nearest sampling stays with torch: the least rounding would pick another pixel than it does."""
-    bilinear = stage.filter is None or stage.filter.interpolation == "bilinear"
-    return bilinear or all(isinstance(each, Separable) for route in routes for each in route.passes)
 
 
 def _run(out: Tensor, moves: Moves, finishes: Sequence[Finish]) -> Moves:

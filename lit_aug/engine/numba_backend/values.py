@@ -6,13 +6,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from lit_aug.engine.colour_tables import MEAN, OFFSET
 from lit_aug.engine.numba_backend.arithmetic import total, unit
 from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.lanes import LANES, counting, floats, where
 from lit_aug.engine.numba_backend.memory import load, store
 from lit_aug.engine.numba_backend.separable import Size
-
-OFFSET, MEAN = 3, 4  # in a row of a recolouring: three factors on the pixel, the offset, three on the mean pixel
 
 
 @kernel
