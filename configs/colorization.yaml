@@ -1,7 +1,7 @@
 # A hint-guided colorizer on the built-in demo scenes, or on your photographs with --data.root.
 seed_everything: 0
 trainer:
-  max_epochs: 10
+  max_epochs: 5
   log_every_n_steps: 1
   callbacks:
     - class_path: lit_aug.MetricTracker
