@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.compiler import inlined
+from lit_aug.engine.numba_backend.compiler import inlined, kernel
 from lit_aug.engine.numba_backend.lanes import LANES, lane, where
 from lit_aug.engine.numba_backend.memory import holds_bytes
 
@@ -53,3 +54,9 @@ def total(value: Vector) -> float:
     for position in range(LANES):
         result += lane(value, position)
     return result
+
+
+@kernel
+def aligned(scratch: NDArray) -> NDArray:
+    """A 1-D array of words without the up to 15 that come before a cache line begins."""
+    return scratch[-np.intp(scratch.ctypes.data) % 64 // 4 :]

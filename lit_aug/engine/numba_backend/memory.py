@@ -66,6 +66,29 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
+@intrinsic
+def load_padded(typing: Any, array: Any, at: Any) -> Any:
+    """`load` without the check, for scratch arrays that are padded to whole lanes."""
+    kind = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(kind)
+        return builder.load(_address(context, builder, array, arguments[0], arguments[1], vector), align=1)
+
+    return kind(array, types.intp), emit
+
+
+@intrinsic
+def store_padded(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """`store` without the check."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, place, vector = arguments
+        builder.store(vector, _address(context, builder, array, data, place, vector.type), align=1)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
+
+
 def _indices(context: Any, builder: Any, kind: Any, table: Any, at: Any) -> list[Any]:
     first = _address(context, builder, kind, table, at)
     return [builder.zext(builder.load(builder.gep(first, [INT32(n)])), at.type) for n in range(LANES)]
@@ -84,6 +107,23 @@ def gather(typing: Any, array: Any, table: Any, at: Any) -> Any:
         return result
 
     return kind(array, table, types.intp), emit
+
+
+@intrinsic
+def gather_pairs(typing: Any, array: Any, table: Any, at: Any) -> Any:
+    """`gather` at each index and at the next one, with one load for both."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair = ir.IntType(2 * array.dtype.bitwidth)
+        pairs = ir.Constant(ir.VectorType(pair, LANES), ir.Undefined)
+        for n, index in enumerate(_indices(context, builder, table, *arguments[1:])):
+            value = builder.load(_address(context, builder, array, arguments[0], index, pair), align=1)
+            pairs = builder.insert_element(pairs, value, INT32(n))
+        values = builder.bitcast(pairs, ir.VectorType(context.get_value_type(array.dtype), 2 * LANES))
+        halves = [builder.shuffle_vector(values, values, constant(range(n, 2 * LANES, 2))) for n in range(2)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(Lanes(array.dtype), 2)(array, table, types.intp), emit
 
 
 @intrinsic

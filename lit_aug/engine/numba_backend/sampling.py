@@ -3,10 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.arithmetic import Vector, blend, on_working_scale, padded, within
+from lit_aug.engine.numba_backend.arithmetic import Vector, aligned, blend, on_working_scale, padded, within
 from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.lanes import LANES, any_of, counting, floats, ints, where
-from lit_aug.engine.numba_backend.memory import gather, gather_fours, interleave, load, store
+from lit_aug.engine.numba_backend.memory import (
+    gather,
+    gather_fours,
+    gather_pairs,
+    interleave,
+    load,
+    load_padded,
+    store,
+    store_padded,
+)
 from lit_aug.engine.numba_backend.separable import Size
 
 _COVER = 3  # the row of `shares` after the fractions along x, y and z
@@ -29,8 +38,8 @@ def _locate(planes: NDArray, window: NDArray, strides: Size, y: int, z: int, cor
         for x in range(0, len(corners), LANES):
             position = within(columns * slope + start, last)
             cell = ints(where(position < last - 1, position, max(last - 1, 0)))
-            store(fractions, x, position - floats(cell))
-            store(corners, x, cell * stride + load(corners, x) if axis else cell * stride)
+            store_padded(fractions, x, position - floats(cell))
+            store_padded(corners, x, cell * stride + load_padded(corners, x) if axis else cell * stride)
             columns += LANES
 
 
@@ -46,7 +55,7 @@ def _cover(bounds: NDArray, reach: NDArray, y: int, z: int, cover: NDArray) -> b
         for x in range(0, len(cover), LANES):
             offset = columns * slope + start
             share = within(limit - where(offset > 0 - offset, offset, 0 - offset), 1)
-            store(cover, x, share * load(cover, x) if fades else share)
+            store_padded(cover, x, share * load_padded(cover, x) if fades else share)
             columns += LANES
         fades = True
     return fades
@@ -69,7 +78,7 @@ def sample_rgb(
     stop: int,
 ) -> None:
     """Flat uint8 RGB. The window is repacked so that one load brings all channels of all four taps."""
-    words = np.empty(2 * padded(source_size[0] + 1) * source_size[1], np.int32)
+    words = aligned(np.empty(2 * padded(source_size[0] + 1) * source_size[1] + LANES, np.int32))
     corners, shares = np.empty(padded(size[0]), np.int32), np.empty((4, padded(size[0])), np.float32)
     for n in range(start, stop):
         stride = _pack(source[source_rows[n]], source_size[0], window[n], words)
@@ -91,8 +100,8 @@ def _pack(image: NDArray, width: int, window: NDArray, words: NDArray) -> int:
         upper, lower = y * width + left, min(y + 1, bottom - 1) * width + left
         for x in range(0, right - left, LANES):
             first, second = interleave(_rgb_words(image, upper + x), _rgb_words(image, lower + x))
-            store(words, (y - top) * stride + 2 * x, first)
-            store(words, (y - top) * stride + 2 * x + LANES, second)
+            store_padded(words, (y - top) * stride + 2 * x, first)
+            store_padded(words, (y - top) * stride + 2 * x + LANES, second)
     return stride
 
 
@@ -119,10 +128,10 @@ def _sample_packed(
         _locate(planes, window, (2, stride, 0), y, 0, corners, shares)
         fades = _cover(bounds, reach, y, 0, shares[_COVER])
         for x in range(0, size[0], LANES):
-            cover = load(shares[_COVER], x) if fades else floats(1)
+            cover = load_padded(shares[_COVER], x) if fades else floats(1)
             r, g, b = (1 - cover) * red_fill, (1 - cover) * green_fill, (1 - cover) * blue_fill
             if any_of(cover > 0):
-                across, lower = load(shares[0], x), load(shares[1], x) * cover
+                across, lower = load_padded(shares[0], x), load_padded(shares[1], x) * cover
                 upper = cover - lower
                 weights = upper - upper * across, lower - lower * across, upper * across, lower * across
                 taps = gather_fours(words, corners, x)
@@ -158,11 +167,17 @@ def sample_planes(
 
 
 @inlined
+def _along_x(plane: NDArray, right: int, corners: NDArray, shares: NDArray, x: int) -> Vector:
+    if not right:
+        return floats(gather(plane, corners, x))
+    first, second = gather_pairs(plane, corners, x)
+    return blend(floats(first), floats(second), load_padded(shares[0], x))
+
+
+@inlined
 def _bilinear(plane: NDArray, right: int, down: int, corners: NDArray, shares: NDArray, x: int) -> Vector:
-    across, below = load(shares[0], x), plane[down:]
-    upper = blend(floats(gather(plane, corners, x)), floats(gather(plane[right:], corners, x)), across)
-    lower = blend(floats(gather(below, corners, x)), floats(gather(below[right:], corners, x)), across)
-    return blend(upper, lower, load(shares[1], x))
+    upper = _along_x(plane, right, corners, shares, x)
+    return blend(upper, _along_x(plane[np.uintp(down) :], right, corners, shares, x), load_padded(shares[1], x))
 
 
 @routine
@@ -191,11 +206,11 @@ def _sample(
             for c in range(len(out)):
                 plane, result = image[c][origin:], out[c]
                 for x in range(0, size[0], LANES):
-                    value, cover = floats(fill[c]), load(shares[_COVER], x) if fades else floats(1)
+                    value, cover = floats(fill[c]), load_padded(shares[_COVER], x) if fades else floats(1)
                     if any_of(cover > 0):
                         pixels = _bilinear(plane, right, down, corners, shares, x)
                         if behind:
                             further = _bilinear(plane[behind:], right, down, corners, shares, x)
-                            pixels = blend(pixels, further, load(shares[2], x))
+                            pixels = blend(pixels, further, load_padded(shares[2], x))
                         value = blend(value, on_working_scale(pixels, plane), cover)
                     store(result, at + x, value)

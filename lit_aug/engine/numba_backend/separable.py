@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.arithmetic import Vector, on_working_scale, padded
+from lit_aug.engine.numba_backend.arithmetic import Vector, aligned, on_working_scale, padded
 from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.lanes import LANES, floats, where
-from lit_aug.engine.numba_backend.memory import gather, holds_bytes, load, shuffle, store
+from lit_aug.engine.numba_backend.memory import gather, holds_bytes, load, load_padded, shuffle, store, store_padded
 from lit_aug.engine.numba_backend.taps import cover_of_bounds, make_table, tap_count
 
 Size = tuple[int, int, int]
@@ -62,7 +62,7 @@ def separable(
         np.empty((most, length // LANES), np.int32),
         np.empty((most, length), np.uint8),
     )
-    narrowed = np.empty(source_size[1] * padded(size[0]) if radius else 0, np.float32)
+    narrowed = aligned(np.empty(source_size[1] * padded(size[0]) * (radius > 0) + LANES, np.float32))
     for n in range(start, stop):
         way = _prepare(tables, lines[n], bounds[n], reach[n], rules, size)
         way = way if holds_bytes(source) or way == _STRAIGHT else _SCATTERED
@@ -107,7 +107,7 @@ def _read(plane: NDArray, row: int, tables: Tables, way: int, tap: int, x: int) 
     tap_at = np.uintp(tap)
     start = row + tables.start[tap_at, np.uintp(x) >> np.uintp(4)]
     if way > 0 and holds_bytes(plane):
-        offsets = load(tables.offset[tap_at], x)
+        offsets = load_padded(tables.offset[tap_at], x)
         picked = shuffle(load(plane, start), offsets)
         for skipped in range(LANES, way * LANES, LANES):
             picked += shuffle(load(plane, start + skipped), offsets - skipped)
@@ -125,7 +125,7 @@ def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: flo
             needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
             for x in range(0, size[0], LANES):
                 pixels = on_working_scale(_read(plane, row, tables, way, 0, x), plane)
-                store(out, at + x, where(load(across, x) > needed, pixels, fill))
+                store(out, at + x, where(load_padded(across, x) > needed, pixels, fill))
             at += size[0]
 
 
@@ -134,30 +134,65 @@ def _filter(
     plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: float, tables: Tables, way: int, narrowed: Any
 ) -> None:
     """Filter the source rows that are needed along x, blend whole rows along y, and add up slices along z."""
-    width, height, stride = size[0], size[1], padded(size[0])
     x_taps, y_taps, z_taps = tables.taps
-    rows, x_weight, y_weight, across = tables.source[1], tables.weight[0], tables.weight[1], tables.cover[0]
-    top, bottom = source_size[1], 0
+    rows, top, bottom = tables.source[1], source_size[1], 0
     for tap in range(y_taps):
-        for y in range(height):
+        for y in range(size[1]):
             top, bottom = min(top, rows[tap, y]), max(bottom, rows[tap, y] + 1)
+    # The usual numbers of taps and loads are spelt out, so that the compiler unrolls their loops.
     for z in range(size[2]):
         for z_tap in range(z_taps):
-            for y in range(top, bottom):
-                row = (tables.source[2, z_tap, z] * source_size[1] + y) * source_size[0]
-                for x in range(0, width, LANES):
-                    value = floats(0)
-                    for tap in range(x_taps):
-                        value += load(x_weight[np.uintp(tap)], x) * _read(plane, row, tables, way, tap, x)
-                    store(narrowed, y * stride + x, value)
-            z_weight = tables.weight[2, z_tap, z]
-            for y in range(height):
-                at, share = (z * height + y) * width, tables.cover[2, z] * tables.cover[1, y]
-                line = out[: at + width] if z_taps > 1 else out  # a sum must not spill
-                for x in range(0, width, LANES):
-                    value = floats(0)
-                    for tap in range(y_taps):
-                        place = np.uintp(tap), np.uintp(y)
-                        value += y_weight[place] * load(narrowed, rows[place] * stride + x)
-                    earlier = load(line, at + x) if z_tap else fill * (1 - share * load(across, x))
-                    store(line, at + x, on_working_scale(value, plane) * z_weight + earlier)
+            source = plane[tables.source[2, z_tap, z] * source_size[1] * source_size[0] :]
+            span = source_size[0], top, bottom, padded(size[0])
+            if x_taps == 2 and way == 1:
+                _narrow(source, span, tables, 2, 1, narrowed)
+            elif x_taps == 3 and way == 2:
+                _narrow(source, span, tables, 3, 2, narrowed)
+            else:
+                _narrow(source, span, tables, x_taps, way, narrowed)
+            if z_taps == 1 and y_taps == 2:
+                _blend_rows(plane, narrowed, out, size, fill, tables, 2, z, 0, 1)
+            elif z_taps == 1 and y_taps == 3:
+                _blend_rows(plane, narrowed, out, size, fill, tables, 3, z, 0, 1)
+            else:
+                _blend_rows(plane, narrowed, out, size, fill, tables, y_taps, z, z_tap, z_taps)
+
+
+@inlined
+def _narrow(source: NDArray, span: tuple, tables: Tables, taps: int, way: int, narrowed: NDArray) -> None:
+    source_width, top, bottom, width = span
+    weights = tables.weight[0]
+    for y in range(top, bottom):
+        for x in range(0, width, LANES):
+            value = load_padded(weights[0], x) * _read(source, y * source_width, tables, way, 0, x)
+            for tap in range(1, taps):
+                value += load_padded(weights[np.uintp(tap)], x) * _read(source, y * source_width, tables, way, tap, x)
+            store_padded(narrowed, y * width + x, value)
+
+
+@inlined
+def _blend_rows(
+    plane: NDArray,
+    narrowed: NDArray,
+    out: NDArray,
+    size: Size,
+    fill: float,
+    tables: Tables,
+    taps: int,
+    z: int,
+    z_tap: int,
+    z_taps: int,
+) -> None:
+    width, stride, z_weight = size[0], padded(size[0]), tables.weight[2, z_tap, z]
+    rows, weights, across = tables.source[1], tables.weight[1], tables.cover[0]
+    for y in range(size[1]):
+        at, share, row = (z * size[1] + y) * width, tables.cover[2, z] * tables.cover[1, y], np.uintp(y)
+        line = out[: at + width] if z_taps > 1 else out  # a sum must not spill
+        first, first_weight = rows[0, row] * stride, weights[0, row]
+        second, second_weight = rows[1, row] * stride, weights[1, row]
+        for x in range(0, width, LANES):
+            value = first_weight * load_padded(narrowed, first + x) + second_weight * load_padded(narrowed, second + x)
+            for tap in range(2, taps):
+                value += weights[np.uintp(tap), row] * load_padded(narrowed, rows[np.uintp(tap), row] * stride + x)
+            earlier = load(line, at + x) if z_tap else fill * (1 - share * load_padded(across, x))
+            store(line, at + x, on_working_scale(value, plane) * z_weight + earlier)
