@@ -11,6 +11,8 @@ from lit_aug.core.errors import InputError, InputTypeError
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number within `low..high`."""
+    if type(value) in (int, float) and low <= value <= high and math.isfinite(value):
+        return value
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputTypeError(f"{name} must be a number, got {value!r}")
     if not (math.isfinite(value) and low <= float(value) <= high):

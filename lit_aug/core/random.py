@@ -1,6 +1,7 @@
 """Counter-based randomness: every value is a hash of a sample's key, so no sample affects another."""
 
 import contextlib
+import functools
 import math
 import random
 import zlib
@@ -17,14 +18,14 @@ from lit_aug.core.errors import InputError, InputTypeError
 
 Keys = NDArray[np.uint64]
 
-_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN_GAMMA, _FIRST, _SECOND = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
 
 
 def _mix(state: Keys) -> Keys:
     """The SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    state = (state ^ (state >> 30)) * _FIRST
+    state = (state ^ (state >> 27)) * _SECOND
+    return state ^ (state >> 31)
 
 
 def _word(part: Any) -> Any:
@@ -41,6 +42,9 @@ def hash_keys(*parts: int | str | NDArray[Any]) -> Keys:
     for part in parts:
         state = _mix((state ^ _word(part)) + _GOLDEN_GAMMA)
     return state
+
+
+_hash_labels = functools.lru_cache(1024)(hash_keys)
 
 
 def hash_seed(*parts: int | str) -> int:
@@ -76,7 +80,7 @@ class Draw:
 
     def fork(self, *labels: int | str) -> "Draw":
         """An independent stream, the same for the same labels whatever has been drawn so far."""
-        return Draw(_mix(self.keys ^ hash_keys(*labels)))
+        return Draw(_mix(self.keys ^ _hash_labels(*labels)))
 
     def uniform(self, low: ArrayLike = 0, high: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Floats in `[low, high)`; the ends broadcast against the result."""

@@ -1,5 +1,7 @@
 """Steps that move pixels. Each gives a matrix per sample, so that neighbours multiply into one."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from lit_aug.core.errors import InputError
 from lit_aug.engine.steps import Step
 from lit_aug.functional import _options, matrices
+
+_UNITS = {dims: np.eye(dims + 1)[None] for dims in (2, 3)}
 
 
 class Filter(NamedTuple):
@@ -34,7 +38,7 @@ class Border(NamedTuple):
 
 def identity(sizes: NDArray) -> NDArray:
     """One identity matrix for each row of `sizes`."""
-    return np.eye(sizes.shape[1] + 1)[None].repeat(len(sizes), axis=0)
+    return _UNITS[sizes.shape[1]].repeat(len(sizes), axis=0)
 
 
 def axis_aligned(scale: NDArray, shift: NDArray) -> NDArray:
@@ -88,7 +92,7 @@ class Turn(Geometric):
     axes: tuple[int, int] = (0, 1)
     interpolation: str = "bilinear"  # of the neighbours that it fuses with
 
-    @property
+    @functools.cached_property
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, antialias=True)
 
@@ -130,7 +134,7 @@ class Stretch(Geometric):
     interpolation: str = "bilinear"
     antialias: bool = True
 
-    @property
+    @functools.cached_property
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, self.antialias)
 
@@ -149,11 +153,11 @@ class Warp(Geometric):
     mask_fill: float = 0
     size: ArrayLike | None = None  # of the output, (x, y); by default the input's
 
-    @property
+    @functools.cached_property
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, antialias=True)
 
-    @property
+    @functools.cached_property
     def border(self) -> Border:
         return Border("constant", _options.fill_values(self.fill), self.mask_fill)
 
@@ -164,6 +168,7 @@ class Warp(Geometric):
         matrix = np.broadcast_to(matrix, unit.shape)
         if (matrix[:, -1] != unit[:, -1]).any():
             raise InputError(f"Warp's matrix must be affine, with the last row {unit[0, -1]}")
-        if not (np.isfinite(matrix).all() and np.linalg.det(matrix).all()):
-            raise InputError("Warp's matrix must be finite and invertible, got one that is not")
-        return invert(matrix), sizes if self.size is None else np.full_like(sizes, self.size)
+        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+            if np.isfinite(inverse := invert(matrix)).all():
+                return inverse, sizes if self.size is None else np.full_like(sizes, self.size)
+        raise InputError("Warp's matrix must be finite and invertible, got one that is not")

@@ -6,6 +6,9 @@ Geometric matrices are `(B, 3, 3)` and move a point `(x, y, 1)` of the input to 
 import math
 from collections.abc import Sequence
 
+import numpy as np
+import torch
+
 from lit_aug.functional._arrays import Array, namespace
 
 LUMA = (0.299, 0.587, 0.114)
@@ -13,7 +16,8 @@ LUMA = (0.299, 0.587, 0.114)
 
 def _matrix(rows: Sequence[Sequence[Array]]) -> Array:
     entries = [entry for row in rows for entry in row]
-    return namespace(entries[0]).stack(entries, -1).reshape(-1, len(rows), len(rows[0]))
+    stacked = torch.stack(entries, -1) if torch.is_tensor(entries[0]) else np.array(entries).T.copy()
+    return stacked.reshape(-1, len(rows), len(rows[0]))
 
 
 def _about(center: Array, shift: Array, a: Array, b: Array, c: Array, d: Array) -> Array:

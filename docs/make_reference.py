@@ -1,0 +1,38 @@
+"""Writes reference.md from the signatures and docstrings of the public names."""
+
+import importlib
+import inspect
+from pathlib import Path
+from typing import Any
+
+PACKAGES = ("", ".transforms", ".functional", ".engine", ".datasets", ".metrics", ".nn")
+PAGE = Path(__file__).with_name("reference.md")
+
+
+def _arguments(value: Any) -> str:
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception | str)):
+        return ""
+    parameters = inspect.signature(value.__init__ if inspect.isclass(value) else value).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    return str(inspect.Signature(bare)).replace("<factory>", "...")
+
+
+def _summary(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"`{value}`" if len(value) < 4 else f"{len(value)} names."
+    return " ".join((inspect.getdoc(value) or "").partition("\n\n")[0].split()).replace("|", r"\|")
+
+
+def reference() -> str:
+    lines = ["# Reference", "", "Every public name. `help(name)` describes its arguments."]
+    for suffix in PACKAGES:
+        package = importlib.import_module(f"lit_aug{suffix}")
+        lines += ["", f"## `{package.__name__}`", "", "| Name | What it is |", "|---|---|"]
+        for name in sorted(package.__all__, key=str.lower):
+            value = getattr(package, name)
+            lines.append(f"| `{name}{_arguments(value)}` | {_summary(value)} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8")
