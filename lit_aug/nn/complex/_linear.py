@@ -1,0 +1,227 @@
+"""Complex linear maps. Each is one real kernel call on alternating real and imaginary channels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.nn.complex._init import complex_kaiming_
+from lit_aug.nn.complex._parts import (
+    ComplexParameters,
+    axis_names,
+    complex_input,
+    from_pairs,
+    kernel_dtype,
+    require_shape,
+    to_pairs,
+)
+
+Sides = int | Sequence[int]
+
+
+class _LinearMap(ComplexParameters):
+    transposed: ClassVar[bool] = False
+
+    def _create(self, shape: tuple[int, ...], biases: int | None, device: Any, dtype: torch.dtype | None) -> None:
+        self._add("weight", shape, device, dtype)
+        self._add("bias", None if biases is None else (biases,), device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weight with `complex_kaiming_`, and zero the bias."""
+        complex_kaiming_(self.weight_real, self.weight_imag, fan=self._fan())
+        if self.bias_real is not None:
+            self.assign(bias=torch.zeros_like(self.bias_real))
+
+    def _fan(self) -> float:
+        return math.prod(self.weight_real.shape[1:])
+
+    def _operands(self, value: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Real input, weight and bias. Each weight a + ib becomes the block [[a, -b], [b, a]]."""
+        dtype = kernel_dtype(value, self.weight_real)
+        a, b = self.weight_real, -self.weight_imag if self.transposed else self.weight_imag
+        weight = torch.stack([torch.stack([a, -b], 2), torch.stack([b, a], 2)], 1).flatten(2, 3).flatten(0, 1)
+        bias = None if self.bias_real is None else torch.stack([self.bias_real, self.bias_imag], 1).flatten().to(dtype)
+        return to_pairs(value, axis).to(dtype), weight.to(dtype), bias
+
+
+class ComplexLinear(_LinearMap):
+    """`nn.Linear` for complex input `(..., in_features)`.
+
+    >>> ComplexLinear(3, 5)(torch.randn(2, 3, dtype=torch.complex64)).shape
+    torch.Size([2, 5])
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__()
+        self.in_features = checks.integer("in_features", in_features, 1)
+        self.out_features = checks.integer("out_features", out_features, 1)
+        self._create((out_features, in_features), out_features if bias else None, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        value = complex_input(self, input)
+        require_shape(self, value, value.shape[-1:] == (self.in_features,), f"(..., {self.in_features})")
+        return from_pairs(functional.linear(*self._operands(value, -1)), -1)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, bias={self.bias_real is not None}"
+
+
+class _Convolution(_LinearMap):
+    spatial_dims: ClassVar[int]
+
+    def _adopt(self, device: Any, dtype: Any, in_channels: int, out_channels: int, *others: Any) -> None:
+        """Let torch's own layer check and complete the arguments."""
+        kind = getattr(nn, f"Conv{'Transpose' * self.transposed}{self.spatial_dims}d")
+        self.in_channels = checks.integer("in_channels", in_channels, 1)
+        self.out_channels = checks.integer("out_channels", out_channels, 1)
+        try:
+            model = kind(in_channels, out_channels, *others, device="meta")
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{type(self).__name__}: {error}") from error
+        self.kernel_size, self.stride, self.dilation = model.kernel_size, model.stride, model.dilation
+        self.padding, self.output_padding, self.padding_mode = model.padding, model.output_padding, model.padding_mode
+        self.groups = model.groups
+        self._description = model.extra_repr()
+        self._create(model.weight.shape, None if model.bias is None else out_channels, device, dtype)
+
+    def _checked(self, input: Tensor) -> Tensor:
+        value, dims = complex_input(self, input), self.spatial_dims
+        fits = value.ndim - dims in (1, 2) and value.shape[-dims - 1] == self.in_channels
+        require_shape(self, value, fits, f"(B, {self.in_channels}, {axis_names(dims)})")
+        return value
+
+    def _laid_out_like(self, value: Tensor, pairs: Tensor) -> Tensor:
+        result = from_pairs(pairs, -self.spatial_dims - 1)
+        return result.contiguous() if value.is_contiguous() else result
+
+    def _reaches(self) -> list[int]:
+        return [gap * (side - 1) for gap, side in zip(self.dilation, self.kernel_size, strict=True)]
+
+    def extra_repr(self) -> str:
+        return self._description
+
+
+class _Forward(_Convolution):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sides,
+        stride: Sides = 1,
+        padding: Sides | str = 0,
+        dilation: Sides = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        others = kernel_size, stride, padding, dilation, groups, bias, padding_mode
+        self._adopt(device, dtype, in_channels, out_channels, *others)
+
+    def forward(self, input: Tensor) -> Tensor:
+        value, padding = self._checked(input), self.padding
+        pairs, weight, bias = self._operands(value, -self.spatial_dims - 1)
+        if self.padding_mode != "zeros" and padding != "valid":
+            totals = self._reaches() if padding == "same" else [2 * width for width in padding]
+            widths = [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
+            pairs, padding = functional.pad(pairs, widths, self.padding_mode), 0
+        convolve = getattr(functional, f"conv{self.spatial_dims}d")
+        result = convolve(pairs, weight, bias, self.stride, padding, self.dilation, self.groups)
+        return self._laid_out_like(value, result)
+
+
+class _Transposed(_Convolution):
+    transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sides,
+        stride: Sides = 1,
+        padding: Sides = 0,
+        output_padding: Sides = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sides = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        others = kernel_size, stride, padding, output_padding, groups, bias, dilation, padding_mode
+        self._adopt(device, dtype, in_channels, out_channels, *others)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        value = self._checked(input)
+        extra = self.output_padding if output_size is None else self._padding_for(value, output_size)
+        convolve = getattr(functional, f"conv_transpose{self.spatial_dims}d")
+        operands = self._operands(value, -self.spatial_dims - 1)
+        result = convolve(*operands, self.stride, self.padding, extra, self.groups, self.dilation)
+        return self._laid_out_like(value, result)
+
+    def _fan(self) -> float:
+        # With a stride, only some of the kernel's taps meet an input.
+        return max(1, self.in_channels // self.groups * math.prod(self.kernel_size) / math.prod(self.stride))
+
+    def _padding_for(self, value: Tensor, output_size: Sequence[int]) -> list[int]:
+        dims = self.spatial_dims
+        axes = zip(value.shape[-dims:], self.stride, self.padding, self._reaches(), strict=True)
+        least = [(side - 1) * step - 2 * width + reach + 1 for side, step, width, reach in axes]
+        extra = [wanted - side for wanted, side in zip(output_size[-dims:], least, strict=False)]
+        if len(extra) != dims or not all(0 <= each < step for each, step in zip(extra, self.stride, strict=True)):
+            raise InputError(
+                f"output_size must be from {tuple(least)} to less than a stride {self.stride} above it, "
+                f"got {tuple(output_size)}"
+            )
+        return extra
+
+
+class ComplexConv1d(_Forward):
+    """`nn.Conv1d` for complex input."""
+
+    spatial_dims = 1
+
+
+class ComplexConv2d(_Forward):
+    """`nn.Conv2d` for complex input.
+
+    >>> ComplexConv2d(1, 4, 3, padding=1)(torch.randn(2, 1, 8, 8, dtype=torch.complex64)).shape
+    torch.Size([2, 4, 8, 8])
+    """
+
+    spatial_dims = 2
+
+
+class ComplexConv3d(_Forward):
+    """`nn.Conv3d` for complex input."""
+
+    spatial_dims = 3
+
+
+class ComplexConvTranspose1d(_Transposed):
+    """`nn.ConvTranspose1d` for complex input."""
+
+    spatial_dims = 1
+
+
+class ComplexConvTranspose2d(_Transposed):
+    """`nn.ConvTranspose2d` for complex input."""
+
+    spatial_dims = 2
+
+
+class ComplexConvTranspose3d(_Transposed):
+    """`nn.ConvTranspose3d` for complex input."""
+
+    spatial_dims = 3
