@@ -29,7 +29,9 @@ def main() -> None:
         axes.imshow(torch.cat(list(F.pad(pictures.clamp(0, 1), (2, 0), fill=1)), dim=2).permute(1, 2, 0))
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_ylabel(label, rotation=0, ha="right", va="center")
-    figure.savefig(Path(__file__).parents[1] / "docs/images/gallery.jpg", dpi=100, pil_kwargs={"quality": 88})
+    figure.savefig(
+        Path(__file__).parents[1] / "docs/images/gallery.jpg", dpi=100, bbox_inches="tight", pil_kwargs={"quality": 88}
+    )
 
 
 if __name__ == "__main__":

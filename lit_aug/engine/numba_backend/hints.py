@@ -9,7 +9,8 @@ from torch import Tensor
 from lit_aug.engine import lab as reference
 from lit_aug.engine.lab import Hints
 from lit_aug.engine.numba_backend import lab
-from lit_aug.engine.numba_backend.layout import dense, new_images, planes_of, source_of
+from lit_aug.engine.numba_backend.buffers import new_images
+from lit_aug.engine.numba_backend.layout import dense, planes_of, source_of
 from lit_aug.engine.numba_backend.threads import run_all
 
 

@@ -1,8 +1,5 @@
 """Puts arrays into the one form that each kernel is compiled for."""
 
-import math
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
@@ -31,15 +28,3 @@ def in_three_axes(points: NDArray, z: int) -> NDArray:
     result = np.full((len(points), 3), z, np.int64)
     result[:, : points.shape[1]] = points
     return result
-
-
-def new_images(count: int, channels: int, size: Sequence[int]) -> NDArray:
-    """Unset float32 images of an (x, y, z) size, aligned to the cache lines.
-
-    NumPy asks for huge pages, which makes a fresh output several times cheaper than torch's.
-    """
-    shape = count, channels, *size[::-1]
-    length = math.prod(shape)
-    buffer = np.empty(length + 16, np.float32)
-    skipped = -buffer.__array_interface__["data"][0] % 64 // 4
-    return buffer[skipped : skipped + length].reshape(shape)

@@ -16,8 +16,9 @@ from lit_aug.engine.fusion import Stage
 from lit_aug.engine.geometry import Crop
 from lit_aug.engine.mapping import Move, fold
 from lit_aug.engine.numba_backend import sampling, taps
+from lit_aug.engine.numba_backend.buffers import new_images
 from lit_aug.engine.numba_backend.finishes import Finish, finishes_for, has_kernel
-from lit_aug.engine.numba_backend.layout import dense, new_images, planes_of, source_of
+from lit_aug.engine.numba_backend.layout import dense, planes_of, source_of
 from lit_aug.engine.numba_backend.separable import separable
 from lit_aug.engine.numba_backend.threads import run_all
 from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
