@@ -65,7 +65,7 @@ class Frame:
 
 def canvas_of(sizes: NDArray) -> tuple[int, ...]:
     """The (x, y, z) size of the smallest tensor that holds every sample."""
-    return tuple(int(np.max(side)) for side in sizes.T)
+    return tuple([int(side[side.argmax()]) for side in sizes.T])
 
 
 def size_text(size: NDArray) -> str:

@@ -154,11 +154,13 @@ class Fuser:
         if reason := self._stage.conflict(step):
             self.flush(reason)
         move = Move.of(step, self.frame.sizes)
-        if np.min(move.sizes) < 1:
+        if move.sizes is not self.frame.sizes and (move.sizes < 1).any():
             raise InputError(f"{name} leaves nothing of an image of size {size_text(self.frame.sizes[0])}")
         self._stage.moves.append(move)
         self._stage.move_names.append(name)
         spacing = self.frame.spacing
+        if spacing is None and move.sizes is self.frame.sizes:
+            return
         if spacing is not None and not isinstance(step, Warp):  # a warp moves the subject through a fixed grid
             spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
         self.frame = dataclasses.replace(self.frame, sizes=move.sizes, spacing=spacing)

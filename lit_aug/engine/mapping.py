@@ -1,5 +1,6 @@
 """Folds a run of geometric steps into one mapping from output pixels to source pixels."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.geometry import Border, Filter, Geometric, Stretch, identity
+from lit_aug.engine.geometry import Border, Filter, Flip, Geometric, Stretch, identity
 
 ANTIALIAS_FROM = 2 - 1e-9  # the shrink factor from which a turned or sheared picture is filtered first
 UNBOUNDED = 1e9
@@ -28,7 +29,7 @@ class Move(NamedTuple):
             matrix = _snap(matrix)
         if step.rows is not None:
             matrix = np.where(step.rows[:, None, None], matrix, identity(sizes))
-            new_sizes = np.where(step.rows[:, None], new_sizes, sizes)
+            new_sizes = sizes if new_sizes is sizes else np.where(step.rows[:, None], new_sizes, sizes)
         return cls(step, matrix, new_sizes)
 
 
@@ -56,7 +57,7 @@ class Mapping:
 def fold(moves: Sequence[Move], sizes: NDArray) -> Mapping:
     """The single mapping that does what `moves` do in turn to images of `sizes`."""
     count, dims = sizes.shape
-    window = extent = np.stack([np.zeros_like(sizes), sizes], axis=1)
+    window = extent = box_of(0, sizes)
     mapping = Mapping(
         matrix=identity(sizes),
         sizes=sizes,
@@ -70,7 +71,7 @@ def fold(moves: Sequence[Move], sizes: NDArray) -> Mapping:
         border=None,
     )
     whole = np.ones(count, bool)  # the rows that so far have only moved by whole pixels
-    for step, matrix, new_sizes in moves:
+    for number, (step, matrix, new_sizes) in enumerate(moves):
         mapping.filter = mapping.filter or step.filter
         mapping.border = mapping.border or step.border
         if step.filter is not None:
@@ -82,12 +83,12 @@ def fold(moves: Sequence[Move], sizes: NDArray) -> Mapping:
             _carry_bounds(mapping, matrix)
             if step.border is not None:
                 _add_bound(mapping, matrix, ~whole)
-        mapping.matrix, mapping.sizes = mapping.matrix @ matrix, new_sizes
+        mapping.matrix, mapping.sizes = mapping.matrix @ matrix if number else matrix, new_sizes
         if step.filter is not None:
             mapping.coarsest = np.maximum(mapping.coarsest, mapping.spacing)
         if isinstance(step, Stretch):
             mapping.resized |= True if step.rows is None else step.rows
-        if whole.any():
+        if not isinstance(step, Flip) and whole.any():
             _narrow(mapping, whole)
     if mapping.filter is not None:
         mapping.matrix, mapping.planes = _snap(mapping.matrix), _snap(mapping.planes)
@@ -97,16 +98,25 @@ def fold(moves: Sequence[Move], sizes: NDArray) -> Mapping:
 def is_aligned(planes: NDArray) -> NDArray:
     """`(B,)`: whether each of the `(B, K, n + 1)` planes follows its own axis alone, in x, y, z order."""
     dims = planes.shape[2] - 1
-    foreign = np.arange(planes.shape[1])[:, None] % dims != np.arange(dims)
-    if planes.shape[1] == dims + 1:  # a whole matrix, whose last row is no plane
-        foreign[-1] = False
-    return np.count_nonzero(planes[:, :, :-1][:, foreign], axis=1) == 0
+    rows = dims if planes.shape[1] == dims + 1 else planes.shape[1]  # a whole matrix's last row is no plane
+    aligned = np.ones(len(planes), bool)
+    for row, axis in itertools.product(range(rows), range(dims)):
+        if row % dims != axis:
+            aligned &= planes[:, row, axis] == 0
+    return aligned
 
 
 def is_whole_pixel(matrix: NDArray) -> NDArray:
     """`(B,)`: whether pixels land one to one on pixels, as in flips, shifts and quarter turns."""
     whole = (matrix == np.rint(matrix)).all(axis=(1, 2))
     return whole & (np.abs(matrix[:, :-1, :-1]).sum(axis=(1, 2)) == matrix.shape[1] - 1)
+
+
+def box_of(start: NDArray | int, stop: NDArray) -> NDArray:
+    """`(B, 2, n)` from two corners."""
+    box = np.empty((len(stop), 2, stop.shape[1]), np.int64)
+    box[:, 0], box[:, 1] = start, stop
+    return box
 
 
 def box_bound(planes: NDArray, box: NDArray, fade: NDArray) -> tuple[NDArray, NDArray]:
@@ -131,10 +141,10 @@ def _narrow(mapping: Mapping, rows: NDArray) -> None:
     """For `rows`, the current frame is a box of source pixels: nothing outside it may be read again."""
     corner = np.rint(mapping.matrix[:, :-1, -1]).astype(np.int64)
     opposite = corner + np.where(mapping.matrix.diagonal(0, 1, 2)[:, :-1] < 0, -mapping.sizes, mapping.sizes)
-    box = np.stack([np.minimum(corner, opposite), np.maximum(corner, opposite)], axis=1)
-    mapping.extent = np.where(rows[:, None, None], box, mapping.extent)
+    box = box_of(np.minimum(corner, opposite), np.maximum(corner, opposite))
+    mapping.extent = box if rows.all() else np.where(rows[:, None, None], box, mapping.extent)
     if mapping.border is None or mapping.border.mode == "constant":  # a mirror shows what lies outside
-        mapping.window = mapping.extent.clip(mapping.window[:, :1], mapping.window[:, 1:])
+        mapping.window = np.minimum(np.maximum(mapping.extent, mapping.window[:, :1]), mapping.window[:, 1:])
 
 
 def _add_bound(mapping: Mapping, matrix: NDArray, rows: NDArray) -> None:
@@ -142,8 +152,7 @@ def _add_bound(mapping: Mapping, matrix: NDArray, rows: NDArray) -> None:
     assert mapping.filter is not None
     spacing = _lengths(matrix[:, :-1])
     fade = np.where((spacing >= ANTIALIAS_FROM) & mapping.filter.antialias, spacing, 1)
-    box = np.stack([np.zeros_like(mapping.sizes), mapping.sizes], axis=1)
-    planes, reach = box_bound(matrix[:, :-1], box, fade)
+    planes, reach = box_bound(matrix[:, :-1], box_of(0, mapping.sizes), fade)
     mapping.planes = np.concatenate([mapping.planes, planes], axis=1)
     mapping.reach = np.concatenate([mapping.reach, np.where(rows[:, None], reach, UNBOUNDED)], axis=1)
 

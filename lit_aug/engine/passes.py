@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.geometry import axis_aligned
-from lit_aug.engine.mapping import ANTIALIAS_FROM, UNBOUNDED, Mapping, box_bound, is_aligned, is_whole_pixel
+from lit_aug.engine.mapping import ANTIALIAS_FROM, UNBOUNDED, Mapping, box_bound, box_of, is_aligned, is_whole_pixel
 from lit_aug.engine.transfer import take_rows
 from lit_aug.functional._arrays import Array
 
@@ -108,7 +108,7 @@ def _shrink(mapping: Mapping) -> tuple[Separable, Mapping]:
         reach=mapping.reach[:, :0],
         resized=np.ones_like(mapping.resized),
     )
-    box = np.stack([np.zeros_like(sizes), sizes], axis=1)
+    box = box_of(0, sizes)
     matrix = axis_aligned(sizes / span, -corner * sizes / span) @ mapping.matrix
     return _separable(first, canvas_of(sizes)), dataclasses.replace(mapping, matrix=matrix, window=box, extent=box)
 

@@ -49,10 +49,12 @@ class PixelStep(Step):
 
 
 def _per_sample(name: str, value: Array, *shape: int) -> Array:
+    values = np.empty(shape)
     try:
-        return np.broadcast_to(np.asarray(value, np.float64), shape)
+        values[...] = value
     except ValueError:
         raise InputError(f"{name} must broadcast to shape {shape}, got {np.shape(value)}") from None
+    return values
 
 
 @dataclass(eq=False)

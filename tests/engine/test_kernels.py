@@ -57,3 +57,16 @@ def test_the_number_of_threads_changes_nothing():
 def test_every_byte_is_divided_exactly():
     images = torch.arange(256, dtype=torch.uint8).view(1, 1, 8, 32)
     assert torch.equal(T.Compose([T.RandomVerticalFlip(0)], backend="numba")(images), images / 255)
+
+
+def test_memory_is_reused_only_after_its_last_view_is_gone():
+    images, flip = torch.randint(256, (8, 3, 128, 128), dtype=torch.uint8), T.RandomHorizontalFlip(1)
+    first = flip(images)
+    address, view, array = first.data_ptr(), first[3, 1], flip(images).numpy()[3, 1]
+    del first
+    for _ in range(6):
+        assert flip(images * 0).data_ptr() != address
+    assert torch.equal(view, images[3, 1].flip(-1) / 255)
+    assert (array == view.numpy()).all()
+    del view
+    assert flip(images).data_ptr() == address

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from lit_aug.engine.numba_backend.arithmetic import Vector, on_working_scale, unit
 from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.lanes import LANES, floats, ints, reinterpret, sqrt, where
-from lit_aug.engine.numba_backend.memory import load, store
+from lit_aug.engine.numba_backend.memory import fence, load, store, store_past_cache
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 
 _XYZ = np.array([(0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227)])
@@ -102,16 +102,29 @@ def hint(
         _paint(width, patches[b], inputs[b], target[b])
 
 
+@inlined
+def _write(plane: NDArray, at: int, value: Vector) -> None:
+    """Writing six planes is most of the work, and past the cache it takes half the memory traffic."""
+    if len(plane) % LANES:
+        store(plane, at, value)
+    else:
+        store_past_cache(plane, at, value)
+
+
 @routine
 def _split(image: NDArray, inputs: NDArray, target: NDArray, revealed: bool) -> None:
+    """`inputs` and `target` must begin on a cache line if their planes are whole lanes."""
     for at in range(0, image.shape[1], LANES):
         lightness, a, b = _lab_at(image, at)
-        store(inputs[0], at, (lightness - L_MIDDLE) * (1 / L_SCALE))
-        store(target[0], at, a * (1 / AB_SCALE))
-        store(target[1], at, b * (1 / AB_SCALE))
-    for c in range(1, len(inputs)):
-        for at in range(0, image.shape[1], LANES):
-            store(inputs[c], at, load(target[c - 1], at) if revealed and c < 3 else floats(int(revealed)))
+        a, b = a * (1 / AB_SCALE), b * (1 / AB_SCALE)
+        _write(target[0], at, a)
+        _write(target[1], at, b)
+        _write(inputs[0], at, (lightness - L_MIDDLE) * (1 / L_SCALE))
+        _write(inputs[1], at, a if revealed else floats(0))
+        _write(inputs[2], at, b if revealed else floats(0))
+        if len(inputs) > 3:
+            _write(inputs[3], at, floats(int(revealed)))
+    fence()
 
 
 @routine

@@ -79,6 +79,28 @@ def load_padded(typing: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
+def store_past_cache(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """`store_padded` to the start of a cache line, without reading that line first or keeping it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, place, vector = arguments
+        stored = builder.store(vector, _address(context, builder, array, data, place, vector.type), align=64)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def fence(typing: Any) -> Any:
+    """Finish the stores that went past the cache, before another thread may look."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), emit
+
+
+@intrinsic
 def store_padded(typing: Any, array: Any, at: Any, value: Any) -> Any:
     """`store` without the check."""
 

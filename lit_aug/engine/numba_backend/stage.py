@@ -36,7 +36,7 @@ def runs_on(device: torch.device) -> bool:
 
 def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result in the working dtype, in a buffer of its own."""
-    if image.is_complex() or image.dtype == torch.float64 or image[0, 0].numel() > _MAX_PIXELS:
+    if image.is_complex() or image.dtype == torch.float64 or image.shape[2:].numel() > _MAX_PIXELS:
         return torch_backend.run_stage(image, stage)
     keeps_canvas = canvas_of(stage.sizes) == image.shape[:1:-1]
     if not stage.moves and not keeps_canvas:
