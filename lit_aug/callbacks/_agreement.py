@@ -1,0 +1,133 @@
+"""Measures how well each sample's gradient agrees with that of a clean batch, and leaves the model as it is."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.optim import Optimizer
+
+from lit_aug.callbacks._calls import Spy, with_tensors
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import without_autocast
+from lit_aug.core.random import seeded_globally
+
+Losses = Callable[[Any], Tensor]  # from a batch to one loss per sample
+
+# Batch statistics are part of the function that training descends, and cuDNN has no RNN backward in eval mode.
+_KEEP_THEIR_MODE = (nn.modules.batchnorm._NormBase, nn.RNNBase)
+
+
+def agreement(
+    module: nn.Module, losses: Losses, clean: Any, batch: Any, optimizers: Sequence[Optimizer], delta: float, seed: int
+) -> Tensor:
+    """The slope of each sample's loss along the gradient of `clean`, by a central difference of width `2 * delta`.
+
+    The direction is scaled as `optimizers` scale their steps, and then to unit length.
+    Tensors in `batch` that require a gradient receive that of the mean score.
+    """
+    weights = {name: _widened(each.detach()) for name, each in module.named_parameters()}
+    learning = {name: weights[name].requires_grad_() for name, each in module.named_parameters() if each.requires_grad}
+    if not learning:
+        raise InputError("PolicyLearner needs a model with parameters that train, but all are frozen")
+    device, holder = next(iter(learning.values())).device, _Holder(module)
+
+    def evaluate(data: Any, changed: dict[str, Tensor], factor: float) -> Tensor:
+        def run() -> Tensor:
+            values = losses(with_tensors(data, _widened))
+            if values.requires_grad:  # here, because activation checkpointing needs the stand-in weights again
+                (factor * values.mean()).backward()
+            return values.detach()
+
+        buffers = {name: _widened(each.detach()).clone() for name, each in module.named_buffers()}
+        with seeded_globally(seed, device):  # noise that eval mode leaves on is the same on both sides
+            return functional_call(holder, {f"held.{k}": v for k, v in (weights | changed | buffers).items()}, run)
+
+    with torch.enable_grad(), without_autocast(device), _full_precision(), _quiet(module):
+        evaluate(clean, {}, 1)
+        gradients = {name: each.grad.to_dense() for name, each in learning.items() if each.grad is not None}
+        if not gradients:
+            raise InputError(
+                "PolicyLearner needs a loss that depends on the model's parameters, but it has no gradient"
+            )
+        weights = {name: each.detach() for name, each in weights.items()}
+        gradients = _as_stepped(gradients, module, optimizers)
+        step = delta / nn.utils.get_total_norm(gradients.values())
+        ahead, behind = (
+            evaluate(
+                batch, {k: weights[k].addcmul(g, step, value=sign) for k, g in gradients.items()}, sign / 2 / delta
+            )
+            for sign in (1, -1)
+        )
+    return (ahead - behind) / (2 * delta)
+
+
+def _as_stepped(gradients: dict[str, Tensor], module: nn.Module, optimizers: Sequence[Optimizer]) -> dict[str, Tensor]:
+    """Adam and RMSprop divide a step by the gradient's running size. Scores that do the same are less noisy."""
+    squares = {
+        parameter: state[key]
+        for optimizer in optimizers
+        for parameter, state in optimizer.state.items()
+        for key in ("exp_avg_sq", "square_avg")
+        if key in state and state[key].shape == parameter.shape
+    }
+    known = {name: squares[each] for name, each in module.named_parameters() if name in gradients and each in squares}
+    # The gradient's own share bounds the result where training has seen none.
+    scaled = {
+        name: gradients[name] / (_widened(square).abs() + 0.01 * gradients[name].abs().square() + 1e-16).sqrt()
+        for name, square in known.items()
+    }
+    return scaled or gradients
+
+
+class _Holder(nn.Module):
+    """Lets `functional_call` run any function of a module, and not only its `forward`."""
+
+    def __init__(self, held: nn.Module) -> None:
+        super().__init__()
+        self.held = held
+
+    def forward(self, function: Callable[[], Tensor]) -> Tensor:
+        return function()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Half precision would round the step away."""
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """So would TF32, which convolutions on a GPU use by default."""
+    backends: Any = torch.backends
+    kinds = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+    reduced = [(kind, kind.fp32_precision) for kind in kinds if kind.fp32_precision in ("tf32", "bf16")]
+    try:
+        for kind, _ in reduced:
+            kind.fp32_precision = "ieee"
+        yield
+    finally:
+        for kind, precision in reduced:
+            kind.fp32_precision = precision
+
+
+@contextlib.contextmanager
+def _quiet(module: nn.Module) -> Iterator[None]:
+    """Without dropout, unseen by other callbacks, and without making `torch.compile` start again."""
+    training = [each for each in module.modules() if each.training and not isinstance(each, _KEEP_THEIR_MODE)]
+    forwards = (vars(each).get("forward") for each in module.modules())
+    spies = {spy: spy.recorders for spy in forwards if isinstance(spy, Spy)}
+    try:
+        for each in training:
+            each.training = False  # `eval()` may do more, such as merge adapters into the weights
+        for spy in spies:
+            spy.recorders = {}
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    finally:
+        for each in training:
+            each.training = True
+        for spy, recorders in spies.items():
+            spy.recorders = recorders

@@ -1,0 +1,64 @@
+"""Notes how a step hands its batch to its network, so that the call can be repeated on another batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_aug.callbacks import _finding as finding
+from lit_aug.callbacks._calls import Call, tensors_in
+from lit_aug.core.batch import fields_of
+
+Route = dict[str, Any]  # plain values only, since checkpoints hold it
+
+
+def route_of(calls: list[Call], batch: Any) -> Route:
+    """From the calls that a step made on `batch`."""
+    output = finding.network_output(calls)
+    call = next(call for call in calls if call.output is output)
+    finding.predictions_of(None, [call])
+    return {
+        "name": call.name,
+        "args": [_origin(value, batch, call) for value in call.args],
+        "kwargs": {key: _origin(value, batch, call) for key, value in call.kwargs.items()},
+    }
+
+
+def follow(route: Route, module: nn.Module, batch: Any) -> Tensor:
+    """The predictions for `batch`."""
+    tensors = dict(tensors_in(batch))
+
+    def value_of(origin: dict[str, Any]) -> Any:
+        if "item" not in origin:
+            return origin.get("constant", batch)
+        tensor = tensors[origin["item"]]
+        return tensor if origin["shape"] is None else tensor.reshape(len(tensor), *origin["shape"])
+
+    network = module.get_submodule(route["name"])
+    output = network(*map(value_of, route["args"]), **{key: value_of(each) for key, each in route["kwargs"].items()})
+    return finding.predictions_of(None, [Call(route["name"], network, (), {}, output)])
+
+
+def _origin(value: Any, batch: Any, call: Call) -> dict[str, Any]:
+    """A constant, an item of the batch, or (empty) the whole batch."""
+    if value is None or type(value) in (bool, int, float, str):
+        return {"constant": value}
+    items = dict(tensors_in(batch))
+    if isinstance(value, Tensor):
+        for matches in (lambda item: item is value, lambda item: _holds_the_same(item, value)):
+            for path, item in items.items():
+                if matches(item):
+                    return {"item": path, "shape": None if item.shape == value.shape else list(value.shape[1:])}
+    elif fields_of(value) is not None:
+        given = dict(tensors_in(value))  # DDP rebuilds containers, so their tensors tell
+        if given.keys() == items.keys() and all(given[path] is items[path] for path in items):
+            return {}
+    raise finding.NotFound(f"it gives {call.name or 'forward'} something other than the batch or its items")
+
+
+def _holds_the_same(item: Tensor, value: Tensor) -> bool:
+    """A flattened image, or one in another memory format or precision. This reads from the device, once."""
+    alike = item.numel() == value.numel() and item.shape[:1] == value.shape[:1] and item.device == value.device
+    if not (alike and item.is_floating_point() and value.is_floating_point()) or item.is_meta:
+        return False
+    return torch.equal(item.to(value.dtype).flatten(), value.flatten())
