@@ -52,12 +52,12 @@ class TracedBatch:
         """All that the host needs from the device, as one small vector. Call it once `batch` has its gradient."""
         ends = [(attached, cut.grad) for attached, cut in self._ends() if cut.grad is not None]
         if ends:
-            torch.autograd.backward(*zip(*ends, strict=True))
+            torch.autograd.backward([end for end, _ in ends], [gradient for _, gradient in ends])
         arrivals = [(torch.zeros_like(each) if each.grad is None else each.grad) for each in self._uploads.arrived]
         return torch.cat([each.flatten().float() for each in (scores, *arrivals)])
 
     def ascend(self, packed: Tensor) -> None:
-        """Leave in each policy's `.grad` what an optimiser must descend to raise the scores. `packed` is on the host."""
+        """Give the policies the gradient that an optimiser descends to raise the scores. `packed` is on the host."""
         sent = self._uploads.sent
         scores, *slopes = packed.split([len(packed) - sum(map(torch.numel, sent)), *map(torch.numel, sent)])
         advantage = (scores - scores.mean()) / scores.std(correction=0).clamp(min=1e-12)

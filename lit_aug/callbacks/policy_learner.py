@@ -44,7 +44,7 @@ class PolicyLearner(Observer):
         every_n_batches: The training batches from one learning step to the next.
         held_out: How many training samples to hold out, or below 1 their share. By default a tenth, up to 2048.
         lr: Adam's learning rate for the logits of the probabilities.
-        magnitude_lr: That for the magnitudes, which take every second step. Zero keeps them as they are, which is cheaper.
+        magnitude_lr: That for the magnitudes, which move at every second step. Zero keeps them as they are.
         decay: Pulls the logits toward equal probabilities, as AdamW's weight decay does, so that noise cannot add
             up over a long run.
         delta: How far the weights are moved, each way, to compare gradients.
@@ -109,8 +109,8 @@ class PolicyLearner(Observer):
         self._unshare(trainer)
         self.load_state_dict(self._stored)
         datamodule.hold_out(self._held_count(datamodule))
+        datamodule.observers.append(self._keep)
         self.on_leaving(partial(self._leave, datamodule))
-        self.watch(trainer, self._keep)
 
     def state_dict(self) -> dict[str, Any]:
         if self._optimizer is None:
@@ -270,6 +270,7 @@ class PolicyLearner(Observer):
                 self.on_leaving(partial(shared.copy_, parameter.data))
 
     def _leave(self, datamodule: FeedingDataModule) -> None:
+        datamodule.observers.remove(self._keep)
         self._recorder.close()
         self._envelope = self._ranks = None
         # `hold_out(0)` refuses while the Trainer runs, and no hook comes after that.
