@@ -87,7 +87,11 @@ class _Uploads(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        if function is Tensor.to and result.requires_grad and args[0].is_cpu and not result.is_cpu:
+        if function is Tensor.to and result.requires_grad and _is_upload(args[0], result):
             self.sent.append(args[0])
             self.arrived.append(result := result.detach().requires_grad_())
         return result
+
+
+def _is_upload(source: Tensor, result: Tensor) -> bool:
+    return source.is_cpu and not result.is_cpu

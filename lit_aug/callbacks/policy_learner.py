@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
+from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor, distributed, nn
@@ -178,8 +180,8 @@ class PolicyLearner(Observer):
         stem, dot, suffix = self.filename.rpartition(".") if "." in self.filename else (self.filename, "", "")
         for label, policy in self._labelled():
             try:
-                policy.export(f"{_log_folder(trainer)}/{stem}{label}{dot}{suffix}")
-            except DataError as error:
+                _export(policy, f"{_log_folder(trainer)}/{stem}{label}{dot}{suffix}")
+            except (DataError, OSError) as error:
                 self.say_once("file", f"cannot export its policy, which checkpoints also hold: {error}")
 
     def _learn(self, trainer: Trainer, module: LightningModule, envelope: Envelope | None) -> None:
@@ -292,6 +294,15 @@ class PolicyLearner(Observer):
                     values[f"policy{label}/magnitude/{name}"] = magnitude
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(values, trainer.global_step)
+
+
+def _export(policy: LearnablePolicy, path: str) -> None:
+    if "://" not in path:
+        policy.export(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        policy.export(local := f"{folder}/policy.yaml")
+        get_filesystem(path).put_file(local, path)
 
 
 def _datamodule_and_policies(trainer: Trainer) -> tuple[FeedingDataModule, list[LearnablePolicy]]:

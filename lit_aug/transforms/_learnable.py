@@ -133,8 +133,8 @@ class LearnablePolicy(Policy):
 
     def export(self, path: str | Path) -> None:
         """Write `fixed()` as the YAML of one transform, for a config or for `load_transform`."""
-        with replacing(Path(path)) as draft:
-            text = yaml.safe_dump(to_config(self.fixed()), sort_keys=False, default_flow_style=None)
+        text = yaml.safe_dump(to_config(self.fixed()), sort_keys=False, default_flow_style=None)
+        with replacing(Path(path).expanduser()) as draft:
             draft.write_text(text, encoding="utf-8")
 
     def extend(self, context: Context) -> None:
