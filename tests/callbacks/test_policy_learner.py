@@ -278,7 +278,7 @@ def test_the_preset_exports_a_policy_that_a_config_takes():
     runs.lit_aug("fit", "--config", "learned_policy", *short)
     path = "lightning_logs/version_0/learned_policy.yaml"
     assert len(set(T.load_transform(path).probabilities)) > 1
-    runs.lit_aug("fit", "--config", "classification", *short, "--data.train_transform+", path)
+    runs.lit_aug("fit", "--config", "classification", *short, "--data.train_transform", f"[{path}]")
     assert "WeightedPolicy" in Path("lightning_logs/version_1/config.yaml").read_text()
 
 
