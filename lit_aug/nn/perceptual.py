@@ -92,6 +92,11 @@ class PerceptualLoss(nn.Module):
         return self
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        # The hooks and the transforms' host code cannot be compiled. Not a decorator, which would import the compiler.
+        loss = torch.compiler.disable(self._loss) if torch.compiler.is_compiling() else self._loss
+        return loss(prediction, target)
+
+    def _loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         prediction, target = self._checked(prediction, target)
         self._freeze()  # again, since a parent's unfreeze() reaches every parameter
         if prediction.ndim == 4:
