@@ -14,22 +14,24 @@ _XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
 _TO_XYZ, _TO_RGB = (tuple(map(tuple, matrix)) for matrix in (_XYZ, np.linalg.inv(_XYZ)))
 # sRGB's power 2.4 is a square times this polynomial for the power 0.4, highest term first.
 _BASES = np.linspace(0.09, 1, 200)
-_POWER = tuple(np.polyfit(_BASES, _BASES**0.4, 8, w=_BASES**0.8))
+_POWER = tuple(np.polyfit(_BASES, _BASES**0.4, 7, w=_BASES**0.8))
 
 
 @inlined
 def _linear(value: Vector) -> Vector:
-    base, power = value * (1 / 1.055) + 0.055 / 1.055, floats(_POWER[0])
-    for coefficient in _POWER[1:]:
-        power = power * base + coefficient
-    return where(value > 0.04045, base * base * power, value * (1 / 12.92))
+    base = value * (1 / 1.055) + 0.055 / 1.055
+    square = base * base
+    power = base * _POWER[0] + _POWER[1]
+    for n in range(2, len(_POWER), 2):  # two terms at a time halves the chain of waits
+        power = power * square + (base * _POWER[n] + _POWER[n + 1])
+    return where(value > 0.04045, square * power, value * (1 / 12.92))
 
 
 @inlined
 def _cube_root(value: Vector) -> Vector:
     """Newton's method on the inverse root, which needs no division, from a guess made of the exponent's bits."""
     guess, third = reinterpret(0x54A21D2A - ints(floats(reinterpret(value)) * (1 / 3))), value * (1 / 3)
-    for _ in range(3):
+    for _ in range(2):
         guess = guess * (4 / 3 - third * guess * (guess * guess))
     return value * guess * guess
 
