@@ -20,7 +20,7 @@ import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule
 from lit_aug.metrics import PSNR
-from lit_aug.nn.complex import ComplexUNet
+from lit_aug.nn import ComplexUNet
 
 SLICES = ("head", "knee")
 BATCH_SIZE = 8

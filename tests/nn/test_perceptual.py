@@ -10,8 +10,7 @@ from torchvision.transforms.v2.functional import normalize, resize
 
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, Colorizer, InputError
-from lit_aug.nn import HintUNet
-from lit_aug.nn.perceptual import PerceptualLoss
+from lit_aug.nn import HintUNet, PerceptualLoss
 from tests.callbacks.helpers import trainer
 
 

@@ -5,7 +5,7 @@ from lightning.pytorch import LightningModule, seed_everything
 
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule
-from lit_aug.nn.complex import ComplexUNet
+from lit_aug.nn import ComplexUNet
 from tests.callbacks.helpers import trainer
 
 

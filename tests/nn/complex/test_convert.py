@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from lit_aug import InputError
-from lit_aug.nn.complex import Cardioid, ComplexConv2d, ComplexUNet, to_complex
+from lit_aug.nn import Cardioid, ComplexConv2d, ComplexUNet, to_complex
 
 IMAGES = torch.randn(2, 3, 16, 16, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
 

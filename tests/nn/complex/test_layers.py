@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 from experiments.device_ops import device_ops
 from lit_aug import InputError
+from lit_aug import nn as C
 from lit_aug.core.config import from_config, to_config
-from lit_aug.nn import complex as C
 
 
 def noise(*shape, dtype=torch.complex64):
@@ -181,7 +181,7 @@ def example_of(name):
     return layer, (2, 2, *[4] * dims)
 
 
-LAYERS = [name for name in C.__all__ if name[0].isupper()]
+LAYERS = [name for name in C.complex.__all__ if name[0].isupper()]
 
 
 @pytest.mark.parametrize("name", LAYERS)
