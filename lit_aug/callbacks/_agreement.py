@@ -15,6 +15,7 @@ from lit_aug.core.images import without_autocast
 from lit_aug.core.random import seeded_globally
 
 Losses = Callable[[Any], Tensor]  # from a batch to one loss per sample
+Weights = dict[Tensor, Tensor]  # for each of the model's own tensors, one of ours
 
 # Batch statistics are part of the function that training descends, and cuDNN has no RNN backward in eval mode.
 _KEEP_THEIR_MODE = (nn.modules.batchnorm._NormBase, nn.RNNBase)
@@ -28,58 +29,63 @@ def agreement(
     The direction is scaled as `optimizers` scale their steps, and then to unit length.
     Tensors in `batch` that require a gradient receive that of the mean score.
     """
-    weights = {name: _widened(each.detach()) for name, each in module.named_parameters()}
-    learning = {name: weights[name].requires_grad_() for name, each in module.named_parameters() if each.requires_grad}
+    weights: Weights = {each: _widened(each.detach()) for each in module.parameters()}
+    learning = {each: copy.requires_grad_() for each, copy in weights.items() if each.requires_grad}
     if not learning:
         raise InputError("PolicyLearner needs a model with parameters that train, but all are frozen")
-    device, holder = next(iter(learning.values())).device, _Holder(module)
+    device, holder = next(iter(learning)).device, _Holder(module)
+    places = dict(_places(holder))
 
-    def evaluate(data: Any, changed: dict[str, Tensor], factor: float) -> Tensor:
+    def evaluate(data: Any, changed: Weights, factor: float) -> Tensor:
         def run() -> Tensor:
             values = losses(with_tensors(data, _widened))
             if values.requires_grad:  # here, because activation checkpointing needs the stand-in weights again
                 (factor * values.mean()).backward()
             return values.detach()
 
-        buffers = {name: _widened(each.detach()).clone() for name, each in module.named_buffers()}
+        stand_ins = weights | changed | {each: _widened(each.detach()).clone() for each in module.buffers()}
+        named = {name: stand_ins[each] for name, each in places.items()}
         with seeded_globally(seed, device):  # noise that eval mode leaves on is the same on both sides
-            return functional_call(holder, {f"held.{k}": v for k, v in (weights | changed | buffers).items()}, run)
+            return functional_call(holder, named, run, tie_weights=False)
 
     with torch.enable_grad(), without_autocast(device), _full_precision(), _quiet(module):
         evaluate(clean, {}, 1)
-        gradients = {name: each.grad.to_dense() for name, each in learning.items() if each.grad is not None}
+        gradients = {each: copy.grad.to_dense() for each, copy in learning.items() if copy.grad is not None}
         if not gradients:
-            raise InputError(
-                "PolicyLearner needs a loss that depends on the model's parameters, but it has no gradient"
-            )
-        weights = {name: each.detach() for name, each in weights.items()}
-        gradients = _as_stepped(gradients, module, optimizers)
-        step = delta / nn.utils.get_total_norm(gradients.values())
-        ahead, behind = (
-            evaluate(
-                batch, {k: weights[k].addcmul(g, step, value=sign) for k, g in gradients.items()}, sign / 2 / delta
-            )
-            for sign in (1, -1)
-        )
+            raise InputError("PolicyLearner needs a loss that depends on the parameters, but it has no gradient")
+        weights = {each: copy.detach() for each, copy in weights.items()}
+        direction = _as_stepped(gradients, optimizers)
+        step = delta / nn.utils.get_total_norm(direction.values())
+
+        def moved(sign: int) -> Weights:
+            return {each: weights[each].addcmul(part, step, value=sign) for each, part in direction.items()}
+
+        ahead, behind = (evaluate(batch, moved(sign), sign / (2 * delta)) for sign in (1, -1))
     return (ahead - behind) / (2 * delta)
 
 
-def _as_stepped(gradients: dict[str, Tensor], module: nn.Module, optimizers: Sequence[Optimizer]) -> dict[str, Tensor]:
+def _as_stepped(gradients: Weights, optimizers: Sequence[Optimizer]) -> Weights:
     """Adam and RMSprop divide a step by the gradient's running size. Scores that do the same are less noisy."""
     squares = {
         parameter: state[key]
         for optimizer in optimizers
         for parameter, state in optimizer.state.items()
         for key in ("exp_avg_sq", "square_avg")
-        if key in state and state[key].shape == parameter.shape
+        if parameter in gradients and key in state and state[key].shape == parameter.shape
     }
-    known = {name: squares[each] for name, each in module.named_parameters() if name in gradients and each in squares}
     # The gradient's own share bounds the result where training has seen none.
     scaled = {
-        name: gradients[name] / (_widened(square).abs() + 0.01 * gradients[name].abs().square() + 1e-16).sqrt()
-        for name, square in known.items()
+        each: gradients[each] / (_widened(square).abs() + 0.01 * gradients[each].abs().square() + 1e-16).sqrt()
+        for each, square in squares.items()
     }
     return scaled or gradients
+
+
+def _places(root: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Each attribute once. `functional_call`'s own tying leaves its stand-ins in a layer that has two names."""
+    for prefix, module in root.named_modules():
+        yield from module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+        yield from module.named_buffers(prefix, recurse=False, remove_duplicate=False)
 
 
 class _Holder(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._calls import Call, tensors_in
 from lit_aug.core.batch import fields_of
+from lit_aug.core.errors import InputError
 
 Route = dict[str, Any]  # plain values only, since checkpoints hold it
 
@@ -31,7 +32,11 @@ def follow(route: Route, module: nn.Module, batch: Any) -> Tensor:
     def value_of(origin: dict[str, Any]) -> Any:
         if "item" not in origin:
             return origin.get("constant", batch)
-        tensor = tensors[origin["item"]]
+        if (tensor := tensors.get(origin["item"])) is None:
+            raise InputError(
+                f"PolicyLearner needs held-out batches like the training ones, which have the item {origin['item']!r}, "
+                f"but eval_transform gives {list(tensors)}; map (module, batch) to the predictions with forward="
+            )
         return tensor if origin["shape"] is None else tensor.reshape(len(tensor), *origin["shape"])
 
     network = module.get_submodule(route["name"])

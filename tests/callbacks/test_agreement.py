@@ -51,6 +51,15 @@ def test_scores_are_products_of_gradients_without_dropout():
     assert_close(found, exact_scores(net))
 
 
+def test_shared_layers_and_weights_are_scored_as_one_and_put_back():
+    layer, tied = nn.Linear(3, 3), nn.Linear(3, 3)
+    tied.weight = layer.weight
+    net = nn.Sequential(network(), layer, nn.Tanh(), layer, nn.Tanh(), tied)
+    before = list(map(id, net.parameters()))
+    assert_close(scores_of(net), exact_scores(net))
+    assert list(map(id, net.parameters())) == before
+
+
 def test_scores_follow_adams_scaling():
     net = network()
     net[0].bias.requires_grad_(False)  # BatchNorm leaves it only rounding noise

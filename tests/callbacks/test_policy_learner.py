@@ -168,6 +168,33 @@ def test_soft_labels_other_losses_and_manual_optimisation():
     assert (learn(lambda: colorizer, data(hints, eval_transform=hints), learner=learner) != START).sum() == 6
 
 
+def test_segmentation_shared_weights_and_closures():
+    class Closures(Plain):
+        def configure_optimizers(self):
+            return torch.optim.LBFGS(self.parameters(), lr=0.01, max_iter=2)
+
+    def shared():
+        layer = nn.Linear(3, 3)
+        return Closures(nn.Sequential(network(), layer, nn.Tanh(), layer))
+
+    model = shared()
+    weight = model.net[1].weight
+    assert (learn(lambda: model, precision="64-true") != START).sum() == 6
+    assert model.net[1].weight is weight
+    rows = [{"image": image, "mask": image.argmax(0)} for image in colours()[0]]
+    segmenter = stepping(lambda m, b: cross_entropy(m.net(b["image"]), b["mask"]))()
+    segmenter.net = nn.Conv2d(3, 3, 1)
+    assert (learn(lambda: segmenter, data(train=rows)) != START).sum() == 6
+
+
+def test_decay_pulls_toward_equal_probabilities():
+    policy = T.LearnablePolicy(OPS)
+    policy.logits.data[0] = 4
+    same_for_all = PolicyLearner(lambda logits, _: logits.sum().expand(len(logits)), lr=0.1, decay=0.5)
+    found = learn(None, data(policy=policy, batch_size=8), learner=same_for_all, max_steps=2)
+    assert found[:4].tolist() == pytest.approx([4 * 0.95, 0, 0, 0])
+
+
 def test_skipped_batches_single_samples_and_infinite_scores_do_no_harm():
     calls = iter(range(1000))
     skipping = stepping(lambda m, b: cross_entropy(m.net(b[0]), b[1]) if next(calls) % 3 else None)
@@ -262,6 +289,7 @@ def regression():
         (lambda: learn(stepping(lambda m, b: m.net(b[0]).sum() + m.net(b[0]).sum())), "calls net 2 times"),
         (lambda: learn(stepping(lambda m, b: mse_loss(m.net(b[0]), b[1])), regression()), "default loss.*loss="),
         (lambda: learn(stepping(lambda m, b: m.net(b).sum()), data(train=colours()[0])), "cannot find the target"),
+        (lambda: learn(stepping(lambda m, b: m.net(b[0][0]).sum()), data(T.MultiView(T.Identity()))), "held-out"),
         (lambda: PolicyLearner(nn.CrossEntropyLoss), "loss must be a function"),
         (lambda: PolicyLearner(held_out=1.5), "held_out must be a whole number"),
         (lambda: PolicyLearner(every_n_batches=0), "every_n_batches must be at least 1"),
