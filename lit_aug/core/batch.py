@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lit_aug.core import checks
@@ -15,6 +16,7 @@ Roles = Mapping[Any, str]
 
 NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
 SPATIAL_TARGETS = ("mask", "boxes", "keypoints", "paired")
+_TORCHVISION_TYPES = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
 
 
 def check_roles(roles: Roles | None) -> dict[Key, str] | None:
@@ -23,7 +25,7 @@ def check_roles(roles: Roles | None) -> dict[Key, str] | None:
         return None
     if not isinstance(roles, Mapping):
         raise InputError(f"roles must map a key or position to a role, like {{0: 'image'}}, got {roles!r}")
-    options = (*NAMED_ROLES, "paired", "ignore")
+    options = (*NAMED_ROLES, "paired", "spacing", "ignore")
     return {key: checks.one_of(f"roles[{key!r}]", role, options) for key, role in roles.items()}
 
 
@@ -67,20 +69,21 @@ class Parts:
         return [key for key, role in self.roles.items() if role in roles and self.items[key] is not None]
 
     def check_nothing_left_behind(self) -> None:
-        """Refuse a tensor that looks like a mask but would not move with the image."""
-        spatial = self.image.shape[2:]
+        """Refuse what looks like a mask, boxes or keypoints but would not move with the image."""
+        spatial = tuple(self.image.shape[2:])
         for key, item in self.items.items():
-            if self.roles.get(key, "label") != "label":
-                continue
-            for tensor in _tensors_in(item):
-                stacked = tensor is not item or tensor.ndim > len(spatial)
-                if stacked and tensor.shape[-len(spatial) :] == spatial:
-                    raise InputError(
-                        f"batch item {key!r} has the image's height and width {tuple(tensor.shape)} but no "
-                        f"spatial role, so geometry would put it out of line. Pass roles={{{key!r}: 'mask'}} "
-                        f"to Compose to move it with the image ('paired' if it is a picture), "
-                        f"or roles={{{key!r}: 'ignore'}} to leave it"
-                    )
+            for name, array in _arrays_in(item) if self.roles.get(key, "label") == "label" else ():
+                stacked = array is not item or array.ndim > len(spatial)
+                role = _TORCHVISION_TYPES.get(type(array).__name__, name if name in ("boxes", "keypoints") else None)
+                if role is None and not (stacked and array.shape[-len(spatial) :] == spatial):
+                    continue
+                what = role or f"the image's height and width {tuple(array.shape)}"
+                given = f"roles={{{key!r}: {role or 'mask'!r}}}" + ("" if role else " ('paired' if it is a picture)")
+                advice = f"Pass {given} to Compose" if array is item else "Make it an item of the batch, with a role,"
+                raise InputError(
+                    f"batch item {key!r} has {what} but no spatial role, so geometry would put it out of line. "
+                    f"{advice} to move it with the image, or pass roles={{{key!r}: 'ignore'}} to leave it"
+                )
 
     def become_pair(self, inputs: Tensor, target: Tensor) -> None:
         """Turn into `(inputs, target)`. A batch with named items keeps them, and gains a `target`."""
@@ -124,8 +127,9 @@ class Parts:
         return {key: role for key, role in defaults.items() if role not in taken} | given
 
 
-def _tensors_in(item: Any) -> Iterator[Tensor]:
-    if isinstance(item, Tensor):
-        yield item
-    for child in (fields_of(item) or {}).values():
-        yield from _tensors_in(child)
+def _arrays_in(item: Any, name: Key | None = None) -> Iterator[tuple[Key | None, Tensor | np.ndarray]]:
+    """Each with the nearest name that it is stored under."""
+    if isinstance(item, Tensor | np.ndarray):
+        yield name, item
+    for key, child in (fields_of(item) or {}).items():
+        yield from _arrays_in(child, key if isinstance(key, str) else name)

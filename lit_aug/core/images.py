@@ -23,7 +23,7 @@ _UNIT_RANGE_SLACK = 0.5
 
 def plain(tensor: Tensor) -> Tensor:
     """The same data without its tensor subclass, whose metadata would go stale."""
-    return tensor if type(tensor) is Tensor else tensor.as_subclass(Tensor)
+    return tensor if type(tensor) is Tensor or torch.compiler.is_exporting() else tensor.as_subclass(Tensor)
 
 
 def check_images(image: Any) -> Tensor:
@@ -37,7 +37,7 @@ def check_images(image: Any) -> Tensor:
     if image.ndim not in (4, 5):
         hint = "; add the batch axis with image[None]" if image.ndim == 3 else ""
         raise InputError(f"image must have shape (B, C, H, W) or (B, C, D, H, W), got {shape}{hint}")
-    if shape[-1] in (1, 3, 4) and min(shape[1:-1]) > 4:
+    if shape[-1] in (1, 3, 4) and min(shape[1:-1]) > 4 and not image.is_complex():
         raise InputError(
             f"image must have its channels first, (B, C, H, W), got {shape}, which looks channels-last; "
             "use image.movedim(-1, 1)"
@@ -45,17 +45,19 @@ def check_images(image: Any) -> Tensor:
     if 0 in shape[1:]:
         raise InputError(f"image must have at least one channel and one pixel, got shape {shape}")
     if image.dtype not in _INTEGER_DTYPES + _INEXACT_DTYPES:
-        raise InputTypeError(f"image dtype must be uint8, int16, floating or complex, got {image.dtype}")
+        raise InputTypeError(
+            f"image dtype must be uint8, int16, floating or complex, got {image.dtype}; image.float() keeps its values"
+        )
     return plain(image)
 
 
 def check_unit_range(image: Tensor, user: str) -> None:
     """Refuse values far outside 0..1. This reads from the device, so callers do it once."""
-    low, high = (float(end) for end in image.detach().aminmax())
+    low, high = (float(end) for end in image.detach().nan_to_num(0.5).aminmax())
     if low < -_UNIT_RANGE_SLACK or high > 1 + _UNIT_RANGE_SLACK:
         raise InputError(
             f"{user} expects image values in 0..1, got {low:.4g}..{high:.4g}. "
-            "Pass uint8 images, or divide by 255, and normalize after the colour ops"
+            "Pass uint8 images, or divide by 255, or for a scan use IntensityWindow first; normalize afterwards"
         )
 
 

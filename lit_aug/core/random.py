@@ -5,7 +5,7 @@ import functools
 import math
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -74,13 +74,20 @@ class Draw:
     (4, 2)
     """
 
-    def __init__(self, keys: Keys) -> None:
-        self.keys = keys
+    def __init__(self, keys: Keys | Callable[[], Keys]) -> None:
+        self._keys = keys
         self._used = 0
+
+    @property
+    def keys(self) -> Keys:
+        """Made on first use, so that a pipeline with nothing random leaves the global generator alone."""
+        if callable(self._keys):
+            self._keys = self._keys()
+        return self._keys
 
     def fork(self, *labels: int | str) -> "Draw":
         """An independent stream, the same for the same labels whatever has been drawn so far."""
-        return Draw(_mix(self.keys ^ _hash_labels(*labels)))
+        return Draw(lambda: _mix(self.keys ^ _hash_labels(*labels)))
 
     def uniform(self, low: ArrayLike = 0, high: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Floats in `[low, high)`; the ends broadcast against the result."""

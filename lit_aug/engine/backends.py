@@ -27,7 +27,7 @@ def paint_hints(image: Tensor, hints: Hints, backend: str) -> tuple[Tensor, Tens
 
 def _kernels_for(image: Tensor, backend: str) -> ModuleType | None:
     """The named back end, or for `"auto"` the fastest that can take `image`. None is torch."""
-    needs_gradient = image.requires_grad and torch.is_grad_enabled()
+    needs_gradient = _needs_gradient(image)
     if backend in _DEVICES:
         kernels = _load(backend)
         if isinstance(kernels, Exception):
@@ -40,6 +40,13 @@ def _kernels_for(image: Tensor, backend: str) -> ModuleType | None:
         return kernels
     wants_kernels = backend == "auto" and image.device.type == "cpu" and not needs_gradient
     return _numba_or_warning() if wants_kernels and not _is_being_traced(image) else None
+
+
+def _needs_gradient(image: Tensor) -> bool:
+    """Backward, forward, or under `torch.func`."""
+    if (image.requires_grad and torch.is_grad_enabled()) or torch._C._are_functorch_transforms_active():
+        return True
+    return image.dtype != torch.uint8 and torch.autograd.forward_ad.unpack_dual(image).tangent is not None
 
 
 def _is_being_traced(image: Tensor) -> bool:

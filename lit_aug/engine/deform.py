@@ -17,7 +17,7 @@ from lit_aug.engine.geometry import Border
 from lit_aug.engine.steps import Step
 from lit_aug.engine.transfer import send
 from lit_aug.functional import _sampling
-from lit_aug.functional._arrays import real_dtype
+from lit_aug.functional._arrays import beside, real_dtype
 from lit_aug.functional._call import join_complex, split_complex
 from lit_aug.functional._deform import Displacement, Homography
 from lit_aug.functional._taps import Taps, resample_axes
@@ -67,7 +67,7 @@ class Project(Deform):
     matrix: Tensor  # on the host
 
     def point_map(self, rows: NDArray, like: Tensor) -> Homography:
-        return Homography(self.matrix[torch.from_numpy(rows)].to(like.dtype).to(like.device, non_blocking=True))
+        return Homography(beside(like, self.matrix[torch.from_numpy(rows)]))
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,7 +20,9 @@ class Frame:
     channels: int
     value_scale: float = 1  # what `fill` and thresholds are divided by: 255 in a uint8 pipeline
     is_complex: bool = False
+    converted: bool = False  # whether `ToTensor` or `ToDtype` has come, after which torchvision counts in 0..1
     rescaled_by: str | None = None  # the transform that took the values out of 0..1
+    windowed_by: str | None = None  # the transform that brought other values into 0..1
     spacing: NDArray | None = None  # (B, n): the sides of a voxel along x, y and z, if they were given
 
     @property
@@ -47,6 +50,10 @@ class Frame:
     def aspect(self) -> NDArray:
         """`(B, n)`: the sides of a voxel, measured in its shortest."""
         return np.ones(self.sizes.shape) if self.spacing is None else self.spacing / self.spacing.min(1, keepdims=True)
+
+    def on_input_scale(self, *values: float) -> tuple[float, ...]:
+        """A fill or threshold. Once converted, values up to 1 can only be meant on the 0..1 scale."""
+        return tuple(each * self.value_scale for each in values) if self.converted and max(values) <= 1 else values
 
     def sides(self, name: str, size: int | tuple[int, ...]) -> tuple[int, ...]:
         """In (x, y, z) order, from one side for all axes or a size in the tensor's order."""
@@ -88,6 +95,8 @@ def _on_host(name: str, values: Any) -> NDArray:
 
 
 def _checked_spacing(spacing: Any, shape: tuple[int, ...]) -> NDArray:
+    if isinstance(spacing, list) and spacing and isinstance(spacing[0], Tensor) and spacing[0].ndim == 1:
+        spacing = torch.stack(spacing, dim=1)  # how torch collates tuples of numbers
     array = _on_host("spacing", spacing)
     if array.shape not in (shape, shape[1:]) or array.dtype.kind not in "iuf" or not (0 < array.min() < np.inf):
         raise InputError(f"spacing must be {shape[1]} lengths above 0, for all samples or for each, got {spacing!r}")

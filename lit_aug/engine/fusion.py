@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.engine.deform import Deform
+from lit_aug.engine.fills import fill_of, with_fill
 from lit_aug.engine.frame import Frame, size_text
 from lit_aug.engine.geometry import Border, Filter, Geometric, Turn, Warp
 from lit_aug.engine.mapping import Mapping, Move, fold
@@ -113,6 +114,8 @@ class Fuser:
         """Append the step of the transform called `name`."""
         if self.ended_by:
             raise InputError(f"{self.ended_by} must end the pipeline, but {name} follows it; move {name} inside it")
+        if self.frame.converted and any(fill := fill_of(step)):
+            step = with_fill(step, self.frame.on_input_scale(*fill))
         if isinstance(step, Geometric):
             self._add_move(step, name)
         elif isinstance(step, PixelStep):
@@ -122,6 +125,7 @@ class Fuser:
         elif isinstance(step, Deform):
             self.flush(None)
             self._check_bicubic(step.interpolation, name, self.frame.is_mixed)
+            self._check_fill(step.padding, name)
             self.run_deform(step, name)
         elif isinstance(step, Call):
             self.flush(None)
@@ -151,6 +155,7 @@ class Fuser:
     def _add_move(self, step: Geometric, name: str) -> None:
         if isinstance(step, Warp):
             self._check_bicubic(step.interpolation, name, False)
+        self._check_fill(step.border, name)
         if reason := self._stage.conflict(step):
             self.flush(reason)
         move = Move.of(step, self.frame.sizes)
@@ -164,6 +169,11 @@ class Fuser:
         if spacing is not None and not isinstance(step, Warp):  # a warp moves the subject through a fixed grid
             spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
         self.frame = dataclasses.replace(self.frame, sizes=move.sizes, spacing=spacing)
+
+    def _check_fill(self, border: Border | None, name: str) -> None:
+        window = None if self.frame.rescaled_by else self.frame.windowed_by
+        if window and border and not all(0 <= value <= 1 for value in border.fill):
+            raise InputError(f"{name}'s fill must be in 0..1 after {window}, got {border.fill}; or move it before")
 
     def _check_bicubic(self, interpolation: str, name: str, has_filler: bool) -> None:
         if interpolation == "bicubic" and (has_filler or self.frame.spatial_dims > 2):
@@ -180,6 +190,9 @@ class Fuser:
 
     def _add_pixel_step(self, step: PixelStep, name: str) -> None:
         self._check_order(step, name)
+        stage = self._stage
+        if step.needs_unit_range and not stage.pixel_steps and (fill := stage.fill) is not None and abs(fill).max() > 1:
+            raise InputError(f"{name} expects values in 0..1, but the float images were filled with {fill.max():g}")
         self._stage.pixel_steps.append(step.prepare(self.frame, name))
         self._stage.pixel_names.append(name)
         self.frame = step.after(self.frame, name)

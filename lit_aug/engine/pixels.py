@@ -199,7 +199,7 @@ class Apply(PixelStep):
         if self.result_is_complex not in (None, frame.is_complex):
             _require_all_rows(self, name)
         if not (self.pointwise or self.takes_sizes) and frame.is_mixed:
-            raise InputError(f"{name} needs images of one size, got mixed sizes; put it after a crop or resize")
+            raise InputError(f"{name} needs images of one size, got mixed sizes; bring them to one size before it")
         for parameter in self.parameters:
             if isinstance(parameter, np.ndarray) and parameter.shape[:1] != (frame.batch_size,):
                 raise InputError(f"{name}'s parameters need one row per sample, got shape {parameter.shape}")
@@ -210,7 +210,8 @@ class Apply(PixelStep):
             frame = dataclasses.replace(frame, is_complex=self.result_is_complex)
         if self.result_range is None:
             return frame
-        return dataclasses.replace(frame, value_scale=1, rescaled_by=None if self.gives_unit_range else name)
+        windowed_by, rescaled_by = (name, None) if self.gives_unit_range else (None, name)
+        return dataclasses.replace(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))

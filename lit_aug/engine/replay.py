@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.core import checks
 from lit_aug.core.batch import Parts, Roles, check_roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images
 from lit_aug.engine import points
 from lit_aug.engine.deform import Deform
+from lit_aug.engine.fills import fill_of, with_fill
 from lit_aug.engine.frame import Frame, canvas_of, size_text
 from lit_aug.engine.fusion import Stage
-from lit_aug.engine.geometry import Crop, Warp, invert
+from lit_aug.engine.geometry import Warp, invert
 from lit_aug.engine.mapping import Move
 from lit_aug.engine.run import Run
 from lit_aug.engine.targets import check_coordinates
@@ -60,7 +60,7 @@ class Geometry:
         sizes = self._sizes
         for frame, how in self._legs:
             if isinstance(how, Deform):
-                legs.append((frame, _with_fill(how.inverse(), (0,))))
+                legs.append((frame, with_fill(how.inverse(), (0,))))
                 continue
             sizes = how.sizes
             nearest = how.filter is not None and how.filter.interpolation == "nearest"
@@ -81,8 +81,8 @@ class Geometry:
         run = Run(parts, self._sizes_in(check_images(parts.image)), "auto", check_range=False)
         for frame, how in self._legs:
             for step in [how] if isinstance(how, Deform) else [move.step for move in how.moves]:
-                scaled = _fill_of(step) * (run.frame.value_scale / frame.value_scale)
-                run.add(_with_fill(step, checks.numbers("fill", scaled if fill is None else fill)), "Geometry")
+                scaled = np.array(fill_of(step)) * (run.frame.value_scale / frame.value_scale)
+                run.add(with_fill(step, scaled if fill is None else fill), "Geometry")
             run.flush(None)
         run.finish()
         return parts.rebuild()
@@ -127,16 +127,3 @@ class Geometry:
                 f"got shape {tuple(image.shape)}"
             )
         return self._sizes[:, ::-1]
-
-
-def _fill_of(step: Any) -> NDArray:
-    border = step.padding if isinstance(step, Deform) else step.border
-    return np.array(border.fill if border else (0,), float)
-
-
-def _with_fill(step: Any, fill: tuple[float, ...]) -> Any:
-    if isinstance(step, Warp):
-        return dataclasses.replace(step, fill=fill)
-    if isinstance(step, Crop | Deform) and step.padding is not None:
-        return dataclasses.replace(step, padding=step.padding._replace(fill=fill))
-    return step

@@ -36,7 +36,7 @@ class Run(Fuser):
         self.legs: list[tuple[Frame, Stage | Deform]] = []  # the geometry so far
         self.moved_by: str | None = None  # a call whose geometry is unknown
         self._paired_dtypes = {key: check_images(parts.items[key]).dtype for key in parts.keys("paired")}
-        self._check_range = check_range and not image.is_meta
+        self._check_range = check_range and not (image.is_meta or torch.compiler.is_exporting())
         self._range_is_known = image.dtype == torch.uint8
         self._targets_checked = False
         self._owns_image = False
@@ -102,6 +102,8 @@ class Run(Fuser):
         layout = _CHANNELS_LAST[self.frame.spatial_dims] if self.channels_last else None
         self._stage.final_form = self.dtype, layout or torch.contiguous_format
         self.flush(None)
+        for key in self.parts.keys("spacing") if self.frame.spacing is not None else ():
+            self.parts.items[key] = torch.tensor(self.frame.spacing[:, ::-1].copy(), dtype=torch.float32, device="cpu")
         for key in self.parts.keys("image", "paired"):
             dtype = result_dtype(self._paired_dtypes.get(key, self.dtype))
             self.parts.items[key] = _in_final_form(self.parts.items[key], dtype, layout)

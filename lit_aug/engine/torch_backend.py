@@ -33,6 +33,7 @@ class Grid(NamedTuple):
     low: Array  # (B, n, 1, ...): their limits
     high: Array
     depths: tuple[Array, ...] | None  # likewise (B, 2 K, ...): how far inside each side of each bound a pixel is
+    thin: bool  # whether a picture may be so thin that a pixel lies in the fades of both its sides
     interpolation: str
 
 
@@ -130,8 +131,8 @@ def _grid(sampling: Sampling, source: NDArray) -> Grid:
     depths = np.concatenate([sampling.bounds, -sampling.bounds], axis=1)
     depths[..., -1] += np.tile(sampling.reach, 2)
     low, high = limits.swapaxes(0, 1)[..., *[None] * len(source)]
-    size = sampling.size
-    return Grid(_terms(planes, size), low, high, _terms(depths, size) if depths.size else None, sampling.interpolation)
+    terms, thin = _terms(depths, sampling.size) if depths.size else None, bool((sampling.reach < 1).any())
+    return Grid(_terms(planes, sampling.size), low, high, terms, thin, sampling.interpolation)
 
 
 def _terms(planes: NDArray, size: tuple[int, ...]) -> tuple[NDArray, ...]:
@@ -160,6 +161,7 @@ def _sample(image: Tensor, grid: Grid, fill: Tensor | None, labels: bool) -> Ten
     if grid.depths is None or fill is None:
         return image
     depths = functools.reduce(torch.add, grid.depths)
+    depths = torch.minimum(*depths.chunk(2, dim=1)) if grid.thin else depths
     cover = (
         depths.amin(1, keepdim=True) >= 0.5
         if grid.interpolation == "nearest"

@@ -51,12 +51,13 @@ def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
         total += -(-size // _ALIGNMENT) * _ALIGNMENT
 
     # From pinned memory the copy does not wait, and torch keeps the block until it is done.
-    pinned = device.type == "cuda"
-    host = torch.empty(max(total, _ALIGNMENT), dtype=torch.uint8, device="cpu", pin_memory=pinned)
-    buffer = host.numpy()
+    pinned = device.type == "cuda" and not torch.compiler.is_exporting()
+    length = max(total, _ALIGNMENT)
+    host = torch.empty(length, dtype=torch.uint8, device="cpu", pin_memory=True) if pinned else None
+    buffer = np.empty(length, np.uint8) if host is None else host.numpy()
     for array, start in zip(arrays, starts, strict=True):
         np.ndarray(array.shape, formats[array.dtype.kind][0], buffer, start)[...] = array
-    parcel = host.to(device, non_blocking=pinned)
+    parcel = (torch.from_numpy(buffer) if host is None else host).to(device, non_blocking=pinned)
     typed = {dtype: parcel.view(dtype) for dtype in {formats[array.dtype.kind][1] for array in arrays}}
     places = iter(starts)
 

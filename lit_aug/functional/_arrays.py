@@ -30,12 +30,19 @@ def real_dtype(image: Tensor) -> torch.dtype:
     return torch.promote_types(image.dtype, torch.float32).to_real()
 
 
+def beside(image: Tensor, value: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """`value` as a tensor on the device of `image`, by default of its real dtype. An upload does not wait."""
+    dtype = dtype or real_dtype(image)
+    tensor = value.to(dtype) if isinstance(value, Tensor) else torch.as_tensor(value, dtype=dtype, device="cpu")
+    return tensor.to(image.device, non_blocking=image.is_cuda)
+
+
 def per_sample(name: str, value: Any, image: Tensor, *shape: int) -> Tensor:
     """`value` as a `(batch, *shape)` tensor beside `image`; a shared value is repeated."""
-    dtype, wanted = real_dtype(image), (len(image), *shape)
+    wanted = len(image), *shape
     if shape and isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
         value = torch.stack([per_sample(name, item, image) for item in value], dim=-1)
-    tensor = torch.as_tensor(value, dtype=dtype, device=image.device)
+    tensor = beside(image, value)
     if tensor.shape not in ((), shape, (1, *shape), wanted):
         raise InputError(
             f"{name} must be one value for all samples or one per sample, shape {wanted}, "

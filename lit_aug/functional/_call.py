@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, result_dtype, value_scale
 from lit_aug.functional import _options
-from lit_aug.functional._arrays import real_dtype
+from lit_aug.functional._arrays import beside
 
 Options = ParamSpec("Options")
 ImageFunction = Callable[Concatenate[Tensor, Options], Tensor]
@@ -47,7 +47,9 @@ def require_real(name: str, is_complex: bool) -> None:
 
 def require_complex(name: str, is_complex: bool) -> None:
     if not is_complex:
-        raise InputTypeError(f"{name} needs complex images, got real ones; pass image.to(torch.complex64)")
+        raise InputTypeError(
+            f"{name} needs complex images, got real ones; use image.to(torch.complex64) or torch.complex(re, im)"
+        )
 
 
 def require_colour(name: str, channels: int) -> None:
@@ -73,4 +75,4 @@ def fill_tensor(fill: _options.Fill, image: Tensor) -> Tensor:
     """`(C, 1, ...)` on the working scale, for `split_complex(image)`."""
     values = _options.scaled_fill(_options.fill_values(fill), image.shape[1], value_scale(image.dtype))
     values = np.concatenate([values, values * 0]) if image.is_complex() else values
-    return torch.as_tensor(values, dtype=real_dtype(image), device=image.device).view(-1, *[1] * (image.ndim - 2))
+    return beside(image, values).view(-1, *[1] * (image.ndim - 2))

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, to_working, without_autocast
+from lit_aug.functional._arrays import beside
 from lit_aug.functional._call import require_flat, require_real, require_rgb
 
 L_MIDDLE, L_SCALE, AB_SCALE = 50.0, 100.0, 110.0  # a network sees (L - 50) / 100 and ab / 110
@@ -72,12 +73,13 @@ def paint_hints(
         if size.device.type != "cpu":
             raise InputError(f"max_size must be given when size is on {size.device}, which is never read from")
         max_size = int(size.numpy().max(initial=0))
-    places, inside = _patch_pixels(lab, top.to(lab.device), left.to(lab.device), size.to(lab.device), max_size)
+    top, left, size = (beside(lab, each, torch.int64) for each in (top, left, size))
+    places, inside = _patch_pixels(lab, top, left, size, max_size)
     if ab is None:
         under = lab[:, 1:].flatten(2).gather(2, places.flatten(1)[:, None].expand(-1, 2, -1))
         colours = (under.unflatten(2, places.shape[1:]) * inside[:, None]).sum(3) / inside.sum(2).clamp(min=1)[:, None]
     else:
-        colours = ab.to(lab).mT
+        colours = beside(lab, ab).mT
     # The highest number wins each pixel. Scattering the colours themselves would be a race on a GPU.
     numbers = torch.arange(1, top.shape[1] + 1, device=lab.device)[:, None] * inside
     winner = places.new_zeros(len(lab), lab[0, 0].numel() if len(lab) else 0)

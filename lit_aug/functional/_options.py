@@ -13,6 +13,7 @@ from lit_aug.core.errors import InputError
 Fill = float | Sequence[float] | None
 Size = int | Sequence[int]
 
+BYTE_SCALE_MEAN = 16  # a mean above this was measured on 0..255
 _PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
@@ -85,6 +86,11 @@ def normalization(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, 
     if len({len(means), len(stds)} - {1}) > 1:
         raise InputError(f"mean and std must have the same length, got {len(means)} and {len(stds)}")
     return means, stds
+
+
+def check_statistics_scale(means: Sequence[float], scale: float) -> None:
+    if scale > 1 and min(means) > BYTE_SCALE_MEAN:
+        raise InputError(f"mean and std must be on a 0..1 scale for uint8 images, got mean={means}; divide both by 255")
 
 
 def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, ...] | None, int | None]:

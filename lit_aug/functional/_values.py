@@ -8,7 +8,7 @@ from torch import Tensor
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _options
-from lit_aug.functional._arrays import per_sample, real_dtype, spread
+from lit_aug.functional._arrays import beside, per_sample, spread
 from lit_aug.functional._call import image_function, require_flat
 from lit_aug.functional._pixelwise import inside_boxes
 
@@ -18,7 +18,8 @@ Statistic = float | Sequence[float] | Tensor
 @image_function
 def normalize(inpt: Tensor, mean: Statistic, std: Statistic, inplace: bool = False) -> Tensor:
     """`(image - mean) / std`, per channel or from `(B, C)` tensors. `inplace` is accepted and ignored."""
-    _options.normalization(0 if isinstance(mean, Tensor) else mean, 1 if isinstance(std, Tensor) else std)
+    means, _ = _options.normalization(0 if isinstance(mean, Tensor) else mean, 1 if isinstance(std, Tensor) else std)
+    _options.check_statistics_scale(means, value_scale(inpt.dtype))
     image = to_working(inpt)
     return (image - _statistic("mean", mean, image)) / _statistic("std", std, image)
 
@@ -47,7 +48,7 @@ def erase(
     require_flat("erase", inpt.ndim - 2)
     corner = torch.stack([per_sample("j", j, inpt), per_sample("i", i, inpt)], dim=1)
     size = torch.stack([per_sample("w", w, inpt), per_sample("h", h, inpt)], dim=1)
-    value = torch.as_tensor(v, dtype=real_dtype(inpt), device=inpt.device) / value_scale(inpt.dtype)
+    value = beside(inpt, v) / value_scale(inpt.dtype)
     if value.ndim == 1:
         value = spread(per_sample("v", value, inpt), inpt)
     elif value.ndim > 2 and isinstance(i, int) and isinstance(j, int) and value.shape[-2:] == (h, w) != (1, 1):
@@ -57,7 +58,7 @@ def erase(
 
 
 def _statistic(name: str, value: Statistic, image: Tensor) -> Tensor:
-    tensor = torch.as_tensor(value, dtype=real_dtype(image), device=image.device)
+    tensor = beside(image, value)
     tensor = torch.atleast_2d(tensor)
     if tensor.ndim != 2 or len(tensor) not in (1, len(image)) or tensor.shape[1] not in (1, image.shape[1]):
         raise InputError(

@@ -1,6 +1,7 @@
 """The base of every transform, and `Compose`."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -100,10 +101,16 @@ class Transform(nn.Module):
             spacing: The sides of a voxel in the tensor's order of axes, for all samples or `(B, n)`.
             return_geometry: Return `(batch, geometry)`; see `lit_aug.engine.Geometry`.
         """
-        parts = Parts(batch[0] if len(batch) == 1 else batch, self.roles)
+        # Host code cannot be compiled. This is no decorator, which would import the compiler for everyone.
+        call = torch.compiler.disable(self._transform) if torch.compiler.is_dynamo_compiling() else self._transform
+        return call(Parts(batch[0] if len(batch) == 1 else batch, self.roles), seed, sizes, spacing, return_geometry)
+
+    def _transform(self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool) -> Any:
         if len(check_images(parts.image)) == 0 and not return_geometry:
             return self._transform_empty(parts)
-        run = Run(parts, sizes, self.backend, not self._range_checked, self.spacing if spacing is None else spacing)
+        if spacing is None:
+            spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
+        run = Run(parts, sizes, self.backend, not self._range_checked, spacing)
         first = run.frame
         self._run(run, seed)
         self._range_checked |= run.checked_range
@@ -164,7 +171,8 @@ class Transform(nn.Module):
 
     def _run(self, run: Run, seed: int | Tensor | None) -> None:
         run.channels_last = self.channels_last
-        self.extend(Context(run, Draw(sample_keys(seed, run.frame.batch_size))))
+        keys = functools.partial(sample_keys, seed, run.frame.batch_size)
+        self.extend(Context(run, Draw(keys if seed is None else keys())))
         run.finish()
 
     def _transform_empty(self, parts: Parts) -> Any:
@@ -214,8 +222,8 @@ class Compose(Container):
     Args:
         transforms: lit_aug transforms.
         roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`,
-            `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry)
-            or `"ignore"`.
+            `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry),
+            `"spacing"` (each sample's own) or `"ignore"`.
         fuse: With False each transform runs by itself, with the same draws.
         backend: `"auto"`, `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient).
         spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.

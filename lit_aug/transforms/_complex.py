@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_aug.core import checks
+from lit_aug.core.errors import InputError
 from lit_aug.engine import Apply, Draw, Frame
 from lit_aug.functional import _complex
 from lit_aug.functional._arrays import spread
@@ -113,7 +114,11 @@ class RandomUndersample(_ComplexOnly):
     ) -> None:
         super().__init__(p)
         self.acceleration = checks.number_or_interval("acceleration", acceleration, 1)
-        self.center_fraction = checks.number("center_fraction", center_fraction, 0, 1 / self.acceleration[1])
+        self.center_fraction = checks.number("center_fraction", center_fraction, 0, 1)
+        if center_fraction * self.acceleration[1] > 1:
+            raise InputError(
+                f"center_fraction must be at most 1 / acceleration, 1 / {self.acceleration[1]}, got {center_fraction}"
+            )
         self.axis = checks.integer("axis", axis, -3, 2)
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:

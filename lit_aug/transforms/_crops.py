@@ -43,20 +43,23 @@ class Resize(Transform):
 
 
 class CenterCrop(Transform):
-    """Keep the middle. As in torchvision, a smaller image is padded with zeros.
+    """Keep the middle. As in torchvision, a smaller image is padded.
 
     Args:
         size: One side, `(height, width)` or `(depth, height, width)`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mask_fill: The fill for masks.
     """
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, *, fill: Fill = 0, mask_fill: float = 0) -> None:
         super().__init__()
         self.size = checks.size("size", size)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         size = frame.sides("size", self.size)
-        corner = _options.centred_corner(frame.sizes, size)
-        return Crop(corner, size, Border() if (frame.sizes < size).any() else None)
+        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        return Crop(_options.centred_corner(frame.sizes, size), size, border if (frame.sizes < size).any() else None)
 
 
 class Pad(Transform):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_aug.core import checks
+from lit_aug.core.errors import InputError
 from lit_aug.engine import Apply, Draw, Frame
 from lit_aug.functional import _filters
 from lit_aug.transforms._arguments import Range, Size
@@ -49,5 +50,7 @@ class GaussianNoise(Transform):
         return "GaussianNoise(clip=True)" if self.clip else super().name
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
+        if self.clip and frame.is_complex:
+            raise InputError(f"{self.name} needs real images, got complex ones; use ComplexNoise")
         parameters = np.full(frame.batch_size, float(self.mean)), draw.uniform(*self.sigma), self.clip
         return Apply(_filters.add_noise, (*parameters, draw.batch_seed()), pointwise=True, unit_range=self.clip)

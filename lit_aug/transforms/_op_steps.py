@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_aug.engine import Apply, Border, Frame, Recolor, Step, Warp
 from lit_aug.engine.deform import Project
 from lit_aug.functional import _tones, matrices
-from lit_aug.functional._arrays import Array, namespace, spread
+from lit_aug.functional._arrays import Array, beside, namespace, spread
 from lit_aug.functional._call import require_colour, require_flat
 from lit_aug.functional._filters import noise_like
 from lit_aug.transforms._color import to_grey
@@ -103,7 +103,7 @@ def _recolor(slot: Slot, channels: int) -> Recolor:
 
 
 def _with_amounts(image: Tensor, rows: Tensor, function: Any, amounts: Tensor, sizes: Tensor | None) -> Tensor:
-    return function(image, amounts.to(image.dtype).to(image.device, non_blocking=True)[rows], sizes)
+    return function(image, beside(image, amounts)[rows], sizes)
 
 
 def _blend_with_noise(image: Tensor, share: Tensor, seed: int) -> Tensor:

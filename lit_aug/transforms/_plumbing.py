@@ -1,5 +1,7 @@
 """Transforms that steer the pipeline rather than change the picture."""
 
+import dataclasses
+
 import torch
 
 from lit_aug.core.errors import InputError
@@ -34,6 +36,9 @@ class ToImage(Identity):
 
 class ToTensor(Identity):
     """Accepted so that torchvision pipelines move over. uint8 becomes float32 in 0..1 anyway."""
+
+    def extend(self, context: Context) -> None:
+        context.fuser.frame = dataclasses.replace(context.fuser.frame, converted=True)
 
 
 class InputAndTarget(Transform):
@@ -73,5 +78,6 @@ class ToDtype(Transform):
         fuser = context.fuser
         if not self.scale and fuser.frame.value_scale > 1:
             fuser.add(Rescale(fuser.frame.value_scale), "ToDtype(scale=False)")
+        fuser.frame = dataclasses.replace(fuser.frame, converted=True)
         if isinstance(fuser, Run):
             fuser.dtype = self.dtype

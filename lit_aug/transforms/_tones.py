@@ -56,10 +56,11 @@ class RandomSolarize(Transform):
         return {"dtype": torch.float32} if self.threshold < 1 else {}
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        if (0 < self.threshold < 1) if frame.value_scale > 1 else (self.threshold > 1):
+        (threshold,) = frame.on_input_scale(self.threshold)
+        if (0 < threshold < 1) if frame.value_scale > 1 else (threshold > 1):
             scale = "uint8 input's scale, 0..255" if frame.value_scale > 1 else "float input's scale, 0..1"
             raise InputError(f"threshold must be on the {scale}, got {self.threshold}")
-        return tone_step(_tones.solarize, self.threshold / frame.value_scale, frame)
+        return tone_step(_tones.solarize, threshold / frame.value_scale, frame)
 
 
 class RandomAutocontrast(Transform):

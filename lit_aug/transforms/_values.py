@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from lit_aug.core import checks
-from lit_aug.core.errors import InputError
 from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step
 from lit_aug.engine.pixels import Repeat
 from lit_aug.functional import _intensity, _options
@@ -42,15 +41,14 @@ class Normalize(Transform):
 
     def example_hints(self) -> dict[str, Any]:
         count = max(len(self.mean), len(self.std))
-        return ({"channels": count} if count > 1 else {}) | ({"dtype": torch.float32} if min(self.mean) > 16 else {})
+        return ({"channels": count} if count > 1 else {}) | (
+            {"dtype": torch.float32} if min(self.mean) > _options.BYTE_SCALE_MEAN else {}
+        )
 
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
         mean = _options.per_channel("mean", self.mean, frame.channels)
         std = _options.per_channel("std", self.std, frame.channels)
-        if frame.value_scale > 1 and min(self.mean) > 16:
-            raise InputError(
-                f"mean and std must be on a 0..1 scale for uint8 images, got mean={self.mean}; divide both by 255"
-            )
+        _options.check_statistics_scale(self.mean, frame.value_scale)
         return Rescale(1 / std, -mean / std)
 
 

@@ -154,3 +154,8 @@ def test_a_users_transform_fuses_like_ours(backend, photos):
     pipeline = T.Compose([T.RandomHorizontalFlip(1), Drift(), T.Normalize(0, 2)], backend=backend)
     assert pipeline.explain().count("stage") == 1
     torch.testing.assert_close(pipeline(photos)[..., 2:], (1 - photos.flip(-1)[..., :-2] / 255) / 2)
+
+
+def test_back_ends_agree_on_a_picture_thinner_than_a_pixel():
+    steps, images = [T.RandomAffine((10, 10), scale=(0.01, 0.01))], torch.ones(1, 3, 33, 33)
+    torch.testing.assert_close(*(T.Compose(steps, backend=backend)(images) for backend in BACKENDS))

@@ -5,7 +5,9 @@ from collections import namedtuple
 
 import pytest
 import torch
+from torchvision import tv_tensors
 
+import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug import InputError
 
@@ -68,6 +70,12 @@ def test_to_dtype_follows_torchvision(photos):
         (lambda: FLIP(IMAGES.numpy()), "must be a tensor.*ndarray"),
         (lambda: FLIP({"picture": IMAGES}), "roles"),
         (lambda: FLIP((IMAGES, IMAGES[:, 0])), "roles"),
+        (lambda: FLIP((IMAGES, [{"boxes": torch.zeros(1, 4)}] * 2)), "has boxes but no spatial role"),
+        (lambda: FLIP((IMAGES, tv_tensors.KeyPoints([[1, 1]], canvas_size=(8, 10)))), r"roles=\{1: 'keypoints'"),
+        (lambda: FLIP({"image": IMAGES, "seg": IMAGES[:, 0].numpy()}), "roles"),
+        (lambda: T.ColorJitter(0.4)((IMAGES * 255).where(IMAGES > 0.1, torch.nan)), "expects image values"),
+        (lambda: T.Compose([T.Pad(1, 128), T.ColorJitter(0.1)])(IMAGES), "filled with 128"),
+        (lambda: F.normalize(IMAGES.byte(), [123] * 3, [58] * 3), "divide both by 255"),
         (lambda: FLIP(IMAGES, seed=torch.arange(3)), r"seed.*\(2,\).*\(3,\)"),
         (lambda: FLIP(IMAGES, sizes=[[8, 10], [9, 10]]), r"sizes.*\(9, 10\)"),
         (lambda: FLIP(IMAGES, sizes=[[8, 10], [7, 10]]), "one size.*CenterCrop"),
@@ -88,3 +96,33 @@ def test_to_dtype_follows_torchvision(photos):
 def test_bad_input_names_its_cause(action, message):
     with pytest.raises(InputError, match=message):
         action()
+
+
+def test_a_pipeline_with_nothing_random_leaves_the_global_generator_alone():
+    state = torch.get_rng_state()
+    T.Compose([T.Resize(4), T.Normalize(0, 1)])(IMAGES)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_inside_compiled_and_exported_models():
+    model = torch.nn.Sequential(torch.nn.Sigmoid(), T.Compose([T.Resize((5, 6)), T.Normalize(0.5, 2)]))
+    images = IMAGES.clone().requires_grad_()
+    compiled = torch.compile(model, backend="aot_eager")(images)
+    torch.testing.assert_close(compiled, model(images))
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), images) for each in (compiled, model(images))))
+    torch.testing.assert_close(torch.export.export(model, (IMAGES,)).module()(1 - IMAGES), model(1 - IMAGES))
+
+
+@pytest.mark.parametrize("convert", [T.ToTensor(), T.ToDtype(torch.float32, scale=True)])
+@pytest.mark.parametrize(("fill", "expected"), [(1.0, 1), (0.25, 0.25), (51, 0.2)])
+def test_after_a_conversion_small_fills_mean_what_they_do_in_torchvision(convert, fill, expected, photos):
+    for step in (T.Pad(1, fill), T.RandomRotation((45, 45), fill=fill), T.RandomChoice([T.Pad(1, fill)])):
+        assert float(T.Compose([T.Resize(20), convert, step])(photos)[0, 0, 0, 0]) == pytest.approx(expected)
+
+
+def test_forward_mode_and_functional_gradients():
+    crop = T.Compose([T.CenterCrop(4), T.Normalize(0, 0.5)])
+    with torch.autograd.forward_ad.dual_level():
+        result = crop(torch.autograd.forward_ad.make_dual(IMAGES, torch.ones_like(IMAGES)))
+        assert torch.autograd.forward_ad.unpack_dual(result).tangent.eq(2).all()
+    assert torch.func.grad(lambda images: crop(images).sum())(IMAGES).sum() == 2 * 2 * 3 * 16

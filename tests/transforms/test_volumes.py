@@ -25,6 +25,7 @@ VOLUMES = torch.randint(-1000, 2000, (3, 2, 12, 17, 21), generator=torch.Generat
         (T.RandomQuarterTurn(3, (0, 2)), lambda x: x.rot90(3, (2, 4)), 0),
         (T.CenterCrop((4, 5, 7)), lambda x: x[..., 4:8, 6:11, 7:14], 0),
         (T.Pad((1, 2, 3), -1000), lambda x: pad(x, (1, 1, 2, 2, 3, 3), value=-1000), 0),
+        (T.CenterCrop((14, 17, 21), fill=-1000), lambda x: pad(x, (0, 0, 0, 0, 1, 1), value=-1000), 0),
         (T.Pad(2, padding_mode="reflect"), lambda x: pad(x, (2,) * 6, "reflect"), 0),
         (T.Resize((20, 19, 30)), lambda x: interpolate(x, (20, 19, 30), mode="trilinear"), 0.02),
         (T.Resize((5, 9, 8), antialias=False), lambda x: interpolate(x, (5, 9, 8), mode="trilinear"), 0.02),
@@ -86,6 +87,14 @@ def test_a_sphere_with_thick_slices_stays_a_sphere():
     assert overlap(T.RandomRotation(90)(sphere, seed=0)) < 0.8
     resized = T.Compose([T.Resize((32, 32, 32)), T.RandomRotation(90)])(sphere, seed=0, spacing=[[3, 1, 1]] * 4)
     assert overlap(resized, T.Resize((32, 32, 32))(sphere).round()) > 0.9
+
+
+def test_each_samples_spacing_may_travel_in_the_batch():
+    spacing, steps = torch.tensor([[3.0, 1, 1], [1, 2, 1], [1, 1, 1]]), [T.RandomRotation(40), T.Resize((6, 17, 42))]
+    for given in (spacing, list(spacing.T)):
+        result = T.Compose(steps, roles={"sides": "spacing"})({"image": VOLUMES, "sides": given}, seed=0)
+        assert torch.equal(result["image"], T.Compose(steps)(VOLUMES, seed=0, spacing=spacing))
+        torch.testing.assert_close(result["sides"], spacing * torch.tensor([2, 1, 0.5]))
 
 
 def test_metatensors_go_in_and_no_stale_affine_comes_out():
@@ -150,6 +159,7 @@ def test_normalize_inverts_and_gamma_is_finite_at_black(photos):
         (lambda: T.RandomAffine((1, 2, 3))(VOLUMES[:, :, 0]), "needs volumes"),
         (lambda: T.RandomFlip(2)(VOLUMES[:, :, 0]), "2 spatial axes"),
         (lambda: T.RandomFlip(0)(VOLUMES, spacing=(1, 1)), "spacing must be 3 lengths"),
+        (lambda: T.Compose([T.IntensityWindow(40, 400), T.Pad(1, -1000)])(VOLUMES), "after IntensityWindow"),
         (lambda: T.GaussianNoise()(VOLUMES), r"clip=True.*0\.\.1"),
     ],
 )
