@@ -1,6 +1,6 @@
 """What the host knows about the batch at one point of a pipeline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Frame:
     converted: bool = False  # whether `ToTensor` or `ToDtype` has come, after which torchvision counts in 0..1
     rescaled_by: str | None = None  # the transform that took the values out of 0..1
     windowed_by: str | None = None  # the transform that brought other values into 0..1
+    split_by: str | None = None  # the container that left the samples on different scales
     spacing: NDArray | None = None  # (B, n): the sides of a voxel along x, y and z, if they were given
 
     @property
@@ -53,7 +54,23 @@ class Frame:
 
     def on_input_scale(self, *values: float) -> tuple[float, ...]:
         """A fill or threshold. Once converted, values up to 1 can only be meant on the 0..1 scale."""
+        if self.split_by and any(values):
+            raise InputError(f"a fill or threshold of {values} has no one scale: {self.split_by} rescaled some samples")
         return tuple(each * self.value_scale for each in values) if self.converted and max(values) <= 1 else values
+
+    def with_values_of(self, *others: "Frame", name: str = "") -> "Frame":
+        """This geometry, with what is known of the values when each sample is as in one of `others`."""
+        first = others[0]
+        rescaled_by = next(filter(None, (each.rescaled_by for each in others)), None)
+        same_scale = len({each.value_scale for each in others}) == 1
+        return replace(
+            self,
+            value_scale=first.value_scale if same_scale else 1,
+            converted=all(each.converted for each in others),
+            rescaled_by=rescaled_by,
+            windowed_by=first.windowed_by if all(each.windowed_by for each in others) else None,
+            split_by=next(filter(None, (each.split_by for each in others)), None) if same_scale else name,
+        )
 
     def sides(self, name: str, size: int | tuple[int, ...]) -> tuple[int, ...]:
         """In (x, y, z) order, from one side for all axes or a size in the tensor's order."""

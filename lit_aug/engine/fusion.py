@@ -114,7 +114,7 @@ class Fuser:
         """Append the step of the transform called `name`."""
         if self.ended_by:
             raise InputError(f"{self.ended_by} must end the pipeline, but {name} follows it; move {name} inside it")
-        if self.frame.converted and any(fill := fill_of(step)):
+        if (self.frame.converted or self.frame.split_by) and any(fill := fill_of(step)):
             step = with_fill(step, self.frame.on_input_scale(*fill))
         if isinstance(step, Geometric):
             self._add_move(step, name)
@@ -146,6 +146,9 @@ class Fuser:
     def run_stage(self, stage: Stage, reason: str | None) -> None:
         raise NotImplementedError
 
+    def watch_range(self, step: PixelStep, name: str) -> None:
+        """Called before `step` joins the stage, by those that have values to look at."""
+
     def run_deform(self, step: Deform, name: str) -> None:
         raise NotImplementedError
 
@@ -156,7 +159,8 @@ class Fuser:
         if isinstance(step, Warp):
             self._check_bicubic(step.interpolation, name, False)
         self._check_fill(step.border, name)
-        if reason := self._stage.conflict(step):
+        rescaled = self._stage.frame.value_scale != self.frame.value_scale
+        if reason := self._stage.conflict(step) or (rescaled and "the values' scale differs"):
             self.flush(reason)
         move = Move.of(step, self.frame.sizes)
         if move.sizes is not self.frame.sizes and (move.sizes < 1).any():
@@ -190,6 +194,7 @@ class Fuser:
 
     def _add_pixel_step(self, step: PixelStep, name: str) -> None:
         self._check_order(step, name)
+        self.watch_range(step, name)
         stage = self._stage
         if step.needs_unit_range and not stage.pixel_steps and (fill := stage.fill) is not None and abs(fill).max() > 1:
             raise InputError(f"{name} expects values in 0..1, but the float images were filled with {fill.max():g}")

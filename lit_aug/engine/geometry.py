@@ -119,7 +119,10 @@ class Crop(Geometric):
 
     def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
         corner, size = np.full_like(sizes, self.corner), np.full_like(sizes, self.size)
-        if self.padding is None and ((corner < 0) | (corner + size > sizes)).any():
+        if (
+            self.padding is None
+            and ((corner < 0) | (corner + size > sizes))[... if self.rows is None else self.rows].any()
+        ):
             raise InputError("a Crop that reaches outside the image needs padding=Border(...)")
         matrix = identity(sizes)
         matrix[:, :-1, -1] = corner

@@ -1,7 +1,6 @@
 """Moves keypoints and boxes, as padded tensors or as one tensor per sample."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core.images import plain
-from lit_aug.engine.deform import Deform
+from lit_aug.engine.deform import Deform, Displace
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.geometry import invert
 from lit_aug.engine.transfer import send
 from lit_aug.functional._arrays import real_dtype, spread
 
 _SLACK = 1e-3  # pixels: a point on the picture's edge is still in it
+_POINTS_PER_SIDE = {2: 33, 3: 9}  # of a box whose edges bend
 
 
 class Hop(NamedTuple):
@@ -24,6 +24,7 @@ class Hop(NamedTuple):
 
     move: Callable[[Tensor], Tensor]  # on (B, n, ...)
     sizes: Tensor  # (B, n): of the picture that it leads to
+    bends: bool = False  # whether straight lines may become curves
 
 
 class Journey(NamedTuple):
@@ -50,7 +51,11 @@ def through_deformation(step: Deform, sizes: NDArray) -> Planner:
     def plan(like: Tensor) -> Journey:
         move = step.mover(np.arange(len(sizes)), like, forward=True)
         rows, device_sizes = send((step.rows, sizes * 1.0), like.device, like.dtype)
-        hop = Hop(move if rows is None else lambda at: move(at).where(spread(rows, at), at), device_sizes)
+        hop = Hop(
+            move if rows is None else lambda at: move(at).where(spread(rows, at), at),
+            device_sizes,
+            isinstance(step, Displace),
+        )
         return Journey([hop], hop)
 
     return plan
@@ -77,7 +82,7 @@ def move_coordinates(target: Tensor | Sequence[Tensor], role: str, dims: int, pl
 def stay_in_view(points: Tensor, journey: Journey) -> Tensor:
     """`(B, 1, N)`: which of `(B, n, N)` points are inside the picture after every step."""
     visible = torch.ones_like(points[:, :1], dtype=torch.bool)
-    for move, sizes in journey.hops:
+    for move, sizes, _ in journey.hops:
         points = move(points)
         visible = visible & ((points >= -_SLACK) & (points <= sizes[..., None] + _SLACK)).all(1, keepdim=True)
     return visible
@@ -107,13 +112,11 @@ def _moved_boxes(boxes: Tensor, journey: Journey) -> Tensor:
 
 
 def _around(low: Tensor, high: Tensor, hop: Hop) -> tuple[Tensor, Tensor]:
-    corners = hop.move(torch.stack(list(_corners(low, high)), dim=-1))
-    return corners.clamp(min=0).minimum(hop.sizes[..., None, None]).aminmax(dim=-1)
-
-
-def _corners(low: Tensor, high: Tensor) -> Iterator[Tensor]:
-    for corner in itertools.product(*zip(low.unbind(1), high.unbind(1), strict=True)):
-        yield torch.stack(corner, dim=1)
+    dims = low.shape[1]
+    along = torch.linspace(0, 1, _POINTS_PER_SIDE[dims] if hop.bends else 2, dtype=low.dtype, device=low.device)
+    lattice = torch.cartesian_prod(*[along] * dims).T[:, None]
+    moved = hop.move(low[..., None].lerp(high[..., None], lattice))
+    return moved.clamp(min=0).minimum(hop.sizes[..., None, None]).aminmax(dim=-1)
 
 
 def _padded(samples: list[Tensor]) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:

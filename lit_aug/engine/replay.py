@@ -16,7 +16,7 @@ from lit_aug.engine.deform import Deform
 from lit_aug.engine.fills import fill_of, with_fill
 from lit_aug.engine.frame import Frame, canvas_of, size_text
 from lit_aug.engine.fusion import Stage
-from lit_aug.engine.geometry import Warp, invert
+from lit_aug.engine.geometry import Stretch, Warp, invert
 from lit_aug.engine.mapping import Move
 from lit_aug.engine.run import Run
 from lit_aug.engine.targets import check_coordinates
@@ -62,11 +62,15 @@ class Geometry:
             if isinstance(how, Deform):
                 legs.append((frame, with_fill(how.inverse(), (0,))))
                 continue
-            sizes = how.sizes
-            nearest = how.filter is not None and how.filter.interpolation == "nearest"
-            back = Warp(how.mapping.matrix, "nearest" if nearest else "bilinear", size=frame.sizes)
-            after = dataclasses.replace(frame, sizes=sizes)
-            legs.append((after, Stage(after, [Move.of(back, sizes)])))
+            # Move by move, so that what each one had cut off stays a bound.
+            sizes, interpolation = how.sizes, "nearest" if how.filter == ("nearest", False) else "bilinear"
+            back = Stage(dataclasses.replace(frame, sizes=sizes))
+            inputs = [frame.sizes, *(move.sizes for move in how.moves[:-1])]
+            for move, size in zip(how.moves[::-1], inputs[::-1], strict=True):
+                resizes = isinstance(move.step, Stretch)
+                step = Stretch(size, interpolation) if resizes else Warp(move.matrix, interpolation, size=size)
+                back.moves.append(Move.of(step, move.sizes))
+            legs.append((back.frame, back))
         return Geometry(sizes, legs[::-1])
 
     def apply(self, batch: Any, *, roles: Roles | None = None, fill: Any = None) -> Any:

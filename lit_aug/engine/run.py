@@ -15,6 +15,7 @@ from lit_aug.engine.deform import Deform
 from lit_aug.engine.frame import Frame, canvas_of, frame_of, size_text
 from lit_aug.engine.fusion import Fuser, Stage
 from lit_aug.engine.geometry import Crop
+from lit_aug.engine.pixels import PixelStep
 from lit_aug.engine.steps import Call
 from lit_aug.engine.targets import check_targets, deform_all, move_targets
 from lit_aug.engine.transfer import send
@@ -36,6 +37,7 @@ class Run(Fuser):
         self.legs: list[tuple[Frame, Stage | Deform]] = []  # the geometry so far
         self.moved_by: str | None = None  # a call whose geometry is unknown
         self._paired_dtypes = {key: check_images(parts.items[key]).dtype for key in parts.keys("paired")}
+        self._unlike = {key for key, dtype in self._paired_dtypes.items() if dtype != image.dtype}
         self._check_range = check_range and not (image.is_meta or torch.compiler.is_exporting())
         self._range_is_known = image.dtype == torch.uint8
         self._targets_checked = False
@@ -43,17 +45,20 @@ class Run(Fuser):
         if sizes is not None and not self.frame.is_mixed and canvas_of(self.frame.sizes) != image.shape[:1:-1]:
             self.add(Crop(0, self.frame.sizes), "sizes")  # from here on, only mixed sizes mean filler
 
+    def watch_range(self, step: PixelStep, name: str) -> None:
+        if step.needs_unit_range and self._check_range and not self._range_is_known:
+            if self._stage.pixel_steps:  # they may change the range; values do not depend on where a stage ends
+                self.flush(None)
+            self._check_values(self._stage.frame, name)
+        self._range_is_known |= step.gives_unit_range and step.rows is None
+
     def run_stage(self, stage: Stage, reason: str | None) -> None:
-        for step, name in zip(stage.pixel_steps, stage.pixel_names, strict=True):
-            if step.needs_unit_range:
-                self._check_values(stage.frame, name)
-            self._range_is_known |= step.gives_unit_range
         image = self.parts.image
         stage.may_overwrite = self._owns_image and not image.requires_grad and image.is_contiguous()
         with without_autocast(image.device):
             if stage.moves:
                 self._check_targets()
-                move_targets(self.parts, stage, self.backend)
+                move_targets(self.parts, stage, self.backend, self._unlike)
                 self.legs.append((stage.frame, stage))
             self.parts.image = backends.run_stage(image, stage, self.backend)
         self._owns_image |= bool(stage.moves) or image.dtype == torch.uint8
@@ -61,7 +66,7 @@ class Run(Fuser):
     def run_deform(self, step: Deform, name: str) -> None:
         self._check_targets()
         with without_autocast(self.parts.image.device):
-            deform_all(self.parts, step, self.frame)
+            deform_all(self.parts, step, self.frame, self._unlike)
         self.legs.append((self.frame, step))
 
     def run_call(self, step: Call, name: str) -> None:
@@ -91,7 +96,7 @@ class Run(Fuser):
         other = Run(parts, self.frame.sizes[:, ::-1], self.backend, self._check_range)
         Fuser.__init__(other, self.frame)
         other.dtype, other._paired_dtypes, other._range_is_known = self.dtype, self._paired_dtypes, self._range_is_known
-        other.channels_last = self.channels_last
+        other.channels_last, other._unlike = self.channels_last, self._unlike
         return other
 
     def finish(self) -> None:

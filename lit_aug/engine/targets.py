@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts
+from lit_aug.core.batch import SPATIAL_TARGETS, Key, Parts
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, plain, value_scale
 from lit_aug.engine import backends, points, torch_backend
 from lit_aug.engine.deform import Deform
+from lit_aug.engine.fills import fill_of, with_fill
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.mapping import Move, fold
@@ -59,21 +60,22 @@ def check_coordinates(name: str, role: str, target: Any, shape: torch.Size) -> N
             raise InputError(f"{name} must be in the format XYXY, got {layout}; convert it in the dataset")
 
 
-def move_targets(parts: Parts, stage: Stage, backend: str) -> None:
-    """Replace every spatial target in `parts` by its moved self."""
+def move_targets(parts: Parts, stage: Stage, backend: str, unlike: set[Key]) -> None:
+    """Replace every spatial target in `parts` by its moved self. Paired images `unlike` the image get zero fill."""
     for key in parts.keys(*SPATIAL_TARGETS):
         role, target = parts.roles[key], parts.items[key]
         if role == "mask":
             parts.items[key] = _move_mask(plain(target), stage)
         elif role == "paired":
-            own = Stage(_frame_of_paired(target, stage.frame), stage.moves, fill_scale=stage.frame.value_scale)
+            moves = [move._replace(step=_for_paired(move.step, target, key in unlike)) for move in stage.moves]
+            own = Stage(_frame_of_paired(target, stage.frame), moves, fill_scale=stage.frame.value_scale)
             parts.items[key] = backends.run_stage(check_images(target), own, backend)
         else:
             plan = points.through_stage(stage)
             parts.items[key] = points.move_coordinates(target, role, stage.frame.spatial_dims, plan)
 
 
-def deform_all(parts: Parts, step: Deform, frame: Frame) -> None:
+def deform_all(parts: Parts, step: Deform, frame: Frame, unlike: set[Key]) -> None:
     """Replace the image and every spatial target in `parts` by its deformed self."""
     dims = frame.spatial_dims
     for key in parts.keys("image", *SPATIAL_TARGETS):
@@ -82,7 +84,8 @@ def deform_all(parts: Parts, step: Deform, frame: Frame) -> None:
             fill = np.array([_checked_mask_fill(step.padding.mask_fill, item)])
             parts.items[key] = _unstacked(step.resample(_stacked(plain(item), dims), frame, fill, labels=True), item)
         elif role in ("image", "paired"):
-            fill = _options.scaled_fill(step.padding.fill, item.shape[1], frame.value_scale)
+            values = fill_of(step if role == "image" else _for_paired(step, item, key in unlike))
+            fill = _options.scaled_fill(values, item.shape[1], frame.value_scale)
             own = frame if role == "image" else _frame_of_paired(item, frame)
             parts.items[key] = step.resample(check_images(item), own, fill)
         else:
@@ -90,16 +93,22 @@ def deform_all(parts: Parts, step: Deform, frame: Frame) -> None:
             parts.items[key] = points.move_coordinates(item, role, dims, plan)
 
 
+def _for_paired(step: Any, image: Tensor, has_other_dtype: bool) -> Any:
+    """The image's fill means nothing on another scale, or in other channels."""
+    return with_fill(step, 0) if has_other_dtype or len(fill_of(step)) not in (1, image.shape[1]) else step
+
+
 def _frame_of_paired(image: Tensor, frame: Frame) -> Frame:
     return Frame(frame.sizes, image.shape[1], value_scale(image.dtype), image.is_complex())
 
 
 def _stacked(mask: Tensor, dims: int) -> Tensor:
+    mask = mask.long() if mask.dtype in (torch.uint16, torch.uint32) else mask  # few ops take those
     return mask.reshape(len(mask), mask.shape[1:-dims].numel(), *mask.shape[-dims:])
 
 
 def _unstacked(moved: Tensor, mask: Tensor) -> Tensor:
-    return moved.reshape(*mask.shape[: 2 - moved.ndim], *moved.shape[2:])
+    return moved.reshape(*mask.shape[: 2 - moved.ndim], *moved.shape[2:]).to(mask.dtype)
 
 
 def _as_nearest(move: Move) -> Move:
@@ -114,7 +123,7 @@ def _move_mask(mask: Tensor, stage: Stage) -> Tensor:
     routes = send(torch_backend.device_routes(plan_routes(mapping), stacked), mask.device, torch.float32)
     fill = None
     if stage.border is not None and stage.border.mode == "constant":
-        fill = torch.full((), _checked_mask_fill(stage.border.mask_fill, mask), dtype=mask.dtype, device=mask.device)
+        fill = torch.full((), _checked_mask_fill(stage.border.mask_fill, mask), dtype=stacked.dtype, device=mask.device)
     return _unstacked(torch_backend.follow_routes(stacked, routes, fill, labels=True), mask)
 
 

@@ -13,7 +13,7 @@ from lit_aug.functional._arrays import beside, per_sample, spread
 from lit_aug.functional._call import fill_tensor, image_function, join_complex, require_flat, split_complex
 from lit_aug.functional._options import Fill
 
-_INVERSION_STEPS = 16
+_INVERSION_STEPS, _DAMPING = 32, 0.6
 
 
 class Homography(NamedTuple):
@@ -40,10 +40,10 @@ class Displacement(NamedTuple):
         return points + self._at(points)
 
     def to_output(self, points: Tensor) -> Tensor:
-        """By iteration, which converges wherever the picture does not fold over itself."""
+        """By damped iteration, which converges wherever the picture does not fold over itself."""
         guess = points
         for _ in range(_INVERSION_STEPS):
-            guess = points - self._at(guess)
+            guess = guess.lerp(points - self._at(guess), _DAMPING)
         return guess
 
     def _at(self, points: Tensor) -> Tensor:

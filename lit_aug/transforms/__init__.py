@@ -1,7 +1,7 @@
 """Batch transforms with the names and arguments of `torchvision.transforms.v2`, drawn per sample."""
 
 from lit_aug.functional._options import InterpolationMode
-from lit_aug.transforms._base import Compose, Transform
+from lit_aug.transforms._base import Transform
 from lit_aug.transforms._color import ColorJitter, RandomGrayscale
 from lit_aug.transforms._colorization import ColorHints, LabToRGB, RGBToLab
 from lit_aug.transforms._complex import (
@@ -13,6 +13,7 @@ from lit_aug.transforms._complex import (
     RandomPhase,
     RandomUndersample,
 )
+from lit_aug.transforms._compose import Compose
 from lit_aug.transforms._containers import MultiView, RandomApply, RandomChoice
 from lit_aug.transforms._crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop, Resize
 from lit_aug.transforms._deform import ElasticTransform, RandomPerspective

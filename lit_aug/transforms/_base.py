@@ -1,9 +1,9 @@
-"""The base of every transform, and `Compose`."""
+"""The base of every transform."""
 
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from lit_aug.core import checks
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts, check_roles
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.config import init_parameters
-from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images
 from lit_aug.core.random import Draw, sample_keys
-from lit_aug.engine.backends import BACKENDS
 from lit_aug.engine.explanation import Explanation
 from lit_aug.engine.frame import Frame, frame_of
 from lit_aug.engine.fusion import Fuser
@@ -194,93 +193,3 @@ def _is_default(name: str, value: Any, default: Any) -> bool:
         return False
     values, defaults = checks.items(value), checks.items(default)
     return values in (defaults, defaults * 2) or (name == "fill" and value == 0)
-
-
-class Container(Transform):
-    """A transform that holds others."""
-
-    def __init__(self, transforms: Sequence[nn.Module | Callable], p: float = 1.0) -> None:
-        super().__init__(p)
-        self.transforms = nn.ModuleList(checked_transforms(transforms))
-
-    def __iter__(self) -> Iterator[Transform]:
-        return iter(self.transforms)  # type: ignore[arg-type]
-
-    def leaves(self) -> Iterator[Transform]:
-        for transform in self:
-            yield from transform.leaves()
-
-    def __repr__(self) -> str:
-        lines = "".join(f"    {line}\n" for each in self for line in f"{each!r},".splitlines())
-        options = self.extra_repr()
-        return f"{self.name}([\n{lines}]{', ' + options if options else ''})"
-
-
-class Compose(Container):
-    """Run transforms in order, fusing neighbours wherever that keeps their meaning.
-
-    Args:
-        transforms: lit_aug transforms.
-        roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`,
-            `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry),
-            `"spacing"` (each sample's own) or `"ignore"`.
-        fuse: With False each transform runs by itself, with the same draws.
-        backend: `"auto"`, `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient).
-        spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.
-        channels_last: Return images in the channels-last memory format. `ToDtype` chooses their precision.
-
-    >>> import lit_aug.transforms as T
-    >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
-    >>> print(pipeline.explain())
-    stage 1  one bilinear resampling: RandomResizedCrop + RandomHorizontalFlip
-             values: Normalize
-    """
-
-    def __init__(
-        self,
-        transforms: Sequence[nn.Module | Callable],
-        *,
-        roles: dict[int | str, str] | None = None,
-        fuse: bool = True,
-        backend: str = "auto",
-        spacing: Sequence[float] | None = None,
-        channels_last: bool = False,
-    ) -> None:
-        super().__init__(transforms)
-        spacing = next((each.spacing for each in self if each.spacing), None) if spacing is None else spacing
-        self.spacing = (
-            None if spacing is None else tuple(checks.positive("spacing", side) for side in checks.items(spacing))
-        )
-        inner_roles = next((each.roles for each in self if each.roles), None)
-        self.roles = check_roles(inner_roles if roles is None else roles)
-        self.fuse = bool(fuse)
-        self.channels_last = bool(channels_last) or any(each.channels_last for each in self)
-        inner_backend = next((each.backend for each in self if each.backend != "auto"), "auto")
-        self.backend = checks.one_of("backend", inner_backend if backend == "auto" else backend, BACKENDS)
-
-    def extend(self, context: Context) -> None:
-        if not self.fuse:
-            context.fuser.flush("fuse=False")
-            context = dataclasses.replace(context, fuse=False)
-        for transform in self:
-            transform.extend(context)
-
-
-def checked_transforms(transforms: Any) -> list[Transform]:
-    """The members of a container."""
-    if isinstance(transforms, str) or not isinstance(transforms, Sequence | nn.ModuleList):
-        raise InputTypeError(f"transforms must be a list of transforms, got {transforms!r}")
-    return [as_transform(each, f"transforms[{position}]") for position, each in enumerate(transforms)]
-
-
-def as_transform(candidate: Any, name: str) -> Transform:
-    """`candidate` if it is one of our transforms, else wrapped as one if it is a tensor function."""
-    from lit_aug.transforms._foreign import Lambda  # a Transform itself, so it imports this module
-
-    if isinstance(candidate, Transform):
-        return candidate
-    if isinstance(candidate, type):
-        raise InputError(f"{name} must be an instance, got the class; write {candidate.__name__}()")
-    if not callable(candidate):
-        raise InputTypeError(f"{name} must be a transform or a tensor function, got {candidate!r}")
-    return Lambda(candidate)

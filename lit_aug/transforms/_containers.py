@@ -12,10 +12,12 @@ from lit_aug.core import checks
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError
 from lit_aug.engine.explanation import Explanation
+from lit_aug.engine.frame import Frame
 from lit_aug.engine.geometry import Geometric
 from lit_aug.engine.run import Run
 from lit_aug.engine.steps import Call, Step
-from lit_aug.transforms._base import Container, Context, as_transform
+from lit_aug.transforms._base import Context
+from lit_aug.transforms._compose import Container, as_transform
 
 Members = Sequence[nn.Module | Callable]
 
@@ -33,8 +35,11 @@ class RandomApply(Container):
 
     def extend(self, context: Context) -> None:
         context = context.within(self.chosen(context.draw_for(self)))
+        fuser, before = context.fuser, context.fuser.frame
         for transform in self:
             transform.extend(context)
+        if self.p < 1:
+            fuser.frame = fuser.frame.with_values_of(before, fuser.frame, name=self.name)
 
 
 class RandomChoice(Container):
@@ -53,30 +58,30 @@ class RandomChoice(Container):
 
     def extend(self, context: Context) -> None:
         choice = context.draw_for(self).choice(np.array(self.p or [1.0] * len(self.transforms)))
-        branches = []
-        for number, transform in enumerate(self):
-            recorder = _Recorder(context.fuser.frame)
+        fuser, recorders = context.fuser, [_Recorder(context.fuser.frame) for _ in self]
+        for number, (transform, recorder) in enumerate(zip(self, recorders, strict=True)):
             transform.extend(dataclasses.replace(context.within(choice == number), fuser=recorder))
-            branches.append(recorder.runs())
         # The branches have different samples, so they may take turns: all moves, then all the rest, and again.
-        for turn in zip_longest(*branches, fillvalue=[]):
-            for step, name in (entry for run in turn for entry in run):
-                context.fuser.add(step, name)
+        for turn in zip_longest(*(recorder.runs() for recorder in recorders), fillvalue=[]):
+            for step, name, frame in (entry for run in turn for entry in run):
+                fuser.frame = fuser.frame.with_values_of(frame)
+                fuser.add(step, name)
+        fuser.frame = fuser.frame.with_values_of(*(recorder.frame for recorder in recorders), name=self.name)
         context.end_transform()
 
 
 class _Recorder(Explanation):
     """Follows the frame through steps, and keeps them."""
 
-    def __init__(self, *arguments: object) -> None:
-        super().__init__(*arguments)  # type: ignore[arg-type]
-        self.steps: list[tuple[Step, str]] = []
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.steps: list[tuple[Step, str, Frame]] = []
 
     def add(self, step: Step, name: str) -> None:
+        self.steps.append((step, name, self.frame))
         super().add(step, name)
-        self.steps.append((step, name))
 
-    def runs(self) -> list[list[tuple[Step, str]]]:
+    def runs(self) -> list[list[tuple[Step, str, Frame]]]:
         """Moves and other steps in turn, moves first."""
         runs = [list(run) for _, run in groupby(self.steps, key=lambda entry: isinstance(entry[0], Geometric))]
         return runs if not runs or isinstance(self.steps[0][0], Geometric) else [[], *runs]

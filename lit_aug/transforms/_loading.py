@@ -9,7 +9,8 @@ import yaml
 
 from lit_aug.core.config import from_config
 from lit_aug.core.errors import DataError, MissingDataError
-from lit_aug.transforms._base import Transform, as_transform
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._compose import as_transform
 
 
 class _Loader(yaml.SafeLoader):

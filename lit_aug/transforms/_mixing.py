@@ -17,7 +17,7 @@ from lit_aug.engine import Draw, Frame
 from lit_aug.engine.steps import Call
 from lit_aug.engine.targets import check_targets
 from lit_aug.engine.transfer import send
-from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._arrays import beside, real_dtype, spread
 from lit_aug.functional._pixelwise import inside_boxes
 from lit_aug.transforms._base import Context, Transform
 
@@ -51,16 +51,21 @@ class _Mix(Transform):
         rows = context.within(self.chosen(draw)).rows
         share, *others = self._draw(draw, frame, (1 - draw.beta(self.alpha)) * (1 if rows is None else rows))
 
+        # A container's other branches may be mixed already, so partners come from this one.
+        partners, own = np.arange(frame.batch_size), ... if context.rows is None else context.rows
+        partners[own] = np.roll(partners[own], 1)
+
         def call(parts: Parts, backend: str) -> None:
-            pictures, label = self._mixable(parts), self._label_key(parts)
-            weight, *parameters = send((share, *others), parts.image.device, real_dtype(parts.image))
+            pictures, labels = self._mixable(parts), self._label_keys(parts)
+            partner, weight, *parameters = send((partners, share, *others), parts.image.device, real_dtype(parts.image))
             mix = self._mixer(parts.image, weight, *parameters)
             for key in pictures:
                 item = plain(parts.items[key])
-                parts.items[key] = mix(item if parts.roles[key] == "mask" else to_working(item))
-            if label is not None:
-                soft = self._soft(parts.items[label], len(weight)).to(weight.device)
-                parts.items[label] = soft.lerp(soft.roll(1, 0), weight[:, None].float())
+                item = item if parts.roles[key] == "mask" else to_working(item)
+                parts.items[key] = mix(item, item.index_select(0, partner))
+            for key in labels:
+                soft = beside(weight, self._soft(parts.items[key], len(weight)), torch.float32)
+                parts.items[key] = soft.lerp(soft.index_select(0, partner), weight[:, None].float())
 
         context.fuser.add(Call(call, rescales=False), self.name)
 
@@ -68,7 +73,7 @@ class _Mix(Transform):
         """The partner's true share of each sample, then any other parameters."""
         return (share,)
 
-    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor], Tensor]:
+    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         raise NotImplementedError
 
     def _mixable(self, parts: Parts) -> list[Key]:
@@ -77,17 +82,17 @@ class _Mix(Transform):
             raise InputError(f"{self.name} cannot mix the batch's {parts.roles[refused[0]]}")
         return parts.keys("image", *self._carries)
 
-    def _label_key(self, parts: Parts) -> Key | None:
+    def _label_keys(self, parts: Parts) -> list[Key]:
         keys = parts.keys("label")
         if callable(self.labels_getter):
             labels = self.labels_getter(parts.rebuild())
             keys = [key for key, item in parts.items.items() if item is labels]
-        if not keys and not parts.keys(*self._carries):
+        if not keys and (self.num_classes or callable(self.labels_getter) or not parts.keys(*self._carries)):
             raise InputError(
                 f"{self.name} needs labels: a batch (images, labels), a 'label' key, or roles={{...: 'label'}}; "
                 f"got only {list(parts.items)}"
             )
-        return keys[0] if keys else None
+        return keys
 
     def _soft(self, labels: Any, count: int) -> Tensor:
         if not isinstance(labels, Tensor) or len(labels) != count or labels.ndim != 1 + labels.is_floating_point():
@@ -121,8 +126,8 @@ class MixUp(_Mix):
 
     _carries = ("paired",)
 
-    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda item: item.lerp(item.roll(1, 0), spread(share, item).to(item.dtype))
+    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        return lambda item, partner: item.lerp(partner, spread(share, item).to(item.dtype))
 
 
 class CutMix(_Mix):
@@ -144,10 +149,10 @@ class CutMix(_Mix):
         start, stop = (centre - half).clip(0), np.minimum(centre + half, frame.sizes)
         return ((stop - start) / frame.sizes).prod(axis=1), start, stop
 
-    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor], Tensor]:
+    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         box = inside_boxes(*parameters, image)  # type: ignore[call-arg]
 
-        def paste(item: Tensor) -> Tensor:
-            return item.roll(1, 0).where(box.view(len(box), *[1] * (item.ndim - box.ndim + 1), *box.shape[2:]), item)
+        def paste(item: Tensor, partner: Tensor) -> Tensor:
+            return partner.where(box.view(len(box), *[1] * (item.ndim - box.ndim + 1), *box.shape[2:]), item)
 
         return paste

@@ -56,7 +56,7 @@ def slot_steps(slot: Slot, frame: Frame, interpolation: str, border: Border, see
     if needs_gradient and (rows := slot.taking(*_MOVES)) is not None:
         yield Project(matrices.inverse(_moves(slot, frame)), interpolation=interpolation, padding=border, rows=rows)
     if "saturation" in slot.rows:
-        require_colour("the op Color", frame.channels)
+        require_colour("the op Color, which ops=[...] can leave out,", frame.channels)
     if not needs_gradient and (rows := slot.taking(*_LINEAR, "invert")) is not None:
         yield _recolor(slot, frame.channels).only(rows)
     for action, function in (_LINEAR | _TONES if needs_gradient else _TONES).items():

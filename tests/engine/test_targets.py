@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from torchvision import tv_tensors
+from torchvision.ops import masks_to_boxes
 from torchvision.transforms.v2 import functional as V
 
 import lit_aug.transforms as T
@@ -118,7 +119,8 @@ def test_a_paired_image_takes_only_the_geometry(photos):
     pipeline = T.Compose([*moves, T.ColorJitter(0.5), T.Normalize(0.5, 0.5)], roles={1: "paired", 2: "paired"})
     _, paired, depth = pipeline(photos, photos, photos[:, :1].double() / 255, seed=0)
     assert torch.equal(paired, T.Compose(moves)(photos, seed=0))
-    torch.testing.assert_close(depth, paired[:, :1].double(), atol=1e-4, rtol=0)
+    unfilled = T.Compose([moves[0], T.RandomRotation(30), T.RandomPerspective()])(photos[:, :1], seed=0)
+    torch.testing.assert_close(depth, unfilled.double(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("dims", [2, 3])
@@ -156,3 +158,19 @@ def test_geometry_moves_masks_and_gives_its_matrix(photos):
 def test_bad_targets(targets, message):
     with pytest.raises(InputError, match=message):
         T.RandomRotation(9, mask_fill=-1)({"image": torch.zeros(2, 1, 8, 8)} | targets)
+
+
+def test_boxes_and_keypoints_follow_a_strong_elastic_field():
+    mask = torch.zeros(8, 128, 128, dtype=torch.uint16)
+    mask[:, 30:90, 40:100] = 1
+    points, boxes = torch.rand(8, 200, 2) * 80 + 24, torch.tensor([40.0, 30, 100, 90]).expand(8, 1, 4)
+    batch = {"image": pixel_centres(torch.zeros(8, 1, 128, 128)), "mask": mask, "boxes": boxes, "keypoints": points}
+    result = T.ElasticTransform(150, 5)(batch, seed=0)
+    assert result["mask"].dtype == torch.uint16
+    torch.testing.assert_close(result["boxes"][:, 0], masks_to_boxes(result["mask"].long()) + 0.5, atol=2, rtol=0)
+    assert ((values_at(result["image"], result["keypoints"]) - points).abs().amax(2) < 0.5).float().mean() > 0.998
+
+
+def test_an_inverse_zeroes_what_was_cut_off(photos):
+    result, geometry = T.Compose([T.RandomCrop(16), T.Resize(32), T.Pad(8)])(photos, return_geometry=True)
+    assert geometry.inverse().apply(torch.ones_like(result)).sum((2, 3)).round().eq(256).all()

@@ -44,6 +44,7 @@ def test_a_choice_between_the_two_and_soft_labels():
     mix = T.RandomChoice([T.CutMix(num_classes=4), T.MixUp(num_classes=4)])
     images, labels = mix({"image": IMAGES, "label": torch.eye(4)[LABELS]}, seed=0).values()
     torch.testing.assert_close(labels, images.mean((2, 3)))
+    assert (labels > 0).sum(1).max() == 2
     assert 20 < (images % 1 == 0).flatten(1).all(1).sum() < 44
 
 
@@ -61,6 +62,7 @@ def test_cutmix_pastes_masks_and_volumes():
         ((IMAGES, LABELS), None, "needs num_classes"),
         ((IMAGES, torch.rand(64, 5)), 4, "num_classes=4 columns, got 5"),
         ((IMAGES, torch.rand(64)), 4, "whole numbers"),
+        ({"image": IMAGES, "labels": LABELS}, 4, "needs labels"),
         (IMAGES, 4, "needs labels"),
         ({"image": IMAGES, "label": LABELS, "boxes": torch.zeros(64, 1, 4)}, 4, "cannot mix the batch's boxes"),
     ],
