@@ -9,6 +9,8 @@ from lit_aug.callbacks._calls import Call, networks_in, tensors_in
 from lit_aug.core.batch import Parts, Roles, fields_of
 from lit_aug.core.errors import InputError
 
+NO_NETWORK = "it returns no 'preds', and calls no network that returns a tensor"
+
 _PREDICTION_KEYS = ("preds", "logits")
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values", "inputs", "input", "x")
 _TARGET_KEYS = ("target", "label", "targets", "labels", "y", "mask")
@@ -36,7 +38,7 @@ def network_output(calls: list[Call]) -> Any:
     learned = [call for call in calls if next(call.module.parameters(), None) is not None]
     calls = own or learned or calls
     if not calls:
-        raise NotFound("it returns no 'preds', and calls no network that returns a tensor")
+        raise NotFound(NO_NETWORK)
     if len(calls) > 1:
         names = list(dict.fromkeys(call.name or "forward" for call in calls))
         raise NotFound(f"it calls {names[0]} {len(calls)} times" if len(names) == 1 else f"it calls each of {names}")

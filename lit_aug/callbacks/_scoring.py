@@ -2,15 +2,15 @@
 
 import copy
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric, MetricCollection
+from torchmetrics import MaxMetric, Metric, MetricCollection
 
 from lit_aug import functional as F
+from lit_aug.callbacks._gathering import computed
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.metrics import CIEDE2000, PSNR, SSIM
 from lit_aug.metrics._classification import ClassificationScores
@@ -72,11 +72,12 @@ class Scorer:
         for metric in self.metrics.values():
             metric.update(preds, target)
 
-    def compute(self) -> dict[str, Score]:
+    def compute(self, across_ranks: bool) -> dict[str, Score]:
         """Every rank must call this."""
         scores: dict[str, Score] = {}
         for name, metric in self.metrics.items():
-            scores |= {key: Score(value, metric.higher_is_better) for key, value in _scalars(name, _computed(metric))}
+            values = _scalars(name, computed(metric, across_ranks))
+            scores |= {key: Score(value, metric.higher_is_better) for key, value in values}
         return scores
 
 
@@ -93,11 +94,14 @@ class ClassificationScorer(Scorer):
             raise InputError("MetricTracker cannot count the classes from class numbers; pass num_classes=")
         self.preset = ClassificationScores(num_classes, ignore_index=ignore_index).to(preds.device)
         self.preset.has_scores = preds.is_floating_point()
-        self._saw_logit = torch.zeros((), dtype=torch.bool, device=preds.device)
+        # Only the whole epoch tells whether a single score is a logit, so it is counted both ways.
+        is_single = preds.is_floating_point() and preds.shape[1:2] in ((), (1,))
+        self._if_probability = copy.deepcopy(self.preset) if is_single else None
+        self._saw_logit = MaxMetric(nan_strategy="disable").to(preds.device)
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
         shapes = f"{preds.dtype} {tuple(preds.shape)} and {target.dtype} {tuple(target.shape)}"
-        scores = self._probabilities(preds) if preds.is_floating_point() else preds
+        scores = _probabilities(preds) if preds.is_floating_point() else preds
         label_shape = scores.shape[:1] + scores.shape[2:] if scores.is_floating_point() else scores.shape
         is_soft = target.shape == (*label_shape[:1], self.preset.num_classes, *label_shape[1:])
         if not is_soft and target.shape not in (label_shape, (*label_shape[:1], 1, *label_shape[1:])):
@@ -105,25 +109,21 @@ class ClassificationScorer(Scorer):
                 f"classification needs scores (B, classes) with labels (B,) or soft labels (B, classes), got {shapes}"
             )
         labels = target if is_soft else target.reshape(label_shape)
-        self.preset.update(
-            _by_sample(scores) if scores.is_floating_point() else scores.flatten(),
-            _by_sample(labels) if is_soft else labels.flatten(),
-        )
+        labels = _by_sample(labels) if is_soft else labels.flatten()
+        self.preset.update(_by_sample(scores) if scores.is_floating_point() else scores.flatten(), labels)
+        if self._if_probability is not None:
+            self._if_probability.update(_by_sample(_two_classes(preds)), labels)
+            self._saw_logit.update(((preds < 0) | (preds > 1)).any().float())
         super().update(preds, target.argmax(1) if is_soft else target, inputs)
 
-    def compute(self) -> dict[str, Score]:
-        values = _computed(self.preset)
+    def compute(self, across_ranks: bool) -> dict[str, Score]:
+        preset = self.preset
+        if self._if_probability is not None and computed(self._saw_logit, across_ranks) < 1:
+            preset = self._if_probability
+        values = computed(preset, across_ranks)
         self.confusion = values.pop("confusion")
         lower = self.preset.lower_is_better
-        return {name: Score(value, name not in lower) for name, value in values.items()} | super().compute()
-
-    def _probabilities(self, preds: Tensor) -> Tensor:
-        preds = preds[:, None] if preds.ndim == 1 else preds
-        if preds.shape[1] > 1:
-            return preds.where(_are_probabilities(preds), preds.softmax(1))
-        self._saw_logit = self._saw_logit | ((preds < 0) | (preds > 1)).any()
-        positive = preds.sigmoid().where(self._saw_logit, preds)
-        return torch.cat([1 - positive, positive], 1)
+        return {name: Score(value, name not in lower) for name, value in values.items()} | super().compute(across_ranks)
 
 
 class ColorizationScorer(Scorer):
@@ -139,6 +139,19 @@ class ColorizationScorer(Scorer):
         super().update(as_rgb(preds, inputs), as_rgb(target, inputs), inputs)
 
 
+class Form(NamedTuple):
+    """What a loader's scorer is made from. A rank that has scored nothing takes another rank's."""
+
+    task: str | None
+    preds: Tensor  # without rows, on the host
+    num_classes: int | None
+
+    def scorer(self, metrics: dict[str, Metric], ignore_index: int, device: torch.device) -> Scorer:
+        if self.task == "classification":
+            return ClassificationScorer(metrics, self.preds.to(device), self.num_classes, ignore_index)
+        return ColorizationScorer(metrics, self.preds.to(device)) if self.task else Scorer(metrics, device)
+
+
 def as_rgb(colors: Tensor, inputs: Tensor | None) -> Tensor:
     if colors.ndim != 4 or colors.shape[1] not in (2, 3):
         raise InputError(f"colorization needs ab (B, 2, H, W) or RGB (B, 3, H, W), got {tuple(colors.shape)}")
@@ -149,6 +162,18 @@ def as_rgb(colors: Tensor, inputs: Tensor | None) -> Tensor:
     return F.colorized(inputs, colors)
 
 
+def _probabilities(preds: Tensor) -> Tensor:
+    """A single score is taken for a logit."""
+    if preds.shape[1:2] in ((), (1,)):
+        return _two_classes(preds.sigmoid())
+    return preds.where(_are_probabilities(preds), preds.softmax(1))
+
+
+def _two_classes(positive: Tensor) -> Tensor:
+    positive = positive[:, None] if positive.ndim == 1 else positive
+    return torch.cat([1 - positive, positive], 1)
+
+
 def _are_probabilities(scores: Tensor) -> Tensor:
     """Judged on the device. Half precision has rounded the shares before they arrive here."""
     return (scores >= 0).all() & ((scores.sum(1) - 1).abs() < 0.005).all()
@@ -156,20 +181,6 @@ def _are_probabilities(scores: Tensor) -> Tensor:
 
 def _by_sample(scores: Tensor) -> Tensor:
     return scores.movedim(1, -1).flatten(0, -2)
-
-
-def _computed(metric: Metric) -> Any:
-    metric.dist_sync_fn = metric.dist_sync_fn or _gather
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank that had only padding
-        return metric.compute()
-
-
-def _gather(state: Tensor, group: Any = None) -> list[Tensor]:
-    """Leaves out the placeholder of a rank without samples, whose dtype would abort torchmetrics' own gather."""
-    states: list[Any] = [None] * torch.distributed.get_world_size(group)
-    torch.distributed.all_gather_object(states, state.cpu(), group)
-    return [each.to(state.device) for each in [each for each in states if each.numel()] or states]
 
 
 def _scalars(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:

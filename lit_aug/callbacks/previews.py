@@ -1,7 +1,7 @@
 """Sheets that show what the model is fed."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from lit_aug.callbacks._views import Comparison
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.random import preserved_rng
+from lit_aug.datamodules import counters
 from lit_aug.datamodules.envelope import Envelope, envelopes_in
 from lit_aug.datamodules.hooks import SPLITS, AugmentingHooks
 
@@ -64,7 +65,7 @@ class BatchPreview(Observer):
         self._normalize = _normalization(mean, std)
         self._recorder = CallRecorder()
         self._shown: set[tuple[str, int, int]] = set()
-        self._envelope: Envelope | None = None
+        self._envelopes: list[Envelope] = []  # one from each of the step's loaders
         self._pending: Comparison | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -76,20 +77,20 @@ class BatchPreview(Observer):
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)
         self._recorder.close()
-        self._envelope = self._pending = None
+        self._envelopes, self._pending = [], None
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: torch.Tensor) -> None:
         self._recorder.end_at_backward()
 
     @contextlib.contextmanager
     def _keep(self, envelope: Envelope) -> Iterator[None]:
-        self._envelope = envelope
+        self._envelopes.append(envelope)
         yield
 
     def _on_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        envelope, self._envelope = self._envelope, None
+        envelopes, self._envelopes = self._envelopes, []
         stage, epoch = stage_of(trainer), trainer.current_epoch
         is_wanted = stage in self.stages and (trainer.state.fn != "fit" or epoch % self.every_n_epochs == 0)
         occasion = stage, dataloader_idx, epoch
@@ -98,7 +99,10 @@ class BatchPreview(Observer):
         self._shown.add(occasion)
         with self._or_warning():
             task = getattr(pl_module, "task", None)
-            self._pending = Comparison.of(batch, envelope, our_datamodule(trainer), self.samples, task)
+            envelope = envelopes[0] if envelopes else None
+            self._pending = Comparison.of(
+                _of_first_loader(batch, trainer), envelope, our_datamodule(trainer), self.samples, task
+            )
             if self._pending.is_colorization:
                 self._recorder.start(finding.watched(pl_module, self.source))
 
@@ -166,9 +170,19 @@ def write_preview(
     return path
 
 
+def _of_first_loader(batch: Any, trainer: Trainer) -> Any:
+    """Combined loaders give their batches in the lists and dicts that they came in."""
+    loaders = trainer.train_dataloader if trainer.training else None
+    while isinstance(loaders, dict | list | tuple) and loaders is not counters.running_loaders(trainer)[0]:
+        key = next(iter(loaders)) if isinstance(loaders, dict) else 0
+        loaders, batch = loaders[key], batch[key]
+    return batch
+
+
 def _first_batch(datamodule: LightningDataModule, split: str, epoch: int) -> tuple[Any, Envelope | None]:
+    batches: Iterable[Any]
     if isinstance(datamodule, AugmentingHooks):
-        batches = datamodule._loader_without_trainer(split, epoch)
+        batches = datamodule.raw_batches(split, epoch)
     elif is_overridden(f"{split}_dataloader", datamodule):
         datamodule.prepare_data()
         datamodule.setup(_SETUP_STAGES[split])

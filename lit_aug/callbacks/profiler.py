@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch.utils._pytree import tree_leaves
 
+from lit_aug.callbacks._gathering import from_all_ranks
 from lit_aug.callbacks._observing import Observer, our_datamodule
 from lit_aug.callbacks._timeline import Timeline
 from lit_aug.core import checks
@@ -109,10 +109,8 @@ class PipelineProfiler(Observer):
         timeline.finish()
         is_warm = self._count > self.warmup
         count = self._count - self.warmup * is_warm
-        ranks: list[Any] = [{phase: timeline.milliseconds[phase, is_warm] / max(1, count) for phase in _PHASES}]
-        if trainer.world_size > 1:
-            mine, ranks = ranks[0], [None] * trainer.world_size
-            torch.distributed.all_gather_object(ranks, mine)
+        mine = {phase: timeline.milliseconds[phase, is_warm] / max(1, count) for phase in _PHASES}
+        ranks = from_all_ranks(mine) if trainer.world_size > 1 else [mine]
         if not count:
             return
         self.milliseconds = max(ranks, key=lambda each: each["data"])

@@ -1,7 +1,9 @@
 """Keeps metrics for a module that has none of its own."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,24 +14,18 @@ from torchmetrics import Metric
 from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._calls import Call, CallRecorder
 from lit_aug.callbacks._confusion import draw_confusion
+from lit_aug.callbacks._gathering import from_all_ranks
 from lit_aug.callbacks._observing import Observer, roles_of, stage_of
-from lit_aug.callbacks._padding import EVERY_ROW, real_rows
-from lit_aug.callbacks._scoring import (
-    TASKS,
-    ClassificationScorer,
-    ColorizationScorer,
-    Score,
-    Scorer,
-    guess_task,
-    named_metrics,
-)
+from lit_aug.callbacks._scoring import TASKS, Form, Score, Scorer, guess_task, named_metrics
 from lit_aug.core import checks
 from lit_aug.core.batch import fields_of
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import plain
 from lit_aug.core.random import preserved_rng
+from lit_aug.datamodules.padding import EVERY_ROW, real_rows
 
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+_PATIENCE = 10  # first steps that may be skipped, before the predictions are given up for lost
 
 
 class MetricTracker(Observer):
@@ -85,7 +81,10 @@ class MetricTracker(Observer):
         self.last: dict[str, float] = {}
         self.best: dict[str, dict[str, float]] = {}
         self._recorder = CallRecorder()
-        self._scorers: dict[str, dict[int, Scorer]] = {}
+        self._scorers: dict[str, dict[int, tuple[Form, Scorer]]] = {}
+        self._scored: set[str] = set()  # the stages that have shown predictions
+        self._skipped: Counter[str] = Counter()
+        self._only_evaluates = False
 
     @property
     def state_key(self) -> str:
@@ -95,7 +94,8 @@ class MetricTracker(Observer):
         return {"last": dict(self.last), "best": dict(self.best)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.last, self.best = dict(state_dict["last"]), dict(state_dict["best"])
+        if not (self._only_evaluates and self.best):  # testing the best checkpoint does not undo the later epochs
+            self.last, self.best = dict(state_dict["last"]), dict(state_dict["best"])
 
     def table(self) -> str:
         """The last and the best value of each metric."""
@@ -105,6 +105,9 @@ class MetricTracker(Observer):
             best = f"  {self.best[name]['value']:>9.4f}  {self.best[name]['epoch']:>5}" if name in self.best else ""
             lines.append(f"{name:<{width}}  {self.last[name]:>9.4f}{best}")
         return "\n".join(lines)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._only_evaluates = stage != "fit"
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step == 0:
@@ -116,7 +119,7 @@ class MetricTracker(Observer):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._recorder.close()
-        self._scorers.clear()
+        self._scorers, self._scored, self._skipped, self._only_evaluates = {}, set(), Counter(), False
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         self._recorder.end_at_backward()
@@ -135,32 +138,41 @@ class MetricTracker(Observer):
         dataloader_idx: int = 0,
     ) -> None:
         calls, stage = self._recorder.stop(), stage_of(trainer)
-        was_skipped = stage in self._scorers and not calls and not finding.holds_rows(outputs)
-        if stage not in self.stages or was_skipped:
+        if stage not in self.stages:
             return
+        if not calls and not finding.holds_rows(outputs) and "preds" not in (fields_of(outputs) or {}):
+            self._skipped[stage] += 1
+            if stage in self._scored or self._skipped[stage] <= _PATIENCE:
+                return
         roles = roles_of(trainer, stage)
         with torch.no_grad(), preserved_rng(pl_module.device):
             preds, target = (_for_metrics(each, pl_module) for each in self._find(outputs, batch, calls, roles, stage))
-            scorers = self._scorers.setdefault(stage, {})
             inputs = finding.image_of(batch, roles)
+            scorers = self._scorers.setdefault(stage, {})
+            self._scored.add(stage)
             if dataloader_idx not in scorers:
-                scorers[dataloader_idx] = self._scorer(trainer, preds, target, inputs, calls)
-            rows = real_rows(trainer, stage, dataloader_idx, batch_idx)
-            if rows is not EVERY_ROW and inputs is not None and preds.shape[:1] != inputs.shape[:1]:
-                self.say_once("rows", "counts the ranks' padding, since the predictions do not have a row per sample")
-            elif rows is not EVERY_ROW:
-                preds, target, inputs = preds[rows], target[rows], None if inputs is None else inputs[rows]
+                form = self._form(trainer, preds, target, inputs, calls)
+                scorers[dataloader_idx] = form, form.scorer(self.metrics, self.ignore_index, pl_module.device)
+            rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds), partial(self.say_once, "rows"))
+            if rows is not EVERY_ROW:
+                inputs = inputs[rows] if inputs is not None and len(inputs) == len(preds) else None
+                preds, target = preds[rows], target[rows]
             if preds.numel():
-                scorers[dataloader_idx].update(preds, target, inputs)
+                scorers[dataloader_idx][1].update(preds, target, inputs)
 
     def _on_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._recorder.stop()
-        stage = stage_of(trainer)
-        scorers = self._scorers.pop(stage, {})
+        if (stage := stage_of(trainer)) not in self.stages:
+            return
+        scorers = self._finished_scorers(trainer, stage)
+        if scorers:
+            self._scored.add(stage)
+        elif self._skipped[stage] and stage not in self._scored:
+            raise _not_found(stage, finding.NO_NETWORK)
         batch_counts = [] if stage == "train" else checks.items(getattr(trainer, f"num_{stage}_batches"))
         for loader, scorer in sorted(scorers.items()):
             with preserved_rng(pl_module.device):
-                scores = scorer.compute()  # also in the sanity check, to fail early
+                scores = scorer.compute(trainer.world_size > 1)  # also in the sanity check, to fail early
             if trainer.sanity_checking:
                 continue
             suffix = f"/dataloader_idx_{loader}" if len(batch_counts) > 1 else ""
@@ -182,11 +194,7 @@ class MetricTracker(Observer):
                 return _pair(self.extract(output, batch))
             preds = finding.predictions_of(outputs, calls)
         except finding.NotFound as error:
-            raise InputError(
-                f"MetricTracker cannot find the predictions of {_STEPS[stage]}: {error}. Return "
-                "{'preds': ..., 'target': ...} from the step, or name the submodule that makes them with source=, "
-                f"or map (output, batch) to (preds, target) with extract=, or leave {stage!r} out of stages="
-            ) from None
+            raise _not_found(stage, str(error)) from None
         target = given if isinstance(given, Tensor) else finding.target_of(batch, roles)
         if target is None:
             raise InputError(
@@ -195,22 +203,37 @@ class MetricTracker(Observer):
             )
         return preds, target
 
-    def _scorer(
-        self, trainer: Trainer, preds: Tensor, target: Tensor, inputs: Tensor | None, calls: list[Call]
-    ) -> Scorer:
+    def _finished_scorers(self, trainer: Trainer, stage: str) -> dict[int, Scorer]:
+        """One for each loader that any rank has scored, since all ranks compute together."""
+        mine = self._scorers.pop(stage, {})
+        forms = {loader: form for loader, (form, _) in mine.items()}
+        if trainer.world_size > 1:
+            forms = {loader: form for theirs in from_all_ranks(forms) for loader, form in theirs.items()}
+        device = trainer.lightning_module.device
+        return {
+            loader: mine[loader][1] if loader in mine else form.scorer(self.metrics, self.ignore_index, device)
+            for loader, form in forms.items()
+        }
+
+    def _form(self, trainer: Trainer, preds: Tensor, target: Tensor, inputs: Tensor | None, calls: list[Call]) -> Form:
         task = self.task
         if task is None and not self.metrics:
             own = getattr(trainer.lightning_module, "task", None)
             task = own if own in TASKS else guess_task(preds, target, inputs)
-        if task == "classification":
-            return ClassificationScorer(self.metrics, preds, self._class_count(trainer, calls), self.ignore_index)
-        return ColorizationScorer(self.metrics, preds) if task else Scorer(self.metrics, preds.device)
+        count = self._class_count(trainer) if task == "classification" else None
+        if count and preds.is_floating_point() and preds.ndim > 1 and max(2, preds.shape[1]) != max(2, count):
+            self.say_once(
+                "classes",
+                f"takes {preds.shape[1]} scores per sample for the predictions, but there are {count} classes. "
+                "If these are features, point at the predictions with source= or extract=",
+            )
+        if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
+            count = max(2, logits.shape[1])
+        return Form(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count)
 
-    def _class_count(self, trainer: Trainer, calls: list[Call]) -> int | None:
+    def _class_count(self, trainer: Trainer) -> int | None:
         owners = self, trainer.lightning_module, getattr(trainer, "datamodule", None)
         counts = [getattr(owner, "num_classes", None) for owner in owners] + [len(self._class_names(trainer) or ())]
-        if calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
-            counts.append(max(2, logits.shape[1]))
         return next((count for count in counts if isinstance(count, int) and count), None)
 
     def _class_names(self, trainer: Trainer) -> Sequence[str] | None:
@@ -232,6 +255,14 @@ class MetricTracker(Observer):
             self.publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
 
 
+def _not_found(stage: str, reason: str) -> InputError:
+    return InputError(
+        f"MetricTracker cannot find the predictions of {_STEPS[stage]}: {reason}. Return "
+        "{'preds': ..., 'target': ...} from the step, or name the submodule that makes them with source=, "
+        f"or map (output, batch) to (preds, target) with extract=, or leave {stage!r} out of stages="
+    )
+
+
 def _pair(extracted: Any) -> Sequence[Tensor]:
     if isinstance(extracted, dict) and {"preds", "target"} <= extracted.keys():
         extracted = extracted["preds"], extracted["target"]
@@ -241,7 +272,7 @@ def _pair(extracted: Any) -> Sequence[Tensor]:
 
 
 def _for_metrics(tensor: Tensor, module: LightningModule) -> Tensor:
-    tensor = plain(tensor).detach().to(module.device)
+    tensor = torch.atleast_1d(plain(tensor).detach().to(module.device))  # `squeeze()` meets a batch of one
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
 
 

@@ -3,7 +3,7 @@
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.classification import ClassificationDataModule
 from lit_aug.datamodules.colorization import ColorizationDataModule
-from lit_aug.datamodules.hooks import valid_rows
+from lit_aug.datamodules.padding import valid_rows
 from lit_aug.datamodules.wrapper import DataModuleWrapper
 
 __all__ = [

@@ -68,6 +68,10 @@ class FeedingDataModule(AugmentingHooks):
     def predict_dataloader(self) -> Any:
         return self._loaders("predict")
 
+    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
+        combined, _ = self._build(split, None, epoch)
+        return (batch for batch, *_ in combined)
+
     def hold_out(self, count: int) -> None:
         """Keep `count` samples out of training, for `held_out_batch`. The seed alone decides which.
 
@@ -135,10 +139,6 @@ class FeedingDataModule(AugmentingHooks):
                 loader.bookmark = bookmark
             bookmark.reconcile(combined.flattened)
         return combined if as_given else combined.iterables
-
-    def _loader_without_trainer(self, split: str, epoch: int) -> Iterator[Any]:
-        combined, _ = self._build(split, None, epoch)
-        return (batch for batch, *_ in combined)
 
     def _build(self, split: str, trainer: Trainer | None, epoch: int) -> tuple[CombinedLoader, bool]:
         """The loaders, and whether the user combined them."""

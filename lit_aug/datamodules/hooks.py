@@ -91,7 +91,11 @@ class AugmentingHooks(LightningDataModule):
         """Finished batches without a Trainer: the ones that the model would get in `epoch`."""
         split, epoch = checks.one_of("split", split, SPLITS), checks.integer("epoch", epoch, 0)
         device = torch.device(device)
-        return (self._deliver(batch, device, epoch, None) for batch in self._loader_without_trainer(split, epoch))
+        return (self._deliver(batch, device, epoch, None) for batch in self.raw_batches(split, epoch))
+
+    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
+        """What the loaders of `split` yield in `epoch` without a Trainer: envelopes, before any hook."""
+        raise NotImplementedError
 
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
@@ -149,9 +153,6 @@ class AugmentingHooks(LightningDataModule):
                 "images that are not normalized. Pass eval_transform=T.Normalize(...)",
                 stacklevel=3,
             )
-
-    def _loader_without_trainer(self, split: str, epoch: int) -> Any:
-        raise NotImplementedError
 
     def _roles_for(self, split: str) -> Roles | None:
         pipeline = self.pipeline(split)
@@ -231,17 +232,6 @@ class AugmentingHooks(LightningDataModule):
         if topic not in self._warned:
             self._warned.add(topic)
             warnings.warn(message, stacklevel=3)
-
-
-def valid_rows(trainer: Trainer) -> Tensor | slice:
-    """Which rows of the current batch are real, and not padding that keeps the ranks in step.
-
-    A boolean tensor on the model's device. Without a lit_aug data module it is `slice(None)`: every row.
-    """
-    tickets = getattr(getattr(trainer, "datamodule", None), "tickets", None)
-    if tickets is None:
-        return slice(None)
-    return torch.from_numpy(tickets.real).to(trainer.strategy.root_device, non_blocking=True)
 
 
 def check_format(stored: dict[str, Any]) -> None:

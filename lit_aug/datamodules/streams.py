@@ -17,6 +17,7 @@ from lit_aug.core.batch import Roles
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules import counters, inspection, litdata_support
 from lit_aug.datamodules.envelope import UNKNOWN, Envelope, Tickets, image_of
+from lit_aug.datamodules.padding import real_samples
 from lit_aug.datamodules.ranks import Ranks
 from lit_aug.datamodules.resume import Bookmark, Record, Start
 from lit_aug.datamodules.sampling import Shard
@@ -114,6 +115,8 @@ class Stream:
             else:
                 envelope.tickets = Tickets.for_rows((done + rows) * self.shard.world_size + self.shard.rank)
                 done += len(rows)
+                if (real := real_samples(self.loader, step)) is not None and len(real) == len(rows):
+                    envelope.tickets = envelope.tickets._replace(real=real)
             yield envelope
 
     def _batches(self, start: Start) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from lit_aug.datamodules.feeding import FeedingDataModule
 from lit_aug.datamodules.hooks import SPLITS, AugmentingHooks, Pipeline
 
 _STAGE_OF = {"train": "fit", "val": "fit", "test": "test", "predict": "predict"}
+_NEWER_IMPORT = "import lightning.pytorch in place of pytorch_lightning throughout the project"
 _INNER_SETTINGS = ("prepare_data_per_node", "_log_hyperparams")
 
 
@@ -44,9 +45,10 @@ class DataModuleWrapper(FeedingDataModule):
             )
         if not isinstance(datamodule, LightningDataModule):
             got = f"{type(datamodule).__module__}.{type(datamodule).__qualname__}"
+            is_older = any(kind.__module__.startswith("pytorch_lightning.") for kind in type(datamodule).__mro__)
+            remedy = _NEWER_IMPORT if is_older else "datasets and DataLoaders go to AugmentedDataModule"
             raise InputTypeError(
-                f"datamodule must be an instance of lightning.pytorch.LightningDataModule, got a {got}; "
-                "datasets and DataLoaders go to AugmentedDataModule"
+                f"datamodule must be an instance of lightning.pytorch.LightningDataModule, got a {got}; {remedy}"
             )
         super().__init__(train_transform, eval_transform, predict_transform, seed)
         self._stages_set_up: set[str] = set()
@@ -116,18 +118,18 @@ class DataModuleWrapper(FeedingDataModule):
         if inner := state_dict["datamodule"] if wrapped else state_dict:
             self.datamodule.load_state_dict(inner)
 
+    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
+        if _STAGE_OF[split] not in self._stages_set_up:
+            self.datamodule.prepare_data()
+            self.datamodule.setup(stage=_STAGE_OF[split])
+            self._stages_set_up.add(_STAGE_OF[split])
+        return super().raw_batches(split, epoch)
+
     def _readers(self, split: str) -> Any:
         name = f"{split}_dataloader"
         if not is_overridden(name, self.datamodule):
             raise DataError(f"there is no {split} data: {type(self.datamodule).__name__} has no {name}")
         return getattr(self.datamodule, name)()
-
-    def _loader_without_trainer(self, split: str, epoch: int) -> Iterator[Any]:
-        if _STAGE_OF[split] not in self._stages_set_up:
-            self.datamodule.prepare_data()
-            self.datamodule.setup(stage=_STAGE_OF[split])
-            self._stages_set_up.add(_STAGE_OF[split])
-        return super()._loader_without_trainer(split, epoch)
 
     def _owners(self, hook: str, trainer: Trainer | None) -> list[Any]:
         return [self.datamodule] * is_overridden(hook, self.datamodule) + super()._owners(hook, trainer)

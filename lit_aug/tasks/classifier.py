@@ -57,10 +57,10 @@ class Classifier(Task):
         return loss
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor]:
-        return self._evaluate("val", batch, dataloader_idx)
+        return self._evaluate("val", batch, batch_idx, dataloader_idx)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor]:
-        return self._evaluate("test", batch, dataloader_idx)
+        return self._evaluate("test", batch, batch_idx, dataloader_idx)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The logits."""
@@ -73,10 +73,11 @@ class Classifier(Task):
     def stored_arguments(self) -> dict[str, Any]:
         return super().stored_arguments() | {"pretrained": False}  # the stored weights need no download
 
-    def _evaluate(self, stage: str, batch: Any, loader: int) -> dict[str, Tensor]:
+    def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         logits, labels = self._logits_and_labels(batch)
-        self.count(f"{stage}/loss", cross_entropy(logits, labels, reduction="none"), loader)
-        self.count(f"{stage}/accuracy", logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels), loader)
+        self.count(f"{stage}/loss", cross_entropy(logits, labels, reduction="none"), batch_idx, loader)
+        is_right = logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels)
+        self.count(f"{stage}/accuracy", is_right, batch_idx, loader)
         return {"preds": logits, "target": labels}
 
     def _logits_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:

@@ -66,10 +66,10 @@ class Colorizer(Task):
         return loss
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor]:
-        return self._evaluate("val", batch, dataloader_idx)
+        return self._evaluate("val", batch, batch_idx, dataloader_idx)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor]:
-        return self._evaluate("test", batch, dataloader_idx)
+        return self._evaluate("test", batch, batch_idx, dataloader_idx)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The coloured images, as RGB in 0..1."""
@@ -114,12 +114,12 @@ class Colorizer(Task):
         for key in [key for key in weights if key.startswith(_LOSS_KEYS)]:  # only training needs them
             del weights[key]
 
-    def _evaluate(self, stage: str, batch: Any, loader: int) -> dict[str, Tensor]:
+    def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         inputs, target = self._inputs_and_target(batch)
         ab = self._predicted(inputs)
         result, truth = colorized(inputs, ab), colorized(inputs, target)
-        self.count(f"{stage}/loss", _losses(ab, target), loader)
-        self.count(f"{stage}/psnr", self._psnr(result, truth), loader)
+        self.count(f"{stage}/loss", _losses(ab, target), batch_idx, loader)
+        self.count(f"{stage}/psnr", self._psnr(result, truth), batch_idx, loader)
         return {"preds": result, "target": truth}
 
     def _predicted(self, inputs: Tensor) -> Tensor:

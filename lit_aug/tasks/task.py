@@ -1,6 +1,7 @@
 """What the reference tasks share: the optimiser, exact epoch means, and a self-contained checkpoint."""
 
 import math
+import warnings
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.config import Config, from_config, to_config
 from lit_aug.core.errors import DataError, InputTypeError
-from lit_aug.datamodules import valid_rows
+from lit_aug.datamodules.padding import real_rows
 from lit_aug.tasks import checkpoints
 
 _WARMUP_SHARE = 0.1
@@ -69,10 +70,10 @@ class Task(LightningModule):
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: shape(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def count(self, name: str, values: Tensor, loader: int) -> None:
+    def count(self, name: str, values: Tensor, batch_idx: int, loader: int) -> None:
         """Add one value per sample to an epoch's mean, leaving out the rows that are padding."""
         weights = torch.zeros_like(values, dtype=torch.float32)
-        weights[valid_rows(self.trainer)] = 1
+        weights[real_rows(self.trainer, loader, batch_idx, len(values), self._warn)] = 1
         total = torch.stack([values.detach().float().where(weights > 0, 0).sum(), weights.sum()])
         self._totals[name, loader] = self._totals.get((name, loader), 0) + total
 
@@ -103,6 +104,9 @@ class Task(LightningModule):
     def stored_arguments(self) -> dict[str, Any]:
         """What the constructor needs beyond `hparams` to build this model for stored weights."""
         return {"network": self.network_config}
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{type(self).__name__} {message}", stacklevel=2)
 
 
 def _schedule(total_steps: float, step: int) -> float:

@@ -49,7 +49,7 @@ class Lambda(Transform):
         def call(parts: Parts, backend: str) -> None:
             if self.moves_pixels:
                 self._refuse_targets(parts)
-            if parts.keys("label") and any("MixAugmentationBaseV2" in kinds for kinds in _kornia_kinds(self.lambd)):
+            if parts.keys("label") and _mixes_samples(self.lambd):
                 raise InputError(f"{self.name} would mix the images and not their labels; use T.MixUp or T.CutMix")
             with seeded_globally(draw.batch_seed(), parts.image.device):
                 # A copy, because the function may work in place on what is still the caller's tensor.
@@ -86,6 +86,11 @@ def _kornia_kinds(function: Any) -> list[set[str]]:
     if kinds & {"ImageSequential", "AugmentationSequential"}:
         return [each for member in function.children() for each in _kornia_kinds(member)]
     return [kinds]
+
+
+def _mixes_samples(function: Any) -> bool:
+    """kornia files its jigsaw with the mixes, but the pieces stay in their own image."""
+    return any("MixAugmentationBaseV2" in kinds and "RandomJigsaw" not in kinds for kinds in _kornia_kinds(function))
 
 
 def _is_kornia_intensity(function: Any) -> bool:

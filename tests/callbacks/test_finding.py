@@ -109,6 +109,37 @@ def test_ambiguity_says_how_to_point_at_the_predictions(data, module, cause):
     assert not any("forward" in vars(each) for each in module.modules())
 
 
+def test_a_long_epoch_without_predictions_fails_early(data):
+    run = trainer(MetricTracker())
+    with pytest.raises(InputError, match="calls no network"):
+        run.validate(Silent(), loader(*data, batch_size=1))
+    assert run.validate_loop.batch_progress.current.completed == 10
+
+
+def test_an_epoch_may_begin_with_skipped_steps(data):
+    class Skips(Plain):
+        def training_step(self, batch, batch_idx):
+            return super().training_step(batch, batch_idx) if batch_idx >= 2 else None
+
+    tracker = MetricTracker()
+    trainer(tracker, max_epochs=2, limit_val_batches=0).fit(Skips(), loader(*data))
+    assert tracker.last["train/accuracy"] == accuracy(data[0][8:], data[1][8:])
+
+
+def test_a_squeezed_batch_of_one_counts():
+    class Squeezes(Plain):
+        def validation_step(self, batch, batch_idx):
+            return {"preds": batch[0].squeeze(), "target": batch[1].squeeze()}
+
+    rows = loader(torch.tensor([[2.0], [-2], [3], [1], [5]]), torch.tensor([1, 0, 1, 1, 0]))
+    assert validate(MetricTracker(), Squeezes(), rows)["val/accuracy"] == pytest.approx(0.8)
+
+
+def test_features_in_place_of_logits_are_pointed_out(data):
+    with pytest.warns(UserWarning, match="takes 16 scores per sample .* 8 classes"):
+        validate(MetricTracker(num_classes=8), Plain(nn.Linear(8, 16)), loader(*data))
+
+
 def test_dict_batches_by_customary_names(data):
     class Named(Plain):
         def validation_step(self, batch, batch_idx):

@@ -51,6 +51,21 @@ class Theirs(LightningDataModule):
         return loader(self.images, self.labels)
 
 
+@pytest.mark.parametrize("combine", [list, lambda loaders: dict(enumerate(loaders))])
+def test_of_combined_training_loaders_the_first_is_shown(combine):
+    class First(Plain):
+        def training_step(self, batch, batch_idx):
+            return super().training_step(batch[0], batch_idx)
+
+    images, labels = small_images()
+    loaders = combine([loader(images, labels), loader(255 - images, labels)])
+    datamodule = AugmentedDataModule(loaders, train_transform=T.RandomVerticalFlip(1))
+    trainer(BatchPreview(2, dirpath="."), limit_val_batches=0).fit(First(small_network()), datamodule)
+    before, after = (tile("train_epoch_000.png", row, 1, 2, 2, 12) for row in (0, 1))
+    assert torch.equal(before, images[1])
+    assert torch.equal(after, images[1].flip(1))
+
+
 def test_before_and_after_with_normalisation_undone_and_the_same_without_a_trainer():
     data = TensorDataset(*small_images())
     transforms = {"train_transform": [T.RandomHorizontalFlip(), NORMALIZE], "eval_transform": [T.RandomVerticalFlip(1)]}

@@ -151,8 +151,14 @@ def test_two_real_ranks():
         assert found["unchanged"]
         assert found["accuracy"] == pytest.approx(found["expected"])
         expected = [[0.8, 0.8 - confidence]] * 2 + [[0, confidence]] * 2
+        # The calibration error is a difference of float32 numbers near 0.8, whose spacing is 6e-8.
         assert np.abs(np.array(found["padded"]) - expected).max() < 1e-6
+        assert found["plain_loaders"] == pytest.approx([0.8] * 3)
+        assert found["idle_rank"] == pytest.approx([1, 1, 1])
+        assert found["logit_on_one_rank"] == 1
+        assert len(found["unknown_padding"]) == 2 * rank  # rank 0 has no padding
         assert found["one_rank_only"] == pytest.approx([1] * 4)
+    assert json.loads(Path("0.json").read_text())["alone"] == pytest.approx(0.8)
     assert (done.stdout.count(found["report"]), done.stdout.count("val/macro_f1")) == (1, 1)
     logs = Path("logs/lightning_logs/version_4")
     assert (len(list(logs.glob("events*"))), len(list(logs.glob("previews/*")))) == (1, 4)

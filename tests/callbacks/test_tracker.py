@@ -94,6 +94,13 @@ def test_one_score_is_two_classes_and_has_no_top5(shape, form):
     assert "val/top5_accuracy" not in values
 
 
+@pytest.mark.parametrize("batch_size", [1, 4, 8])
+def test_small_logits_are_not_taken_for_probabilities_in_early_batches(batch_size):
+    score = torch.tensor([0.2, 0.3, 0.4, 0.1, -2, 3, -1, 2])
+    rows = loader(score, (score > 0).long(), batch_size=batch_size)
+    assert validate(MetricTracker(), Plain(), rows)["val/accuracy"] == 1
+
+
 def test_pixels_count_as_samples_without_the_ignored_ones():
     logits, mask = torch.randn(6, 3, 5, 5), torch.randint(3, (6, 1, 5, 5))
     mask[:, :, 0] = 255
@@ -185,6 +192,14 @@ def test_drives_checkpoints_stopping_and_schedulers_and_survives_resume(capsys):
     assert (resumed.best["val/accuracy"], resumed.last["val/accuracy"]) == ({"value": 0.75, "epoch": 1}, 0.625)
     trainer(resumed).fit(Scheduled(), rows, rows)
     assert resumed.best["val/accuracy"] == {"value": 0.25, "epoch": 0}
+
+
+def test_evaluating_an_earlier_checkpoint_keeps_the_best_values():
+    rows, tracker = loader(torch.randn(8, 2), torch.zeros(8, dtype=torch.long), batch_size=8), MetricTracker()
+    run = trainer(tracker, ModelCheckpoint("kept", "{epoch}", save_top_k=-1), max_epochs=2, enable_checkpointing=True)
+    run.fit(Scheduled(), rows, rows)
+    run.test(dataloaders=rows, ckpt_path="kept/epoch=0.ckpt", verbose=False, weights_only=True)
+    assert tracker.best["val/accuracy"] == {"value": 0.75, "epoch": 1}
 
 
 @pytest.mark.parametrize("sanity", [0, 1])

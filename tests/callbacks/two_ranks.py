@@ -1,6 +1,7 @@
 """Run as a script: every observing callback under two gloo ranks. Each rank writes what it found as JSON."""
 
 import json
+import warnings
 from pathlib import Path
 
 import torch
@@ -8,14 +9,15 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch.nn.functional import one_hot
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset, default_collate
 from torch.utils.tensorboard import SummaryWriter
-from torchmetrics.classification import MulticlassCalibrationError
+from torchmetrics import ClasswiseWrapper, Metric
+from torchmetrics.classification import MulticlassAUROC, MulticlassCalibrationError
 
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug.metrics import CIEDE2000, PSNR, SSIM, Colorfulness
-from tests.callbacks.helpers import Plain, loader, small_images, small_network, trainer
+from tests.callbacks.helpers import Plain, loader, small_images, small_network, trainer, validate
 
 RANKS = {"devices": 2, "strategy": "ddp"}
 
@@ -28,9 +30,83 @@ class Flat(Plain):
         return self(x)
 
 
-def only_the_first_wrong(count, ours):
+class Batches(BatchSampler):
+    """Lightning keeps a subclass when it adds its sampler."""
+
+
+class Buckets(BatchSampler):
+    def __iter__(self):
+        return reversed(list(super().__iter__()))
+
+
+class Listed(Metric):
+    """Counts its samples in a list that torchmetrics does not join before gathering."""
+
+    def __init__(self):
+        super().__init__()
+        self.add_state("labels", [], None)
+
+    def update(self, preds, target):
+        self.labels.append(target)
+
+    def compute(self):
+        return torch.tensor(len(torch.cat(self.labels)))
+
+
+class SkipsPadding(Flat):
+    def validation_step(self, batch, batch_idx):
+        if lit_aug.valid_rows(self.trainer).any():
+            self(batch[0])
+
+
+def first_wrong(count):
     labels = torch.arange(count) % 3
-    logits = 2 * one_hot(labels + (torch.arange(count) == 0), 3).float()[..., None, None]
+    return 2 * one_hot(labels + (torch.arange(count) == 0), 3).float()[..., None, None], labels
+
+
+def batched_by(kind):
+    samples = TensorDataset(*first_wrong(5))
+    return DataLoader(samples, batch_sampler=kind(SequentialSampler(samples), 2, False))
+
+
+def plain_loaders():
+    flat, classifier = Flat(torch.nn.Flatten()), lit_aug.Classifier(torch.nn.Flatten())
+    runs = (
+        (flat, batched_by(Batches)),
+        (classifier, batched_by(Batches)),
+        (classifier, loader(*first_wrong(5))),
+    )
+    return [validate(lit_aug.MetricTracker(), *each, **RANKS)["val/accuracy"] for each in runs]
+
+
+def unknown_padding():
+    """The warnings for batches in another order, and for two rows from each sample."""
+    doubled = DataLoader(TensorDataset(*first_wrong(5)), 2, collate_fn=lambda samples: default_collate(samples * 2))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for each in (batched_by(Buckets), doubled):
+            validate(lit_aug.MetricTracker(), Flat(torch.nn.Flatten()), each, **RANKS)
+    return [str(each.message) for each in caught if "counts the ranks' padding" in str(each.message)]
+
+
+def idle_rank():
+    """One sample on two ranks, and the rank with the padding skips its step."""
+    data = lit_aug.AugmentedDataModule(
+        val=TensorDataset(torch.tensor([[[[0.0]], [[2.0]], [[0.0]]]]), torch.tensor([1]))
+    )
+    nested = ClasswiseWrapper(MulticlassAUROC(3, average=None))
+    tracker = lit_aug.MetricTracker("classification", {"listed": Listed(), "nested": nested})
+    trainer(tracker, **RANKS).validate(SkipsPadding(torch.nn.Flatten()), datamodule=data, verbose=False)
+    return [tracker.last["val/accuracy"], tracker.last["val/listed"], "val/nested/multiclassauroc_1" in tracker.last]
+
+
+def logit_on_one_rank():
+    score = torch.tensor([0.2, -3, 0.3, 3])
+    return validate(lit_aug.MetricTracker(), Flat(), loader(score, (score > 0).long()), **RANKS)["val/accuracy"]
+
+
+def only_the_first_wrong(count, ours):
+    logits, labels = first_wrong(count)
     data = lit_aug.AugmentedDataModule(val=TensorDataset(logits, labels), batch_size=2) if ours else None
     tracker = lit_aug.MetricTracker("classification", {"listed": MulticlassCalibrationError(3)})
     loaders = None if ours else loader(logits, labels, batch_size=2)
@@ -59,6 +135,10 @@ def main():
         "expected": float((run.lightning_module.eval()(images / 255).argmax(1) == labels).float().mean()),
         "report": profiler.report,
         "padded": [only_the_first_wrong(count, ours) for count in (5, 1) for ours in (True, False)],
+        "plain_loaders": plain_loaders(),
+        "unknown_padding": unknown_padding(),
+        "idle_rank": idle_rank(),
+        "logit_on_one_rank": logit_on_one_rank(),
         "one_rank_only": [],
     }
     for metric in (PSNR(), SSIM(), CIEDE2000(), Colorfulness()):
@@ -67,6 +147,8 @@ def main():
         found["one_rank_only"].append(float(metric.compute() / metric.per_image(images // 2, images).mean()))
     wrapped = DistributedDataParallel(small_network())
     if run.is_global_zero:
+        alone = validate(lit_aug.MetricTracker(), Flat(torch.nn.Flatten()), loader(*first_wrong(5)), devices=1)
+        found["alone"] = alone["val/accuracy"]
         with SummaryWriter("wrapped") as writer:
             lit_aug.log_graph(writer, wrapped, images / 255)
     Path(f"{run.global_rank}.json").write_text(json.dumps(found))

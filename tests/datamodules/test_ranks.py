@@ -125,11 +125,10 @@ def test_uneven_streams_keep_in_step_and_evaluate_exactly(folder):
         assert (count_of("ends with the shortest", result), count_of("same samples", result)) == (1, 0)
 
 
-def test_what_cannot_be_exact_is_reported_once(folder):
+def test_what_cannot_be_vouched_for_is_reported_once(folder):
     assert count_of("every rank the same samples", results(folder, "copies", 2)[0]) == 1
     assert count_of("a DataLoader with a Backwards", results(folder, "opaque", 2)[0]) == 1
-    # Lightning still shards that loader, with its own padding.
-    assert sorted(Counter(number for _, number, _ in rows(folder, "opaque", 2, "val")).values()) == [2, 2, 2, 2, 4]
+    assert [row[:2] for row in rows(folder, "opaque", 2, "val")] == [(e, n) for e in range(2) for n in range(5)]
 
 
 def before_the_checkpoint(folder, name, ranks):

@@ -4,6 +4,7 @@ import pickle
 import jsonargparse
 import lightning as L
 import pytest
+import pytorch_lightning
 import torch
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
@@ -298,3 +299,8 @@ def test_from_yaml():
 def test_bad_input(inner, message):
     with pytest.raises(InputError, match=message):
         DataModuleWrapper(inner)
+
+
+def test_the_older_package_name_is_explained():
+    with pytest.raises(TypeError, match="in place of pytorch_lightning"):
+        DataModuleWrapper(pytorch_lightning.LightningDataModule())

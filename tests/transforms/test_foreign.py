@@ -36,6 +36,12 @@ def test_only_what_cannot_move_pixels_may_meet_a_mask(photos):
         T.Compose([K.RandomMixUpV2()])(photos, batch["label"])
 
 
+def test_a_jigsaw_keeps_each_image_with_its_label(photos):
+    images, _ = T.Compose([K.RandomJigsaw((2, 2), p=1)])(photos, torch.arange(4))
+    assert not torch.equal(images, photos / 255)
+    torch.testing.assert_close(images.flatten(1).sort().values, (photos / 255).flatten(1).sort().values)
+
+
 def test_a_module_follows_the_image_to_its_device(photos):
     convolution = torch.nn.Conv2d(3, 5, 1)
     assert T.Compose([convolution])(photos.to("meta")).shape[1] == 5

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from lit_aug.callbacks._calls import Call, CallRecorder, has_forward, networks_in, tensors_in, with_tensors
 from lit_aug.callbacks._observing import Observer, tensorboard_writers
 from lit_aug.callbacks.graphs.capture import exported, traced
-from lit_aug.callbacks.graphs.program import Program, unwrapped
+from lit_aug.callbacks.graphs.copying import unwrapped
+from lit_aug.callbacks.graphs.program import Program
 from lit_aug.callbacks.graphs.proto import graph_def
 from lit_aug.core.errors import InputTypeError
 from lit_aug.core.images import plain
