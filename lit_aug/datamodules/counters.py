@@ -59,6 +59,13 @@ def epoch_is_over(trainer: Trainer) -> bool:
     return place(trainer).steps > 0 and _had_last_batch(_state(trainer))
 
 
+def skips_epoch_end(state: LoopState) -> bool:
+    """Whether a checkpoint was saved with an epoch's last batch. Lightning goes on with the next epoch then."""
+    epochs, batches = state[_EPOCHS]["current"], state[_BATCHES]["current"]
+    is_open = epochs["started"] > epochs["processed"]
+    return is_open and _had_last_batch(state) and batches["completed"] < batches["processed"]
+
+
 def settle(state: LoopState) -> None:
     """Rewrite a checkpoint's counters so that Lightning goes on right after the last batch that it trained."""
     _set(state, _resumes_at(state))
@@ -93,8 +100,7 @@ def _resumes_at(state: LoopState) -> Place:
     epochs, batches = state[_EPOCHS]["current"], state[_BATCHES]["current"]
     epoch, steps = epochs["processed"], batches["processed"]
     if epochs["started"] > epoch:
-        saved_with_last_batch = _had_last_batch(state) and batches["completed"] < steps
-        return Place(epoch + 1, 0) if saved_with_last_batch else Place(epoch, steps)
+        return Place(epoch + 1, 0) if skips_epoch_end(state) else Place(epoch, steps)
     # `max_steps` and `max_time` close an epoch that has batches left.
     cut_short = epoch > 0 and steps > 0 and not _had_last_batch(state)
     return Place(epoch - 1, steps) if cut_short else Place(epoch, 0)

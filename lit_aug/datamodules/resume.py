@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lit_aug.datamodules import counters
 from lit_aug.datamodules.counters import Place
@@ -52,6 +53,12 @@ class Bookmark:
         """Take up a checkpoint that the Trainer is restoring. `stored` is None if it was made without lit_aug."""
         if (state := counters.pending(self.trainer)) is None:
             return
+        if counters.skips_epoch_end(state) and is_overridden("on_train_epoch_end", self.trainer.lightning_module):
+            warnings.warn(
+                "The checkpoint was saved by step count on an epoch's last step, so that epoch's on_train_epoch_end "
+                "does not run. If it steps a scheduler, use a checkpoint from another step or from the epoch's end",
+                stacklevel=2,
+            )
         counters.settle(state)
         self._stored, self._anchor, self._final = stored, None, None
         # Lightning would hand these over too late if the optimiser's set-up asks for the number of steps.
