@@ -151,7 +151,7 @@ def test_two_real_ranks():
         assert found["unchanged"]
         assert found["accuracy"] == pytest.approx(found["expected"])
         expected = [[0.8, 0.8 - confidence]] * 2 + [[0, confidence]] * 2
-        # The calibration error is a difference of float32 numbers near 0.8, whose spacing is 6e-8.
+        # The calibration error is 0.8 less a float32 softmax, which is itself rounded by 5e-8.
         assert np.abs(np.array(found["padded"]) - expected).max() < 1e-6
         assert found["plain_loaders"] == pytest.approx([0.8] * 3)
         assert found["idle_rank"] == pytest.approx([1, 1, 1])

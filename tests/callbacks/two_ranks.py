@@ -81,7 +81,7 @@ def plain_loaders():
 
 def unknown_padding():
     """The warnings for batches in another order, and for two rows from each sample."""
-    doubled = DataLoader(TensorDataset(*first_wrong(5)), 2, collate_fn=lambda samples: default_collate(samples * 2))
+    doubled = DataLoader(TensorDataset(*first_wrong(5)), 3, collate_fn=lambda samples: default_collate(samples * 2))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for each in (batched_by(Buckets), doubled):
