@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import random
-import subprocess
 import sys
 from pathlib import Path
 
@@ -21,6 +19,7 @@ import lit_aug
 import lit_aug.transforms as T
 from lit_aug import BatchPreview, GraphLogger, MetricTracker, PipelineProfiler
 from tests.callbacks.helpers import Plain, events, small_images, small_network, trainer
+from tests.processes import run_together
 
 
 def observers():
@@ -140,11 +139,10 @@ def test_all_can_be_written_in_yaml():
     assert (preview.samples, profiler.steps) == (4, 50)
 
 
-def test_two_real_ranks():
-    script = Path(__file__).with_name("two_ranks.py")
-    environment = os.environ | {"PYTHONPATH": str(script.parents[2]), "MASTER_ADDR": "127.0.0.1"}
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
+def test_two_real_ranks(tmp_path):
+    (status,), output = run_together(tmp_path, ["tests.callbacks.two_ranks"])
+    assert status == 0, output[-6000:]
     confidence = math.e**2 / (math.e**2 + 2)
     for rank in range(2):
         found = json.loads(Path(f"{rank}.json").read_text())
@@ -159,7 +157,7 @@ def test_two_real_ranks():
         assert len(found["unknown_padding"]) == 2 * rank  # rank 0 has no padding
         assert found["one_rank_only"] == pytest.approx([1] * 4)
     assert json.loads(Path("0.json").read_text())["alone"] == pytest.approx(0.8)
-    assert (done.stdout.count(found["report"]), done.stdout.count("val/macro_f1")) == (1, 1)
+    assert (output.count(found["report"]), output.count("val/macro_f1")) == (1, 1)
     logs = Path("logs/lightning_logs/version_4")
     assert (len(list(logs.glob("events*"))), len(list(logs.glob("previews/*")))) == (1, 4)
     assert "Flat/Sequential[net]/Conv2d[0]/conv2d" in [node.name for node in events(logs).Graph().node]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tests.cli.runs import csv_rows
-from tests.datamodules.test_ranks import run_together
 from tests.datasets.folders import class_folders, save_photo
+from tests.processes import run_together
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks its ranks, and names Linux's loopback")
