@@ -84,7 +84,8 @@ class BatchPreview(Observer):
 
     @contextlib.contextmanager
     def _keep(self, envelope: Envelope) -> Iterator[None]:
-        self._envelopes.append(envelope)
+        if envelope.raw is not None:  # else the step is skipped, and no hook would take it
+            self._envelopes.append(envelope)
         yield
 
     def _on_batch_start(

@@ -8,7 +8,7 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 from skimage import color
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, BatchPreview, DataError, DataModuleWrapper, InputError
@@ -64,6 +64,16 @@ def test_of_combined_training_loaders_the_first_is_shown(combine):
     before, after = (tile("train_epoch_000.png", row, 1, 2, 2, 12) for row in (0, 1))
     assert torch.equal(before, images[1])
     assert torch.equal(after, images[1].flip(1))
+
+
+def test_a_step_that_the_collate_fn_skips_is_not_shown():
+    def collate(samples):
+        return None if samples[0][1] == 0 else default_collate(samples)
+
+    images, labels = small_images()
+    datamodule = AugmentedDataModule(DataLoader(TensorDataset(images, labels), 4, collate_fn=collate))
+    trainer(BatchPreview(1, dirpath="."), limit_val_batches=0).fit(Plain(small_network()), datamodule)
+    assert torch.equal(tile("train_epoch_000.png", 0, 0, 2, 1, 12), images[4])
 
 
 def test_before_and_after_with_normalisation_undone_and_the_same_without_a_trainer():
