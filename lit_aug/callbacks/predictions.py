@@ -65,6 +65,8 @@ class PredictionWriter(Callback):
                     f"the CSV needs one prediction for each sample, but the batch's {len(outputs)} rows cannot be "
                     "matched with its samples; a collate_fn, a hook or predict_step drops or adds rows"
                 )
+            if not tickets.real.any():  # stands in for a batch of damaged files
+                return
         else:
             done = sum(len(rows) for loader, rows, *_ in self._rows if loader == dataloader_idx)
             index = [(done + row) * trainer.world_size + trainer.global_rank for row in range(len(outputs))]

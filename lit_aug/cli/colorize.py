@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(model: LightningModule, options: Namespace, device: torch.device) -> None:
-    """A photograph that fails is reported, the others are still written, and the command then fails."""
+    """A photograph that fails is reported and the others are written. The command then fails, unless it may skip."""
     if not isinstance(model, Colorizer):
         raise InputError(f"colorize needs the checkpoint of a lit_aug.Colorizer, got a {type(model).__name__}")
     if options.size is not None:
@@ -53,8 +53,9 @@ def run(model: LightningModule, options: Namespace, device: torch.device) -> Non
         except LitAugError as error:
             problems.append(str(error) if str(error).startswith(photo) else f"{photo}: {error}")
             print(f"lit-aug: skipped: {problems[-1]}", file=sys.stderr)
-    print(f"Wrote {written} picture{'' if written == 1 else 's'} to {folder}")
-    if problems:
+    note = f", and skipped {len(problems)}" if problems else ""
+    print(f"Wrote {written} picture{'' if written == 1 else 's'} to {folder}{note}")
+    if problems and not (options.on_error == "skip" and written):
         raise DataError(f"{len(problems)} of {len(problems) + written} inputs failed; the first: {problems[0]}")
 
 

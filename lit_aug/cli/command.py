@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import jsonargparse
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.callbacks import MetricTracker, PredictionWriter
-from lit_aug.cli import arguments, colorize, preview
+from lit_aug.cli import arguments, colorize, inspection, preview
 from lit_aug.cli.outputs import SaveRun, default_checkpoints
 from lit_aug.cli.stored import Stored
 from lit_aug.core.errors import InputError
@@ -29,6 +29,7 @@ _SUMMARIES = {
     "predict": "Write a classifier's predictions for files and folders as a CSV.",
     "preview": "Draw samples before and after augmentation, without training.",
     "colorize": "Colour photographs at their full resolution.",
+    "inspect": "Report the classes, sizes, unreadable files and duplicates of a folder or a manifest.",
 }
 
 
@@ -71,6 +72,12 @@ class Command(LightningCLI):
             choices.add_subcommand(name, self._parser(name), help=summary)
 
     def _fill(self, parser: LightningArgumentParser) -> None:
+        if self.name == "inspect":
+            inspection.add_arguments(parser)
+            return
+        if self.name in ("predict", "colorize"):
+            choices = Literal["raise", "skip"] | None
+            parser.add_argument("--on_error", type=choices, help="With skip, a damaged file is only a warning.")
         if self.name == "predict":
             parser.add_argument("inputs", nargs="*", help="Image files and folders; by default --data.root.")
             parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV to write.")
@@ -94,6 +101,9 @@ class Command(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if self.name not in _SUMMARIES or any(arg.partition("=")[0].endswith(("-h", "help")) for arg in self.args):
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
+            return
+        if self.name == "inspect":
+            self.config = parser.parse_args([self.name, *self.args])
             return
         path = self._checkpoint_argument()
         if path is None:
@@ -132,7 +142,7 @@ class Command(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         options = self.config[self.name]
-        if self.name in ("fit", "preview"):
+        if self.name in ("fit", "preview", "inspect"):
             return
         if options.get("ckpt_path") is None and options.model.class_path.startswith("lit_aug."):
             raise InputError(f"{self.name} needs --ckpt_path; without it the model is untrained")
@@ -142,8 +152,18 @@ class Command(LightningCLI):
                 if "inputs" not in (options.get("data.init_args") or {}):
                     raise InputError("files to predict need --ckpt_path, or a data module that reads folders")
                 options.data.init_args.inputs = options.inputs
+            if options.on_error:
+                if "on_error" not in (options.get("data.init_args") or {}):
+                    raise InputError("--on_error needs files to predict, or one of lit_aug's data modules")
+                options.data.init_args.on_error = options.on_error
+
+    def _set_seed(self) -> None:
+        if self.name != "inspect":
+            super()._set_seed()
 
     def instantiate_classes(self) -> None:
+        if self.name == "inspect":
+            return
         try:
             self._build()
         except (ValueError, TypeError, OSError) as error:
@@ -194,6 +214,8 @@ class Command(LightningCLI):
             colorize.run(self.model, self.config[subcommand], self.trainer.strategy.root_device)
         elif subcommand == "preview":
             preview.run(self.datamodule, self.config[subcommand])
+        elif subcommand == "inspect":
+            inspection.run(self.config[subcommand])
         else:
             super()._run_subcommand(subcommand)
 
@@ -208,7 +230,9 @@ class Command(LightningCLI):
 
     def after_predict(self) -> None:
         if self.writer is not None and self.trainer.is_global_zero:
-            print(f"Wrote {self.writer.count} predictions to {self.writer.path}")
+            skipped = len(getattr(self.datamodule, "skipped", ()))
+            note = f", and skipped {skipped} damaged file{'' if skipped == 1 else 's'}" if skipped else ""
+            print(f"Wrote {self.writer.count} predictions to {self.writer.path}{note}")
 
 
 def _is_local(path: Any) -> bool:

@@ -103,7 +103,11 @@ class Stored:
             return from_run
         data["init_args"] |= settings
         data["init_args"].pop("classes", None)
-        if self.data.get("eval_transform") and (subcommand == "predict" or from_run is None):
+        # The stored pipeline has the training set's statistics, which other data must not replace.
+        computed = subcommand in ("validate", "test", "predict") and data["init_args"].get("compute_statistics")
+        if self.data.get("eval_transform") and computed:
+            data["init_args"]["compute_statistics"] = False
+        if self.data.get("eval_transform") and (subcommand == "predict" or from_run is None or computed):
             data["init_args"] |= {"eval_transform": self.data["eval_transform"], "predict_transform": None}
         return data
 

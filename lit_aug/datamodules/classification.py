@@ -15,7 +15,7 @@ class ClassificationDataModule(FolderDataModule):
     """`(images, labels)` from `root/<class>/` or `root/{train,val,test}/<class>/`.
 
     Args:
-        root: The folder. None selects the built-in demo data.
+        root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
         image_size: The side that the default transforms give.
         val_fraction: The share of each class that is held out when there is no validation folder.
         train_transform: Replaces the default: a random resized crop, a flip and ImageNet's `Normalize`.
@@ -24,6 +24,8 @@ class ClassificationDataModule(FolderDataModule):
         load_size: Workers shrink larger photographs, whole, to this short side. `"auto"` is twice the size
             of the pipeline's opening resize, or no shrinking if it has none.
         inputs: The files and folders to predict; by default every image under `root`.
+        manifest: A CSV that lists the files, with paths that start from `root`.
+        cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
         options: Those of `AugmentedDataModule`.
     """
 
@@ -38,6 +40,8 @@ class ClassificationDataModule(FolderDataModule):
         classes: list[str] | None = None,
         load_size: LoadSize = "auto",
         inputs: list[str] | None = None,
+        manifest: str | Path | None = None,
+        cache: str | Path | None = None,
         **options: Any,
     ) -> None:
         size = checks.integer("image_size", image_size, 1)
@@ -52,6 +56,8 @@ class ClassificationDataModule(FolderDataModule):
             val_fraction=val_fraction,
             load_size=load_size,
             inputs=inputs,
+            manifest=manifest,
+            cache=cache,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,
@@ -64,7 +70,10 @@ class ClassificationDataModule(FolderDataModule):
     def classes(self) -> list[str]:
         """The class names in label order. No `setup()` is needed first."""
         if self._classes is None:
-            self._classes = list(DemoScenes.classes) if self.root is None else layout.class_names(self.splits)
+            if self.root is None:
+                self._classes = list(DemoScenes.classes)
+            else:
+                self._classes = layout.class_names(self.splits, by_value=self._table is not None)
         return self._classes
 
     @property
@@ -80,10 +89,11 @@ class ClassificationDataModule(FolderDataModule):
         super().load_state_dict(state_dict)
         if (classes := state_dict["settings"]["classes"]) != self._classes:
             # The model's outputs are numbered as in training, whatever this folder has.
-            self._classes, self._opened = classes, {}
+            self._classes, self._opened, self._readable = classes, {}, {}
 
-    def _read_splits(self, root: Path) -> layout.Splits:
-        return layout.with_validation(layout.labelled(layout.read_folder(root), root), self.val_fraction)
+    def _read_splits(self) -> layout.Splits:
+        splits = layout.labelled(self._listed(labelled=True, known=self._classes or ()), self._table or self.folder)
+        return layout.with_validation(splits, self.val_fraction)
 
     def _labels(self, entries: list[layout.Entry]) -> list[int]:
         numbers = {name: number for number, name in enumerate(layout.class_names(self.splits, self.classes))}

@@ -11,7 +11,7 @@ from lit_aug.core.errors import DataError
 from lit_aug.datamodules.folder import FolderDataModule, LoadSize
 from lit_aug.datamodules.hooks import Pipeline
 from lit_aug.datasets import layout
-from lit_aug.datasets.grey import find_grey
+from lit_aug.datasets.grey import THUMBNAIL, find_grey
 
 _LARGEST_PATCH = 9
 
@@ -22,7 +22,7 @@ class ColorizationDataModule(FolderDataModule):
     Folders named `train`, `val` and `test` are splits. An evaluation image gets the same hints every time.
 
     Args:
-        root: The folder. None selects the built-in demo data.
+        root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
         image_size: The side that the default transforms give.
         val_fraction: The share that is held out when there is no validation folder.
         train_transform: Replaces the default: a random resized crop, a flip and `ColorHints`.
@@ -31,6 +31,8 @@ class ColorizationDataModule(FolderDataModule):
         load_size: Workers shrink larger photographs, whole, to this short side. `"auto"` is twice the size
             of the pipeline's opening resize, or no shrinking if it has none.
         inputs: The files and folders to predict; by default every image under `root`.
+        manifest: A CSV that lists the files, with paths that start from `root`.
+        cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
         options: Those of `AugmentedDataModule`.
 
     >>> inputs, target = next(ColorizationDataModule(image_size=16, batch_size=8).batches("train"))
@@ -49,6 +51,8 @@ class ColorizationDataModule(FolderDataModule):
         keep_grey: bool = False,
         load_size: LoadSize = "auto",
         inputs: list[str] | None = None,
+        manifest: str | Path | None = None,
+        cache: str | Path | None = None,
         **options: Any,
     ) -> None:
         size = checks.integer("image_size", image_size, 1)
@@ -63,6 +67,8 @@ class ColorizationDataModule(FolderDataModule):
             val_fraction=val_fraction,
             load_size=load_size,
             inputs=inputs,
+            manifest=manifest,
+            cache=cache,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,
@@ -74,20 +80,19 @@ class ColorizationDataModule(FolderDataModule):
         state["settings"]["keep_grey"] = self.keep_grey
         return state
 
-    def _read_splits(self, root: Path) -> layout.Splits:
-        splits = layout.read_folder(root)
+    def _read_splits(self) -> layout.Splits:
+        splits = self._listed(labelled=False)
         if "train" in splits and not self.keep_grey:
-            splits["train"] = _in_colour(splits["train"], root)
+            splits["train"] = self._in_colour(splits["train"])
         return layout.with_validation(splits, self.val_fraction, stratified=False)
 
-
-def _in_colour(entries: list[layout.Entry], root: Path) -> list[layout.Entry]:
-    greys = find_grey([root / entry.path for entry in entries])
-    if all(greys):
-        raise DataError(f"a colorizer learns from colour photographs, but all {len(greys)} in {root} are grey")
-    if any(greys):
-        rank_zero_warn(
-            f"{sum(greys)} of {len(greys)} photographs are grey, and are left out of training (the first is "
-            f"{entries[greys.index(True)].path}); keep_grey=True keeps them"
-        )
-    return [entry for entry, grey in zip(entries, greys, strict=True) if not grey]
+    def _in_colour(self, entries: list[layout.Entry]) -> list[layout.Entry]:
+        greys = find_grey(self._photos(entries, None, THUMBNAIL, "thumbnails"), self.on_error == "skip")
+        if all(greys):
+            raise DataError(f"a colorizer learns from colour photographs, but all {len(greys)} in {self.root} are grey")
+        if any(greys):
+            rank_zero_warn(
+                f"{sum(greys)} of {len(greys)} photographs are grey, and are left out of training (the first is "
+                f"{entries[greys.index(True)].path}); keep_grey=True keeps them"
+            )
+        return [entry for entry, grey in zip(entries, greys, strict=True) if not grey]

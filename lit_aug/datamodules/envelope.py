@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from lit_aug.core.batch import Key, Parts, Roles, fields_of
-from lit_aug.core.errors import InputError, InputTypeError, LitAugError
+from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
 
@@ -41,6 +41,9 @@ class Tickets(NamedTuple):
         """For samples that are all real, and drawn once."""
         return cls(index, np.zeros_like(index), np.ones(len(index), bool))
 
+    def take(self, rows: list[int]) -> "Tickets":
+        return Tickets(*(column[rows] for column in self))
+
 
 class Envelope:
     """A batch on its way to the hook. It is no container, so Lightning's precision cast leaves it alone."""
@@ -58,6 +61,7 @@ class Envelope:
         self.tickets = tickets
         self.sizes = sizes
         self.error = error  # carried whole, since a worker's own report buries it in a traceback
+        self.skipped: list[DataError] = []  # of the samples that were left out
         self.salt = 0  # tells apart batches whose tickets alone would give the same keys
 
     @property

@@ -1,19 +1,24 @@
 """What the task data modules share: a folder of photographs, or the demo data."""
 
 import functools
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
+
+import torch
 
 from lit_aug import transforms as T
 from lit_aug.core import checks
 from lit_aug.core.config import class_path
-from lit_aug.core.errors import InputError
+from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datamodules.augmented import AugmentedDataModule
-from lit_aug.datasets import DemoScenes, Photos, layout
-from lit_aug.datasets.files import existing_folder, gather_images
+from lit_aug.datasets import CachedPhotos, DemoScenes, Photos, layout
+from lit_aug.datasets.files import gather_images
+from lit_aug.datasets.manifest import locate, read_manifest
 
 LoadSize = int | Literal["auto"] | None
 
+_EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predict"}
 _HEADROOM = 2  # a random crop of a quarter of the area still has a source pixel for each of its own
 _SIZE_BLIND = (
     T.RandomHorizontalFlip,
@@ -35,10 +40,20 @@ class FolderDataModule(AugmentedDataModule):
         val_fraction: float,
         load_size: LoadSize,
         inputs: list[str] | str | Path | None,
+        manifest: str | Path | None = None,
+        cache: str | Path | None = None,
         **options: Any,
     ) -> None:
         super().__init__(train=None, val=None, test=None, predict=None, **options)
         self.root = None if root is None else Path(root).expanduser().absolute()
+        self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
+        if self.root is None:
+            self.root, self.manifest = self.manifest, None
+        if not (cache is None or (isinstance(cache, str | Path) and str(cache).strip())):
+            raise InputTypeError(f"cache must be None, 'memory' or a folder, got {cache!r}")
+        if cache == "device":
+            raise InputError("cache must be None, 'memory' or a folder; on_device=True keeps a set on the device")
+        self.cache = cache if cache in (None, "memory") else Path(str(cache)).expanduser().absolute()
         self.image_size = image_size
         self.val_fraction = checks.number("val_fraction", val_fraction, 0, 1)
         if val_fraction == 1:
@@ -46,21 +61,50 @@ class FolderDataModule(AugmentedDataModule):
         self.load_size = load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
         self._opened: dict[str, Any] = {}
+        self._damaged: dict[str, dict[int, str]] = {}
+        self._readable: dict[str, Any] = {}
 
     @functools.cached_property
     def splits(self) -> layout.Splits:
         """The files of each split. The folder is read once, on first use."""
+        return self._read_splits()
+
+    @property
+    def folder(self) -> Path:
+        """Where the files' paths start."""
         assert self.root is not None
-        return self._read_splits(existing_folder(self.root))
+        return locate(self.root, self.manifest)[0]
 
     def source(self, split: str) -> Any:
-        if split not in self._opened:
-            self._opened[split] = self._unlabelled() if split == "predict" else self._dataset(split)
-        return self._opened[split]
+        dataset = self._whole(split)
+        if not self._is_checked_first(split):
+            return dataset
+        # Taken out beforehand, so that evaluation has nothing in their place.
+        if split not in self._damaged:
+            self._damaged[split] = dataset.damaged(range(len(dataset)))
+        if split not in self._readable:
+            damaged = self._damaged[split]
+            if len(damaged) == len(dataset):
+                raise DataError(f"none of the {len(dataset)} {split} files can be read; for one, {damaged[0]}")
+            self._report_skipped(damaged.values(), aloud=self.trainer is None or self.trainer.is_global_zero)
+            self._readable[split] = dataset.subset([index for index in range(len(dataset)) if index not in damaged])
+        return self._readable[split]
+
+    def setup(self, stage: str | None = None) -> None:
+        split, trainer = _EVALUATED.get(getattr(stage, "value", stage) or ""), self.trainer
+        if split and trainer and trainer.world_size > 1 and self._is_checked_first(split):
+            # The ranks share the work, and agree even where their copies of the data differ.
+            dataset, shares = self._whole(split), [dict[int, str]()] * trainer.world_size
+            mine = dataset.damaged(range(trainer.global_rank, len(dataset), trainer.world_size))
+            torch.distributed.all_gather_object(shares, mine)
+            self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
+            self._readable.pop(split, None)
+        super().setup(stage)
 
     def state_dict(self) -> dict[str, Any]:
         settings = {
             "root": None if self.root is None else str(self.root),
+            "manifest": None if self.manifest is None else str(self.manifest),
             "image_size": self.image_size,
             "val_fraction": self.val_fraction,
             "load_size": self.load_size,
@@ -68,8 +112,30 @@ class FolderDataModule(AugmentedDataModule):
         }
         return super().state_dict() | {"class_path": class_path(type(self)), "settings": settings}
 
-    def _read_splits(self, root: Path) -> layout.Splits:
+    def _read_splits(self) -> layout.Splits:
         raise NotImplementedError
+
+    @property
+    def _table(self) -> Path | None:
+        """The manifest, also if it was given as `root`."""
+        return None if self.root is None else locate(self.root, self.manifest)[1]
+
+    def _listed(self, labelled: bool, known: Collection[str] = ()) -> layout.Splits:
+        if self._table is None:
+            return layout.read_folder(self.folder)
+        return read_manifest(self._table, self.folder, labelled, known, allow_missing=self.on_error == "skip")
+
+    def _photos(self, entries: list[layout.Entry], labels: list[int] | None, size: int | None, title: str) -> Photos:
+        photos = Photos([entry.path for entry in entries], labels, root=self.folder, load_size=size)
+        return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
+
+    def _whole(self, split: str) -> Any:
+        if split not in self._opened:
+            self._opened[split] = self._unlabelled() if split == "predict" else self._dataset(split)
+        return self._opened[split]
+
+    def _is_checked_first(self, split: str) -> bool:
+        return self.on_error == "skip" and split != "train" and isinstance(self._whole(split), Photos)
 
     def _labels(self, entries: list[layout.Entry]) -> list[int] | None:
         return None
@@ -82,21 +148,24 @@ class FolderDataModule(AugmentedDataModule):
             return self._demo(split)
         if not (entries := self.splits.get(split)):
             return None
-        paths = [entry.path for entry in entries]
-        return Photos(paths, self._labels(entries), root=self.root, load_size=self._load_size(split))
+        return self._photos(entries, self._labels(entries), self._load_size(split), split)
 
     def _unlabelled(self) -> Photos | DemoScenes:
         if self.inputs is None and self.root is None:
             return DemoScenes("test", self.image_size, labelled=False)
-        inputs = self.inputs or [str(existing_folder(str(self.root)))]
-        return Photos(gather_images(inputs), load_size=self._load_size("predict"))
+        if self.inputs is None and self._table is not None:
+            paths = [str(self.folder / entry.path) for split in self._listed(False).values() for entry in split]
+        else:
+            paths = gather_images(self.inputs or [self.folder])
+        return Photos(paths, load_size=self._load_size("predict"))
 
     def _load_size(self, split: str) -> int | None:
         return useful_size(self.pipeline(split)) if isinstance(self.load_size, str) else self.load_size
 
     def _missing(self, split: str) -> str:
         hint = ", and val_fraction holds nothing out" if split == "val" else ""
-        return f"there is no {split} data: {self.root} has no {split} folder with images{hint}"
+        lacking = "rows" if self._table else "folder with images"
+        return f"there is no {split} data: {self._table or self.root} has no {split} {lacking}{hint}"
 
 
 def useful_size(pipeline: T.Compose | None) -> int | None:

@@ -36,7 +36,7 @@ def real_rows(
     It is `EVERY_ROW` unless some are padding, since a mask makes the host wait for the device. Where the padding
     cannot be told apart, `warn` is given the reason.
     """
-    if trainer.world_size == 1:
+    if trainer.world_size == 1 and _tickets(trainer) is None:  # ours also pad for damaged files
         return EVERY_ROW
     real: NDArray | None
     if (tickets := _tickets(trainer)) is not None:

@@ -15,23 +15,31 @@ from lit_aug.core.images import plain
 from lit_aug.datasets.decode import to_rgb, to_tensor
 
 
-def collate(samples: Sequence[Any], roles: Roles | None = None) -> tuple[Any, Tensor | None]:
-    """The batch, and each image's `(height, width)` if they differ. Smaller images sit top left in zeros."""
+def collate(samples: Sequence[Any], roles: Roles | None = None, in_colour: bool = False) -> tuple[Any, Tensor | None]:
+    """The batch, and each image's `(height, width)` if they differ. Smaller images sit top left in zeros.
+
+    Items that differ in length, such as boxes, come as lists. `in_colour` gives grey images three channels.
+    """
     parts = Parts(samples[0], roles)
     rows: list[dict[Any, Any]] = [
         {0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples
     ]
-    images = [image_tensor(row[parts.image_key]) for row in rows]
-    if len({len(image) for image in images}) > 1 and {len(image) for image in images} == {1, 3}:
-        images = [image.expand(3, *image.shape[1:]) for image in images]  # grey photographs among colour ones
+    if odd := next((row for row in rows if row.keys() != rows[0].keys()), None):
+        raise InputError(f"every sample must have the same items, got {list(rows[0])} and {list(odd)}")
+    images = _pictures([row[parts.image_key] for row in rows], in_colour)
+    dims = images[0].ndim - 1
     for key in parts.items:
         column = [row[key] for row in rows]
         if key == parts.image_key:
-            parts.items[key] = _stack(images, "image", images[0].ndim - 1)
+            parts.items[key] = _stack(images, "image", dims)
         elif key in parts.keys("mask"):
-            parts.items[key] = _stack(_masks(column, images), "mask", images[0].ndim - 1)
+            parts.items[key] = _stack(_aligned([_tensor(each) for each in column], images, "mask"), "mask", dims)
+        elif key in parts.keys("paired"):
+            parts.items[key] = _stack(_aligned(_pictures(column), images, "paired image"), "paired image", dims)
+        elif key in parts.keys("boxes", "keypoints"):
+            parts.items[key] = _coordinates(column, dims * (2 if parts.roles[key] == "boxes" else 1))
         else:
-            parts.items[key] = column if column[0] is None else default_collate(column)
+            parts.items[key] = stacked_if_alike(column)
     sizes = [image.shape[1:] for image in images]
     return parts.rebuild(), torch.tensor(sizes) if len(set(sizes)) > 1 else None
 
@@ -52,12 +60,40 @@ def image_tensor(image: Any) -> Tensor:
     return plain(image)[None] if image.ndim == 2 else plain(image)
 
 
-def _masks(column: list[Any], images: list[Tensor]) -> list[Tensor]:
-    masks = [plain(each) if isinstance(each, Tensor) else torch.from_numpy(np.array(each)) for each in column]
-    for mask, image in zip(masks, images, strict=True):
-        if mask.shape[1 - image.ndim :] != image.shape[1:]:
-            raise InputError(f"a mask must have its image's size {tuple(image.shape[1:])}, got {tuple(mask.shape)}")
-    return masks
+def _pictures(column: list[Any], in_colour: bool = False) -> list[Tensor]:
+    images = [image_tensor(each) for each in column]
+    channels = {len(image) for image in images}
+    if channels == {1, 3} or (in_colour and channels == {1}):  # grey photographs among colour ones
+        return [image.expand(3, *image.shape[1:]) for image in images]
+    return images
+
+
+def _tensor(item: Any) -> Tensor:
+    return plain(item) if isinstance(item, Tensor) else torch.from_numpy(np.array(item))
+
+
+def _aligned(targets: list[Tensor], images: list[Tensor], role: str) -> list[Tensor]:
+    for target, image in zip(targets, images, strict=True):
+        if target.shape[1 - image.ndim :] != image.shape[1:]:
+            raise InputError(f"a {role} must have its image's size {tuple(image.shape[1:])}, got {tuple(target.shape)}")
+    return targets
+
+
+def _coordinates(column: list[Any], width: int) -> Tensor | list[Tensor]:
+    if any(getattr(getattr(each, "format", None), "name", "XYXY") != "XYXY" for each in column):
+        return column  # stacking would lose the format, which the pipeline refuses
+    tensors = [_tensor(each) if hasattr(each, "dtype") else torch.tensor(each, dtype=torch.float32) for each in column]
+    width = next((each.shape[-1] for each in tensors if each.ndim > 1), width)
+    return stacked_if_alike([each.reshape(0, width) if each.shape == (0,) else each for each in tensors])
+
+
+def stacked_if_alike(column: list[Any]) -> Any:
+    if all(isinstance(each, Tensor | np.ndarray) for each in column) and len({each.shape for each in column}) > 1:
+        return [_tensor(each) for each in column]
+    try:
+        return default_collate(column)
+    except (RuntimeError, TypeError, KeyError):  # lists of different lengths, None, or objects of the user's
+        return column
 
 
 def _stack(tensors: list[Tensor], role: str, spatial_dims: int) -> Tensor:
@@ -68,14 +104,12 @@ def _stack(tensors: list[Tensor], role: str, spatial_dims: int) -> Tensor:
     if len({tensor.shape for tensor in tensors}) == 1:
         return default_collate(tensors)
     canvas = tensors[0].new_empty(len(tensors), *np.max([tensor.shape for tensor in tensors], axis=0))
-    if get_worker_info() is not None:
-        canvas = _in_shared_memory(canvas)
-    canvas.zero_()
+    canvas = canvas.zero_() if get_worker_info() is None else _shared_zeros(canvas)
     for row, tensor in zip(canvas, tensors, strict=True):
         row[tuple(map(slice, tensor.shape))] = tensor
     return canvas
 
 
-def _in_shared_memory(like: Tensor) -> Tensor:
-    """Built where the main process can see it, as `default_collate` does, to save a copy."""
+def _shared_zeros(like: Tensor) -> Tensor:
+    """Built where the main process can see it, as `default_collate` does, to save a copy. Its pages start blank."""
     return like.new_empty(0).set_(torch.UntypedStorage._new_shared(like.nbytes), 0, like.shape, like.stride())

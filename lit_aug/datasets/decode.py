@@ -1,51 +1,99 @@
 """Decodes an image file to the picture that a viewer shows."""
 
 import contextlib
+import struct
+import threading
 from collections.abc import Iterator
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from torch import Tensor
 
 from lit_aug.core.errors import DataError, LitAugError, MissingDataError
+from lit_aug.datasets.formats import why_unreadable
 
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 MAX_ASPECT = 4  # a loaded picture's long side is at most this many times `load_size`
+MAX_PIXELS = 300_000_000  # phones reach 200 million, and medium-format backs 150
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_image(path: str | PathLike[str], load_size: int | None = None) -> Tensor:
     """An upright `(3, H, W)` uint8 picture, shrunk whole until its short side is at most `load_size`."""
+    return to_tensor(read_picture(path, load_size))
+
+
+def read_picture(path: str | PathLike[str], load_size: int | None = None) -> Image.Image:
+    """`read_image` as an RGB picture."""
     with opened(path) as image:
         size = loaded_size(image.size, load_size)
         box = None
         if size != image.size and (draft := image.draft(None, size)):  # JPEG decodes at 1/2, 1/4 or 1/8
             box = draft[1]
+        _scale_transparent_colour(image)
         image.load()
         picture = to_rgb(image)
         if picture.size != size:
             picture = picture.resize(size, Image.Resampling.BILINEAR, box)
-        if image.getexif().get(0x0112, 1) != 1:
-            picture.info["exif"] = image.getexif().tobytes()
-            picture = ImageOps.exif_transpose(picture)
-        return to_tensor(picture)
+        turn = _TO_UPRIGHT.get(_orientation(image))
+        return picture if turn is None else picture.transpose(turn)
 
 
 @contextlib.contextmanager
-def opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
-    """Open `path`, and name it in whatever goes wrong while it is read."""
+def opened(path: str | PathLike[str]) -> Iterator[ImageFile.ImageFile]:
+    """Open `path` without decoding it yet, and name it in whatever goes wrong while it is read."""
     try:
-        with Image.open(path) as image:
+        with _our_pixel_limit, Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield image
     except LitAugError:
         raise
     except FileNotFoundError:
-        raise MissingDataError(f"{path} does not exist") from None
+        what = f"{path} links to a file that" if Path(path).is_symlink() else path
+        raise MissingDataError(f"{what} does not exist") from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise DataError(f"{path} is too large: it has more than the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise DataError(f"{path} cannot be read: it is damaged, or not an image that Pillow opens") from None
+        raise DataError(f"{path} cannot be read: {why_unreadable(path)}") from None
     except Exception as error:  # decoders raise almost anything on a damaged file
         raise DataError(f"{path} cannot be read: {error}") from error
+
+
+class _PixelLimit:
+    """Pillow's own limit is below a phone's photograph, and global. It is ours while any thread reads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._readers = 0
+        self._usual = Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                self._usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            self._readers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._usual
+
+
+_our_pixel_limit = _PixelLimit()
 
 
 def loaded_size(size: tuple[int, int], load_size: int | None) -> tuple[int, int]:
@@ -66,16 +114,38 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def to_tensor(picture: Image.Image) -> Tensor:
     """An RGB picture as `(3, H, W)` uint8."""
-    planes = bytearray().join(picture.tobytes("raw", band) for band in "RGB")
+    planes = bytearray().join(planes_of(picture))
     return torch.frombuffer(planes, dtype=torch.uint8).view(3, picture.height, picture.width)
+
+
+def planes_of(picture: Image.Image) -> list[bytes]:
+    return [picture.tobytes("raw", band) for band in "RGB"]
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     samples = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
+    has_twelve_bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
+    white = 1 if image.mode == "F" else 4095 if has_twelve_bits else 65535
     if not 0 <= samples.min() <= samples.max() <= white:
         raise ValueError(f"its samples run from {samples.min()} to {samples.max()}, outside 0..{white}")
     grey = Image.fromarray(np.rint(samples * (255 / white)).astype(np.uint8))
     if (transparent := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(samples != transparent).convert("L"))
     return grey
+
+
+def _scale_transparent_colour(image: ImageFile.ImageFile) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but not the colour that is marked as transparent."""
+    if image.format == "PNG" and image.tile and (colour := image.info.get("transparency")) is not None:
+        stored_as = str(image.tile[0].args)
+        if stored_as in ("L;2", "L;4"):
+            image.info["transparency"] = colour * 255 // (2 ** int(stored_as[-1]) - 1)
+        elif stored_as == "RGB;16B":
+            image.info["transparency"] = tuple(channel >> 8 for channel in colour)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, struct.error):  # a viewer shows the picture despite broken metadata
+        return 1

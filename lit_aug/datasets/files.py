@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lit_aug.core.errors import DataError, MissingDataError
+from lit_aug.datasets import formats
 
-_COMMON = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
-READABLE = (*_COMMON, ".jpe", ".jfif", ".apng", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga")
-_CAMERA_RAW = (".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
-UNREADABLE = (".heic", ".heif", ".jxl", ".svg", ".psd", ".exr", ".hdr", ".dcm", *_CAMERA_RAW)
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_BINS = {"$recycle.bin", "recycler", "#recycle", "@recycle", "#snapshot", "lost+found"}
+_CLUTTER = _BINS | {"__macosx", "__pycache__", "@eadir", "@__thumb", "system volume information"}
 
 
 def existing_folder(root: str | os.PathLike[str], name: str = "root") -> Path:
@@ -27,24 +25,28 @@ def existing_folder(root: str | os.PathLike[str], name: str = "root") -> Path:
 
 def image_files(folder: Path) -> list[str]:
     """Every image file below `folder` as a sorted relative path with forward slashes."""
-    names = list(_walk(str(folder), "", frozenset()))
-    unreadable = [name for name in names if name.lower().endswith(UNREADABLE)]
-    if unreadable:
-        kinds = Counter(Path(name).suffix.lower() for name in unreadable)
+    above = frozenset(_identity(str(parent)) for parent in folder.resolve().parents)
+    return readable_files(sorted(_walk(str(folder), "", above)), folder)
+
+
+def readable_files(names: Iterable[str], folder: Path) -> list[str]:
+    """The images among `names`. Those in a format that cannot be read are counted in a warning."""
+    kinds = {name: formats.kind_of(f"{folder}/{name}") for name in names}
+    if unreadable := {name: kind for name, kind in kinds.items() if kind not in (None, formats.READABLE)}:
+        counts = ", ".join(f"{count} {kind}" for kind, count in Counter(unreadable.values()).items())
         warnings.warn(
             f"{len(unreadable)} image files under {folder} are in a format that cannot be read, and are left out "
-            f"({', '.join(f'{count} {kind}' for kind, count in kinds.items())}; the first is {unreadable[0]}). "
-            "Convert them to JPEG or PNG",
+            f"({counts}; the first is {next(iter(unreadable))}). Convert them to JPEG or PNG",
             stacklevel=2,
         )
-    return sorted(name for name in names if name.lower().endswith(READABLE))
+    return [name for name, kind in kinds.items() if kind == formats.READABLE]
 
 
 def required_image_files(folder: Path, name: str = "root") -> list[str]:
     """`image_files`, of which there must be some."""
     if names := image_files(folder):
         return names
-    raise DataError(f"{name} must hold image files ({' '.join(READABLE[:5])} ...), but {folder} has none")
+    raise DataError(f"{name} must hold image files (.jpg .jpeg .png .webp .avif ...), but {folder} has none")
 
 
 def gather_images(inputs: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -61,19 +63,28 @@ def gather_images(inputs: Iterable[str | os.PathLike[str]]) -> list[str]:
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[str]:
     try:
-        status = Path(folder).stat()
+        identity = _identity(folder)
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not _is_clutter(entry.name)]
     except OSError as error:
         raise DataError(f"{folder} cannot be listed: {error.strerror}") from error
-    identity = status.st_dev, status.st_ino
     if identity in ancestors:  # a symlink loop
         return
     for entry in entries:
         if _is_folder(entry):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
-        else:
+        elif not entry.is_symlink():
+            if entry.is_file():  # opening a pipe would wait for ever
+                yield prefix + entry.name
+        elif Path(entry.path).exists() or formats.kind_of(entry.path):
             yield prefix + entry.name
+        else:
+            warnings.warn(f"{entry.path} is a link that leads nowhere, and is left out", stacklevel=2)
+
+
+def _identity(folder: str) -> tuple[int, int]:
+    status = Path(folder).stat()
+    return status.st_dev, status.st_ino
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -84,4 +95,4 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER

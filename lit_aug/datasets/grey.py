@@ -1,29 +1,25 @@
 """Tells grey photographs from colour ones."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from functools import partial
 
-from PIL import Image
+from lit_aug.core.errors import DataError
+from lit_aug.datasets.parallel import in_threads
+from lit_aug.datasets.photos import Photos
 
-from lit_aug.datasets.decode import opened, read_image
-
-_THUMBNAIL = 32
+THUMBNAIL = 32  # a `load_size` that is enough to tell
 _NOISE = 4  # out of 255: how far compression moves a grey pixel's channels apart
 
 
-def is_grey(path: Path) -> bool:
-    """Whether the picture shows no colour, even if it is stored as RGB. A sepia tone is a colour."""
-    with opened(path) as image:
-        if image.mode != "P" and Image.getmodebase(image.mode) == "L":
-            return True
-    thumbnail = read_image(path, _THUMBNAIL).numpy()
-    return bool((thumbnail.max(0) - thumbnail.min(0)).max() <= _NOISE)
+def find_grey(thumbnails: Photos, skip_damaged: bool = False) -> list[bool]:
+    """Whether each picture shows no colour, even if it is stored as RGB. A sepia tone is a colour."""
+    return list(in_threads(partial(_is_grey, thumbnails, skip_damaged), range(len(thumbnails)), "Looking for grey"))
 
 
-def find_grey(paths: Sequence[Path]) -> list[bool]:
-    pool = ThreadPoolExecutor()
+def _is_grey(thumbnails: Photos, skip_damaged: bool, index: int) -> bool:
     try:
-        return list(pool.map(is_grey, paths))
-    finally:
-        pool.shutdown(cancel_futures=True)  # a damaged file should not wait for the rest
+        pixels = thumbnails.image(index).numpy()
+    except DataError:
+        if skip_damaged:
+            return False  # it is reported when training reaches it
+        raise
+    return bool((pixels.max(0) - pixels.min(0)).max() <= _NOISE)

@@ -1,6 +1,7 @@
 """Reads classes and splits from how a folder is laid out."""
 
 import hashlib
+import re
 import unicodedata
 import warnings
 from collections import defaultdict
@@ -62,7 +63,7 @@ def labelled(splits: Splits, root: Path) -> Splits:
             f"root must have one folder per class, as root/<class>/ or root/train/<class>/, but the images in "
             f"{root} are in none (the first is {entries[0].path})"
         )
-    _warn_left_out([entry.path for entry in entries if not entry.label], f"in no class folder of {root}")
+    _warn_left_out([entry.path for entry in entries if not entry.label], f"without a class in {root}")
     return {name: kept for name, split in splits.items() if (kept := [each for each in split if each.label])}
 
 
@@ -85,10 +86,15 @@ def with_validation(splits: Splits, fraction: float, stratified: bool = True) ->
     return splits | {"train": train} | ({"val": val} if val else {})
 
 
-def class_names(splits: Splits, known: Sequence[str] | None = None) -> list[str]:
-    """The `known` classes, or those of the training split, sorted. Every split must keep to them."""
+def class_names(splits: Splits, known: Sequence[str] | None = None, by_value: bool = False) -> list[str]:
+    """The `known` classes, or those of the training split, sorted. Every split must keep to them.
+
+    With `by_value`, classes that are all whole numbers are sorted as numbers.
+    """
     reference = splits.get("train") or [entry for split in splits.values() for entry in split]
     classes = sorted({str(entry.label) for entry in reference}) if known is None else list(known)
+    if by_value and known is None and all(re.fullmatch(r"-?\d{1,18}", name) for name in classes):
+        classes.sort(key=int)
     allowed = set(classes)
     for split in splits.values():
         if stranger := next((entry for entry in split if entry.label not in allowed), None):

@@ -1,16 +1,20 @@
 """A dataset of image files."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 from torch.utils.data import Dataset
 
-from lit_aug.core.errors import InputError
-from lit_aug.datasets.decode import read_image
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.datasets.decode import read_image, read_picture
+from lit_aug.datasets.packed import Packed
+from lit_aug.datasets.parallel import in_threads
 
 
 class Photos(Dataset):
@@ -33,10 +37,7 @@ class Photos(Dataset):
     ) -> None:
         if labels is not None and len(labels) != len(paths):
             raise InputError(f"labels must have one entry for each of the {len(paths)} paths, got {len(labels)}")
-        # Flat arrays: a forked worker that touches a list of strings ends up with its own copy of them.
-        encoded = [os.fsencode(path) for path in paths]
-        self._names = b"".join(encoded)
-        self._ends = np.cumsum([0, *map(len, encoded)])
+        self._keep_names(paths)
         self.labels = None if labels is None else np.array(labels, np.int64)
         self.root = Path(root)
         self.load_size = load_size
@@ -45,8 +46,27 @@ class Photos(Dataset):
         return len(self._ends) - 1
 
     def __getitem__(self, index: int) -> Any:
-        image = read_image(self.path(index), self.load_size)
+        image = self.image(index)
         return image if self.labels is None else (image, int(self.labels[index]))
+
+    def image(self, index: int) -> Tensor:
+        return read_image(self.path(index), self.load_size)
+
+    def packed(self, indices: list[int]) -> Packed:
+        """A whole batch, without a tensor for each sample."""
+        pictures = (read_picture(self.path(index), self.load_size) for index in indices)
+        return Packed.of(pictures, None if self.labels is None else self.labels[indices])
+
+    def damaged(self, indices: Sequence[int]) -> dict[int, str]:
+        """What is wrong with those of these files that cannot be read. Each is decoded, as small as it can be."""
+        problems = in_threads(self._problem, indices, "Checking")
+        return {index: problem for index, problem in zip(indices, problems, strict=True) if problem}
+
+    def subset(self, indices: list[int]) -> Self:
+        other = copy.copy(self)
+        other._keep_names([self.name(index) for index in indices])
+        other.labels = None if self.labels is None else self.labels[indices]
+        return other
 
     def fingerprint(self) -> str:
         """Changes with the names, their order and the labels, but not with the place of `root`. No file is read."""
@@ -60,3 +80,16 @@ class Photos(Dataset):
 
     def path(self, index: int) -> Path:
         return self.root / self.name(index)
+
+    def _keep_names(self, paths: Sequence[str | os.PathLike[str]]) -> None:
+        # Flat arrays: a forked worker that touches a list of strings ends up with its own copy of them.
+        encoded = [os.fsencode(path) for path in paths]
+        self._names = b"".join(encoded)
+        self._ends = np.cumsum([0, *map(len, encoded)])
+
+    def _problem(self, index: int) -> str | None:
+        try:
+            read_picture(self.path(index), 1)
+        except DataError as error:
+            return str(error)
+        return None

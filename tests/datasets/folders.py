@@ -1,8 +1,11 @@
 """Small folders of photographs for tests."""
 
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 COLOURS = {"blue": (30, 60, 220), "green": (40, 200, 60), "red": (220, 40, 30), "grey": (120, 120, 120)}
@@ -23,3 +26,24 @@ def class_folders(root, classes=("blue", "green", "red"), count=8):
         for number in range(count):
             save_photo(Path(root, name, f"{number}.png"), name, (20 + 3 * number, 30 - number), number)
     return Path(root)
+
+
+def truncate(path):
+    Path(path).write_bytes(Path(path).read_bytes()[:-200])
+    return Path(path)
+
+
+def png(path, size, depth, colour_type, rows, **chunks):
+    """A PNG of a kind that Pillow does not write. `rows` are each row's packed samples."""
+    header = struct.pack(">IIBBBBB", *size, depth, colour_type, 0, 0, 0)
+    parts = {"IHDR": header, **chunks, "IDAT": zlib.compress(b"".join(b"\0" + row for row in rows)), "IEND": b""}
+    tagged = (name.encode() + body for name, body in parts.items())
+    framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in tagged)
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return Path(path)
+
+
+def assert_same_batches(first, second):
+    first, second = list(first), list(second)
+    assert len(first) == len(second) > 0
+    torch.testing.assert_close(first, second, rtol=0, atol=0)

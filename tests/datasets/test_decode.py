@@ -1,11 +1,14 @@
+import struct
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, JpegImagePlugin
 
 from lit_aug import DataError
 from lit_aug.datasets import DemoScenes, Photos, read_image
-from tests.datasets.folders import save_photo
+from tests.datasets.folders import png, save_photo
 
 
 def pixels(picture):
@@ -58,3 +61,91 @@ def test_demo_scenes_repeat_and_no_split_shares_one():
     first = {split: DemoScenes(split, 16)[7][0] for split in ("train", "val", "test")}
     assert torch.equal(first["train"], DemoScenes("train", 16, labelled=False)[7])
     assert len({image.numpy().tobytes() for image in first.values()}) == 3
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "row", "transparent", "shown"),
+    [
+        (2, 0, bytes([0b01100000]), (1,), (170,) * 3),
+        (4, 0, bytes([0x35]), (3,), (85,) * 3),
+        (16, 0, struct.pack(">2H", 0x1234, 0x1235), (0x1234,), (18,) * 3),
+        (
+            16,
+            2,
+            struct.pack(">6H", 0x1234, 0x5678, 0x2040, 0x3434, 0x7878, 0x4040),
+            (0x1234, 0x5678, 0x2040),
+            (52, 120, 64),
+        ),
+    ],
+)
+def test_a_transparent_colour_shows_the_background_at_every_depth(depth, colour_type, row, transparent, shown):
+    path = png("keyed.png", (2, 1), depth, colour_type, [row], tRNS=struct.pack(f">{len(transparent)}H", *transparent))
+    assert read_image(path)[:, 0].T.tolist() == [[255, 255, 255], list(shown)]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF"])
+def test_the_content_decides_the_format(kind):
+    Image.new("RGB", (9, 7), (200, 100, 50)).save("photo.JPG", kind, progressive=True)
+    assert (read_image("photo.JPG").permute(1, 2, 0) - torch.tensor([200, 100, 50])).abs().max() <= 3
+
+
+def test_broken_metadata_does_not_hide_the_picture():
+    Image.new("RGB", (4, 2), "red").save("odd.png", exif=b"Exif\0\0not a TIFF header")
+    assert read_image("odd.png").shape == (3, 2, 4)
+
+
+def test_a_large_jpeg_is_decoded_small(monkeypatch):
+    save_photo("large.jpg", size=(800, 640))
+    decoded, load = [], JpegImagePlugin.JpegImageFile.load
+    monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "load", lambda self: decoded.append(self.size) or load(self))
+    assert read_image("large.jpg", 64).shape == (3, 64, 80)
+    assert set(decoded) == {(100, 80)}
+
+
+@pytest.mark.parametrize("side", [18_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    usual = Image.MAX_IMAGE_PIXELS
+    with pytest.raises(DataError, match="huge.png is too large.*300,000,000 pixels"):
+        read_image(png("huge.png", (side, side), 8, 2, []))
+    assert usual == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_phones_200_megapixels_are_read():
+    whole = bytearray(save_photo("phone.jpg", size=(16, 16)).read_bytes())
+    frame = whole.index(b"\xff\xc0") + 5
+    whole[frame : frame + 4] = struct.pack(">2H", 12240, 16320)  # the decoder fills in the missing blocks
+    Path("phone.jpg").write_bytes(whole)
+    assert read_image("phone.jpg", 96).shape == (3, 96, 128)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "it is empty"), (b"<html>", "damaged, or not an image"), (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC")],
+)
+def test_an_unreadable_file_says_why(content, cause):
+    Path("a.jpg").write_bytes(content)
+    with pytest.raises(DataError, match=f"a.jpg cannot be read: .*{cause}"):
+        read_image("a.jpg")
+
+
+def test_real_files_look_as_another_decoder_shows_them(real_data):
+    cv2 = pytest.importorskip("cv2")
+    folder = real_data / "formats"
+    paths = [*folder.glob("pngsuite/*.png"), *folder.glob("pillow/*.*")]
+    assert len(paths) > 45
+    for path in paths:
+        if path.name == "multipage.tiff":  # OpenCV turns its two-colour palette grey
+            assert read_image(path)[:, 0, 0].tolist() == [0, 128, 0]
+            continue
+        samples = np.atleast_3d(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
+        samples = samples / np.iinfo(samples.dtype).max
+        alpha = samples[..., 3:] if samples.shape[2] == 4 else 1
+        shown = 255 * (samples[..., 2::-1] * alpha + 1 - alpha)
+        assert np.abs(read_image(path).permute(1, 2, 0).numpy() - shown).max() <= 2.5, path
+
+    upright = read_image(folder / "exif/Landscape_1.jpg", 100).float()
+    for number in (6, 7):
+        assert (read_image(folder / f"exif/Landscape_{number}.jpg", 100) - upright).abs().mean() < 3
+    with pytest.raises(DataError, match="testorig12.jpg.*12-bit JPEG"):
+        read_image(folder / "mozjpeg/testorig12.jpg")

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_aug.core.threads import run_all
 from lit_aug.engine import lab as reference
 from lit_aug.engine.lab import Hints
 from lit_aug.engine.numba_backend import lab
 from lit_aug.engine.numba_backend.buffers import new_images
 from lit_aug.engine.numba_backend.layout import dense, planes_of, source_of
-from lit_aug.engine.numba_backend.threads import run_all
 
 
 def paint_hints(image: Tensor, hints: Hints) -> tuple[Tensor, Tensor]:

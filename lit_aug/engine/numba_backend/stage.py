@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.core.threads import run_all
 from lit_aug.engine import torch_backend
 from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.fusion import Stage
@@ -20,7 +21,6 @@ from lit_aug.engine.numba_backend.buffers import new_images
 from lit_aug.engine.numba_backend.finishes import Finish, finishes_for, has_kernel
 from lit_aug.engine.numba_backend.layout import dense, planes_of, source_of
 from lit_aug.engine.numba_backend.separable import separable
-from lit_aug.engine.numba_backend.threads import run_all
 from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
 
 Kernel = Callable[[int, int], None]  # runs samples start..stop of a route

@@ -1,0 +1,45 @@
+"""The mean and standard deviation of each channel, over all pixels of many batches."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.core.images import check_images, value_scale
+
+_DIGITS = 6
+
+
+class Statistics(NamedTuple):
+    """The arguments of `Normalize`: for uint8 images, on a 0..1 scale."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+def channel_statistics(batches: Iterable[tuple[Tensor, Tensor | None]]) -> Statistics:
+    """From `(images, sizes)` pairs. Filler does not count, and a constant channel gets a deviation of 1."""
+    counts, means, variances = [], [], []
+    for images, sizes in batches:
+        if check_images(images).is_complex():
+            raise InputTypeError("statistics need real images, got complex ones; use NormalizeMagnitude")
+        for row, image in enumerate(images):
+            true = image if sizes is None else image[(slice(None), *map(slice, sizes[row].tolist()))]
+            values = true.cpu().double().flatten(1)
+            mean = values.mean(1)
+            variance = (values - mean[:, None]).square_().mean(1)
+            counts.append(values.shape[1])
+            means.append(mean / value_scale(images.dtype))
+            variances.append(variance / value_scale(images.dtype) ** 2)
+    weights = torch.tensor(counts, dtype=torch.float64, device="cpu") / sum(counts)
+    mean = weights @ torch.stack(means)
+    std = (weights @ (torch.stack(variances) + (torch.stack(means) - mean).square())).sqrt()
+    if not std.isfinite().all():
+        raise DataError("statistics need finite pixels, but the training images hold NaN or infinity")
+    return Statistics(_rounded(mean), _rounded(std.where(std > 1e-9 * mean.abs(), 1)))
+
+
+def _rounded(values: Tensor) -> tuple[float, ...]:
+    return tuple(float(f"{value:.{_DIGITS}g}") for value in values.tolist())

@@ -1,0 +1,61 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lit_aug.datasets.files import image_files
+from lit_aug.datasets.layout import Entry, read_folder
+from tests.datasets.folders import save_photo
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def folder_of(*names):
+    photo = save_photo("photo.png")
+    for name in names:
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, Path("data", name))
+    return Path("data").absolute()
+
+
+@pytest.mark.parametrize("val", ["val", "Valid", "VALIDATION"])
+def test_splits_have_any_case_and_classes_any_script(val):
+    root = folder_of("Train/猫 と犬/deep/er/жёлтый цвет.PNG", f"{val}/cafe\u0301/a.png", "TEST/x/a.png")
+    assert read_folder(root) == {
+        "train": [Entry("Train/猫 と犬/deep/er/жёлтый цвет.PNG", "猫 と犬")],
+        "val": [Entry(f"{val}/cafe\u0301/a.png", "café")],
+        "test": [Entry("TEST/x/a.png", "x")],
+    }
+
+
+def test_clutter_is_neither_a_sample_nor_a_class():
+    hidden = ".ipynb_checkpoints/a.png", "__MACOSX/cat/._a.png", "cat/._a.png", "cat/@eaDir/a.png", "#recycle/a.png"
+    root = folder_of("cat/a.png", "cat/a.png.bak", "cat/a.png~", *hidden)
+    for name in ("cat/Thumbs.db", "cat/desktop.ini", "cat/a.json", "LICENSE"):
+        (root / name).write_text("BMW")
+    os.mkfifo(root / "cat/pipe.png")
+    assert read_folder(root) == {"train": [Entry("cat/a.png", "cat")]}
+
+
+def test_an_image_without_its_extension_is_found():
+    assert image_files(folder_of("a", "b.jpg_large", "c.php")) == ["a", "b.jpg_large", "c.php"]
+
+
+def test_links_are_followed_but_not_round_a_loop():
+    root = folder_of("cat/a.png")
+    save_photo("elsewhere/b.png")
+    links = {"dog": "../elsewhere", "cat/c.png": "a.png", "cat/self": ".", "cat/up": "..", "cat/above": "../.."}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    assert image_files(root) == ["cat/a.png", "cat/c.png", "dog/b.png"]
+    (root / "bird").symlink_to("unmounted")
+    with pytest.warns(UserWarning, match="bird is a link that leads nowhere"):
+        image_files(root)
+
+
+def test_formats_that_cannot_be_read_are_counted():
+    root = folder_of("a.png", "b.HEIC", "c.heic", "d.cr2")
+    (root / "e").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.warns(UserWarning, match=r"4 image files .* \(2 .heic, 1 .cr2, 1 HEIC; the first is b.HEIC\)"):
+        assert image_files(root) == ["a.png"]
