@@ -2,10 +2,11 @@
 
 import mmap
 import os
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator
 from functools import partial
 from multiprocessing import reduction
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from torch.utils.data import get_worker_info
 from lit_aug.core.threads import run_all
 from lit_aug.datasets.decode import planes_of
 
+_IN_USE = b"\1"
 _BYTES_A_THREAD = 2**21  # less is copied sooner than a thread wakes
 
 
@@ -31,11 +33,15 @@ class Packed(NamedTuple):
     @classmethod
     def of(cls, pictures: Iterable[Image.Image], labels: NDArray | None) -> "Packed":
         """One picture at a time, so that the next is decoded into the same warm memory."""
-        pixels = _MemoryFile() if get_worker_info() is not None and hasattr(os, "memfd_create") else _Buffer()
         shapes = []
-        for picture in pictures:
-            pixels.append(b"".join(planes_of(picture)))
-            shapes.append((picture.height, picture.width))
+
+        def planes() -> Iterator[bytes]:
+            for picture in pictures:
+                shapes.append((picture.height, picture.width))
+                yield from planes_of(picture)
+
+        is_sent = get_worker_info() is not None and hasattr(os, "memfd_create")
+        pixels = (_MemoryFile if is_sent else _Buffer)(planes())
         sizes = np.array(shapes, np.int64)
         return cls(pixels, np.cumsum([0, *3 * sizes[:-1].prod(1)]), sizes, labels)
 
@@ -60,34 +66,47 @@ class Packed(NamedTuple):
 
 
 class _Buffer:
-    """Travels as a shared tensor."""
-
-    def __init__(self) -> None:
-        self._bytes = bytearray()
-        self.append = self._bytes.extend
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor.detach, (torch.from_numpy(self.numpy()),)
+    def __init__(self, planes: Iterable[bytes]) -> None:
+        self._pixels = torch.frombuffer(bytearray().join(planes), dtype=torch.uint8)  # a tensor travels shared
 
     def numpy(self) -> NDArray:
-        return np.frombuffer(self._bytes, np.uint8)
+        return self._pixels.numpy()
 
 
 class _MemoryFile:
-    """Travels as a descriptor. Writing to it spares the page faults of a shared tensor, and needs no /dev/shm."""
+    """A worker's pixels, which travel as a descriptor and need no /dev/shm.
 
-    def __init__(self, sent: Any = None) -> None:
-        self._file = os.fdopen(os.memfd_create("lit_aug") if sent is None else sent.detach(), "wb")
-        self.append = self._file.write
+    Fresh shared pages cost half as much as decoding, so a file is used again once the receiver has cleared its
+    first byte.
+    """
+
+    _pool: ClassVar[list[BinaryIO]] = []
+
+    def __init__(self, planes: Iterable[bytes]) -> None:
+        free = next((file for file in self._pool if os.pread(file.fileno(), 1, 0) != _IN_USE), None)
+        if free is None:
+            self._pool.append(free := os.fdopen(os.memfd_create("lit_aug"), "wb"))
+        free.seek(1)
+        free.writelines(planes)
+        free.flush()
+        os.pwrite(free.fileno(), _IN_USE, 0)
+        self._descriptor, self._length = free.fileno(), free.tell()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._file.flush()
-        return _MemoryFile, (reduction.DupFd(self._file.fileno()),)
-
-    def __del__(self) -> None:
-        self._file.close()
+        return _Received, (reduction.DupFd(self._descriptor), self._length)
 
     def numpy(self) -> NDArray:
-        self._file.flush()
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, flags, mmap.PROT_READ), np.uint8)
+        return np.frombuffer(mmap.mmap(self._descriptor, self._length, flags, mmap.PROT_READ), np.uint8, offset=1)
+
+
+class _Received(_MemoryFile):
+    def __init__(self, sent: Any, length: int) -> None:
+        self._descriptor, self._length = sent.detach(), length
+        weakref.finalize(self, _hand_back, self._descriptor, os.getpid())
+
+
+def _hand_back(descriptor: int, receiver: int) -> None:
+    if os.getpid() == receiver:  # and not a worker that was forked meanwhile
+        os.pwrite(descriptor, b"\0", 0)
+    os.close(descriptor)

@@ -5,6 +5,7 @@ import pickle
 import resource
 import shutil
 import signal
+from multiprocessing import active_children
 from pathlib import Path
 
 import pytest
@@ -182,3 +183,14 @@ def test_a_damaged_file_is_named_also_by_a_store_that_skipped_it(root):
     assert list(CachedPhotos(files(root), "cache", skip_damaged=True).damaged(range(15))) == [1]
     with pytest.raises(DataError, match="blue/1.png cannot be read"):
         CachedPhotos(files(root), "cache").packed([0, 1])
+
+
+def test_a_worker_reuses_its_memory_without_touching_batches_that_are_kept(root):
+    options = {"batch_size": 1, "seed": 0, "val_fraction": 0}
+    loader, others = ClassificationDataModule(root, num_workers=1, **options).train_dataloader(), active_children()
+    expected = [each.raw for each in ClassificationDataModule(root, num_workers=0, **options).train_dataloader()]
+    for _ in range(3):
+        assert_same_batches([each.raw for each in loader], expected)
+    (worker,) = set(active_children()) - set(others)
+    if (descriptors := Path(f"/proc/{worker.pid}/fd")).exists():
+        assert 0 < sum("memfd:lit_aug" in str(each.resolve()) for each in descriptors.iterdir()) <= 4
