@@ -41,6 +41,7 @@ class MetricTracker(Observer):
         source: The dotted name of the submodule whose output is the predictions.
         extract: Maps `(output, batch)` to `(preds, target)`. `output` is that of `source`; else the step's, if it
             holds more than single numbers; else the network's.
+        prefix: Goes before each name, as in `val/<prefix>accuracy`, to tell two trackers apart.
         stages: Those of `"train"`, `"val"` and `"test"` to track.
         classes: Names for the confusion matrix; by default the data module's `classes`.
         num_classes: Needed only if the predictions are class numbers and nothing else tells.
@@ -59,6 +60,7 @@ class MetricTracker(Observer):
         *,
         source: str | None = None,
         extract: Callable | None = None,
+        prefix: str = "",
         stages: Sequence[str] = ("train", "val", "test"),
         classes: Sequence[str] | None = None,
         num_classes: int | None = None,
@@ -72,7 +74,7 @@ class MetricTracker(Observer):
             raise InputTypeError(f"source must be the name of a submodule, got a {type(source).__name__}")
         self.task = None if task is None else checks.one_of("task", task, TASKS)
         self.metrics = named_metrics(metrics)
-        self.source, self.extract = source, extract
+        self.source, self.extract, self.prefix = source, extract, str(prefix)
         self.stages = tuple(checks.one_of("stages", stage, _STEPS) for stage in checks.items(stages))
         self.classes = None if classes is None else [str(name) for name in checks.items(classes)]
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
@@ -84,11 +86,12 @@ class MetricTracker(Observer):
         self._scorers: dict[str, dict[int, tuple[Form, Scorer]]] = {}
         self._scored: set[str] = set()  # the stages that have shown predictions
         self._skipped: Counter[str] = Counter()
+        self._logged: set[str] = set()
         self._only_evaluates = False
 
     @property
     def state_key(self) -> str:
-        return self._generate_state_key(task=self.task, metrics=list(self.metrics), stages=self.stages)
+        return self.prefix + self._generate_state_key(task=self.task, metrics=list(self.metrics), stages=self.stages)
 
     def state_dict(self) -> dict[str, Any]:
         return {"last": dict(self.last), "best": dict(self.best)}
@@ -119,7 +122,9 @@ class MetricTracker(Observer):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._recorder.close()
-        self._scorers, self._scored, self._skipped, self._only_evaluates = {}, set(), Counter(), False
+        for kept in (self._scorers, self._scored, self._skipped, self._logged):
+            kept.clear()
+        self._only_evaluates = False
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         self._recorder.end_at_backward()
@@ -177,9 +182,9 @@ class MetricTracker(Observer):
                 continue
             suffix = f"/dataloader_idx_{loader}" if len(batch_counts) > 1 else ""
             for name, score in scores.items():
-                self._record(trainer, f"{stage}/{name}{suffix}", score)
+                self._record(trainer, f"{stage}/{self.prefix}{name}{suffix}", score)
             if stage != "train" and trainer.is_global_zero:
-                self._show_confusion(trainer, scorer.confusion, f"{stage}/confusion{suffix}")
+                self._show_confusion(trainer, scorer.confusion, f"{stage}/{self.prefix}confusion{suffix}")
 
     on_train_batch_start = on_validation_batch_start = on_test_batch_start = _on_batch_start
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = _on_batch_end
@@ -241,6 +246,10 @@ class MetricTracker(Observer):
         return names if isinstance(names, list | tuple) else None
 
     def _record(self, trainer: Trainer, name: str, score: Score) -> None:
+        trackers = [each for each in trainer.callbacks if isinstance(each, MetricTracker)]  # type: ignore[attr-defined]
+        if any(name in each._logged for each in trackers if each is not self):
+            raise InputError(f"two MetricTrackers log {name!r}; give each its own prefix=")
+        self._logged.add(name)
         _log_unless_taken(trainer, name, score.value.float())
         value = self.last[name] = float(score.value)
         if trainer.state.fn != "fit" or score.higher_is_better is None or math.isnan(value):

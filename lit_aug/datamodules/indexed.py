@@ -98,6 +98,7 @@ class Plan:
             count, pad_to = count - count % recipe.batch_size, pad_to * recipe.batch_size
         shuffle = training and not overfit
         sampler = (EpochSampler if shuffle else FixedSampler)(self.order, count, shard, pad_to, shuffle)
+        sampler.given = None if isinstance(recipe.sampler, str) else recipe.sampler
         sampler.set_epoch(epoch)
         if recipe.drop_last and training and len(sampler) < recipe.batch_size:
             raise InputError(f"drop_last leaves no batch of {recipe.batch_size} from {len(sampler)} samples")
@@ -111,7 +112,7 @@ class Plan:
             generator=torch.Generator().manual_seed(hash_seed(self.seed, self.split, shard.rank, epoch)),
             **recipe.options,
         )
-        loader.plan = self
+        loader.plan, loader.dataset_size = self, len(self.fetcher)
         return loader
 
     def held_out(self, step: int, rank: int) -> Envelope:
@@ -150,11 +151,17 @@ class IndexedLoader(DataLoader):
     sampler: EpochSampler
     batch_size: int
     plan: Plan
+    dataset_size: int  # when the loader was made
     bookmark: Bookmark | None = None
     number = 0  # among combined training loaders
 
     def __iter__(self) -> Iterator[Envelope]:  # type: ignore[override]
         # A generator: Lightning asks for the iterator before it has restored its place or set the epoch.
+        if (size := len(self.plan.fetcher)) != self.dataset_size:
+            raise DataError(
+                f"the {self.plan.split} dataset went from {self.dataset_size} to {size} samples after its loader was "
+                "made; pass reload_dataloaders_every_n_epochs=1 to the Trainer"
+            )
         lap = 0
         if self.bookmark is not None and (start := self.bookmark.start(self, len(self))) is not None:
             if epoch_is_over(self.bookmark.trainer):

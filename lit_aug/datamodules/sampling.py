@@ -78,7 +78,12 @@ class EpochSampler(DistributedSampler):
         order: Gives the indices of a whole epoch.
         count: How many of those to take.
         pad_to: Marked repeats fill the epoch up to a multiple of this.
+
+    Attributes:
+        given: The user's sampler behind `order`. Its attributes, such as `weights`, are read and set through this one.
     """
+
+    given: Any = None
 
     def __init__(self, order: Order, count: int, shard: Shard, pad_to: int, shuffle: bool) -> None:
         super().__init__(range(count), shard.world_size, shard.rank, shuffle)  # type: ignore[arg-type]
@@ -87,6 +92,17 @@ class EpochSampler(DistributedSampler):
         self.pad_to = pad_to
         self.start = 0  # how many of the epoch's samples all ranks together have had
         self._kept: tuple[int, NDArray] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or self.given is None:
+            raise AttributeError(name)
+        return getattr(self.given, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or name.startswith("_") or not hasattr(self.given, name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.given, name, value)
 
     def __len__(self) -> int:
         return self.share(0)

@@ -140,6 +140,17 @@ def test_features_in_place_of_logits_are_pointed_out(data):
         validate(MetricTracker(num_classes=8), Plain(nn.Linear(8, 16)), loader(*data))
 
 
+def test_two_trackers_need_their_own_names(data):
+    def values(prefix):
+        trackers = MetricTracker(source="head"), MetricTracker("classification", source="net", prefix=prefix)
+        return trainer(*trackers).validate(TwoParts(), loader(*data), verbose=False)[0]
+
+    both = values("aux_")
+    assert [both["val/accuracy"], both["val/aux_accuracy"]] == [accuracy(*data), accuracy(-data[0], data[1])]
+    with pytest.raises(InputError, match=r"two MetricTrackers log 'val/accuracy'.*prefix="):
+        values("")
+
+
 def test_dict_batches_by_customary_names(data):
     class Named(Plain):
         def validation_step(self, batch, batch_idx):
