@@ -314,7 +314,7 @@ def test_missing_data_and_a_forgotten_normalize_are_named():
 @pytest.mark.filterwarnings("error")
 def test_printing_and_iterating_are_quiet():
     dm = module(val=Flow(2), train_transform=T.RandomCrop(4))
-    assert str(dm) == "AugmentedDataModule(train_transform=Compose([\n    RandomCrop(size=(4, 4)),\n]))"
+    assert str(dm) == "AugmentedDataModule(train_transform=Compose([\n    RandomCrop(size=4),\n]))"
     assert len([*dm.batches(), *dm.batches("val")]) == 4
 
 
