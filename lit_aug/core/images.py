@@ -29,10 +29,10 @@ def plain(tensor: Tensor) -> Tensor:
 def check_images(image: Any) -> Tensor:
     """Return `image` as a plain tensor if it is a batch of images or volumes."""
     if not isinstance(image, Tensor):
-        raise InputTypeError(
-            f"image must be a tensor of shape (B, C, H, W), got {type(image).__name__}. "
-            "lit_aug transforms whole batches: give the pipeline to the data module, not to the dataset"
-        )
+        advice = "lit_aug transforms whole batches: give the pipeline to the data module, not to the dataset"
+        if isinstance(image, list | tuple):
+            advice = "Stack the images; lit_aug's data modules do, also for mixed sizes, if no collate_fn is given"
+        raise InputTypeError(f"image must be a tensor of shape (B, C, H, W), got {type(image).__name__}. {advice}")
     shape = tuple(image.shape)
     if image.ndim not in (4, 5):
         hint = "; add the batch axis with image[None]" if image.ndim == 3 else ""

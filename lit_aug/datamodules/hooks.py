@@ -28,12 +28,13 @@ from lit_aug.datamodules.envelope import (
     opened,
     with_fields,
 )
-from lit_aug.transforms import Compose, Normalize
+from lit_aug.transforms import ColorHints, Compose, InputAndTarget, Normalize
 
 Pipeline = nn.Module | list[nn.Module] | None
 
 SPLITS = ("train", "val", "test", "predict")
 FORMAT_VERSION = 1
+_PAIRING = ColorHints, InputAndTarget
 
 
 class AugmentingHooks(LightningDataModule):
@@ -153,6 +154,18 @@ class AugmentingHooks(LightningDataModule):
                 "images that are not normalized. Pass eval_transform=T.Normalize(...)",
                 stacklevel=3,
             )
+        elif self.train_transform and self.eval_transform:
+            trained, evaluated = (
+                {repr(leaf) for leaf in pipeline.leaves() if isinstance(leaf, Normalize)}
+                for pipeline in (self.train_transform, self.eval_transform)
+            )
+            if trained != evaluated:
+                warnings.warn(
+                    f"training has {' and '.join(trained) or 'no Normalize'}, but evaluation has "
+                    f"{' and '.join(evaluated) or 'none'}: the model will be evaluated on another scale than it "
+                    "learned. Give train_transform and eval_transform the same one",
+                    stacklevel=3,
+                )
 
     def _roles_for(self, split: str) -> Roles | None:
         pipeline = self.pipeline(split)
@@ -194,6 +207,11 @@ class AugmentingHooks(LightningDataModule):
     def _transfer(self, batch: Any, device: torch.device, dataloader_idx: int, trainer: Trainer | None) -> Any:
         if owners := self._owners("transfer_batch_to_device", trainer):
             return closed_again(batch, owners[0].transfer_batch_to_device(opened(batch), device, dataloader_idx))
+        if isinstance(batch, Envelope) and "spacing" in (roles := self._roles_for(batch.split) or {}).values():
+            on_host = Parts(batch.raw, roles).keys("spacing")  # the pipeline draws with it
+            return batch.holding(
+                with_fields(batch.raw, lambda key, item: item if key in on_host else moved(item, device))
+            )
         return moved(batch, device)
 
     def _after_transfer(self, batch: Any, dataloader_idx: int, trainer: Trainer | None) -> Any:
@@ -216,17 +234,18 @@ class AugmentingHooks(LightningDataModule):
         return self._after_transfer(batch, 0, trainer)
 
     def _in_precision(self, batch: Any, envelope: Envelope, trainer: Trainer | None) -> Any:
-        """Lightning's own cast, which the envelope put off. Coordinates keep their precision."""
+        """Lightning's own cast, which the envelope put off. Coordinates and classes stay exact."""
         if trainer is None or trainer.precision == "32-true":
             return batch
         cast, roles = trainer.precision_plugin.convert_input, self._roles_for(envelope.split)
-        if fields_of(batch) is None or image_of(envelope.raw, roles) is None:
+        if fields_of(batch) is None or image_of(envelope.raw, roles) is None or trainer.precision == "64-true":
             return cast(batch)
-        # By the raw batch's roles, since the pipeline may give another structure, with an image in their place.
-        coordinates = Parts(envelope.raw, roles).keys("boxes", "keypoints")
-        return with_fields(
-            batch, lambda key, item: item if key in coordinates and getattr(item, "ndim", 0) < 4 else cast(item)
-        )
+        raw, pipeline = Parts(envelope.raw, roles), self.pipeline(envelope.split)
+        exact = raw.keys("boxes", "keypoints", "mask", "spacing")
+        exact += [key for key in raw.keys("label") if _is_whole(raw.items[key])]  # mixing may have made them soft
+        if isinstance(batch, tuple) and pipeline and any(isinstance(each, _PAIRING) for each in pipeline.leaves()):
+            exact = []  # an image has taken the second place
+        return with_fields(batch, lambda key, item: item if key in exact else cast(item))
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -240,6 +259,10 @@ def check_format(stored: dict[str, Any]) -> None:
             f"the checkpoint has format version {stored['format_version']}, and this lit_aug reads up to "
             f"{FORMAT_VERSION}; upgrade lit_aug"
         )
+
+
+def _is_whole(labels: Any) -> bool:
+    return isinstance(labels, Tensor) and not labels.is_floating_point()
 
 
 def _as_pipeline(transform: Any) -> Compose | None:

@@ -107,8 +107,9 @@ class Run(Fuser):
         layout = _CHANNELS_LAST[self.frame.spatial_dims] if self.channels_last else None
         self._stage.final_form = self.dtype, layout or torch.contiguous_format
         self.flush(None)
-        for key in self.parts.keys("spacing") if self.frame.spacing is not None else ():
-            self.parts.items[key] = torch.tensor(self.frame.spacing[:, ::-1].copy(), dtype=torch.float32, device="cpu")
+        if (spacing := self.frame.spacing) is not None:
+            for key in self.parts.keys("spacing"):
+                self.parts.items[key] = torch.from_numpy(spacing[:, ::-1].astype(np.float32))
         for key in self.parts.keys("image", "paired"):
             dtype = result_dtype(self._paired_dtypes.get(key, self.dtype))
             self.parts.items[key] = _in_final_form(self.parts.items[key], dtype, layout)
