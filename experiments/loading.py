@@ -20,9 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from reporting import OURS, table
 from timing import hardware, interleaved
+from torch import nn
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -47,7 +48,7 @@ def epoch_times(root: Path, workers: Sequence[int] = (0, 2), rounds: int = 7) ->
         f"From files to finished batches at {SIZE} px": table(
             ["Workers", "Threads", "Loader", "Epoch, ms", "Images per second", f"Times {PEER}"], rates
         ),
-        f"Whole epochs of a small ResNet in a Trainer, {max(workers)} workers": table(
+        f"Whole epochs of a two-layer network in a Trainer, {max(workers)} workers": table(
             ["Loader", "Epoch, ms", f"Times {PEER}"], training
         ),
         "Growth with the number of files": table(
@@ -127,12 +128,18 @@ class _Timed(lit_aug.Classifier):
         self.marks.append(time.perf_counter())
 
 
+def _network(classes: int) -> nn.Module:
+    """Cheap enough for a CPU to keep up, as a GPU does with a large one."""
+    layers = nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, classes))
+
+
 def _training(root: Path, cache: Path, workers: int, rounds: int) -> list[list[object]]:
     theirs = _theirs(root, workers)
     sources = {PEER: theirs, OURS: _ours(root, None, workers), f"{OURS}, cached": _ours(root, cache, workers)}
     medians = {}
     for name, source in sources.items():
-        model: LightningModule = _Timed(lit_aug.nn.SmallResNet(len(theirs.dataset.classes), widths=(8, 16)))
+        model = _Timed(_network(len(theirs.dataset.classes)))
         Trainer(max_epochs=1 + min(rounds, 3), limit_val_batches=0, devices=1, **_QUIET).fit(model, source)
         medians[name] = 1000 * statistics.median(b - a for a, b in zip(model.marks[1:], model.marks[2:], strict=False))
     return [[name, f"{each:.0f}", f"{medians[PEER] / each:.1f}"] for name, each in medians.items()]

@@ -88,11 +88,16 @@ def _coordinates(column: list[Any], width: int) -> Tensor | list[Tensor]:
 
 
 def stacked_if_alike(column: list[Any]) -> Any:
-    if all(isinstance(each, Tensor | np.ndarray) for each in column) and len({each.shape for each in column}) > 1:
-        return [_tensor(each) for each in column]
+    are_arrays = all(isinstance(each, Tensor | np.ndarray) for each in column)
     try:
+        if are_arrays and len({each.shape for each in column}) > 1:
+            return [_tensor(each) for each in column]
         return default_collate(column)
-    except (RuntimeError, TypeError, KeyError):  # lists of different lengths, None, or objects of the user's
+    except (
+        RuntimeError,
+        TypeError,
+        KeyError,
+    ):  # lists of different lengths, None, arrays of text, or objects of the user's
         return column
 
 

@@ -82,6 +82,10 @@ class _Finder:
     def find(self, row: Row, allow_missing: bool) -> str:
         written = row.required("path")
         name = posixpath.normpath(written.replace("\\", "/")).removeprefix(f"{self.root.as_posix()}/")
+        try:
+            os.fsencode(name)
+        except UnicodeEncodeError:  # an ASCII locale, in which names on the disk are still UTF-8
+            name = os.fsdecode(name.encode())
         if os.path.isfile(self.root / name):  # noqa: PTH113  # Path's raises on a name that is too long
             return name
         if found := self._respelt(name, row):
@@ -113,7 +117,7 @@ class _Finder:
 
 
 class _Spellings:
-    """Refuses labels such as "cat" and "Cat", or "1" and "1.0", which would silently become two classes."""
+    """Refuses labels such as "cat" and "Cat", or "1" and "01", which would silently become two classes."""
 
     def __init__(self, known: Collection[str]) -> None:
         self._known = set(known)
@@ -123,7 +127,8 @@ class _Spellings:
         label = " ".join(unicodedata.normalize("NFC", row.required("label")).split())
         if _SPREADSHEET_ERROR.fullmatch(label):
             raise DataError(f"{row.place}: label is the spreadsheet error {label}")
-        key = re.sub(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", _folded(label))
+        label = label if label in self._known else _as_whole_number(label)
+        key = re.sub(r"^'?0*(\d+)$", r"\1", _folded(label))
         first, first_row = self._first.setdefault(key, (label, row))
         if first != label and not {first, label} <= self._known:
             raise DataError(
@@ -131,6 +136,15 @@ class _Spellings:
                 "list both in classes if they are two"
             )
         return label
+
+
+def _as_whole_number(label: str) -> str:
+    """A spreadsheet may save the class 10 as "10.0", "10,00" or "1.00E+01"."""
+    text = unicodedata.normalize("NFKC", label)
+    if re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]00?)?|-?\d([.,]\d+)?[eE]\+0\d", text, re.ASCII):
+        value = float(text.replace(",", "."))
+        return str(round(value)) if value.is_integer() else label
+    return label
 
 
 def _split(row: Row) -> str:

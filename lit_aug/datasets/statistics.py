@@ -27,10 +27,8 @@ def channel_statistics(batches: Iterable[tuple[Tensor, Tensor | None]]) -> Stati
             raise InputTypeError("statistics need real images, got complex ones; use NormalizeMagnitude")
         for row, image in enumerate(images):
             true = image if sizes is None else image[(slice(None), *map(slice, sizes[row].tolist()))]
-            values = true.cpu().double().flatten(1)
-            mean = values.mean(1)
-            variance = (values - mean[:, None]).square_().mean(1)
-            counts.append(values.shape[1])
+            mean, variance = _moments(true.cpu().flatten(1))
+            counts.append(true[0].numel())
             means.append(mean / value_scale(images.dtype))
             variances.append(variance / value_scale(images.dtype) ** 2)
     weights = torch.tensor(counts, dtype=torch.float64, device="cpu") / sum(counts)
@@ -39,6 +37,16 @@ def channel_statistics(batches: Iterable[tuple[Tensor, Tensor | None]]) -> Stati
     if not std.isfinite().all():
         raise DataError("statistics need finite pixels, but the training images hold NaN or infinity")
     return Statistics(_rounded(mean), _rounded(std.where(std > 1e-9 * mean.abs(), 1)))
+
+
+def _moments(values: Tensor) -> tuple[Tensor, Tensor]:
+    if values.dtype == torch.uint8:  # a histogram is several times faster than doubles
+        shares = torch.stack([torch.bincount(row, minlength=256) for row in values]).double() / values.shape[1]
+        levels = torch.arange(256, dtype=torch.float64, device="cpu")
+        mean = shares @ levels
+        return mean, (shares * (levels - mean[:, None]).square()).sum(1)
+    variance, mean = torch.var_mean(values.double(), 1, correction=0)
+    return mean, variance
 
 
 def _rounded(values: Tensor) -> tuple[float, ...]:

@@ -53,6 +53,14 @@ def test_bad_photographs_do_not_lose_the_others(checkpoint, capsys):
     assert [path.name for path in Path("colorized").iterdir()] == ["c_good.png"]
 
 
+def test_skipping_ends_well_unless_nothing_was_written(checkpoint, capsys):
+    save_photo("old/good.png")
+    Path("old/damaged.jpg").write_text("not a picture")
+    lit_aug("colorize", "--ckpt_path", checkpoint, "old", "--on_error=skip")
+    assert "Wrote 1 picture to colorized, and skipped 1" in capsys.readouterr().out
+    assert "damaged.jpg" in refusal(capsys, "colorize", "--ckpt_path", checkpoint, "old/damaged.jpg", "--on_error=skip")
+
+
 def test_an_input_is_never_overwritten_even_through_a_link(checkpoint, capsys):
     before = save_photo("old/a.png", "grey").read_bytes()
     Path("link").symlink_to("old")

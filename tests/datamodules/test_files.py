@@ -137,6 +137,10 @@ def test_statistics_are_those_of_the_training_pixels():
     data = ClassificationDataModule("photos", batch_size=4, drop_last=True, sampler="balanced", num_workers=0)
     np.testing.assert_allclose(data.statistics(), [pixels.mean(0), pixels.std(0)], rtol=1e-5)
 
+    floats = torch.randn(5, 2, 6, 7) * 300 - 1000
+    expected = floats.mean((0, 2, 3)), floats.std((0, 2, 3), correction=0)
+    np.testing.assert_allclose(AugmentedDataModule(floats, batch_size=2).statistics(), expected, rtol=1e-5)
+
     dataset = Numbered(6)
     part = AugmentedDataModule(DataLoader(dataset, 2, sampler=SubsetRandomSampler([1, 4])))
     np.testing.assert_allclose(part.statistics().mean, (dataset.images[[1, 4]] / 255).mean((0, 2, 3)), rtol=1e-5)

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
-from lit_aug import ClassificationDataModule, ColorizationDataModule, DataError, InputError
+from lit_aug import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule, DataError, InputError
 from lit_aug.datasets import CachedPhotos, Photos, photos
 from lit_aug.datasets.files import image_files
+from lit_aug.transforms import Resize
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo, truncate
 
 FORK = multiprocessing.get_context("fork")
@@ -58,14 +60,25 @@ def test_batches_are_those_of_single_samples_without_a_cache(root, module, cache
     options = {"image_size": 12, "batch_size": 5, "seed": 0}
     before = sorted(root.rglob("*"))
     for split in ("train", "val"):
-        expected = module(root, collate_fn=torch.utils.data.default_collate, num_workers=0, **options).batches(split)
-        assert_same_batches(module(root, cache=cache, num_workers=workers, **options).batches(split), expected)
+        expected = module(root, **options)
+        plain = AugmentedDataModule(**{split: list(expected.source(split))}, batch_size=5, seed=0)
+        plain.train_transform, plain.eval_transform = expected.train_transform, expected.eval_transform
+        assert_same_batches(
+            module(root, cache=cache, num_workers=workers, **options).batches(split), plain.batches(split)
+        )
     assert sorted(root.rglob("*")) == before
 
 
 def test_workers_send_pixels_where_the_system_has_no_memory_files(root, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     assert_same_batches(*(ClassificationDataModule(root, seed=0, num_workers=n).batches() for n in (0, 1)))
+
+
+def test_a_spawned_worker_opens_the_store_by_itself(root):
+    cached = CachedPhotos(files(root), "memory")
+    loader = DataLoader(cached, 4, num_workers=1, multiprocessing_context="spawn")
+    sources = loader, DataLoader(files(root), 4)
+    assert_same_batches(*(AugmentedDataModule(each, train_transform=Resize((8, 8))).batches() for each in sources))
 
 
 def test_a_second_run_decodes_nothing(root, decoded, capsys):

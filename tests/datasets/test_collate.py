@@ -46,7 +46,13 @@ def test_targets_of_different_lengths_and_sizes_move_with_their_images(options):
     pictures = [torch.randint(256, (3, 6, width), dtype=torch.uint8) for width in (8, 12, 10)]
     boxes = [[[1, 1, 3, 4], [0, 0, 2, 2]], [], np.array([[2, 2, 5, 5]], np.float32)]
     samples = [
-        {"image": image, "twin": image.permute(1, 2, 0).numpy(), "boxes": own, "note": None}
+        {
+            "image": image,
+            "twin": image.permute(1, 2, 0).numpy(),
+            "boxes": own,
+            "note": None,
+            "tags": np.array(["a"] * len(own)),
+        }
         | {"keypoints": torch.ones(len(own), 2), "label": torch.arange(len(own))}
         for image, own in zip(pictures, boxes, strict=True)
     ]

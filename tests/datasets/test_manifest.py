@@ -60,7 +60,7 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(content):
         (CLEAN.replace("dog,val", ",val"), "line 4: label is missing"),
         (CLEAN.replace("val", "later"), "line 4: split must be one of"),
         (CLEAN.replace("dog,val", "Dog,val"), "line 4: the label 'Dog' is spelt 'dog' in line 3"),
-        (CLEAN.replace("dog,val", "1.0,val").replace("dog", "1"), "the label '1.0' is spelt '1'"),
+        (CLEAN.replace("dog,val", "01,val").replace("dog", "1"), "the label '01' is spelt '1'"),
         (CLEAN.replace("sea lion", "#N/A"), "line 2: label is the spreadsheet error #N/A"),
         (CLEAN.replace("c.png", "d.png"), "line 4: the file 'new/d.png' does not exist"),
         (CLEAN.replace("new/", "C:\\new\\"), "a path on another computer"),
@@ -85,8 +85,9 @@ def test_listed_classes_may_differ_in_case_alone():
     assert read(CLEAN.replace("sea lion", "Dog"), known=["dog", "Dog"])["train"][1].label == "Dog"
 
 
-def test_numbers_as_labels_keep_their_order():
-    read(CLEAN.replace("dog", "2").replace("sea lion", "10"))
+@pytest.mark.parametrize("ten", ["10", "10.0", '"10,00"', "1.00E+01"])
+def test_numbers_as_labels_keep_their_order(ten):
+    read(CLEAN.replace("dog", "2").replace("sea lion", ten))
     assert ClassificationDataModule("list.csv").classes == ["2", "10"]
 
 
