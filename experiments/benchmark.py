@@ -1,6 +1,6 @@
 """Times lit_aug beside its peers: a batch in memory to a float32 batch, drawing included.
 
-python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--output DIR]
+python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--photos DIR] [--output DIR]
 
 With workloads named, only those are compared; without, growth, threads, device costs and cold start follow.
 """
@@ -82,6 +82,8 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
         yield "Growth", scaling.growth(rounds, device)
         yield "Device costs of the torch back end", scaling.device_costs(names)
         yield "Cold start", scaling.cold_start(device)
+    if options.photos:
+        yield "From files", importlib.import_module("loading").epoch_times(options.photos, rounds=min(rounds, 5))
 
 
 def main() -> None:
@@ -91,6 +93,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
+    parser.add_argument("--photos", type=Path, help="a folder of classes: also time whole epochs from its files")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         GraphLogger,
         MetricTracker,
         PipelineProfiler,
+        PolicyLearner,
         PredictionWriter,
         log_graph,
     )
@@ -27,22 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "transforms")
-_HOMES = {
-    "AugmentedDataModule": "datamodules",
-    "BatchPreview": "callbacks",
-    "ClassificationDataModule": "datamodules",
-    "Classifier": "tasks",
-    "ColorizationDataModule": "datamodules",
-    "Colorizer": "tasks",
-    "DataModuleWrapper": "datamodules",
-    "GraphLogger": "callbacks",
-    "MetricTracker": "callbacks",
-    "PipelineProfiler": "callbacks",
-    "PolicyLearner": "callbacks.policy_learner",
-    "PredictionWriter": "callbacks",
-    "log_graph": "callbacks",
-    "valid_rows": "datamodules",
-}
+_HOMES = ("datamodules", "callbacks", "tasks")
 
 __all__ = [
     "AugmentedDataModule",
@@ -58,6 +44,7 @@ __all__ = [
     "LitAugError",
     "MetricTracker",
     "PipelineProfiler",
+    "PolicyLearner",
     "PredictionWriter",
     "datasets",
     "engine",
@@ -74,8 +61,9 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `lit_aug.transforms` alone does not wait for Lightning."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name))
+    for home in _HOMES if name in __all__ else ():
+        if name in (package := importlib.import_module(f"{__name__}.{home}")).__all__:
+            return globals().setdefault(name, getattr(package, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

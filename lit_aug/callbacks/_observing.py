@@ -74,7 +74,7 @@ class Observer(Callback):
         writers = tensorboard_writers(trainer)
         for writer in writers:
             writer.add_image(tag, np.array(picture), trainer.global_step, dataformats="HWC")
-        path = f"{folder or _log_folder(trainer)}/{file}"
+        path = f"{folder or log_folder(trainer)}/{file}"
         try:
             save_png(picture, path)
         except (DataError, OSError) as error:
@@ -84,6 +84,6 @@ class Observer(Callback):
                 self.say_once("logger", f"has no TensorBoard logger, and only saves its pictures, as in {path}")
 
 
-def _log_folder(trainer: Trainer) -> str:
+def log_folder(trainer: Trainer) -> str:
     """`trainer.log_dir` is a broadcast, which one rank alone must not start."""
     return str(getattr(trainer.logger, "log_dir", None) or trainer.default_root_dir)

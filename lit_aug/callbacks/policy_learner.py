@@ -16,7 +16,7 @@ from torch import Tensor, distributed, nn
 from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._agreement import agreement
 from lit_aug.callbacks._calls import CallRecorder
-from lit_aug.callbacks._observing import Observer, _log_folder, our_datamodule, roles_of
+from lit_aug.callbacks._observing import Observer, log_folder, our_datamodule, roles_of
 from lit_aug.callbacks._policy_gradient import TracedBatch
 from lit_aug.callbacks._route import Route, follow, route_of
 from lit_aug.callbacks._sample_losses import SampleLosses
@@ -180,7 +180,7 @@ class PolicyLearner(Observer):
         stem, dot, suffix = self.filename.rpartition(".") if "." in self.filename else (self.filename, "", "")
         for label, policy in self._labelled():
             try:
-                _export(policy, f"{_log_folder(trainer)}/{stem}{label}{dot}{suffix}")
+                _export(policy, f"{log_folder(trainer)}/{stem}{label}{dot}{suffix}")
             except (DataError, OSError) as error:
                 self.say_once("file", f"cannot export its policy, which checkpoints also hold: {error}")
 

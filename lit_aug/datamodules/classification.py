@@ -1,5 +1,6 @@
 """The data module for a folder of classes."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,12 @@ class ClassificationDataModule(FolderDataModule):
                 self._classes = list(DemoScenes.classes)
             else:
                 self._classes = layout.class_names(self.splits, by_value=self._table is not None)
+                if len(self._classes) == 1:
+                    warnings.warn(
+                        f"{self.root} has the one class {self._classes[0]!r}, so every prediction will be right. "
+                        "If the classes are folders inside that one, give it as root",
+                        stacklevel=2,
+                    )
         return self._classes
 
     @property

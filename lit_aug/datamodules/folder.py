@@ -45,6 +45,7 @@ class FolderDataModule(AugmentedDataModule):
         **options: Any,
     ) -> None:
         super().__init__(train=None, val=None, test=None, predict=None, **options)
+        self.warn_if_only_training_normalizes()
         self.root = None if root is None else Path(root).expanduser().absolute()
         self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
         if self.root is None:

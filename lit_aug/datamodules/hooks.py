@@ -238,13 +238,14 @@ class AugmentingHooks(LightningDataModule):
         if trainer is None or trainer.precision == "32-true":
             return batch
         cast, roles = trainer.precision_plugin.convert_input, self._roles_for(envelope.split)
-        if fields_of(batch) is None or image_of(envelope.raw, roles) is None or trainer.precision == "64-true":
+        if fields_of(batch) is None or image_of(envelope.raw, roles) is None:
             return cast(batch)
         raw, pipeline = Parts(envelope.raw, roles), self.pipeline(envelope.split)
         exact = raw.keys("boxes", "keypoints", "mask", "spacing")
         exact += [key for key in raw.keys("label") if _is_whole(raw.items[key])]  # mixing may have made them soft
-        if isinstance(batch, tuple) and pipeline and any(isinstance(each, _PAIRING) for each in pipeline.leaves()):
-            exact = []  # an image has taken the second place
+        paired = isinstance(batch, tuple) and pipeline and any(isinstance(each, _PAIRING) for each in pipeline.leaves())
+        if paired or trainer.precision == "64-true":  # an image has taken the second place, or nothing is rounded
+            exact = []
         return with_fields(batch, lambda key, item: item if key in exact else cast(item))
 
     def _warn_once(self, topic: str, message: str) -> None:

@@ -16,7 +16,7 @@ from lit_aug.core.errors import DataError, LitAugError, MissingDataError
 from lit_aug.datasets.formats import why_unreadable
 
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
-MAX_ASPECT = 4  # a loaded picture's long side is at most this many times `load_size`
+MAX_ASPECT = 4  # a longer picture is loaded smaller, since every row of a batch is as large as its largest
 MAX_PIXELS = 300_000_000  # phones reach 200 million, and medium-format backs 150
 
 _TO_UPRIGHT = {
@@ -98,7 +98,11 @@ _our_pixel_limit = _PixelLimit()
 
 def loaded_size(size: tuple[int, int], load_size: int | None) -> tuple[int, int]:
     """The width and height of a picture of `size` once it is loaded."""
-    scale = 1.0 if load_size is None else min(1, load_size / min(size), MAX_ASPECT * load_size / max(size))
+    if load_size is None:
+        return size
+    by_short, by_long = load_size / min(size), MAX_ASPECT * load_size / max(size)
+    # A panorama keeps half of `load_size`, which is still a pixel for each of the crop's, up to an aspect of 32.
+    scale = min(1, by_short, max(by_long, min(by_short / 2, 4 * by_long)))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
