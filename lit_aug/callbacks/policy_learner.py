@@ -217,8 +217,7 @@ class PolicyLearner(Observer):
 
         def augment() -> Any:
             with seeded_globally(seed, module.device):
-                batch = datamodule._in_precision(datamodule.finish(envelope, trainer.current_epoch), envelope, trainer)
-                return datamodule._after_transfer(batch, 0, trainer)
+                return datamodule.finish_again(envelope, trainer)
 
         def losses(batch: Any) -> Tensor:
             predicted = self.forward(module, batch) if self.forward else follow(self._route or {}, module, batch)
@@ -276,7 +275,7 @@ class PolicyLearner(Observer):
         self._recorder.close()
         self._envelope = self._ranks = None
         # `hold_out(0)` refuses while the Trainer runs, and no hook comes after that.
-        datamodule._held_count, datamodule._held_plan = 0, None
+        datamodule.give_back_held_out()
 
     def _labelled(self) -> list[tuple[str, LearnablePolicy]]:
         return [(f"_{number}" if number else "", policy) for number, policy in enumerate(self.policies)]

@@ -16,6 +16,7 @@ Roles = Mapping[Any, str]
 
 NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
 SPATIAL_TARGETS = ("mask", "boxes", "keypoints", "paired")
+_COORDINATE_NAMES: dict[Any, str] = {"boxes": "boxes", "bboxes": "boxes", "bbox": "boxes", "keypoints": "keypoints"}
 _TORCHVISION_TYPES = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
 
 
@@ -72,9 +73,9 @@ class Parts:
         """Refuse what looks like a mask, boxes or keypoints but would not move with the image."""
         spatial = tuple(self.image.shape[2:])
         for key, item in self.items.items():
-            for name, array in _arrays_in(item) if self.roles.get(key, "label") == "label" else ():
+            for name, array in _arrays_in(item, key) if self.roles.get(key, "label") == "label" else ():
                 stacked = array is not item or array.ndim > len(spatial)
-                role = _TORCHVISION_TYPES.get(type(array).__name__, name if name in ("boxes", "keypoints") else None)
+                role = _TORCHVISION_TYPES.get(type(array).__name__, _COORDINATE_NAMES.get(name))
                 if role is None and not (stacked and array.shape[-len(spatial) :] == spatial):
                     continue
                 what = role or f"the image's height and width {tuple(array.shape)}"

@@ -84,6 +84,10 @@ class FeedingDataModule(AugmentingHooks):
             raise InputError("hold_out must be called before the training loader is made, at the latest in setup()")
         self._held_count, self._held_plan = count, None
 
+    def give_back_held_out(self) -> None:
+        """Undo `hold_out` when a run ends, for the loaders that are made next."""
+        self._held_count, self._held_plan = 0, None
+
     def held_out_batch(self, step: int, device: Any = "cpu") -> Any:
         """A finished batch of held-out samples, through the evaluation pipeline and the batch hooks.
 

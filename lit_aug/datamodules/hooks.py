@@ -110,6 +110,11 @@ class AugmentingHooks(LightningDataModule):
             pipeline = Compose([], roles=self.roles)  # type: ignore[arg-type]
         return pipeline(raw, seed=self._keys(self._one_ticket_a_row(envelope), epoch), sizes=envelope.sizes)
 
+    def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:
+        """What the model got, or would get, from an envelope on the device. No observer sees it."""
+        batch = self._in_precision(self.finish(envelope, trainer.current_epoch), envelope, trainer)
+        return self._after_transfer(batch, 0, trainer)
+
     def agree_on_seed(self) -> None:
         """Take rank 0's seed. Every rank must call this at the same point."""
         if self.trainer is not None:

@@ -72,6 +72,7 @@ def test_to_dtype_follows_torchvision(photos):
         (lambda: FLIP((IMAGES, IMAGES[:, 0])), "roles"),
         (lambda: FLIP((IMAGES, [{"boxes": torch.zeros(1, 4)}] * 2)), "has boxes but no spatial role"),
         (lambda: FLIP((IMAGES, tv_tensors.KeyPoints([[1, 1]], canvas_size=(8, 10)))), r"roles=\{1: 'keypoints'"),
+        (lambda: FLIP({"image": IMAGES, "bboxes": torch.zeros(2, 1, 4)}), "'bboxes': 'boxes'"),
         (lambda: FLIP({"image": IMAGES, "seg": IMAGES[:, 0].numpy()}), "roles"),
         (lambda: T.ColorJitter(0.4)((IMAGES * 255).where(IMAGES > 0.1, torch.nan)), "expects image values"),
         (lambda: T.Compose([T.Pad(1, 128), T.ColorJitter(0.1)])(IMAGES), "filled with 128"),
