@@ -8,20 +8,24 @@ from PIL import Image
 
 READABLE = "readable"
 
-_READABLE = re.compile(r"jpe?g|jpe|jfif|mpo|a?png|webp|avif|bmp|dib|gif|tiff?|p[bgnp]m|jp2|j2k|jpx|tga|pcx|qoi")
+_READABLE = re.compile(r"jpe?g|jpe|jfif|mpo|a?png|webp|avif|bmp|dib|gif|tiff?|p[bgnp]m|jp[2fx]|j2[ck]|tga|pcx|qoi")
 _NEED_A_PLUGIN = re.compile(r"hei[cf]|hif|jxl")
 _UNREADABLE = re.compile(
-    r"svgz?|psd|xcf|eps|ico|icns|dds|exr|hdr|pfm|fits?|dcm|dicom|jxr|wdp|bpg|svs|ndpi"
-    r"|raw|dng|cr[23w]|nef|nrw|arw|sr[2fw]|orf|raf|rw[2l]|pef|x3f|3fr|iiq"  # cameras' own formats
+    r"svgz?|psd|xcf|eps|ico|icns|dds|exr|hdr|pfm|fits?|dcm|dicom|jxr|wdp|bpg|[ew]mf|pict|sgi|ras|x[bp]m|pam|jng"
+    r"|svs|ndpi|mrxs|czi|nd2|lif|lsm"  # microscopes'
+    r"|raw|dng|cr[23w]|nef|nrw|arw|sr[2fw]|orf|raf|rw[2l]|pef|x3f|3fr|iiq|mrw|kdc|dcr|erf|mef"  # cameras' own formats
 )
 # Notes beside the images, which are too many to open, and leftovers that begin like an image.
 _NEVER = re.compile(r"txt|json|xml|xmp|csv|md|ya?ml|np[yz]|bak|tmp|part|crdownload|thm|.*~")
-_READABLE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|II\*\0|MM\0\*|BM....\0{4}", re.S
+_CERTAIN_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]", re.S)
+# These give way to a name: a camera's raw file begins as a TIFF does.
+_LIKELY_START = re.compile(
+    rb"II[*+]\0|MM\0[*+]|BM....\0{4}|P[1-6]\s+(?:#|\d+\s+\d)|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif\0", re.S
 )
 _UNREADABLE_STARTS = {
     "HEIC": re.compile(rb"....ftyp(?:hei[cmsx]|hev[cx]|m[is]f1)", re.S),
     "JPEG XL": re.compile(rb"\xff\x0a|\0\0\0\x0cJXL "),
+    "DICOM": re.compile(rb".{128}DICM", re.S),
 }
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]\x0c")  # a frame header that gives 12 bits
 
@@ -32,14 +36,15 @@ def kind_of(path: str) -> str | None:
     suffix = suffix if dot else ""
     if _READABLE.fullmatch(suffix):
         return READABLE
+    if _NEVER.fullmatch(suffix):
+        return None
+    if _CERTAIN_START.match(start := _start(path, 132)):
+        return READABLE
     if _NEED_A_PLUGIN.fullmatch(suffix):
         return READABLE if f".{suffix}" in Image.registered_extensions() else f".{suffix}"
     if _UNREADABLE.fullmatch(suffix):
         return f".{suffix}"
-    if _NEVER.fullmatch(suffix):
-        return None
-    start = _start(path, 16)
-    return READABLE if _READABLE_START.match(start) else _unreadable_format(start)
+    return _unreadable_format(start) or (READABLE if _LIKELY_START.match(start) else None)
 
 
 def why_unreadable(path: str | PathLike[str]) -> str:

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from lit_aug.datasets.files import image_files
 from lit_aug.datasets.layout import Entry, read_folder
@@ -55,7 +56,23 @@ def test_links_are_followed_but_not_round_a_loop():
 
 
 def test_formats_that_cannot_be_read_are_counted():
-    root = folder_of("a.png", "b.HEIC", "c.heic", "d.cr2")
-    (root / "e").write_bytes(b"\0\0\0\x18ftypheic")
+    root = folder_of("a.png")
+    for name in ("b.HEIC", "c.heic", "e"):
+        (root / name).write_bytes(b"\0\0\0\x18ftypheic")
+    (root / "d.cr2").write_bytes(b"II*\0\x10\0\0\0CR")
     with pytest.warns(UserWarning, match=r"4 image files .* \(2 .heic, 1 .cr2, 1 HEIC; the first is b.HEIC\)"):
         assert image_files(root) == ["a.png"]
+
+
+def test_content_decides_whatever_the_name():
+    picture, folder = Image.new("RGB", (8, 8)), Path("odd")
+    folder.mkdir()
+    readable = {"a": "PPM", "b": "JPEG2000", "c.HEIC": "JPEG", "d.jpf": "JPEG2000", "e.raw": "PNG"}
+    for name, kind in readable.items():
+        picture.save(folder / name, kind)
+    picture.save(folder / "f", "TIFF", big_tiff=True)
+    picture.save(folder / "raw.nef", "TIFF")
+    (folder / "IM001").write_bytes(bytes(128) + b"DICM")
+    (folder / "notes").write_text("P1 is the first plot")
+    with pytest.warns(UserWarning, match="2 image files .*1 DICOM, 1 .nef"):
+        assert image_files(folder) == [*readable, "f"]
