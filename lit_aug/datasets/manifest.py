@@ -23,6 +23,7 @@ _COLUMNS = {
     "label": ("labels", "class", "classname", "category", "target"),
     "split": ("set", "subset", "partition"),
 }
+_ON_A_DRIVE = re.compile(r"[A-Za-z]:|//")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 
 
@@ -77,11 +78,15 @@ class _Finder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._prefix = posixpath.normpath(root.absolute().as_posix()).rstrip("/") + "/"
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, row: Row, allow_missing: bool) -> str:
         written = row.required("path")
-        name = posixpath.normpath(written.replace("\\", "/")).removeprefix(f"{self.root.as_posix()}/")
+        name = posixpath.normpath(written.replace("\\", "/"))
+        # One name for a file, however it is reached, or it could be in two splits unnoticed.
+        whole = name if _ON_A_DRIVE.match(name) else posixpath.normpath(posixpath.join(self._prefix, name))
+        name = whole.removeprefix(self._prefix) if whole.startswith(self._prefix) else name
         try:
             os.fsencode(name)
         except UnicodeEncodeError:  # an ASCII locale, in which names on the disk are still UTF-8
@@ -92,7 +97,7 @@ class _Finder:
             return found
         if allow_missing:
             return name
-        on_a_drive = re.match(r"[A-Za-z]:|//", name)
+        on_a_drive = _ON_A_DRIVE.match(name)
         hint = "it is a path on another computer; write it from" if on_a_drive else "paths start from"
         raise MissingDataError(f"{row.place}: the file {written[:200]!r} does not exist ({hint} {self.root})")
 

@@ -104,19 +104,30 @@ class _QuoteError(DataError):
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record that is not blank, with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for record in reader:
             cells = [cell.translate(_INVISIBLE).strip() for cell in record]
             # An open quote swallows the rows below it, and nothing else would tell.
-            if any("\n" in cell and separator in cell.rpartition("\n")[2] for cell in cells) and text.count('"') % 2:
+            has_rows = any(separator in cell.partition("\n")[2] for cell in cells)
+            if has_rows and not _quotes_pair_up(lines[line - 1 : reader.line_num], separator):
                 raise csv.Error("a quote is not closed")
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise _QuoteError(f"line {line}: {error}") from None
+
+
+def _quotes_pair_up(lines: list[str], separator: str) -> bool:
+    """Whether each quoted cell is closed at its end, and not by a stray quote some rows below."""
+    tight = (re.sub(r'" +', '"', line) for line in lines)
+    try:
+        return bool(list(csv.reader(tight, delimiter=separator, skipinitialspace=True, strict=True)))
+    except csv.Error:
+        return False
 
 
 def _rows(

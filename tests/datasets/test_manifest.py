@@ -123,3 +123,25 @@ def test_any_damage_gives_files_or_our_own_error(separator, allow_missing):
             assert splits.keys() <= {"train", "val", "test"}
             assert all(allow_missing or Path(path).is_file() for split in splits.values() for path, _ in split)
     assert outcomes == {"error", "files"}
+
+
+@pytest.mark.parametrize("last", ['c.png,x,5" wide', 'c.png,x,"small', "c.png,x,\nthe end"])
+def test_a_stray_quote_swallows_no_rows(last):
+    Path("m.csv").write_text(f'path,label,note\na.png,x,"big\nb.png,x,\n{last}\n')
+    with pytest.warns(UserWarning, match="note"), pytest.raises(DataError, match="line 2: a quote is not closed"):
+        read_manifest(Path("m.csv"), Path.cwd(), allow_missing=True)
+
+
+def test_a_note_may_have_several_lines():
+    Path("m.csv").write_text('path,label,note\na.png,x,"big\nred, 5"" wide" \nb.png,x,7" wide\n')
+    with pytest.warns(UserWarning, match="note"):
+        splits = read_manifest(Path("m.csv"), Path.cwd(), allow_missing=True)
+    assert splits == {"train": [Entry("a.png", "x"), Entry("b.png", "x")]}
+
+
+@pytest.mark.parametrize("again", ["../twice/a.png", "{cwd}/twice/a.png"])
+def test_a_file_in_two_splits_is_noticed_however_it_is_reached(again):
+    save_photo("twice/a.png")
+    Path("m.csv").write_text(f"path,label,split\na.png,x,train\n{again.format(cwd=Path.cwd())},x,val\n")
+    with pytest.raises(DataError, match="has the split 'val', but 'train' in line 2"):
+        read_manifest(Path("m.csv"), Path("twice"))
