@@ -1,6 +1,8 @@
 """The LightningCLI behind `lit-aug`."""
 
+import inspect
 import logging
+import pydoc
 import warnings
 from typing import Any, Literal
 
@@ -178,9 +180,8 @@ class Command(LightningCLI):
         self.datamodule = parser.instantiate(data).get("data")
         if self.name == "preview":
             return
-        for key in ("model.init_args.num_classes", "model.init_args.network.init_args.num_classes"):
-            if key in options and (count := getattr(self.datamodule, "num_classes", None)):
-                options[key] = count
+        if count := getattr(self.datamodule, "num_classes", None):
+            _give_class_count(options, count)
         vars(self).pop("config_dump", None)  # Lightning's copy for hyperparameters, made before the change
         rest = options.clone()
         rest["data"] = self.datamodule
@@ -233,6 +234,22 @@ class Command(LightningCLI):
             skipped = len(getattr(self.datamodule, "skipped", ()))
             note = f", and skipped {skipped} damaged file{'' if skipped == 1 else 's'}" if skipped else ""
             print(f"Wrote {self.writer.count} predictions to {self.writer.path}{note}")
+
+
+def _give_class_count(options: jsonargparse.Namespace, count: int) -> None:
+    """Another number is only a warning: a run's saved config has one, and may be used with other data."""
+    for owner in ("model", "model.init_args.network"):
+        if (key := f"{owner}.init_args.num_classes") not in options:
+            continue
+        if options[key] not in (None, count, _default_class_count(options[owner].class_path)):
+            warnings.warn(f"{key} is {options[key]}, but the data has {count} classes; using {count}", stacklevel=2)
+        options[key] = count
+
+
+def _default_class_count(class_path: str) -> Any:
+    maker = pydoc.locate(class_path)
+    parameter = inspect.signature(maker).parameters.get("num_classes") if callable(maker) else None
+    return parameter and parameter.default
 
 
 def _is_local(path: Any) -> bool:

@@ -6,7 +6,7 @@ import yaml
 
 from lit_aug.cli.arguments import presets
 from lit_aug.core.config import from_config, to_config
-from tests.cli.runs import QUIET, lit_aug, refusal
+from tests.cli.runs import QUIET, TINY, lit_aug, refusal
 from tests.transforms.examples import EXAMPLES
 
 DEMO = ["fit", "--config", "classification"]
@@ -97,3 +97,11 @@ def test_a_mistake_is_named_briefly(capsys, args, named):
     message = refusal(capsys, *args)
     assert named in message
     assert len(message) < 600
+
+
+@pytest.mark.parametrize("flag", ["--model.num_classes", "--model.network.num_classes", None])
+def test_a_number_of_classes_is_not_replaced_in_silence(recwarn, flag):
+    lit_aug(*DEMO, *TINY, "--trainer.fast_dev_run=true", *([f"{flag}=7"] if flag else []))
+    said = [str(each.message) for each in recwarn if "num_classes" in str(each.message)]
+    assert len(said) == bool(flag)
+    assert all("is 7, but the data has" in each for each in said)
