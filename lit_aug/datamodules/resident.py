@@ -2,7 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from lit_aug.core.errors import DataError
 from lit_aug.datasets.collate import collate, image_tensor, stacked_if_alike
 
 _MAX_SHARE = 0.5  # of the free memory; the model needs the rest
+_MEMORY_REPORT = Path("/proc/meminfo")
 
 
 class Resident:
@@ -68,5 +71,12 @@ class Resident:
 
 def _free_bytes(device: torch.device) -> float:
     """The set is put together on the host, so it must fit there too."""
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    host = _free_on_host()
     return min(host, torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else host
+
+
+def _free_on_host() -> float:
+    """Where the system does not tell, all of its memory."""
+    if _MEMORY_REPORT.exists() and (found := re.search(r"MemAvailable: *(\d+) kB", _MEMORY_REPORT.read_text())):
+        return 1024 * int(found[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf

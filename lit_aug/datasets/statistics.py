@@ -31,6 +31,8 @@ def channel_statistics(batches: Iterable[tuple[Tensor, Tensor | None]]) -> Stati
             counts.append(true[0].numel())
             means.append(mean / value_scale(images.dtype))
             variances.append(variance / value_scale(images.dtype) ** 2)
+    # Some batches of a colour set may hold only its grey photographs.
+    means, variances = (list(torch.broadcast_tensors(*each)) for each in (means, variances))
     weights = torch.tensor(counts, dtype=torch.float64, device="cpu") / sum(counts)
     mean = weights @ torch.stack(means)
     std = (weights @ (torch.stack(variances) + (torch.stack(means) - mean).square())).sqrt()

@@ -161,3 +161,18 @@ def test_computed_statistics_normalize_and_are_restored_not_recomputed():
     assert sorted(model.seen["test"])[0].pixels == sorted(model.seen["train"])[0].pixels
     with pytest.warns(UserWarning, match="eval_transform normalizes otherwise"):
         quiet_trainer().test(model, AugmentedDataModule(test=Numbered(6), **options), "run.ckpt")
+
+
+def test_a_set_must_fit_into_the_memory_that_is_free(monkeypatch):
+    Path("meminfo").write_text("MemTotal:       64000000 kB\nMemAvailable:       4000 kB\n")
+    monkeypatch.setattr("lit_aug.datamodules.resident._MEMORY_REPORT", Path("meminfo"))
+    data = AugmentedDataModule([torch.zeros(3, 1000, 1000, dtype=torch.uint8)], on_device=True)
+    with pytest.raises(DataError, match=r"needs at least 3 MB .* room for 2 MB"):
+        next(data.batches("train"))
+
+
+def test_grey_photographs_count_in_every_channel_of_the_statistics():
+    photos = [Image.new("L", (4, 4), 51)] * 99
+    photos.insert(1, Image.new("RGB", (4, 4), (255, 51, 0)))
+    expected = np.stack([np.array(each.convert("RGB")) for each in photos]).mean((0, 1, 2)) / 255
+    assert AugmentedDataModule(photos, batch_size=4).statistics().mean == pytest.approx(expected, abs=1e-5)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import ImageFile
 from torch.utils.data import DataLoader
 
 from lit_aug import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule, DataError, InputError
@@ -207,3 +208,12 @@ def test_a_worker_reuses_its_memory_without_touching_batches_that_are_kept(root)
     (worker,) = set(active_children()) - set(others)
     if (descriptors := Path(f"/proc/{worker.pid}/fd")).exists():
         assert 0 < sum("memfd:lit_aug" in str(each.resolve()) for each in descriptors.iterdir()) <= 4
+
+
+def test_a_cut_file_that_pillow_was_told_to_fill_up_is_not_served_to_other_runs(monkeypatch):
+    truncate(save_photo("cut/a.png"))
+    with monkeypatch.context() as lenient:
+        lenient.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        CachedPhotos(Photos(["a.png"], root="cut"), "store")
+    with pytest.raises(DataError, match=r"a\.png cannot be read"):
+        CachedPhotos(Photos(["a.png"], root="cut"), "store")
