@@ -117,6 +117,10 @@ class AugmentedDataModule(FeedingDataModule):
         self._device = torch.device(device)
         return super().batches(split, epoch=epoch, device=device)
 
+    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
+        batches = super().raw_batches(split, epoch)
+        return batches if split == "train" else self._without_stand_ins(batches)
+
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         self._report_skipped(map(str, envelope.skipped))
         return super().finish(envelope, epoch)
@@ -173,6 +177,14 @@ class AugmentedDataModule(FeedingDataModule):
                 self.skipped.append(problem)
                 if aloud:
                     warnings.warn(f"Skipped ({len(self.skipped)} so far): {problem}", stacklevel=2)
+
+    def _without_stand_ins(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Without a Trainer no rank waits for the step, and nothing would mark the repeated sample."""
+        for batch in batches:
+            if isinstance(batch, Envelope) and batch.tickets is not None and not batch.tickets.real.any():
+                self._report_skipped(map(str, batch.skipped))
+            else:
+                yield batch
 
     def _loader(self, reader: Any, split: str, number: int, trainer: Trainer | None, epoch: int) -> Any:
         self._use_statistics()

@@ -176,3 +176,12 @@ def test_grey_photographs_count_in_every_channel_of_the_statistics():
     photos.insert(1, Image.new("RGB", (4, 4), (255, 51, 0)))
     expected = np.stack([np.array(each.convert("RGB")) for each in photos]).mean((0, 1, 2)) / 255
     assert AugmentedDataModule(photos, batch_size=4).statistics().mean == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("on_device", [False, True])
+def test_evaluation_batches_without_a_trainer_repeat_no_sample(on_device):
+    truncate(class_folders("few", count=1) / "green/0.png")
+    data = AugmentedDataModule(val=ImageFolder("few"), batch_size=1, on_error="skip", on_device=on_device)
+    assert [labels.tolist() for _, labels in data.batches("val")] == [[0], [2]]
+    assert len(data.skipped) == 1
