@@ -15,6 +15,7 @@ _DATA_FOR_TASK = {
     "classification": "lit_aug.ClassificationDataModule",
     "colorization": "lit_aug.ColorizationDataModule",
 }
+_EVALUATIONS = ("validate", "test", "predict")
 _TASK_OF_MODEL = {"lit_aug.Classifier": "classification", "lit_aug.Colorizer": "colorization"}
 
 
@@ -104,11 +105,13 @@ class Stored:
         data["init_args"] |= settings
         data["init_args"].pop("classes", None)
         # The stored pipeline has the training set's statistics, which other data must not replace.
-        computed = subcommand in ("validate", "test", "predict") and data["init_args"].get("compute_statistics")
+        computed = subcommand in _EVALUATIONS and data["init_args"].get("compute_statistics")
         if self.data.get("eval_transform") and computed:
             data["init_args"]["compute_statistics"] = False
         if self.data.get("eval_transform") and (subcommand == "predict" or from_run is None or computed):
             data["init_args"] |= {"eval_transform": self.data["eval_transform"], "predict_transform": None}
+            if subcommand in _EVALUATIONS:  # unused here, and a default's other Normalize would be warned of
+                data["init_args"]["train_transform"] = copy.deepcopy(self.data["eval_transform"])
         return data
 
     def classes(self, numbered: bool) -> list[str] | None:

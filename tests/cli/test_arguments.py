@@ -7,6 +7,7 @@ import yaml
 from lit_aug.cli.arguments import presets
 from lit_aug.core.config import from_config, to_config
 from tests.cli.runs import QUIET, TINY, lit_aug, refusal
+from tests.datasets.folders import class_folders
 from tests.transforms.examples import EXAMPLES
 
 DEMO = ["fit", "--config", "classification"]
@@ -105,3 +106,11 @@ def test_a_number_of_classes_is_not_replaced_in_silence(recwarn, flag):
     said = [str(each.message) for each in recwarn if "num_classes" in str(each.message)]
     assert len(said) == bool(flag)
     assert all("is 7, but the data has" in each for each in said)
+
+
+def test_computed_statistics_are_evaluated_without_a_false_alarm(recwarn):
+    root = class_folders("photos")
+    lit_aug(*DEMO, *TINY, f"--data.root={root}", "--data.compute_statistics=true", "--trainer.max_epochs=1")
+    lit_aug("validate", "--ckpt_path=last", *QUIET)
+    lit_aug("predict", "--ckpt_path=last", root, *QUIET)
+    assert not [each for each in recwarn if "Normalize" in str(each.message)]
