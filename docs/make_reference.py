@@ -12,8 +12,10 @@ PAGE = Path(__file__).with_name("reference.md")
 def _arguments(value: Any) -> str:
     if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception | str)):
         return ""
-    parameters = inspect.signature(value.__init__ if inspect.isclass(value) else value).parameters.values()
+    constructor = value.__init__ if inspect.isclass(value) and not issubclass(value, tuple) else value
+    parameters = inspect.signature(constructor).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    bare = [] if [each.name for each in bare] == ["args", "kwargs"] else bare  # no constructor of its own
     return str(inspect.Signature(bare)).replace("<factory>", "...")
 
 

@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
-    parser.add_argument("--photos", type=Path, help="a folder of classes: also time whole epochs from its files")
+    parser.add_argument("--photos", type=Path, help="a folder of classes: also time epochs from files, on the CPU")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")

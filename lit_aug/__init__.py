@@ -3,7 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lit_aug.core.errors import DataError, InputError, LitAugError
+from lit_aug.core.errors import (
+    DataError,
+    InputError,
+    InputTypeError,
+    LitAugError,
+    MissingDataError,
+    MissingDependencyError,
+)
 
 if TYPE_CHECKING:
     from lit_aug import datasets, engine, functional, metrics, nn, transforms
@@ -15,6 +22,7 @@ if TYPE_CHECKING:
         PolicyLearner,
         PredictionWriter,
         log_graph,
+        write_preview,
     )
     from lit_aug.datamodules import (
         AugmentedDataModule,
@@ -41,8 +49,11 @@ __all__ = [
     "DataModuleWrapper",
     "GraphLogger",
     "InputError",
+    "InputTypeError",
     "LitAugError",
     "MetricTracker",
+    "MissingDataError",
+    "MissingDependencyError",
     "PipelineProfiler",
     "PolicyLearner",
     "PredictionWriter",
@@ -54,6 +65,7 @@ __all__ = [
     "nn",
     "transforms",
     "valid_rows",
+    "write_preview",
 ]
 
 

@@ -62,7 +62,7 @@ def holds_rows(value: Any) -> bool:
     return any(tensor.ndim for _, tensor in tensors_in(value))
 
 
-def image_of(batch: Any, roles: Roles | None) -> Tensor | None:
+def input_of(batch: Any, roles: Roles | None) -> Tensor | None:
     return batch if isinstance(batch, Tensor) else _item(batch, roles, ["image"], _IMAGE_KEYS, 0)
 
 

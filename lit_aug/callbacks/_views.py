@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_aug import functional as F
 from lit_aug import transforms as T
-from lit_aug.callbacks._finding import image_of, target_of, with_role
+from lit_aug.callbacks._finding import input_of, target_of, with_role
 from lit_aug.callbacks._scoring import as_rgb, looks_like_hints
 from lit_aug.callbacks._tiles import Rows, image_rows, looks_unit, with_marks, with_mask
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles
@@ -31,7 +31,7 @@ class View:
 
     @classmethod
     def of(cls, batch: Any, roles: Roles | None, count: int, sizes: Tensor | None = None) -> "View":
-        if (image := image_of(batch, roles)) is None:
+        if (image := input_of(batch, roles)) is None:
             raise InputError("the batch has no image; name it with Compose(roles=...) or the key 'image'")
         image = to_working(_copy(check_images(image), count))
         target = target_of(batch, roles)

@@ -152,7 +152,7 @@ class MetricTracker(Observer):
         roles = roles_of(trainer, stage)
         with torch.no_grad(), preserved_rng(pl_module.device):
             preds, target = (_for_metrics(each, pl_module) for each in self._find(outputs, batch, calls, roles, stage))
-            inputs = finding.image_of(batch, roles)
+            inputs = finding.input_of(batch, roles)
             scorers = self._scorers.setdefault(stage, {})
             self._scored.add(stage)
             if dataloader_idx not in scorers:

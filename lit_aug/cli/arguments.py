@@ -3,14 +3,14 @@
 import difflib
 import itertools
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from lit_aug.core.errors import DataError, MissingDataError
-from lit_aug.datasets.text import read_text
+from lit_aug.core.errors import MissingDataError
+from lit_aug.core.text import read_text
+from lit_aug.core.yaml_text import read_yaml_text
 
 _CONFIG_FLAGS = ("--config", "-c")
 _READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path", "--trainer.default_root_dir")
@@ -94,34 +94,9 @@ def _preset(name: str) -> Path:
 def _checked_file(config: str) -> str:
     """The path of a sound YAML file, or its text where the parser could not read the file as it is."""
     path = Path(config).expanduser()
-    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"(?m)(^|(?<=[-:,]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), read_text(path))
-    text = re.sub(r"(?m)[ \t]+$", "", text)
-    try:
-        document = yaml.compose(text)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(problem) else ""
-        raise DataError(f"{path}{f', line {mark.line + 1}' if mark else ''} is not YAML: {problem}{hint}") from None
-    if not isinstance(document, yaml.MappingNode):
-        raise DataError(f"{path} must be a YAML config with sections such as model: and data:, but has none")
-    _refuse_repeated_keys(document, path, set())
+    text = read_yaml_text(path, "model: and data:")
     # By path where possible: the names of other files in it are relative to its folder.
     return str(path) if path.is_file() and path.read_bytes().replace(b"\r", b"") == text.encode() else text + "\n"
-
-
-def _refuse_repeated_keys(node: yaml.Node, path: Path, visited: set[int]) -> None:
-    """YAML readers keep the last one, and drop the other's whole section in silence."""
-    if isinstance(node, yaml.ScalarNode) or id(node) in visited:
-        return
-    visited.add(id(node))
-    is_mapping, seen = isinstance(node, yaml.MappingNode), set()
-    for key, _ in node.value if is_mapping else ():
-        if str(key.value) in seen:
-            raise DataError(f"{path}, line {key.start_mark.line + 1}: the key {key.value!r} appears twice; merge them")
-        seen.add(str(key.value))
-    for item in node.value:
-        _refuse_repeated_keys(item[1] if is_mapping else item, path, visited)
 
 
 def _escaped(value: Any) -> Any:

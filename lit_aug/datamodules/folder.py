@@ -12,7 +12,8 @@ from lit_aug.core import checks
 from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datamodules.augmented import AugmentedDataModule
-from lit_aug.datasets import CachedPhotos, DemoScenes, Photos, layout
+from lit_aug.datasets import DemoScenes, Photos, layout
+from lit_aug.datasets.cache import CachedPhotos
 from lit_aug.datasets.files import gather_images
 from lit_aug.datasets.manifest import locate, read_manifest
 
@@ -45,7 +46,6 @@ class FolderDataModule(AugmentedDataModule):
         **options: Any,
     ) -> None:
         super().__init__(train=None, val=None, test=None, predict=None, **options)
-        self.warn_if_only_training_normalizes()
         self.root = None if root is None else Path(root).expanduser().absolute()
         self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
         if self.root is None:
@@ -100,6 +100,8 @@ class FolderDataModule(AugmentedDataModule):
             torch.distributed.all_gather_object(shares, mine)
             self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
             self._readable.pop(split, None)
+        if stage == "fit" and not self.compute_statistics:
+            self.warn_if_only_training_normalizes()
         super().setup(stage)
 
     def state_dict(self) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from lit_aug.datamodules.envelope import Envelope, Tickets, image_of
 from lit_aug.datamodules.inspection import file_names
 from lit_aug.datamodules.resident import Resident
 from lit_aug.datamodules.sampling import Order
-from lit_aug.datasets import CachedPhotos, DemoScenes, Photos
+from lit_aug.datasets import DemoScenes, Photos
+from lit_aug.datasets.cache import CachedPhotos
 from lit_aug.datasets.collate import collate
 from lit_aug.datasets.packed import Packed
 from lit_aug.datasets.parallel import in_threads, usable_cores

@@ -18,7 +18,6 @@ import numpy as np
 import PIL
 import torch
 from numpy.typing import NDArray
-from PIL import ImageFile
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
@@ -90,8 +89,7 @@ class _Builder:
     def __init__(self, photos: Photos, title: str, skip_damaged: bool) -> None:
         self.photos, self.title, self.skip_damaged = photos, title, skip_damaged
         root = photos.root.resolve()
-        pillow = PIL.__version__, ImageFile.LOAD_TRUNCATED_IMAGES  # which fills a cut file up, without an error
-        decoder = store.VERSION, pillow, decode.BACKGROUND, decode.MAX_ASPECT, decode.MAX_PIXELS
+        decoder = store.VERSION, PIL.__version__, decode.BACKGROUND, decode.MAX_ASPECT, decode.MAX_PIXELS
         self.slot = store.digest(ascii((str(root), title, photos.load_size, decoder)).encode()).hex()[:16]
         # Before decoding, so that a file that changes meanwhile is decoded again next time.
         self.stamps = [_stamp(root, photos.name(index)) for index in range(len(photos))]

@@ -55,7 +55,7 @@ def read_picture(path: str | PathLike[str], load_size: int | None = None) -> Ima
 def opened(path: str | PathLike[str]) -> Iterator[ImageFile.ImageFile]:
     """Open `path` without decoding it yet, and name it in whatever goes wrong while it is read."""
     try:
-        with _our_pixel_limit, Image.open(path) as image:
+        with _our_settings, Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -72,28 +72,32 @@ def opened(path: str | PathLike[str]) -> Iterator[ImageFile.ImageFile]:
         raise DataError(f"{path} cannot be read: {error}") from error
 
 
-class _PixelLimit:
-    """Pillow's own limit is below a phone's photograph, and global. It is ours while any thread reads."""
+class _OurSettings:
+    """Pillow's are global, so they are ours while any thread reads.
+
+    Its pixel limit is below a phone's photograph, and some libraries tell it to fill cut files up without an error.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._readers = 0
-        self._usual = Image.MAX_IMAGE_PIXELS
+        self._usual = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._readers:
-                self._usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+                self._usual = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = MAX_PIXELS, False
             self._readers += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._readers -= 1
             if not self._readers:
-                Image.MAX_IMAGE_PIXELS = self._usual
+                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = self._usual
 
 
-_our_pixel_limit = _PixelLimit()
+_our_settings = _OurSettings()
 
 
 def loaded_size(size: tuple[int, int], load_size: int | None) -> tuple[int, int]:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from PIL import ImageColor
 
 from lit_aug.core.errors import DataError
+from lit_aug.core.text import read_text
 from lit_aug.datasets.tables import Row, named_columns, read_table
-from lit_aug.datasets.text import read_text
 
 _COLUMNS = {
     "x": (),

@@ -13,7 +13,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from lit_aug.core.errors import DataError
-from lit_aug.datasets.text import read_text
+from lit_aug.core.text import read_text
 
 Columns = Mapping[str, Collection[str]]  # each column's name, and the other headings that mean it
 

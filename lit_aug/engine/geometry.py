@@ -35,6 +35,10 @@ class Border(NamedTuple):
     fill: tuple[float, ...] = (0,)
     mask_fill: float = 0
 
+    @classmethod
+    def of(cls, fill: float | Sequence[float] | None, mask_fill: float = 0, mode: str = "constant") -> "Border":
+        return cls(mode, _options.fill_values(fill), mask_fill)
+
 
 def identity(sizes: NDArray) -> NDArray:
     """One identity matrix for each row of `sizes`."""
@@ -162,7 +166,7 @@ class Warp(Geometric):
 
     @functools.cached_property
     def border(self) -> Border:
-        return Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        return Border.of(self.fill, self.mask_fill)
 
     def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
         matrix, unit = np.asarray(self.matrix, np.float64), identity(sizes)

@@ -16,18 +16,20 @@ from lit_aug.functional._arrays import Array, real_dtype, spread
 from lit_aug.functional._call import require_real, require_rgb
 
 
+class _OnThreeChannels(PixelStep):
+    def prepare(self, frame: Frame, name: str) -> Self:
+        require_real(name, frame.is_complex)
+        require_rgb(name, frame.channels)
+        return self
+
+
 @dataclass(eq=False)
-class ToLab(PixelStep):
+class ToLab(_OnThreeChannels):
     """RGB, clamped to 0..1, becomes Lab."""
 
     @property
     def needs_unit_range(self) -> bool:
         return True
-
-    def prepare(self, frame: Frame, name: str) -> Self:
-        require_real(name, frame.is_complex)
-        require_rgb(name, frame.channels)
-        return self
 
     def after(self, frame: Frame, name: str) -> Frame:
         return dataclasses.replace(frame, value_scale=1, rescaled_by=name)
@@ -37,17 +39,12 @@ class ToLab(PixelStep):
 
 
 @dataclass(eq=False)
-class FromLab(PixelStep):
+class FromLab(_OnThreeChannels):
     """Lab becomes RGB, clamped to 0..1."""
 
     @property
     def gives_unit_range(self) -> bool:
         return True
-
-    def prepare(self, frame: Frame, name: str) -> Self:
-        require_real(name, frame.is_complex)
-        require_rgb(name, frame.channels)
-        return self
 
     def after(self, frame: Frame, name: str) -> Frame:
         return dataclasses.replace(frame, rescaled_by=None)

@@ -158,7 +158,7 @@ class Repeat(PixelStep):
 
     def prepare(self, frame: Frame, name: str) -> Self:
         require_one_channel(name, frame.channels, frame.spatial_dims)
-        _require_all_rows(self, name)
+        self.require_all_rows(name)
         return self
 
     def after(self, frame: Frame, name: str) -> Frame:
@@ -197,7 +197,7 @@ class Apply(PixelStep):
         if self.unit_range:
             require_real(name, frame.is_complex)
         if self.result_is_complex not in (None, frame.is_complex):
-            _require_all_rows(self, name)
+            self.require_all_rows(name)
         if not (self.pointwise or self.takes_sizes) and frame.is_mixed:
             raise InputError(f"{name} needs images of one size, got mixed sizes; bring them to one size before it")
         for parameter in self.parameters:
@@ -215,8 +215,3 @@ class Apply(PixelStep):
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))
-
-
-def _require_all_rows(step: PixelStep, name: str) -> None:
-    if step.rows is not None:
-        raise InputError(f"{name} changes the whole batch, so it cannot be applied to some samples only")

@@ -116,7 +116,7 @@ class Run(Fuser):
 
     def _call_on_rows(self, step: Call, name: str) -> None:
         if step.restructures or step.ends_pipeline or (step.moves_pixels and self.parts.keys(*SPATIAL_TARGETS)):
-            raise InputError(f"{name} changes the whole batch, so it cannot be applied to some samples only")
+            step.require_all_rows(name)
         assert step.rows is not None
         whole = self.parts.image
         rows = send(np.flatnonzero(step.rows), whole.device, torch.float32)

@@ -8,6 +8,7 @@ from typing import Self
 from numpy.typing import NDArray
 
 from lit_aug.core.batch import Parts
+from lit_aug.core.errors import InputError
 from lit_aug.engine.frame import Frame
 
 
@@ -20,6 +21,10 @@ class Step:
     def only(self, rows: NDArray) -> Self:
         """The same step for just those of its samples where `rows` is true."""
         return dataclasses.replace(self, rows=rows if self.rows is None else rows & self.rows)
+
+    def require_all_rows(self, name: str) -> None:
+        if self.rows is not None:
+            raise InputError(f"{name} changes the whole batch, so it cannot be applied to some samples only")
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame
 from lit_aug.functional import _options
 
-Size = int | Sequence[int]
+Size = _options.Size
 Range = float | Sequence[float]
 Fill = float | Sequence[float] | dict[Any, Any] | None
 

@@ -58,7 +58,7 @@ class CenterCrop(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         size = frame.sides("size", self.size)
-        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        border = Border.of(self.fill, self.mask_fill)
         return Crop(_options.centred_corner(frame.sizes, size), size, border if (frame.sizes < size).any() else None)
 
 
@@ -81,7 +81,7 @@ class Pad(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         before, after = _options.padding_sides(self.padding, frame.spatial_dims)
-        border = Border(self.padding_mode, _options.fill_values(self.fill), self.mask_fill)
+        border = Border.of(self.fill, self.mask_fill, self.padding_mode)
         return Crop(-before, frame.sizes + before + after, border)
 
 
@@ -144,7 +144,7 @@ class RandomCrop(_RandomWindow):
             corner = self.drawn_or_central(draw, corner, central)
         if self.padding is None and not self.pad_if_needed:
             return Crop(corner, size)
-        return Crop(corner, size, Border(self.padding_mode, _options.fill_values(self.fill), self.mask_fill))
+        return Crop(corner, size, Border.of(self.fill, self.mask_fill, self.padding_mode))
 
 
 class RandomResizedCrop(_RandomWindow):

@@ -51,7 +51,7 @@ class RandomPerspective(Transform):
         start = _CORNERS * frame.sizes[:, None].astype(float)
         inward = draw.uniform(0, self.distortion_scale / 2, shape=(4, 2)) * frame.sizes[:, None]
         matrix = homography(torch.from_numpy(start), torch.from_numpy(start + inward * (1 - 2 * _CORNERS)))
-        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        border = Border.of(self.fill, self.mask_fill)
         return Project(matrix, interpolation=self.interpolation, padding=border)
 
 
@@ -96,5 +96,5 @@ class ElasticTransform(Transform):
         counts = [Displace.knot_count(side, least) for side, least in zip(size, spacing.min(axis=0), strict=True)]
         reach = (deviation * math.sqrt(3 / _SPLINE_VARIANCE**dims)).reshape(-1, dims, *[1] * dims)
         knots = draw.uniform(-reach, reach, shape=(dims, *counts[::-1]))
-        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        border = Border.of(self.fill, self.mask_fill)
         return Displace(knots, spacing, tuple(size), interpolation=self.interpolation, padding=border)

@@ -50,7 +50,7 @@ class Policy(Transform):
         raise NotImplementedError
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
-        border = Border("constant", _options.fill_values(self.fill), self.mask_fill)
+        border = Border.of(self.fill, self.mask_fill)
         for number, (chosen, magnitude) in enumerate(self.slots(draw)):
             own = draw.fork("slot", number)
             rows: dict[str, NDArray] = {}

@@ -14,7 +14,8 @@ from PIL import ImageFile
 from torch.utils.data import DataLoader
 
 from lit_aug import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule, DataError, InputError
-from lit_aug.datasets import CachedPhotos, Photos, photos
+from lit_aug.datasets import Photos, photos
+from lit_aug.datasets.cache import CachedPhotos
 from lit_aug.datasets.files import image_files
 from lit_aug.transforms import Resize
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo, truncate
@@ -210,10 +211,9 @@ def test_a_worker_reuses_its_memory_without_touching_batches_that_are_kept(root)
         assert 0 < sum("memfd:lit_aug" in str(each.resolve()) for each in descriptors.iterdir()) <= 4
 
 
-def test_a_cut_file_that_pillow_was_told_to_fill_up_is_not_served_to_other_runs(monkeypatch):
+def test_a_cut_file_is_an_error_even_if_pillow_was_told_to_fill_it_up(monkeypatch):
     truncate(save_photo("cut/a.png"))
-    with monkeypatch.context() as lenient:
-        lenient.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
-        CachedPhotos(Photos(["a.png"], root="cut"), "store")
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     with pytest.raises(DataError, match=r"a\.png cannot be read"):
         CachedPhotos(Photos(["a.png"], root="cut"), "store")
+    assert ImageFile.LOAD_TRUNCATED_IMAGES

@@ -32,6 +32,7 @@ def check_against_torch(device):
     steps = [T.RandomResizedCrop(24), T.RandomAffine(30, scale=(0.3, 1), p=0.7), jitter, jitter, normalize]
     for batch in (images.contiguous(memory_format=torch.channels_last), images / 255, images[:, :1] / 255):
         torch.testing.assert_close(*both(steps[: 5 if batch.shape[1] == 3 else 2], batch), atol=1e-3, rtol=0)
+    torch.testing.assert_close(*both([T.Magnitude(), T.Resize(9)], images.to(torch.complex64)), atol=1e-2, rtol=0)
     ours, reference = both([*steps, T.ToDtype(torch.float16)], channels_last=True)
     assert ours.is_contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(ours, reference, atol=4e-3, rtol=0)

@@ -96,7 +96,8 @@ def _recolored(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor
     return _unit(tl.load(row) * red + tl.load(row + 1) * green + tl.load(row + 2) * blue + offset)
 
 
-@triton.jit
+# These differ from batch to batch, and each value that Triton specialises on would be another compile.
+@triton.jit(do_not_specialize=["geometry_stride", "terms", "step_count", "means_stride", "phase"])
 def fused_stage(
     source: tl.tensor,
     source_strides: tl.tuple,

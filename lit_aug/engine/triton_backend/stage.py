@@ -64,7 +64,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
 
     dtype, layout = stage.final_form if stage.final_form and not rest else (torch.float32, torch.contiguous_format)
     shape = len(image), 3, *canvas_of(stage.sizes)[::-1]
-    out = torch.empty(shape, dtype=dtype, device=image.device, memory_format=layout)
+    out = torch.empty(shape, dtype=dtype.to_real(), device=image.device, memory_format=layout)
     with torch.cuda.device(image.device) if image.is_cuda else contextlib.nullcontext():
         for launch in launches:
             _run(image.detach(), out, launch, colours, stage)
