@@ -53,9 +53,10 @@ def checked_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]
 
 
 def _plain_copy(count: int, device: torch.device) -> Callable[[], Any]:
-    """Bytes to fresh floats, as many as the output has."""
+    """Bytes to floats, as many as the output has, into memory that is already mapped."""
     source = torch.ones(count, dtype=torch.uint8, device=device)
-    return partial(source.numpy().astype, np.float32) if device.type == "cpu" else source.float
+    out = source.float()
+    return partial(np.copyto, out.numpy(), source.numpy()) if device.type == "cpu" else partial(out.copy_, source)
 
 
 def comparison(results: dict[str, dict[str, Time]]) -> str:

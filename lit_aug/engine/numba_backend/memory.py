@@ -68,7 +68,7 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
 
 @intrinsic
 def load_padded(typing: Any, array: Any, at: Any) -> Any:
-    """`load` without the check, for scratch arrays that are padded to whole lanes."""
+    """`load` without the check, where all 16 are known to lie in the array."""
     kind = Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -88,6 +88,17 @@ def store_past_cache(typing: Any, array: Any, at: Any, value: Any) -> Any:
         stored.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
     return types.void(array, types.intp, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start bringing a cache line into the second level. Any `at` is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, array, arguments[0], arguments[1], ir.IntType(8))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from lit_aug.engine.numba_backend.memory import (
     interleave,
     load,
     load_padded,
+    prefetch,
     store,
     store_padded,
 )
@@ -99,6 +100,8 @@ def _pack(image: NDArray, width: int, window: NDArray, words: NDArray) -> int:
     for y in range(top, max(bottom - 1, top + 1)):
         upper, lower = y * width + left, min(y + 1, bottom - 1) * width + left
         for x in range(0, right - left, LANES):
+            for c in range(3):
+                prefetch(image[c], lower + 3 * width + x)
             first, second = interleave(_rgb_words(image, upper + x), _rgb_words(image, lower + x))
             store_padded(words, (y - top) * stride + 2 * x, first)
             store_padded(words, (y - top) * stride + 2 * x + LANES, second)
@@ -128,6 +131,8 @@ def _sample_packed(
         _locate(planes, window, (2, stride, 0), y, 0, corners, shares)
         fades = _cover(bounds, reach, y, 0, shares[_COVER])
         for x in range(0, size[0], LANES):
+            for c in range(3):
+                prefetch(out[c], (y + 2) * size[0] + x)
             cover = load_padded(shares[_COVER], x) if fades else floats(1)
             r, g, b = (1 - cover) * red_fill, (1 - cover) * green_fill, (1 - cover) * blue_fill
             if any_of(cover > 0):

@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 from lit_aug.engine.numba_backend.arithmetic import Vector, aligned, on_working_scale, padded
 from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.lanes import LANES, floats, where
-from lit_aug.engine.numba_backend.memory import gather, holds_bytes, load, load_padded, shuffle, store, store_padded
+from lit_aug.engine.numba_backend.memory import (
+    gather,
+    holds_bytes,
+    load,
+    load_padded,
+    prefetch,
+    shuffle,
+    store,
+    store_padded,
+)
 from lit_aug.engine.numba_backend.taps import cover_of_bounds, make_table, tap_count
 
 Size = tuple[int, int, int]
@@ -145,11 +154,11 @@ def _filter(
             source = plane[tables.source[2, z_tap, z] * source_size[1] * source_size[0] :]
             span = source_size[0], top, bottom, padded(size[0])
             if x_taps == 2 and way == 1:
-                _narrow(source, span, tables, 2, 1, narrowed)
+                _narrow(source, span, tables, 2, 1, narrowed, out)
             elif x_taps == 3 and way == 2:
-                _narrow(source, span, tables, 3, 2, narrowed)
+                _narrow(source, span, tables, 3, 2, narrowed, out)
             else:
-                _narrow(source, span, tables, x_taps, way, narrowed)
+                _narrow(source, span, tables, x_taps, way, narrowed, out)
             if z_taps == 1 and y_taps == 2:
                 _blend_rows(plane, narrowed, out, size, fill, tables, 2, z, 0, 1)
             elif z_taps == 1 and y_taps == 3:
@@ -159,11 +168,13 @@ def _filter(
 
 
 @inlined
-def _narrow(source: NDArray, span: tuple, tables: Tables, taps: int, way: int, narrowed: NDArray) -> None:
+def _narrow(source: NDArray, span: tuple, tables: Tables, taps: int, way: int, narrowed: NDArray, out: NDArray) -> None:
     source_width, top, bottom, width = span
     weights = tables.weight[0]
     for y in range(top, bottom):
         for x in range(0, width, LANES):
+            prefetch(out, (y - top) * width + x)  # this loop only computes, and the next would only wait for memory
+            prefetch(source, (y + 4) * source_width + 4 * x)
             value = load_padded(weights[0], x) * _read(source, y * source_width, tables, way, 0, x)
             for tap in range(1, taps):
                 value += load_padded(weights[np.uintp(tap)], x) * _read(source, y * source_width, tables, way, tap, x)
