@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import platform
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -28,11 +29,12 @@ class Time(NamedTuple):
 
 
 def interleaved(runs: Mapping[Any, Callable[[], Any]], rounds: int, device: torch.device) -> dict[Any, Time]:
-    """The calls take turns, so that a noisy moment falls on all of them."""
+    """The calls take turns in a new order each round, so that noise and cold caches fall on all of them."""
     wait = torch.get_device_module(device).synchronize
     times: dict[Any, list[float]] = {name: [] for name in runs}
+    order = random.Random(0)
     for _ in range(WARM_UP_ROUNDS + rounds):
-        for name, run in runs.items():
+        for name, run in order.sample(list(runs.items()), len(runs)):
             wait()
             start = time.perf_counter()
             run()

@@ -32,6 +32,8 @@ def check_roles(roles: Roles | None) -> dict[Key, str] | None:
 
 def fields_of(batch: Any) -> dict[Key, Any] | None:
     """The items of a container by name or position, or None if `batch` is no container."""
+    if isinstance(batch, Tensor):
+        return None
     if isinstance(batch, Mapping):
         return dict(batch)
     if isinstance(batch, tuple | list):

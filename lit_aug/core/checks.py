@@ -22,6 +22,8 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 
 def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
     """A whole number within `low..high`."""
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputTypeError(f"{name} must be a whole number, got {value!r}")
     return int(number(name, value, low, high))
@@ -36,6 +38,8 @@ def positive(name: str, value: Any) -> float:
 
 def items(value: Any) -> list[Any]:
     """The items of a sequence, array or tensor; a single value becomes a list of one."""
+    if type(value) is tuple:
+        return list(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]

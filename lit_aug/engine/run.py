@@ -139,7 +139,7 @@ class Run(Fuser):
             )
 
     def _check_targets(self) -> None:
-        if not self._targets_checked:
+        if not self._targets_checked and len(self.parts.items) > 1:
             check_targets(self.parts)
             self._targets_checked = True
 
@@ -159,5 +159,5 @@ def _in_final_form(image: Tensor, dtype: torch.dtype, layout: torch.memory_forma
     if layout is None and 0 in image.stride():  # repeated channels share their memory until here
         layout = torch.contiguous_format
     if layout is None or image.is_contiguous(memory_format=layout):
-        return image.to(dtype)
+        return image if image.dtype == dtype else image.to(dtype)
     return image.to(dtype, memory_format=layout, copy=True)

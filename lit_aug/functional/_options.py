@@ -1,5 +1,6 @@
 """torchvision's spellings of options, shared by the functions and the transforms."""
 
+import functools
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
@@ -50,12 +51,17 @@ def padding_widths(padding: Any) -> tuple[int, ...]:
 
 def padding_sides(padding: Any, dims: int = 2) -> NDArray:
     """`(2, dims)`: the widths before and after, in (x, y, z) order."""
-    widths = padding_widths(padding)
-    given = np.reshape(widths * dims if len(widths) == 1 else widths, (1 + (len(widths) > 3), -1))
+    return _sides(padding_widths(padding), dims)
+
+
+@functools.lru_cache(64)
+def _sides(padding: tuple[int, ...], dims: int) -> NDArray:
+    given = np.reshape(padding * dims if len(padding) == 1 else padding, (1 + (len(padding) > 3), -1))
     if given.shape[1] > dims:
         raise InputError(f"padding must have 1, 2 or 4 numbers for pictures, got {padding!r}")
     sides = np.zeros((2, dims), np.int64)
     sides[:, : given.shape[1]] = given
+    sides.flags.writeable = False
     return sides
 
 

@@ -88,7 +88,7 @@ def test_fast_dev_run_writes_and_warns_nothing(recwarn):
     run.fit(Noisy(), datamodule())
     assert "val/accuracy" in run.callback_metrics
     assert list(Path().iterdir()) == []
-    assert [each for each in recwarn if "lit_aug" in each.filename] == []
+    assert [each for each in recwarn if Path(each.filename).is_relative_to(Path(lit_aug.__file__).parent)] == []
 
 
 def test_after_the_tuner_and_with_accumulation():

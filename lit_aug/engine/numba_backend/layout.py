@@ -15,7 +15,7 @@ def dense(array: ArrayLike, dtype: type = np.float32) -> NDArray:
 
 def source_of(image: Tensor) -> NDArray:
     """Contiguous uint8 or float32 images, to read only."""
-    return (image if image.dtype == torch.uint8 else to_working(image)).detach().contiguous().numpy()
+    return (image if image.dtype == torch.uint8 else to_working(image).detach()).contiguous().numpy()
 
 
 def planes_of(images: NDArray) -> tuple[NDArray, tuple[int, ...]]:

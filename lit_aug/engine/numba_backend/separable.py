@@ -28,6 +28,7 @@ from lit_aug.engine.numba_backend.taps import cover_of_bounds, make_table, tap_c
 Size = tuple[int, int, int]
 
 _SCATTERED, _STRAIGHT = 0, -1  # ways to read a row; a positive number is that many loads, each shuffled
+_AHEAD = 1024  # pixels that a copy fetches in advance
 _MAX_LOADS = 8  # beyond this, loading the bytes one by one is faster
 
 
@@ -133,6 +134,8 @@ def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: flo
             row = (tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]
             needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
             for x in range(0, size[0], LANES):
+                prefetch(out, at + x + _AHEAD)
+                prefetch(plane, row + x + _AHEAD)
                 pixels = on_working_scale(_read(plane, row, tables, way, 0, x), plane)
                 store(out, at + x, where(load_padded(across, x) > needed, pixels, fill))
             at += size[0]
