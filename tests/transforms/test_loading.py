@@ -23,13 +23,13 @@ def test_a_policy_reads_the_same_from_any_editor(encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TEXT + "  ops: [Color, Color, Color]", "(?s)'ops' appears twice.*line 6"),
+        (TEXT + "  ops: [Color, Color, Color]", "line 6: the key 'ops' appears twice"),
         (TEXT.replace("  ", "\t"), "spaces, not tabs"),
         (TEXT.replace("Rotate", "Rotat"), "did you mean 'Rotate'"),
         (TEXT.replace("0.5", "0,5"), "must be 3 weights"),
         (TEXT.replace("probabilities", "chances"), "chances"),
         ("class_path: 3", "one transform's class_path"),
-        ("", "one transform's class_path"),
+        ("", "such as class_path: and init_args:"),
     ],
 )
 def test_a_faulty_file_is_named_with_its_fault(text, message):
