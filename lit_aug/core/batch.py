@@ -43,6 +43,22 @@ def fields_of(batch: Any) -> dict[Key, Any] | None:
     return None
 
 
+def rebuilt(container: Any, items: dict[Key, Any]) -> Any:
+    """A container like the given one that holds `items`: the way back from `fields_of`."""
+    if isinstance(container, tuple | list):
+        return getattr(type(container), "_make", type(container))(items.values())
+    if isinstance(container, MutableMapping):
+        mapping = copy.copy(container)
+        mapping.update(items)
+        return mapping
+    if isinstance(container, Mapping):
+        return dict(items)
+    instance = copy.copy(container)
+    for name, item in items.items():
+        object.__setattr__(instance, str(name), item)  # also fills a frozen dataclass
+    return instance
+
+
 class Parts:
     """A batch taken apart: its `items` by key, and the `roles` of those that have one."""
 
@@ -98,21 +114,7 @@ class Parts:
 
     def rebuild(self) -> Any:
         """The current items, in the structure that the batch came in."""
-        container = self.container
-        if container is None:
-            return self.image
-        if isinstance(container, tuple | list):
-            return getattr(type(container), "_make", type(container))(self.items.values())
-        if isinstance(container, MutableMapping):
-            mapping = copy.copy(container)
-            mapping.update(self.items)
-            return mapping
-        if isinstance(container, Mapping):
-            return dict(self.items)
-        instance = copy.copy(container)
-        for name, item in self.items.items():
-            object.__setattr__(instance, str(name), item)  # also fills a frozen dataclass
-        return instance
+        return self.image if self.container is None else rebuilt(self.container, self.items)
 
     def _find(self, key: Key) -> Key:
         if key in self.items:

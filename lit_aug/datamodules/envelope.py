@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from lit_aug.core.batch import Key, Parts, Roles, fields_of
+from lit_aug.core.batch import Key, Parts, Roles, fields_of, rebuilt
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
@@ -115,18 +115,7 @@ def image_of(batch: Any, roles: Roles | None) -> Any:
 
 def with_fields(batch: Any, change: Callable[[Key, Any], Any]) -> Any:
     """A container like `batch`, with `change(key, item)` in place of each item."""
-    items = {key: change(key, item) for key, item in (fields_of(batch) or {}).items()}
-    if isinstance(batch, tuple | list):
-        return getattr(type(batch), "_make", type(batch))(items.values())
-    if isinstance(batch, Mapping) and not isinstance(batch, MutableMapping):
-        return items
-    other = copy.copy(batch)
-    for key, item in items.items():
-        if isinstance(other, MutableMapping):
-            other[key] = item
-        else:
-            object.__setattr__(other, str(key), item)
-    return other
+    return rebuilt(batch, {key: change(key, item) for key, item in (fields_of(batch) or {}).items()})
 
 
 def moved(batch: Any, device: Any) -> Any:

@@ -35,15 +35,16 @@ def runs_on(device: torch.device) -> bool:
 
 
 def run_stage(image: Tensor, stage: Stage) -> Tensor:
-    """The stage's result in the working dtype, in a buffer of its own."""
+    """The stage's result in the working dtype, in a buffer of its own unless it may overwrite `image`."""
     if image.is_complex() or image.dtype == torch.float64 or image.shape[2:].numel() > _MAX_PIXELS:
         return torch_backend.run_stage(image, stage)
     keeps_canvas = canvas_of(stage.sizes) == image.shape[:1:-1]
     if not stage.moves and not keeps_canvas:
         return torch_backend.run_stage(image, stage)  # the targets keep the larger canvas, so the image must
-    in_place = stage.may_overwrite and keeps_canvas and image.dtype == torch.float32 and stage.resting is not None
+    resting = stage.resting if stage.may_overwrite and keeps_canvas and image.dtype == torch.float32 else None
+    in_place = resting is not None
     mapping = stage.mapping if stage.moves else fold([Move.of(Crop(0, stage.sizes), stage.sizes)], stage.sizes)
-    routes, moves = plan_routes(mapping, stage.resting if in_place else None), []
+    routes, moves = plan_routes(mapping, resting), []
     if stage.has_plain_filter(routes):
         source = source_of(image)
         out = source if in_place else new_images(len(image), image.shape[1], canvas_of(stage.sizes))
