@@ -1,6 +1,5 @@
 """Steps that move pixels. Each gives a matrix per sample, so that neighbours multiply into one."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from lit_aug.core.errors import InputError
 from lit_aug.engine.steps import Step
 from lit_aug.functional import _options, matrices
 
+_SINGULAR = 1e-100
 _UNITS = {dims: np.eye(dims + 1)[None] for dims in (2, 3)}
 
 
@@ -23,6 +23,7 @@ class Filter(NamedTuple):
     antialias: bool
 
     @classmethod
+    @functools.lru_cache(32)
     def of(cls, interpolation: str, antialias: bool) -> "Filter":
         name = _options.interpolation_name(interpolation)
         return cls(name, antialias and name != "nearest")
@@ -70,8 +71,12 @@ class Geometric(Step):
         """None if the step never looks outside the picture."""
         return None
 
-    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
-        """For inputs of `sizes`: the matrices from output to input coordinates, and the output sizes."""
+    def sizes_after(self, sizes: NDArray) -> NDArray:
+        """Check the step against inputs of `sizes`, and return the outputs': the same array if nothing changes."""
+        return sizes
+
+    def locate(self, sizes: NDArray) -> NDArray:
+        """For inputs of `sizes`: the matrices from output to input coordinates."""
         raise NotImplementedError
 
 
@@ -81,11 +86,11 @@ class Flip(Geometric):
 
     axis: int
 
-    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
+    def locate(self, sizes: NDArray) -> NDArray:
         matrix = identity(sizes)
         matrix[:, self.axis, self.axis] = -1
         matrix[:, self.axis, -1] = sizes[:, self.axis]
-        return matrix, sizes
+        return matrix
 
 
 @dataclass(eq=False)
@@ -96,17 +101,22 @@ class Turn(Geometric):
     axes: tuple[int, int] = (0, 1)
     interpolation: str = "bilinear"  # of the neighbours that it fuses with
 
-    @functools.cached_property
+    @property
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, antialias=True)
 
-    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
+    def sizes_after(self, sizes: NDArray) -> NDArray:
+        swapped = sizes.copy()
+        swapped[:, self.axes] = sizes[:, self.axes[::-1]]
+        return np.where(self.quarters[:, None] % 2, swapped, sizes)
+
+    def locate(self, sizes: NDArray) -> NDArray:
         matrix, (x, y) = identity(sizes), self.axes
         cos, sin = np.array([[1, 0, -1, 0], [0, 1, 0, -1]])[:, self.quarters % 4]
         matrix[:, x, x], matrix[:, x, y], matrix[:, y, x], matrix[:, y, y] = cos, -sin, sin, cos
         linear = matrix[:, :-1, :-1]
         matrix[:, :-1, -1] = sizes * (linear.sum(axis=2) < 0)
-        return matrix, np.einsum("bi,bij->bj", sizes, np.abs(linear)).astype(np.int64)
+        return matrix
 
 
 @dataclass(eq=False)
@@ -121,16 +131,18 @@ class Crop(Geometric):
     def border(self) -> Border | None:
         return self.padding
 
-    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
-        corner, size = np.full_like(sizes, self.corner), np.full_like(sizes, self.size)
-        if (
-            self.padding is None
-            and ((corner < 0) | (corner + size > sizes))[... if self.rows is None else self.rows].any()
-        ):
-            raise InputError("a Crop that reaches outside the image needs padding=Border(...)")
+    def sizes_after(self, sizes: NDArray) -> NDArray:
+        size = _for_each(self.size, sizes)
+        if self.padding is None:
+            corner = _for_each(self.corner, sizes)
+            if np.count_nonzero(((corner < 0) | (corner + size > sizes))[... if self.rows is None else self.rows]):
+                raise InputError("a Crop that reaches outside the image needs padding=Border(...)")
+        return size
+
+    def locate(self, sizes: NDArray) -> NDArray:
         matrix = identity(sizes)
-        matrix[:, :-1, -1] = corner
-        return matrix, size
+        matrix[:, :-1, -1] = _for_each(self.corner, sizes)
+        return matrix
 
 
 @dataclass(eq=False)
@@ -141,13 +153,15 @@ class Stretch(Geometric):
     interpolation: str = "bilinear"
     antialias: bool = True
 
-    @functools.cached_property
+    @property
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, self.antialias)
 
-    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
-        size = np.full_like(sizes, self.size)
-        return axis_aligned(sizes / size, np.zeros(sizes.shape)), size
+    def sizes_after(self, sizes: NDArray) -> NDArray:
+        return _for_each(self.size, sizes)
+
+    def locate(self, sizes: NDArray) -> NDArray:
+        return axis_aligned(sizes / self.sizes_after(sizes), np.zeros(sizes.shape))
 
 
 @dataclass(eq=False)
@@ -160,22 +174,38 @@ class Warp(Geometric):
     mask_fill: float = 0
     size: ArrayLike | None = None  # of the output, (x, y); by default the input's
 
-    @functools.cached_property
+    @property
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, antialias=True)
 
-    @functools.cached_property
+    @property
     def border(self) -> Border:
         return Border.of(self.fill, self.mask_fill)
 
-    def locate(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
-        matrix, unit = np.asarray(self.matrix, np.float64), identity(sizes)
-        if matrix.shape not in (unit.shape, unit.shape[1:]):
-            raise InputError(f"Warp's matrix must have shape {unit.shape}, got {matrix.shape}")
-        matrix = np.broadcast_to(matrix, unit.shape)
-        if (matrix[:, -1] != unit[:, -1]).any():
-            raise InputError(f"Warp's matrix must be affine, with the last row {unit[0, -1]}")
-        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-            if np.isfinite(inverse := invert(matrix)).all():
-                return inverse, sizes if self.size is None else np.full_like(sizes, self.size)
-        raise InputError("Warp's matrix must be finite and invertible, got one that is not")
+    def sizes_after(self, sizes: NDArray) -> NDArray:
+        matrix, unit = np.asarray(self.matrix, np.float64), _UNITS[sizes.shape[1]][0]
+        if matrix.shape not in (shape := (len(sizes), *unit.shape), unit.shape):
+            raise InputError(f"Warp's matrix must have shape {shape}, got {matrix.shape}")
+        if np.count_nonzero(matrix[..., -1, :] != unit[-1]):
+            raise InputError(f"Warp's matrix must be affine, with the last row {unit[-1]}")
+        if not (np.isfinite(matrix).all() and (abs(_determinant(matrix)) > _SINGULAR).all()):
+            raise InputError("Warp's matrix must be finite and invertible, got one that is not")
+        return sizes if self.size is None else _for_each(self.size, sizes)
+
+    def locate(self, sizes: NDArray) -> NDArray:
+        matrix = identity(sizes)
+        matrix[:] = self.matrix
+        return invert(matrix)
+
+
+def _determinant(matrix: NDArray) -> NDArray:
+    if matrix.shape[-1] > 3:
+        return np.linalg.det(matrix)
+    return matrix[..., 0, 0] * matrix[..., 1, 1] - matrix[..., 0, 1] * matrix[..., 1, 0]
+
+
+def _for_each(point: ArrayLike, sizes: NDArray) -> NDArray:
+    """`(B, n)` whole numbers, from one point for all samples or one for each."""
+    points = np.empty(sizes.shape, np.int64)
+    points[...] = point
+    return points

@@ -12,25 +12,30 @@ from lit_aug.engine.geometry import Border, Filter, Flip, Geometric, Stretch, id
 
 ANTIALIAS_FROM = 2 - 1e-9  # the shrink factor from which a turned or sheared picture is filtered first
 UNBOUNDED = 1e9
-_TIE_BREAK = 1e-6  # a nearest-neighbour sample on the line between two pixels takes the later one
+DUST = 1e-10  # a number this close to a whole one is taken as that
+TIE_BREAK = 1e-6  # a nearest-neighbour sample on the line between two pixels takes the later one
 
 
 class Move(NamedTuple):
     """A geometric step placed in its frame."""
 
     step: Geometric
-    matrix: NDArray  # from output to input coordinates
+    input_sizes: NDArray
     sizes: NDArray  # of the output
 
     @classmethod
     def of(cls, step: Geometric, sizes: NDArray) -> "Move":
-        matrix, new_sizes = step.locate(sizes)
-        if step.filter is not None:
-            matrix = _snap(matrix)
-        if step.rows is not None:
-            matrix = np.where(step.rows[:, None, None], matrix, identity(sizes))
-            new_sizes = sizes if new_sizes is sizes else np.where(step.rows[:, None], new_sizes, sizes)
-        return cls(step, matrix, new_sizes)
+        new_sizes = step.sizes_after(sizes)
+        if step.rows is not None and new_sizes is not sizes:
+            new_sizes = np.where(step.rows[:, None], new_sizes, sizes)
+        return cls(step, sizes, new_sizes)
+
+    @property
+    def matrix(self) -> NDArray:
+        """From output to input coordinates."""
+        matrix, rows = self.step.locate(self.input_sizes), self.step.rows
+        matrix = matrix if self.step.filter is None else _snap(matrix)
+        return matrix if rows is None else np.where(rows[:, None, None], matrix, identity(self.sizes))
 
 
 @dataclass(eq=False)
@@ -71,19 +76,20 @@ def fold(moves: Sequence[Move], sizes: NDArray) -> Mapping:
         border=None,
     )
     whole = np.ones(count, bool)  # the rows that so far have only moved by whole pixels
-    for number, (step, matrix, new_sizes) in enumerate(moves):
+    for number, move in enumerate(moves):
+        step, matrix = move.step, move.matrix
         mapping.filter = mapping.filter or step.filter
         mapping.border = mapping.border or step.border
         if step.filter is not None:
             whole = whole & is_whole_pixel(matrix) & is_aligned(matrix)
             if step.filter.interpolation == "nearest":
                 matrix = matrix.copy()
-                matrix[:, :-1, -1] += _TIE_BREAK
+                matrix[:, :-1, -1] += TIE_BREAK
         if mapping.filter is not None:
             _carry_bounds(mapping, matrix)
             if step.border is not None:
                 _add_bound(mapping, matrix, ~whole)
-        mapping.matrix, mapping.sizes = mapping.matrix @ matrix if number else matrix, new_sizes
+        mapping.matrix, mapping.sizes = mapping.matrix @ matrix if number else matrix, move.sizes
         if step.filter is not None:
             mapping.coarsest = np.maximum(mapping.coarsest, mapping.spacing)
         if isinstance(step, Stretch):
@@ -134,7 +140,7 @@ def _lengths(planes: NDArray) -> NDArray:
 def _snap(matrix: NDArray) -> NDArray:
     """Remove rounding dust, so that a quarter turn is recognised as a whole-pixel move."""
     whole = np.rint(matrix)
-    return np.where(np.abs(matrix - whole) < 1e-10, whole, matrix)
+    return np.where(np.abs(matrix - whole) < DUST, whole, matrix)
 
 
 def _narrow(mapping: Mapping, rows: NDArray) -> None:

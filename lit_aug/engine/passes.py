@@ -13,6 +13,9 @@ from lit_aug.engine.mapping import ANTIALIAS_FROM, UNBOUNDED, Mapping, box_bound
 from lit_aug.engine.transfer import take_rows
 from lit_aug.functional._arrays import Array
 
+HALF = 0.5 + 1e-6  # added before rounding down, so that dust does not settle a tie
+SHRINKS_FROM = 2**0.5  # below this factor, a first pass only copies the picture out
+
 
 @dataclass(eq=False)
 class Separable:
@@ -98,8 +101,8 @@ def _needs_first_pass(mapping: Mapping, aligned: NDArray, whole: NDArray) -> NDA
 def _shrink(mapping: Mapping) -> tuple[Separable, Mapping]:
     """A pass that brings the picture down to the coarsest frame's detail, and the mapping from there on."""
     corner, span = mapping.extent[:, 0], mapping.extent[:, 1] - mapping.extent[:, 0]
-    shrinks = mapping.coarsest.max(axis=1, keepdims=True) >= np.sqrt(2)
-    sizes = np.where(shrinks, np.rint(span / mapping.coarsest).astype(np.int64).clip(1), span)
+    shrinks = mapping.coarsest.max(axis=1, keepdims=True) >= SHRINKS_FROM
+    sizes = np.where(shrinks, np.floor(span / mapping.coarsest + HALF).astype(np.int64).clip(1), span)
     first = dataclasses.replace(
         mapping,
         matrix=axis_aligned(span / sizes, corner),

@@ -65,9 +65,8 @@ class Geometry:
             # Move by move, so that what each one had cut off stays a bound.
             sizes, interpolation = how.sizes, "nearest" if how.filter == ("nearest", False) else "bilinear"
             back = Stage(dataclasses.replace(frame, sizes=sizes))
-            inputs = [frame.sizes, *(move.sizes for move in how.moves[:-1])]
-            for move, size in zip(how.moves[::-1], inputs[::-1], strict=True):
-                resizes = isinstance(move.step, Stretch)
+            for move in reversed(how.moves):
+                size, resizes = move.input_sizes, isinstance(move.step, Stretch)
                 step = Stretch(size, interpolation) if resizes else Warp(move.matrix, interpolation, size=size)
                 back.moves.append(Move.of(step, move.sizes))
             legs.append((back.frame, back))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.compiler import inlined, kernel
-from lit_aug.engine.numba_backend.lanes import LANES, lane, where
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel
+from lit_aug.engine.numba_backend.lanes import lane, where
 from lit_aug.engine.numba_backend.memory import holds_bytes
 
 Vector = Any  # lanes
@@ -31,15 +31,25 @@ def on_working_scale(value: Vector, source: NDArray) -> Vector:
 @inlined
 def unit(value: Vector) -> Vector:
     """Clamped to 0..1. NaN stays, as in torch."""
-    value = where(value < 0, 0, value)
-    return where(value > 1, 1, value)
+    return smaller(1, larger(0, value))
+
+
+@inlined
+def smaller(first: Vector, second: Vector) -> Vector:
+    """`second` if either is NaN."""
+    return where(first < second, first, second)
+
+
+@inlined
+def larger(first: Vector, second: Vector) -> Vector:
+    """`second` if either is NaN."""
+    return where(first > second, first, second)
 
 
 @inlined
 def within(value: Vector, high: float) -> Vector:
     """Clamped to 0..`high`. NaN becomes 0, so the result is safe to index with."""
-    value = where(value > 0, value, 0)
-    return where(value < high, value, high)
+    return smaller(larger(value, 0), high)
 
 
 @inlined

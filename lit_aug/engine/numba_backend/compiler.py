@@ -1,11 +1,17 @@
 """How every kernel is compiled."""
 
+import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.registry import cpu_target
+
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+# Lanes wider than a register spill to memory. Tests set the variable to try the width that their processor lacks.
+LANES = {"8": 8, "16": 16}.get(os.environ.get("LIT_AUG_LANES", ""), 16 if "+avx512bw" in FEATURES else 8)
 
 # No fastmath: it assumes that there is no NaN, and would reorder sums by batch shape.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -14,7 +20,7 @@ _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file_
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Called from Python. Compiled on first call, and kept on disk where some folder is writable."""
-    function.__qualname__ += f"_{_SOURCES:x}"  # the disk cache would notice changes to the kernel's own file only
+    function.__qualname__ += f"_{_SOURCES:x}_{LANES}"  # the disk cache would notice only the kernel's own file
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # a read-only install and no home folder

@@ -13,7 +13,7 @@ from lit_aug.engine.numba_backend import lab, tones, values
 from lit_aug.engine.numba_backend.layout import dense, in_three_axes, planes_of
 from lit_aug.engine.pixels import Apply, Erase, PixelStep, PreparedRecolor, Rescale
 
-Finish = Callable[[NDArray, int, int], None]  # runs on rows[start:stop]
+Finish = Callable[[NDArray], None]  # runs the samples with these numbers
 
 
 def has_kernel(step: PixelStep) -> bool:
@@ -22,25 +22,16 @@ def has_kernel(step: PixelStep) -> bool:
     return is_rgb_recolouring(step) or isinstance(step, Rescale | Erase | ToLab | FromLab)
 
 
-def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray) -> list[Finish]:
-    """Calls that apply `steps` to `images` in place."""
+def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray, bounded: bool) -> list[Finish]:
+    """Calls that apply `steps` to `images` in place. `bounded` says that those lie within 0..1."""
     (out, canvas), sizes, count = planes_of(images), in_three_axes(sizes, 1), len(images)
     finishes: list[Finish] = []
     for run in _runs(steps):
         first, last = run[0], run[-1]
         if isinstance(first, PreparedRecolor):
             rescaling = rescaling_table(run.pop() if isinstance(last, Rescale) else None, count, 3)
-            finishes.append(
-                partial(
-                    values.recolor,
-                    out,
-                    canvas,
-                    sizes,
-                    active_rows(run, count),
-                    recolouring_table(run, count),
-                    rescaling,
-                )
-            )
+            tables = active_rows(run, count), recolouring_table(run, count), rescaling
+            finishes.append(partial(values.recolor, out, canvas, sizes, *tables, bounded and not finishes))
         elif isinstance(first, Apply):
             finishes.append(partial(tones.change_tones, out, canvas, sizes, *_tone_table(run, count)))
         elif isinstance(first, Rescale):

@@ -4,11 +4,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.engine.numba_backend.arithmetic import Vector, on_working_scale, unit
-from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
-from lit_aug.engine.numba_backend.lanes import LANES, floats, ints, reinterpret, sqrt, where
-from lit_aug.engine.numba_backend.memory import fence, load, store, store_past_cache
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routine
+from lit_aug.engine.numba_backend.lanes import floats, ints, reinterpret, sqrt, where
+from lit_aug.engine.numba_backend.memory import (
+    fence,
+    holds_bytes,
+    load,
+    load_padded,
+    prefetch,
+    store,
+    store_padded,
+    store_past_cache,
+)
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 
+_BLOCK = 64  # pixels
 _XYZ = np.array([(0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227)])
 _XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
 _TO_XYZ, _TO_RGB = (tuple(map(tuple, matrix)) for matrix in (_XYZ, np.linalg.inv(_XYZ)))
@@ -25,6 +35,12 @@ def _linear(value: Vector) -> Vector:
     for n in range(2, len(_POWER), 2):  # two terms at a time halves the chain of waits
         power = power * square + (base * _POWER[n] + _POWER[n + 1])
     return where(value > 0.04045, square * power, value * (1 / 12.92))
+
+
+@inlined
+def _linear_at(plane: NDArray, at: int) -> Vector:
+    value = floats(load(plane, at))
+    return _linear(on_working_scale(value, plane) if holds_bytes(plane) else unit(value))
 
 
 @inlined
@@ -47,10 +63,7 @@ def _compressed(value: Vector) -> Vector:
 
 
 @inlined
-def _lab_at(image: NDArray, at: int) -> tuple[Vector, Vector, Vector]:
-    r = _linear(unit(on_working_scale(floats(load(image[0], at)), image)))
-    g = _linear(unit(on_working_scale(floats(load(image[1], at)), image)))
-    b = _linear(unit(on_working_scale(floats(load(image[2], at)), image)))
+def _lab_of(r: Vector, g: Vector, b: Vector) -> tuple[Vector, Vector, Vector]:
     x, y = _compressed(_mixed(_TO_XYZ[0], r, g, b)), _compressed(_mixed(_TO_XYZ[1], r, g, b))
     return y * 116 - 16, (x - y) * 500, (y - _compressed(_mixed(_TO_XYZ[2], r, g, b))) * 200
 
@@ -69,7 +82,7 @@ def _encoded(value: Vector) -> Vector:
 @routine
 def _to_lab(image: NDArray) -> None:
     for at in range(0, image.shape[1], LANES):
-        lab = _lab_at(image, at)
+        lab = _lab_of(_linear_at(image[0], at), _linear_at(image[1], at), _linear_at(image[2], at))
         for c in range(3):
             store(image[c], at, lab[c])
 
@@ -85,9 +98,9 @@ def _from_lab(image: NDArray) -> None:
 
 
 @kernel
-def convert(out: NDArray, active: NDArray, to_lab: bool, rows: NDArray, start: int, stop: int) -> None:
+def convert(out: NDArray, active: NDArray, to_lab: bool, rows: NDArray) -> None:
     """In place, as the kernels in `values`."""
-    for b in rows[start:stop]:
+    for b in rows:
         if active[b] and to_lab:
             _to_lab(out[b])
         elif active[b]:
@@ -99,33 +112,44 @@ def hint(
     source: NDArray, width: int, patches: NDArray, revealed: NDArray, inputs: NDArray, target: NDArray, b: int
 ) -> None:
     """One sample's inputs and target, from its `(N, 3)` tops, lefts and sides."""
-    _split(source[b], inputs[b], target[b], revealed[b])
+    _split(source[b], inputs[b], target[b], revealed[b], np.empty((5, _BLOCK), np.float32))
     if not revealed[b]:
         _paint(width, patches[b], inputs[b], target[b])
 
 
 @inlined
-def _write(plane: NDArray, at: int, value: Vector) -> None:
+def _write(plane: NDArray, start: int, values: NDArray) -> None:
     """Writing six planes is most of the work, and past the cache it takes half the memory traffic."""
-    if len(plane) % LANES:
-        store(plane, at, value)
-    else:
-        store_past_cache(plane, at, value)
+    for at in range(0, min(_BLOCK, len(plane) - start), LANES):
+        if len(plane) % LANES:
+            store(plane, start + at, load_padded(values, at))
+        else:
+            store_past_cache(plane, start + at, load_padded(values, at))
 
 
 @routine
-def _split(image: NDArray, inputs: NDArray, target: NDArray, revealed: bool) -> None:
-    """`inputs` and `target` must begin on a cache line if their planes are whole lanes."""
-    for at in range(0, image.shape[1], LANES):
-        lightness, a, b = _lab_at(image, at)
-        a, b = a * (1 / AB_SCALE), b * (1 / AB_SCALE)
-        _write(target[0], at, a)
-        _write(target[1], at, b)
-        _write(inputs[0], at, (lightness - L_MIDDLE) * (1 / L_SCALE))
-        _write(inputs[1], at, a if revealed else floats(0))
-        _write(inputs[2], at, b if revealed else floats(0))
-        if len(inputs) > 3:
-            _write(inputs[3], at, floats(int(revealed)))
+def _split(image: NDArray, inputs: NDArray, target: NDArray, revealed: bool, block: NDArray) -> None:
+    """`inputs` and `target` must be aligned if their planes are whole lanes.
+
+    Short loops over a block keep more of the processor busy than one long formula does.
+    """
+    first, second, third, zeros, mask = block[0], block[1], block[2], block[3], block[4]
+    zeros[:], mask[:] = 0, revealed
+    for start in range(0, image.shape[1], _BLOCK):
+        count = min(_BLOCK, image.shape[1] - start)
+        for c in range(3):
+            for at in range(0, count, LANES):
+                prefetch(image[c], start + at + 4 * _BLOCK)
+                store_padded(block[c], at, _linear_at(image[c], start + at))
+        for at in range(0, count, LANES):
+            lightness, a, b = _lab_of(load_padded(first, at), load_padded(second, at), load_padded(third, at))
+            store_padded(first, at, (lightness - L_MIDDLE) * (1 / L_SCALE))
+            store_padded(second, at, a * (1 / AB_SCALE))
+            store_padded(third, at, b * (1 / AB_SCALE))
+        for c in range(len(inputs)):
+            _write(inputs[c], start, mask if c == 3 else block[c] if revealed or not c else zeros)
+        for c in range(2):
+            _write(target[c], start, block[c + 1])
     fence()
 
 

@@ -1,4 +1,4 @@
-"""Sixteen numbers that a kernel computes with at once. LLVM maps them to the vector registers of any processor.
+"""8 or 16 numbers that a kernel computes with at once. LLVM maps them to the vector registers of any processor.
 
 Lanes take the usual operators, with each other or with a number. Spelling the vectors out, rather than hoping
 that a loop is vectorised, keeps short rows fast and gives a pixel the same value wherever in a row it lies.
@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 16
+from lit_aug.engine.numba_backend.compiler import LANES
+
 INT32 = ir.IntType(32)
 
 
@@ -29,7 +30,8 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), LANES))
 
 
-FLOATS, INTS, BYTES, FLAGS = map(Lanes, (types.float32, types.int32, types.uint8, types.boolean))
+DOUBLES, FLOATS = Lanes(types.float64), Lanes(types.float32)
+INTS, BYTES, FLAGS = Lanes(types.int32), Lanes(types.uint8), Lanes(types.boolean)
 
 
 def constant(values: Any) -> ir.Constant:
@@ -66,10 +68,10 @@ def _operator(function: Callable[..., Any], on_floats: str | None, on_whole: str
     def lowered(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind: Any = _shared(*signature.args)
         operands = [as_lanes(context, builder, *each, kind) for each in zip(arguments, signature.args, strict=True)]
-        emit = getattr(builder, str(on_floats if kind == FLOATS else on_whole))
+        emit = getattr(builder, str(on_floats if kind in (DOUBLES, FLOATS) else on_whole))
         if compares:
             return emit(compares, *operands)
-        return emit(*operands, flags=("contract",)) if kind == FLOATS else emit(*operands)
+        return emit(*operands, flags=("contract",)) if kind in (DOUBLES, FLOATS) else emit(*operands)
 
     for pair in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
         lower_builtin(function, *pair)(lowered)
@@ -87,7 +89,7 @@ for _name, _instructions in {
 }.items():
     _operator(getattr(operator, _name), *_instructions)
     _operator(getattr(operator, "i" + _name.rstrip("_")), *_instructions)
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _operator(getattr(operator, _name), "fcmp_ordered", "icmp_signed", _symbol)
 
 
@@ -102,27 +104,33 @@ def where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     return kind(condition, chosen, otherwise), emit
 
 
-@intrinsic
-def floats(typing: Any, value: Any) -> Any:
-    """Lanes of any kind, or a number, as float32 lanes."""
+def _conversion(wanted: Lanes, instructions: dict[Lanes, str]) -> Any:
+    def convert(typing: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            if value in instructions:
+                return getattr(builder, instructions[value])(arguments[0], context.get_value_type(wanted))
+            return as_lanes(context, builder, arguments[0], value, wanted)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if value in (INTS, BYTES):
-            convert = builder.sitofp if value == INTS else builder.uitofp
-            return convert(arguments[0], context.get_value_type(FLOATS))
-        return as_lanes(context, builder, arguments[0], value, FLOATS)
+        return wanted(value), emit
 
-    return FLOATS(value), emit
+    return intrinsic(convert)
 
 
-@intrinsic
-def ints(typing: Any, value: Any) -> Any:
-    """Bytes, or floats rounded toward zero, as int32 lanes. The floats must fit."""
+# Each takes other lanes, or a number for all lanes. `ints` rounds toward zero, and the values must fit.
+doubles = _conversion(DOUBLES, {INTS: "sitofp"})
+floats = _conversion(FLOATS, {DOUBLES: "fptrunc", INTS: "sitofp", BYTES: "uitofp"})
+ints = _conversion(INTS, {DOUBLES: "fptosi", FLOATS: "fptosi", BYTES: "zext"})
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return (builder.zext if value == BYTES else builder.fptosi)(arguments[0], context.get_value_type(INTS))
 
-    return INTS(value), emit
+def _function(name: str) -> Any:
+    def apply(typing: Any, value: Any) -> Any:
+        symbol = f"llvm.{name}.v{LANES}f{value.element.bitwidth}"
+        return value(value), lambda _, builder, __, values: call(builder, symbol, values[0].type, *values)
+
+    return intrinsic(apply)
+
+
+absolute, floor, sqrt = map(_function, ("fabs", "floor", "sqrt"))
 
 
 @intrinsic
@@ -137,13 +145,17 @@ def reinterpret(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def sqrt(typing: Any, value: Any) -> Any:
-    return FLOATS(FLOATS), lambda _, builder, __, values: call(builder, "llvm.sqrt.v16f32", values[0].type, *values)
+def swapped(typing: Any, value: Any, distance: Any) -> Any:
+    """Each lane changes places with the one a constant 1 or 2 away, within its four."""
+    if not isinstance(distance, types.IntegerLiteral):
+        return None
+    order = constant(n ^ distance.literal_value for n in range(LANES))
+    return value(value, distance), lambda _, builder, __, values: builder.shuffle_vector(values[0], values[0], order)
 
 
 @intrinsic
 def counting(typing: Any) -> Any:
-    """0, 1, ... 15 as int32 lanes."""
+    """0, 1, 2, ... as int32 lanes."""
     return INTS(), lambda *_: constant(range(LANES))
 
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from lit_aug.core.images import to_working
 
+Size = tuple[int, int, int]  # (x, y, z)
+
 
 def dense(array: ArrayLike, dtype: type = np.float32) -> NDArray:
     """A writable C-ordered copy: any other layout would compile the kernel again."""

@@ -6,8 +6,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lit_aug.engine.numba_backend.lanes import BYTES, INT32, INTS, LANES, Lanes, as_lanes, call, constant
+from lit_aug.engine.numba_backend.compiler import FEATURES, LANES
+from lit_aug.engine.numba_backend.lanes import INT32, INTS, Lanes, as_lanes, call, constant
 
+WINDOW = 16  # bytes that four lanes can pick from
+PLACE = 0x80808000 - 2**32  # a byte shuffle writes zero where the top bit is set
+_SHUFFLES = (
+    ("+avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"),
+    ("+avx2", 32, "llvm.x86.avx2.pshuf.b"),
+    ("+ssse3", 16, "llvm.x86.ssse3.pshuf.b.128"),
+)
 _SUFFIXES = {types.uint8: "i8", types.int32: "i32", types.float32: "f32"}
 
 
@@ -26,7 +34,7 @@ def _lanes_below(context: Any, builder: Any, count: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
-    """`array[at : at + 16]`, with zeros past the array's end."""
+    """`array[at : at + LANES]`, with zeros past the array's end."""
     kind = Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -50,7 +58,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
-    """Set `array[at : at + 16]`, as far as the array goes."""
+    """Set `array[at : at + LANES]`, as far as the array goes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *place, vector = arguments
@@ -68,7 +76,7 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
 
 @intrinsic
 def load_padded(typing: Any, array: Any, at: Any) -> Any:
-    """`load` without the check, where all 16 are known to lie in the array."""
+    """`load` without the check, where all lanes are known to lie in the array."""
     kind = Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -80,11 +88,11 @@ def load_padded(typing: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def store_past_cache(typing: Any, array: Any, at: Any, value: Any) -> Any:
-    """`store_padded` to the start of a cache line, without reading that line first or keeping it."""
+    """`store_padded` to an aligned place, without reading its cache line first or keeping it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data, place, vector = arguments
-        stored = builder.store(vector, _address(context, builder, array, data, place, vector.type), align=64)
+        stored = builder.store(vector, _address(context, builder, array, data, place, vector.type), align=4 * LANES)
         stored.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
     return types.void(array, types.intp, Lanes(array.dtype)), emit
@@ -127,9 +135,16 @@ def _indices(context: Any, builder: Any, kind: Any, table: Any, at: Any) -> list
     return [builder.zext(builder.load(builder.gep(first, [INT32(n)])), at.type) for n in range(LANES)]
 
 
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        everything = constant(range(2 * parts[0].type.count))
+        parts = [builder.shuffle_vector(*parts[n : n + 2], everything) for n in range(0, len(parts), 2)]
+    return parts[0]
+
+
 @intrinsic
 def gather(typing: Any, array: Any, table: Any, at: Any) -> Any:
-    """`array[table[at : at + 16]]`, unchecked. Plain loads: gather instructions are slower on many processors."""
+    """`array[table[at : at + LANES]]`, unchecked. Plain loads: gather instructions are slower on many processors."""
     kind = Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -164,21 +179,19 @@ def gather_fours(typing: Any, words: Any, table: Any, at: Any) -> Any:
     """`gather` at each index and at the three after it, with one load for all four."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def joined(first: Any, second: Any) -> Any:
-            return builder.shuffle_vector(first, second, constant(range(2 * first.type.count)))
-
         def mixed(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
-            return builder.shuffle_vector(first, second, constant(n + k for n in range(0, LANES, 4) for k in pattern))
+            places = [k if k < 4 else k - 4 + LANES for k in pattern]
+            return builder.shuffle_vector(first, second, constant(n + k for n in range(0, LANES, 4) for k in places))
 
         four = ir.VectorType(INT32, 4)
         loads = [
             builder.load(_address(context, builder, words, arguments[0], index, four), align=4)
             for index in _indices(context, builder, table, *arguments[1:])
         ]
-        # Four 4 by 4 transposes side by side.
-        a, b, c, d = (joined(joined(*loads[n : n + 5 : 4]), joined(*loads[n + 8 :: 4])) for n in range(4))
-        halves = [(mixed(a, b, each), mixed(c, d, each)) for each in ((0, 16, 1, 17), (2, 18, 3, 19))]
-        results = [mixed(*half, each) for half in halves for each in ((0, 1, 16, 17), (2, 3, 18, 19))]
+        # 4 by 4 transposes, side by side.
+        a, b, c, d = (_joined(builder, loads[n::4]) for n in range(4))
+        halves = [(mixed(a, b, each), mixed(c, d, each)) for each in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        results = [mixed(*half, each) for half in halves for each in ((0, 1, 4, 5), (2, 3, 6, 7))]
         return context.make_tuple(builder, signature.return_type, results)
 
     return types.UniTuple(INTS, 4)(words, table, types.intp), emit
@@ -186,7 +199,7 @@ def gather_fours(typing: Any, words: Any, table: Any, at: Any) -> Any:
 
 @intrinsic
 def interleave(typing: Any, even: Any, odd: Any) -> Any:
-    """The 32 values of two lanes taken in turns, as two lanes."""
+    """The values of two lanes taken in turns, as two lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         turns = [n + k for n in range(LANES) for k in (0, LANES)]
@@ -197,22 +210,40 @@ def interleave(typing: Any, even: Any, odd: Any) -> Any:
 
 
 @intrinsic
-def shuffle(typing: Any, values: Any, positions: Any) -> Any:
-    """`values[positions]` for byte positions, and zero where a position is above 15."""
+def load_windows(typing: Any, array: Any, table: Any, at: Any) -> Any:
+    """For every four lanes, the `WINDOW` bytes from where `table` points for the first of them. Unchecked."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source, picks = arguments
-        if values == BYTES and "+ssse3" in context.codegen().magic_tuple()[2]:
-            flagged = call(builder, f"llvm.uadd.sat.v{LANES}i8", picks.type, picks, picks.type([0x70] * LANES))
-            return call(builder, "llvm.x86.ssse3.pshuf.b.128", source.type, source, flagged)
-        result, within = source, builder.and_(picks, picks.type([LANES - 1] * LANES))
-        for n in map(INT32, range(LANES)):
-            result = builder.insert_element(
-                result, builder.extract_element(source, builder.extract_element(within, n)), n
-            )
-        return builder.select(builder.icmp_unsigned("==", within, picks), result, source.type(None))
+        starts = _indices(context, builder, table, *arguments[1:])[::4]
+        addresses = (_address(context, builder, array, arguments[0], each, ir.VectorType(INT32, 4)) for each in starts)
+        return _joined(builder, [builder.load(address, align=1) for address in addresses])
 
-    return values(values, BYTES), emit
+    return INTS(array, table, types.intp), emit
+
+
+@intrinsic
+def pick(typing: Any, windows: Any, places: Any) -> Any:
+    """Each lane's byte from its window. A place is that byte's position plus `PLACE`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        usable = [each for each in _SHUFFLES if each[0] in FEATURES and each[1] <= 4 * LANES]
+        _, width, name = usable[0] if usable else (None, WINDOW, None)
+        source, picks = (builder.bitcast(each, ir.VectorType(ir.IntType(8), 4 * LANES)) for each in arguments)
+        parts = []
+        for start in range(0, 4 * LANES, width):
+            span = constant(range(start, start + width))
+            values, order = (builder.shuffle_vector(each, each, span) for each in (source, picks))
+            parts.append(call(builder, name, values.type, values, order) if name else _picked(builder, values, order))
+        return builder.bitcast(_joined(builder, parts), arguments[0].type)
+
+    return INTS(INTS, INTS), emit
+
+
+def _picked(builder: Any, values: Any, order: Any) -> Any:
+    result, order = values.type(None), builder.and_(order, order.type([WINDOW - 1] * WINDOW))
+    for n in map(INT32, range(0, WINDOW, 4)):
+        result = builder.insert_element(result, builder.extract_element(values, builder.extract_element(order, n)), n)
+    return result
 
 
 @intrinsic

@@ -1,35 +1,41 @@
 """Kernels for axis-aligned passes.
 
-The kernels here and in `sampling` take samples `start..stop` of their parameters, read `source[source_rows[n]]`
-and write `out[out_rows[n]]`. Both are `(B, C, pixels)`, with their (x, y, z) sizes beside them. A row's last
-lanes may spill into the next row, which is written afterwards.
+The kernels here and in `sampling` have parameters for every sample of the batch, and make those in `rows`. They read
+`source[source_rows[n]]` and write `out[out_rows[n]]`, scaled and shifted by `rescaling[out_rows[n]]`. Both are
+`(B, C, pixels)`, with their (x, y, z) sizes beside them. A row's last lanes may spill into the next row, which is
+written afterwards.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.arithmetic import Vector, aligned, on_working_scale, padded
-from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
-from lit_aug.engine.numba_backend.lanes import LANES, floats, where
+from lit_aug.engine.mapping import UNBOUNDED
+from lit_aug.engine.numba_backend.arithmetic import Vector, aligned, on_working_scale, padded, smaller
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routine
+from lit_aug.engine.numba_backend.lanes import any_of, counting, floats, lane, swapped, where
+from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import (
+    PLACE,
+    WINDOW,
     gather,
     holds_bytes,
     load,
     load_padded,
+    load_windows,
+    pick,
     prefetch,
-    shuffle,
     store,
     store_padded,
 )
-from lit_aug.engine.numba_backend.taps import cover_of_bounds, make_table, tap_count
+from lit_aug.engine.numba_backend.taps import Rules, cover_of_bounds, make_table, tap_count
 
-Size = tuple[int, int, int]
+Terms = tuple[float, float, float]  # one channel's fill, scale and shift
 
-_SCATTERED, _STRAIGHT = 0, -1  # ways to read a row; a positive number is that many loads, each shuffled
-_AHEAD = 1024  # pixels that a copy fetches in advance
-_MAX_LOADS = 8  # beyond this, loading the bytes one by one is faster
+_AHEAD = 512  # pixels that are fetched in advance
+_RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
 class Tables(NamedTuple):
@@ -39,174 +45,230 @@ class Tables(NamedTuple):
     source: Any  # (3, taps, length)
     weight: Any  # (3, taps, length)
     cover: Any  # (3, length)
-    start: Any  # (taps, length / 16): along x, the leftmost source of each 16 outputs
-    offset: Any  # (taps, length): their sources, counted from there
+    window: Any  # (length,): along x, where the bytes begin that hold every tap of four outputs
+    place: Any  # (taps, length): each tap's place among those bytes
+    straight: Any  # (taps, length / LANES): without such windows, whether the lanes' sources lie side by side
 
 
 @kernel
 def separable(
-    source: NDArray,
-    source_size: Size,
-    source_rows: NDArray,
     out: NDArray,
     size: Size,
-    out_rows: NDArray,
     fill: NDArray,
+    rescaling: NDArray,
     lines: NDArray,
     bounds: NDArray,
     reach: NDArray,
     blank: NDArray,
-    rules: tuple[int, int, int],
-    start: int,
-    stop: int,
+    rules: Rules,
+    source: NDArray,
+    source_size: Size,
+    source_rows: NDArray,
+    out_rows: NDArray,
+    rows: NDArray,
 ) -> None:
-    radius, length, most = rules[0], padded(max(size)), 1
-    for n in range(start, stop):
+    length, most = padded(max(size)), 1
+    for b in rows:
         for axis in range(lines.shape[1]):
-            most = max(most, tap_count(radius, lines[n, axis, 2]))
+            most = max(most, tap_count(rules[0], lines[b, axis, 2]))
     tables = Tables(
         np.empty(3, np.int64),
         np.empty((3, most, length), np.int32),
         np.empty((3, most, length), np.float32),
         np.empty((3, length), np.float32),
-        np.empty((most, length // LANES), np.int32),
-        np.empty((most, length), np.uint8),
+        np.empty(length, np.int32),
+        np.empty((most, length), np.int32),
+        np.empty((most, length // LANES), np.bool_),
     )
-    narrowed = aligned(np.empty(source_size[1] * padded(size[0]) * (radius > 0) + LANES, np.float32))
-    for n in range(start, stop):
-        way = _prepare(tables, lines[n], bounds[n], reach[n], rules, size)
-        way = way if holds_bytes(source) or way == _STRAIGHT else _SCATTERED
+    scratch = aligned(np.empty(max(_RING * length, source_size[0]) + 32, np.float32))
+    held = np.empty(_RING, np.int32)
+    for n in range(len(rows)):
+        b, place = rows[n], out_rows[n]
+        radius = 0 if _moves_whole_pixels(lines[b], reach[b]) else rules[0]
+        _prepare(tables, lines[b], bounds[b], reach[b], (radius, rules[1], rules[2]), size)
+        flat = size[2] == 1 and tables.taps[2] == 1 and tables.taps[1] <= _RING
+        picks = holds_bytes(source) and (flat or not radius) and _find_windows(tables, source_size[0], size[0])
+        if not picks:
+            _find_straight(tables, size[0])
         for c in range(out.shape[1]):
-            plane, result = source[source_rows[n], c], out[out_rows[n], c]
-            if blank[n]:
+            plane, result = source[source_rows[n], c], out[place, c]
+            terms = fill[c], rescaling[place, c, 0], rescaling[place, c, 1]
+            if blank[b]:
                 for at in range(0, len(result), LANES):
-                    store(result, at, floats(fill[c]))
-            elif radius:
-                _filter(plane, source_size, result, size, fill[c], tables, way, narrowed)
+                    store(result, at, floats(terms[0]) * terms[1] + terms[2])
+            elif not radius:
+                _copy(plane, source_size, result, size, terms, tables, picks)
+            elif holds_bytes(source) and picks:
+                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held)
             else:
-                _copy(plane, source_size, result, size, fill[c], tables, way)
-
-
-@routine
-def _prepare(tables: Tables, lines: NDArray, bounds: NDArray, reach: NDArray, rules: Any, size: Size) -> int:
-    """Make one sample's tables, and return the way to read its rows."""
-    tables.taps[2], tables.source[2, 0, 0], tables.weight[2, 0, 0], tables.cover[2, 0] = 1, 0, 1, 1
-    for axis in range(len(lines)):
-        length, cover = padded(size[0]) if axis == 0 else size[axis], tables.cover[axis]
-        cover_of_bounds(bounds, reach, axis, lines[axis, 3], rules[0] == 0, length, cover)
-        tables.taps[axis] = make_table(lines[axis], rules, length, tables.source[axis], tables.weight[axis], cover)
-    widest, straight = 0, True
-    for tap in range(tables.taps[0]):
-        columns = tables.source[0, tap]
-        for block in range(0, size[0], LANES):
-            leftmost = columns[block]
-            for x in range(block, block + LANES):
-                leftmost = min(leftmost, columns[x])
-            tables.start[tap, block // LANES] = leftmost
-            for x in range(block, block + LANES):
-                tables.offset[tap, x] = columns[x] - leftmost
-                widest = max(widest, columns[x] - leftmost)
-                straight &= (columns[x] - leftmost == x - block) | (x >= size[0])
-    loads = widest // LANES + 1
-    return _STRAIGHT if straight else loads if loads <= _MAX_LOADS else _SCATTERED
+                _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
 
 
 @inlined
-def _read(plane: NDArray, row: int, tables: Tables, way: int, tap: int, x: int) -> Vector:
-    """One tap of the 16 outputs from `x` on, in the source row that begins at `row`."""
-    tap_at = np.uintp(tap)
-    start = row + tables.start[tap_at, np.uintp(x) >> np.uintp(4)]
-    if way > 0 and holds_bytes(plane):
-        offsets = load_padded(tables.offset[tap_at], x)
-        picked = shuffle(load(plane, start), offsets)
-        for skipped in range(LANES, way * LANES, LANES):
-            picked += shuffle(load(plane, start + skipped), offsets - skipped)
-        return floats(picked)
-    return floats(load(plane, start) if way == _STRAIGHT else gather(plane[row:], tables.source[0, tap_at], x))
+def _moves_whole_pixels(lines: NDArray, reach: NDArray) -> bool:
+    whole = True
+    for axis in range(len(lines)):
+        whole &= abs(lines[axis, 0]) == 1 and lines[axis, 1] == math.floor(lines[axis, 1])
+    for k in range(len(reach)):
+        whole &= reach[k] > UNBOUNDED / 2
+    return whole
 
 
 @routine
-def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: float, tables: Tables, way: int) -> None:
+def _prepare(tables: Tables, lines: NDArray, bounds: NDArray, reach: NDArray, rules: Rules, size: Size) -> None:
+    tables.taps[2], tables.source[2, 0, 0], tables.weight[2, 0, 0], tables.cover[2, 0] = 1, 0, 1, 1
+    for axis in range(len(lines)):
+        cover = tables.cover[axis]
+        cover_of_bounds(bounds, reach, axis, lines[axis, 3], rules[0] == 0, size[axis], cover)
+        tables.taps[axis] = make_table(lines[axis], rules, size[axis], tables.source[axis], tables.weight[axis], cover)
+
+
+@inlined
+def _find_windows(tables: Tables, source_width: int, width: int) -> bool:
+    """False if the taps lie too far apart, as they do from a shrinking by about 3."""
+    fits, columns = source_width >= WINDOW, tables.source[0]
+    for x in range(0, width, LANES):
+        first = smaller(load_padded(columns[0], x), source_width - WINDOW)
+        for tap in range(1, tables.taps[0]):
+            first = smaller(first, load_padded(columns[tap], x))
+        first = smaller(first, swapped(first, 1))
+        first = smaller(first, swapped(first, 2))
+        store_padded(tables.window, x, first)
+        for tap in range(tables.taps[0]):
+            position = load_padded(columns[tap], x) - first
+            store_padded(tables.place[tap], x, position + PLACE)
+            fits &= not any_of(position >= WINDOW)
+    return fits
+
+
+@inlined
+def _find_straight(tables: Tables, width: int) -> None:
+    for tap in range(tables.taps[0]):
+        for x in range(0, width, LANES):
+            columns = load_padded(tables.source[0, tap], x)
+            tables.straight[tap, x // LANES] = not any_of(columns != counting() + lane(columns, 0))
+
+
+@inlined
+def _read(row: NDArray, tables: Tables, tap: int, x: int) -> Vector:
+    """One tap of the outputs from `x` on."""
+    columns = tables.source[0, np.uintp(tap)]
+    if tables.straight[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]:
+        return floats(load_padded(row, columns[np.uintp(x)]))
+    return floats(gather(row, columns, x))
+
+
+@routine
+def _copy(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Tables, picks: bool
+) -> None:
     """Each output pixel is one source pixel, or fill."""
-    at, across = 0, tables.cover[0]
+    (fill, scale, shift), at, across, places = terms, 0, tables.cover[0], tables.place[0]
     for z in range(size[2]):
         for y in range(size[1]):
-            row = (tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]
+            row = plane[np.uintp((tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]) :]
             needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
             for x in range(0, size[0], LANES):
                 prefetch(out, at + x + _AHEAD)
-                prefetch(plane, row + x + _AHEAD)
-                pixels = on_working_scale(_read(plane, row, tables, way, 0, x), plane)
-                store(out, at + x, where(load_padded(across, x) > needed, pixels, fill))
+                prefetch(row, x + 2 * _AHEAD)
+                if holds_bytes(plane) and picks:
+                    pixels = floats(pick(load_windows(row, tables.window, x), load_padded(places, x)))
+                else:
+                    pixels = _read(row, tables, 0, x)
+                pixels = where(load_padded(across, x) > needed, on_working_scale(pixels, plane), fill)
+                store(out, at + x, pixels * scale + shift)
             at += size[0]
 
 
 @routine
-def _filter(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, fill: float, tables: Tables, way: int, narrowed: Any
+def _filter_x_first(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Tables, ring: NDArray, held: Any
 ) -> None:
-    """Filter the source rows that are needed along x, blend whole rows along y, and add up slices along z."""
-    x_taps, y_taps, z_taps = tables.taps
-    rows, top, bottom = tables.source[1], source_size[1], 0
-    for tap in range(y_taps):
-        for y in range(size[1]):
-            top, bottom = min(top, rows[tap, y]), max(bottom, rows[tap, y] + 1)
-    # The usual numbers of taps and loads are spelt out, so that the compiler unrolls their loops.
-    for z in range(size[2]):
-        for z_tap in range(z_taps):
-            source = plane[tables.source[2, z_tap, z] * source_size[1] * source_size[0] :]
-            span = source_size[0], top, bottom, padded(size[0])
-            if x_taps == 2 and way == 1:
-                _narrow(source, span, tables, 2, 1, narrowed, out)
-            elif x_taps == 3 and way == 2:
-                _narrow(source, span, tables, 3, 2, narrowed, out)
-            else:
-                _narrow(source, span, tables, x_taps, way, narrowed, out)
-            if z_taps == 1 and y_taps == 2:
-                _blend_rows(plane, narrowed, out, size, fill, tables, 2, z, 0, 1)
-            elif z_taps == 1 and y_taps == 3:
-                _blend_rows(plane, narrowed, out, size, fill, tables, 3, z, 0, 1)
-            else:
-                _blend_rows(plane, narrowed, out, size, fill, tables, y_taps, z, z_tap, z_taps)
-
-
-@inlined
-def _narrow(source: NDArray, span: tuple, tables: Tables, taps: int, way: int, narrowed: NDArray, out: NDArray) -> None:
-    source_width, top, bottom, width = span
-    weights = tables.weight[0]
-    for y in range(top, bottom):
-        for x in range(0, width, LANES):
-            prefetch(out, (y - top) * width + x)  # this loop only computes, and the next would only wait for memory
-            prefetch(source, (y + 4) * source_width + 4 * x)
-            value = load_padded(weights[0], x) * _read(source, y * source_width, tables, way, 0, x)
-            for tap in range(1, taps):
-                value += load_padded(weights[np.uintp(tap)], x) * _read(source, y * source_width, tables, way, tap, x)
-            store_padded(narrowed, y * width + x, value)
-
-
-@inlined
-def _blend_rows(
-    plane: NDArray,
-    narrowed: NDArray,
-    out: NDArray,
-    size: Size,
-    fill: float,
-    tables: Tables,
-    taps: int,
-    z: int,
-    z_tap: int,
-    z_taps: int,
-) -> None:
-    width, stride, z_weight = size[0], padded(size[0]), tables.weight[2, z_tap, z]
-    rows, weights, across = tables.source[1], tables.weight[1], tables.cover[0]
+    """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
+    x_taps, y_taps, _ = tables.taps
+    width, stride = size[0], padded(size[0])
+    plane, rows = plane[tables.source[2, 0, 0] * source_size[1] * source_size[0] :], tables.source[1]
+    held[:] = -1
+    # The usual numbers of taps are spelt out, so that the compiler unrolls their loops.
     for y in range(size[1]):
-        at, share, row = (z * size[1] + y) * width, tables.cover[2, z] * tables.cover[1, y], np.uintp(y)
-        line = out[: at + width] if z_taps > 1 else out  # a sum must not spill
-        first, first_weight = rows[0, row] * stride, weights[0, row]
-        second, second_weight = rows[1, row] * stride, weights[1, row]
-        for x in range(0, width, LANES):
-            value = first_weight * load_padded(narrowed, first + x) + second_weight * load_padded(narrowed, second + x)
-            for tap in range(2, taps):
-                value += weights[np.uintp(tap), row] * load_padded(narrowed, rows[np.uintp(tap), row] * stride + x)
-            earlier = load(line, at + x) if z_tap else fill * (1 - share * load_padded(across, x))
-            store(line, at + x, on_working_scale(value, plane) * z_weight + earlier)
+        for tap in range(y_taps):
+            row = rows[np.uintp(tap), np.uintp(y)]
+            slot = np.uintp(row & (_RING - 1))
+            if held[slot] != row:
+                held[slot] = row
+                source, narrowed = plane[np.uintp(row * source_size[0]) :], ring[slot * np.uintp(stride) :]
+                if x_taps == 2:
+                    _narrow(source, source_size[0], tables, 2, narrowed, width)
+                elif x_taps == 3:
+                    _narrow(source, source_size[0], tables, 3, narrowed, width)
+                else:
+                    _narrow(source, source_size[0], tables, x_taps, narrowed, width)
+        if y_taps == 2:
+            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+        elif y_taps == 3:
+            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+        else:
+            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+
+
+@inlined
+def _narrow(row: NDArray, source_width: int, tables: Tables, taps: int, narrowed: NDArray, width: int) -> None:
+    weights, places = tables.weight[0], tables.place
+    for x in range(tables.window[0], tables.window[width - 1] + 64, 64):
+        prefetch(row, 4 * source_width + x)
+    for x in range(tables.window[width - 1], tables.window[0] + 64, 64):  # mirrored
+        prefetch(row, 4 * source_width + x)
+    for x in range(0, width, LANES):
+        windows = load_windows(row, tables.window, x)
+        value = load_padded(weights[0], x) * floats(pick(windows, load_padded(places[0], x)))
+        for tap in range(np.uintp(1), np.uintp(taps)):
+            value += load_padded(weights[tap], x) * floats(pick(windows, load_padded(places[tap], x)))
+        store_padded(narrowed, x, value)
+
+
+@inlined
+def _blend_rows(ring: NDArray, tables: Tables, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
+    (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
+    rows, weights, unit = tables.source[1], tables.weight[1], tables.weight[2, 0, 0] * np.float32(1 / 255)
+    share = tables.cover[2, 0] * tables.cover[1, y]
+    first, first_weight = (rows[0, y] & (_RING - 1)) * stride, weights[0, y] * unit
+    second, second_weight = (rows[1, y] & (_RING - 1)) * stride, weights[1, y] * unit
+    last, last_weight = (rows[taps - 1, y] & (_RING - 1)) * stride, weights[taps - 1, y] * unit
+    for x in range(0, width, LANES):
+        prefetch(out, x + _AHEAD)
+        value = fill * (1 - share * load_padded(across, x))
+        value = value + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
+        for tap in range(np.uintp(2), np.uintp(taps - 1)):
+            value += weights[tap, y] * unit * load_padded(ring, (rows[tap, y] & (_RING - 1)) * stride + x)
+        if taps > 2:
+            value += last_weight * load_padded(ring, last + x)
+        store(out, x, value * scale + shift)
+
+
+@routine
+def _filter_x_last(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Tables, line: NDArray
+) -> None:
+    """Add whole source rows up into one `line`, so that the slow reading along x happens once per output row."""
+    (fill, scale, shift), (x_taps, y_taps, z_taps) = terms, tables.taps
+    left, right = source_size[0], 0
+    for tap in range(x_taps):
+        for x in range(size[0]):
+            left, right = min(left, tables.source[0, tap, x]), max(right, tables.source[0, tap, x] + 1)
+    for z in range(size[2]):
+        for y in range(size[1]):
+            for z_tap in range(z_taps):
+                for y_tap in range(y_taps):
+                    row = (tables.source[2, z_tap, z] * source_size[1] + tables.source[1, y_tap, y]) * source_size[0]
+                    weight = tables.weight[2, z_tap, z] * tables.weight[1, y_tap, y]
+                    for x in range(left, right, LANES):
+                        earlier = load_padded(line, x) if z_tap or y_tap else floats(0)
+                        store_padded(line, x, floats(load(plane, row + x)) * weight + earlier)
+            at, share = (z * size[1] + y) * size[0], tables.cover[2, z] * tables.cover[1, y]
+            for x in range(0, size[0], LANES):
+                prefetch(out, at + x + _AHEAD)
+                value = floats(0)
+                for tap in range(x_taps):
+                    value += load_padded(tables.weight[0, np.uintp(tap)], x) * _read(line, tables, tap, x)
+                value = on_working_scale(value, plane) + fill * (1 - share * load_padded(tables.cover[0], x))
+                store(out, at + x, value * scale + shift)

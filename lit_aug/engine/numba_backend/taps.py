@@ -4,11 +4,16 @@ import math
 
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.compiler import inlined, routine
+from lit_aug.engine.numba_backend.arithmetic import Vector, larger, smaller, within
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, routine
+from lit_aug.engine.numba_backend.lanes import absolute, counting, doubles, floats, floor, ints, where
+from lit_aug.engine.numba_backend.memory import load_padded, store_padded
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")  # the position is the filter's radius
 PADDINGS = (None, "constant", "edge", "reflect", "symmetric")
 _CONSTANT, _REFLECT, _SYMMETRIC = map(PADDINGS.index, ("constant", "reflect", "symmetric"))
+
+Rules = tuple[int, int, int]  # the filter's radius, whether it antialiases, and the padding
 
 
 @inlined
@@ -16,10 +21,14 @@ def tap_count(radius: int, spacing: float) -> int:
     return max(1, math.ceil(2 * radius * spacing))
 
 
+@inlined
+def mirrors(padding: int) -> bool:
+    """Whether the padding shows pixels of the picture, and no fill."""
+    return padding > _CONSTANT
+
+
 @routine
-def make_table(
-    line: NDArray, rules: tuple[int, int, int], length: int, index: NDArray, weight: NDArray, cover: NDArray
-) -> int:
+def make_table(line: NDArray, rules: Rules, length: int, index: NDArray, weight: NDArray, cover: NDArray) -> int:
     """Fill the first `length` columns from a row of `Separable.lines`, and return the number of taps.
 
     On the way in, `cover` holds what the bounds leave of each pixel.
@@ -27,33 +36,26 @@ def make_table(
     slope, shift, spacing, size, first, end, low, high = line
     radius, antialias, padding = rules
     taps, per_pixel = tap_count(radius, spacing), 1 / spacing
-    for x in range(length):
-        centre = slope * (min(x, size - 1) + 0.5) + shift
-        if radius == 0:
-            position = math.floor(min(max(centre, first), end - 1))
-            index[0, x] = _fold(position, int(low), int(high), padding)
-            if padding == _CONSTANT and index[0, x] != position:
-                cover[x] = 0
-            continue
-        centre -= 0.5
-        start, whole, kept = math.floor(centre - radius * spacing) + 1, 0.0, 0.0
+    for x in range(0, length, LANES):
+        centre = _centres(x, size) * slope + shift
+        start = floor(centre - 0.5 - radius * spacing) + 1 if radius else floor(centre)
+        whole = kept = first_shown = doubles(0)
         for tap in range(taps):
-            distance = abs(start + tap - centre) * per_pixel
-            share = max(0.0, 1 - distance) if radius == 1 else _cubic(distance, -0.5 if antialias else -0.75)
-            position = min(max(start + tap, int(first)), int(end) - 1)
-            share = 0.0 if antialias and position != start + tap else share
-            index[tap, x] = _fold(position, int(low), int(high), padding)
-            weight[tap, x] = 0.0 if padding == _CONSTANT and index[tap, x] != position else share
-            whole, kept = whole + share, kept + weight[tap, x]
-        if whole <= 0:  # past the picture's end no tap is left, and the edge pixel is repeated
-            position = min(max(start, int(first)), int(end) - 1)
-            whole, kept = 1.0, 0.0 if padding == _CONSTANT and index[0, x] != position else 1.0
-            weight[:taps, x] = 0
-            weight[0, x] = kept
-        scale = cover[x] / whole
-        for tap in range(taps):
-            weight[tap, x] *= scale
-        cover[x] = kept * scale if abs(kept - whole) > 1e-6 else cover[x]
+            position = smaller(larger(start + tap, first), end - 1)
+            source = _folded(position, low, high, padding)
+            shown = where(source == position, doubles(1), 0) if padding == _CONSTANT else doubles(1)
+            share = _filter_at(absolute(start + (tap + 0.5) - centre) * per_pixel, rules)
+            share = where(position == start + tap, share, 0) if radius and antialias else share
+            whole, kept, first_shown = whole + share, kept + share * shown, first_shown if tap else shown
+            store_padded(index[tap], x, ints(source))
+            store_padded(weight[tap], x, floats(share * shown))
+        if radius:  # past the picture's end no tap is left, and the edge pixel is repeated
+            left, scale = whole > 0, load_padded(cover, x) / floats(whole)
+            kept = where(left, kept / whole, first_shown)
+            for tap in range(taps):
+                repeated = floats(0) if tap else load_padded(cover, x) * floats(first_shown)
+                store_padded(weight[tap], x, where(left, load_padded(weight[tap], x) * scale, repeated))
+        store_padded(cover, x, load_padded(cover, x) * floats(kept))
     return taps
 
 
@@ -62,27 +64,35 @@ def cover_of_bounds(
     bounds: NDArray, reach: NDArray, axis: int, size: float, hard: bool, length: int, cover: NDArray
 ) -> None:
     """How much of each pixel along `axis` one sample's axis-aligned bounds leave."""
-    cover[:length] = 1
-    for k in range(axis, len(reach), bounds.shape[1] - 1):
-        for x in range(length):
-            inside = reach[k] - abs(bounds[k, axis] * (min(x, size - 1) + 0.5) + bounds[k, -1])
-            cover[x] *= (inside >= 0.5) if hard else 0.0 if inside < 1e-9 else min(inside, 1.0)
+    for x in range(0, length, LANES):
+        share = doubles(1)
+        for k in range(axis, len(reach), bounds.shape[1] - 1):
+            inside = reach[k] - absolute(_centres(x, size) * bounds[k, axis] + bounds[k, -1])
+            share = where(inside >= 0.5, share, 0) if hard else where(inside < 1e-9, 0, share * within(inside, 1))
+        store_padded(cover, x, floats(share))
 
 
 @inlined
-def _fold(position: int, low: int, high: int, padding: int) -> int:
-    if low <= position < high:
-        return position
-    if padding != _REFLECT and padding != _SYMMETRIC:
-        return low if position < low else high - 1
-    repeats_edge = int(padding == _SYMMETRIC)
-    period = max(1, 2 * (high - low - 1 + repeats_edge))
-    phase = (position - low) % period
-    return low + min(phase, period - repeats_edge - phase)
+def _centres(x: int, size: float) -> Vector:
+    """Filler repeats a sample's last pixel."""
+    return smaller(doubles(counting() + x), size - 1) + 0.5
 
 
 @inlined
-def _cubic(distance: float, a: float) -> float:
-    if distance < 1:
-        return ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return (((distance - 5) * distance + 8) * distance - 4) * a if distance < 2 else 0.0
+def _folded(position: Vector, low: float, high: float, padding: int) -> Vector:
+    if padding >= _REFLECT:
+        repeats_edge = int(padding == _SYMMETRIC)
+        period = max(1, 2 * (high - low - 1 + repeats_edge))
+        phase = position - low - floor((position - low) / period) * period
+        position = low + smaller(phase, period - repeats_edge - phase)
+    return smaller(larger(position, low), high - 1)
+
+
+@inlined
+def _filter_at(distance: Vector, rules: Rules) -> Vector:
+    if rules[0] < 2:
+        return larger(1 - distance, 0) if rules[0] else doubles(1)
+    a = -0.5 if rules[1] else -0.75
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return where(distance < 1, near, where(distance < 2, far, 0))

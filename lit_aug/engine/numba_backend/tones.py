@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.engine.numba_backend.arithmetic import Vector, padded, unit, within
-from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
-from lit_aug.engine.numba_backend.lanes import LANES, counting, floats, ints, lane, where
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routine
+from lit_aug.engine.numba_backend.lanes import counting, floats, ints, lane, where
+from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import gather, load, store
-from lit_aug.engine.numba_backend.separable import Size
 from lit_aug.functional import _tones
 from lit_aug.functional._pixelwise import HALF_LEVEL
 from lit_aug.functional._tones import THRESHOLD_SLACK
@@ -25,13 +25,11 @@ def change_tones(
     active: NDArray,
     amounts: NDArray,
     rows: NDArray,
-    start: int,
-    stop: int,
 ) -> None:
     """K steps, each of one kind, with `(K, B)` amounts."""
     levels, counts = np.empty(padded(out.shape[2]), np.int32), np.empty((4, 256), np.int32)
     table, lines = np.empty(256, np.float32), np.empty((2, padded(canvas[0]) + LANES), np.float32)
-    for b in rows[start:stop]:
+    for b in rows:
         for k in range(len(kinds)):
             for c in range(out.shape[1] if active[k, b] else 0):
                 if kinds[k] == _POSTERIZE:

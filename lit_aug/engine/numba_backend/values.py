@@ -1,4 +1,4 @@
-"""Kernels for pixel steps. Each changes `out[rows[n]]` in place for `n` in `start..stop`, if it is active.
+"""Kernels for pixel steps. Each changes the samples `rows` of `out` in place, if they are active.
 
 `out` is `(B, C, pixels)` with the (x, y, z) size `canvas`. Parameters have one row for every sample of the batch.
 """
@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from lit_aug.engine.colour_tables import MEAN, OFFSET
 from lit_aug.engine.numba_backend.arithmetic import Vector, total, unit
-from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
-from lit_aug.engine.numba_backend.lanes import LANES, counting, floats, where
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routine
+from lit_aug.engine.numba_backend.lanes import counting, floats, where
+from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import load, load_padded, store, store_padded
-from lit_aug.engine.numba_backend.separable import Size
 
 Pixel = tuple[Vector, Vector, Vector]
+
+_SLACK = 1e-6  # rounding. The last step is clamped in any case.
 
 
 @kernel
@@ -24,30 +26,73 @@ def recolor(
     active: NDArray,
     steps: NDArray,
     rescaling: NDArray,
+    bounded: bool,
     rows: NDArray,
-    start: int,
-    stop: int,
 ) -> None:
-    """A run of `(K, B, 3, 7)` recolourings, then a `(B, 3, 2)` scale and shift: one sweep, and one more per mean."""
-    pending, unchanged = np.empty(12 * len(steps), np.float32), np.empty((3, 2), np.float32)
+    """A run of `(K, B, 3, 7)` recolourings, then a `(B, 3, 2)` scale and shift: one sweep, and one more per mean.
+
+    A step that cannot leave 0..1 needs no clamp, so it is multiplied into the next. `bounded` says that the values
+    come in within 0..1.
+    """
+    entries, unchanged = np.empty(12 * (len(steps) + 1), np.float32), np.empty((3, 2), np.float32)
+    pending = entries.reshape(-1, 3, 4)
     for c in range(3):
         unchanged[c, 0], unchanged[c, 1] = 1, 0
-    for n in range(start, stop):
-        b, count = rows[n], 0
+    for b in rows:
+        count, known = 0, bounded
+        _set_identity(pending[0])  # `pending[count]` gathers the steps since the last clamp
+        is_open = False
         for k in range(len(steps)):
             if not active[k, b]:
                 continue
             step, mean = steps[k, b], (0.0, 0.0, 0.0)
             if _uses_mean(step):
-                mean, count = _sweep(out[b], canvas, sizes[b], pending[: 12 * count], unchanged), 0
-            for c in range(3):
-                for column in range(MEAN):
-                    pending[12 * count + 4 * c + column] = step[c, column]
-                for other in range(3):
-                    pending[12 * count + 4 * c + OFFSET] += step[c, MEAN + other] * mean[other]
-            count += 1
-        if count or _rescales(rescaling[b]):
-            _sweep(out[b], canvas, sizes[b], pending[: 12 * count], rescaling[b])
+                mean = _sweep(out[b], canvas, sizes[b], entries[: 12 * count], unchanged, count > 0)
+                for place in range(12):
+                    entries[place] = entries[12 * count + place]
+                count = 0
+            _follow(pending[count], step, mean)
+            is_open = known and _stays_inside(pending[count])
+            if not is_open:
+                count, known = count + 1, True
+                _set_identity(pending[count])
+        if count or is_open or _rescales(rescaling[b]):
+            _sweep(out[b], canvas, sizes[b], entries[: 12 * (count + is_open)], rescaling[b], True)
+
+
+@inlined
+def _set_identity(matrix: NDArray) -> None:
+    for c in range(3):
+        for column in range(4):
+            matrix[c, column] = c == column
+
+
+@inlined
+def _times(row: NDArray, first: int, values: tuple) -> float:
+    return row[first] * values[0] + row[first + 1] * values[1] + row[first + 2] * values[2]
+
+
+@routine
+def _follow(matrix: NDArray, step: NDArray, mean: tuple) -> None:
+    """Make the `(3, 4)` `matrix` do `step` as well. `mean` is that of the matrix's input."""
+    own = _times(matrix[0], 0, mean), _times(matrix[1], 0, mean), _times(matrix[2], 0, mean)
+    own = own[0] + matrix[0, OFFSET], own[1] + matrix[1, OFFSET], own[2] + matrix[2, OFFSET]
+    for column in range(4):
+        before = np.float64(matrix[0, column]), np.float64(matrix[1, column]), np.float64(matrix[2, column])
+        for c in range(3):
+            offset = step[c, OFFSET] + _times(step[c], MEAN, own) if column == OFFSET else 0
+            matrix[c, column] = _times(step[c], 0, before) + offset
+
+
+@inlined
+def _stays_inside(matrix: NDArray) -> bool:
+    inside = True
+    for c in range(3):
+        low = high = matrix[c, OFFSET]
+        for column in range(3):
+            low, high = low + min(matrix[c, column], 0), high + max(matrix[c, column], 0)
+        inside &= low >= -_SLACK and high <= 1 + _SLACK
+    return inside
 
 
 @inlined
@@ -68,13 +113,8 @@ def _rescales(rescaling: NDArray) -> bool:
 
 @inlined
 def _channel(steps: NDArray, at: int, pixel: Pixel) -> Vector:
-    red, green, blue, offset = (
-        steps[np.uintp(at)],
-        steps[np.uintp(at + 1)],
-        steps[np.uintp(at + 2)],
-        steps[np.uintp(at + 3)],
-    )
-    return unit(red * pixel[0] + offset + green * pixel[1] + blue * pixel[2])
+    red, green, blue = steps[np.uintp(at)], steps[np.uintp(at + 1)], steps[np.uintp(at + 2)]
+    return unit(red * pixel[0] + steps[np.uintp(at + OFFSET)] + green * pixel[1] + blue * pixel[2])
 
 
 @inlined
@@ -88,7 +128,7 @@ def _plus(first: Pixel, second: Pixel) -> Pixel:
 
 
 @routine
-def _sweep(image: NDArray, canvas: Size, size: NDArray, steps: NDArray, rescaling: NDArray) -> tuple:
+def _sweep(image: NDArray, canvas: Size, size: NDArray, steps: NDArray, rescaling: NDArray, writes: bool) -> tuple:
     """Apply `steps` and `rescaling` to the pixels that are not filler, and return their new mean."""
     red, green, blue = image[0], image[1], image[2]
     scale, shift = (
@@ -105,9 +145,10 @@ def _sweep(image: NDArray, canvas: Size, size: NDArray, steps: NDArray, rescalin
                 second = load_padded(red, x + LANES), load_padded(green, x + LANES), load_padded(blue, x + LANES)
                 for at in range(0, len(steps), 12):
                     first, second = _recolored(steps, at, first), _recolored(steps, at, second)
-                for c in range(3):
-                    store_padded(image[c], x, first[c] * scale[c] + shift[c])
-                    store_padded(image[c], x + LANES, second[c] * scale[c] + shift[c])
+                if writes:
+                    for c in range(3):
+                        store_padded(image[c], x, first[c] * scale[c] + shift[c])
+                        store_padded(image[c], x + LANES, second[c] * scale[c] + shift[c])
                 row_sums = _plus(row_sums, _plus(first, second))
             for x in range(rest, end, LANES):
                 pixel, real = (load(red, x), load(green, x), load(blue, x)), counting() < end - x
@@ -124,10 +165,10 @@ def _sweep(image: NDArray, canvas: Size, size: NDArray, steps: NDArray, rescalin
 
 
 @kernel
-def rescale(out: NDArray, rescaling: NDArray, rows: NDArray, start: int, stop: int) -> None:
-    for n in range(start, stop):
+def rescale(out: NDArray, rescaling: NDArray, rows: NDArray) -> None:
+    for b in rows:
         for c in range(out.shape[1]):
-            plane, scale, shift = out[rows[n], c], rescaling[rows[n], c, 0], rescaling[rows[n], c, 1]
+            plane, scale, shift = out[b, c], rescaling[b, c, 0], rescaling[b, c, 1]
             if scale != 1 or shift != 0:
                 for x in range(0, len(plane), LANES):
                     store(plane, x, load(plane, x) * scale + shift)
@@ -142,11 +183,8 @@ def erase(
     opposite: NDArray,
     value: NDArray,
     rows: NDArray,
-    start: int,
-    stop: int,
 ) -> None:
-    for n in range(start, stop):
-        b = rows[n]
+    for b in rows:
         for c in range(out.shape[1] if active[b] else 0):
             plane = out[b, c]
             for z in range(corner[b, 2], opposite[b, 2]):

@@ -1,0 +1,77 @@
+"""Where the pixels of one output row come from under a general matrix, and which of them show the picture."""
+
+from numpy.typing import NDArray
+
+from lit_aug.engine.mapping import UNBOUNDED
+from lit_aug.engine.numba_backend.arithmetic import Vector, padded, smaller, within
+from lit_aug.engine.numba_backend.compiler import LANES, inlined
+from lit_aug.engine.numba_backend.lanes import absolute, counting, floats, ints
+from lit_aug.engine.numba_backend.layout import Size
+from lit_aug.engine.numba_backend.memory import store_padded
+
+
+@inlined
+def _row_start(plane: NDArray, y: int, z: int) -> float:
+    """A linear function's value at the centre of a row's first pixel."""
+    start = plane[0] * 0.5 + plane[1] * (y + 0.5) + plane[len(plane) - 1]
+    return start + plane[2] * (z + 0.5) if len(plane) == 4 else start
+
+
+@inlined
+def spans(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> tuple[int, int, int, int]:
+    """In whole lanes: where the row's picture begins, where no fill is left in it, where fill returns, and its end."""
+    begin, solid_begin, solid_end, end = 0.0, 0.0, float(padded(width)), float(padded(width))
+    for k in range(len(reach)):
+        if reach[k] == UNBOUNDED:
+            continue
+        slope = bounds[k, 0] if abs(bounds[k, 0]) > 1e-12 else 1e-12
+        per_step = 1 / abs(slope)
+        middle, outer, inner = -_row_start(bounds[k], y, z) / slope, reach[k] * per_step, (reach[k] - 1) * per_step
+        begin, end = max(begin, middle - outer), min(end, middle + outer + 1)
+        solid_begin, solid_end = max(solid_begin, middle - inner + 1), min(solid_end, middle + inner)
+    if not begin < end:
+        return 0, 0, 0, 0
+    first, last = int(begin) // LANES * LANES, min(padded(int(end)), padded(width))
+    return first, int(min(solid_begin, end)), int(max(solid_end, 0)) - LANES + 1, last
+
+
+@inlined
+def cover_at(bounds: NDArray, reach: NDArray, x: int, y: int, z: int) -> Vector:
+    """How much of each pixel from `x` on the bounds leave."""
+    cover, columns = floats(1), floats(counting() + x)
+    for k in range(len(reach)):
+        if reach[k] != UNBOUNDED:
+            cover *= within(reach[k] - absolute(columns * bounds[k, 0] + _row_start(bounds[k], y, z)), 1)
+    return cover
+
+
+@inlined
+def _line(planes: NDArray, window: NDArray, axis: int, y: int, z: int) -> tuple[Vector, Vector, Vector, Vector]:
+    last = window[1, axis] - window[0, axis] - 1
+    start = _row_start(planes[axis], y, z) - window[0, axis] - 0.5
+    return floats(planes[axis, 0]), floats(start), floats(last), floats(max(last - 1, 0))
+
+
+@inlined
+def _cell(line: tuple, columns: Vector, fractions: NDArray, x: int) -> Vector:
+    slope, start, last, last_cell = line
+    position = within(columns * slope + start, last)
+    cell = ints(smaller(position, last_cell))
+    store_padded(fractions, x, position - floats(cell))
+    return cell
+
+
+@inlined
+def locate(
+    planes: NDArray, window: NDArray, strides: Size, y: int, z: int, span: tuple, corners: NDArray, shares: NDArray
+) -> None:
+    """Within `span`: each pixel's first tap, counted from the window's corner, and its fraction along each axis."""
+    across, down = _line(planes, window, 0, y, z), _line(planes, window, 1, y, z)
+    behind = _line(planes, window, 2, y, z) if strides[2] else down
+    columns = floats(counting() + span[0])
+    for x in range(span[0], span[3], LANES):
+        corner = _cell(across, columns, shares[0], x) * strides[0] + _cell(down, columns, shares[1], x) * strides[1]
+        if strides[2]:
+            corner += _cell(behind, columns, shares[2], x) * strides[2]
+        store_padded(corners, x, corner)
+        columns += LANES
