@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.optim import Optimizer
 
-from lit_aug.callbacks._calls import Spy, with_tensors
+from lit_aug.callbacks._calls import Spy
+from lit_aug.callbacks._values import widened
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import without_autocast
+from lit_aug.core.nested import with_tensors
 from lit_aug.core.random import seeded_globally
 
 Losses = Callable[[Any], Tensor]  # from a batch to one loss per sample
@@ -29,7 +31,7 @@ def agreement(
     The direction is scaled as `optimizers` scale their steps, and then to unit length.
     Tensors in `batch` that require a gradient receive that of the mean score.
     """
-    weights: Weights = {each: _widened(each.detach()) for each in module.parameters()}
+    weights: Weights = {each: widened(each.detach()) for each in module.parameters()}
     learning = {each: copy.requires_grad_() for each, copy in weights.items() if each.requires_grad}
     if not learning:
         raise InputError("PolicyLearner needs a model with parameters that train, but all are frozen")
@@ -38,12 +40,12 @@ def agreement(
 
     def evaluate(data: Any, changed: Weights, factor: float) -> Tensor:
         def run() -> Tensor:
-            values = losses(with_tensors(data, _widened))
+            values = losses(with_tensors(data, widened))
             if values.requires_grad:  # here, because activation checkpointing needs the stand-in weights again
                 (factor * values.mean()).backward()
             return values.detach()
 
-        stand_ins = weights | changed | {each: _widened(each.detach()).clone() for each in module.buffers()}
+        stand_ins = weights | changed | {each: widened(each.detach()).clone() for each in module.buffers()}
         named = {name: stand_ins[each] for name, each in places.items()}
         with seeded_globally(seed, device):  # noise that eval mode leaves on is the same on both sides
             return functional_call(holder, named, run, tie_weights=False)
@@ -75,7 +77,7 @@ def _as_stepped(gradients: Weights, optimizers: Sequence[Optimizer]) -> Weights:
     }
     # The gradient's own share bounds the result where training has seen none.
     scaled = {
-        each: gradients[each] / (_widened(square).abs() + 0.01 * gradients[each].abs().square() + 1e-16).sqrt()
+        each: gradients[each] / (widened(square).abs() + 0.01 * gradients[each].abs().square() + 1e-16).sqrt()
         for each, square in squares.items()
     }
     return scaled or gradients
@@ -99,14 +101,9 @@ class _Holder(nn.Module):
         return function()
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    """Half precision would round the step away."""
-    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
-
-
 @contextlib.contextmanager
 def _full_precision() -> Iterator[None]:
-    """So would TF32, which convolutions on a GPU use by default."""
+    """Like half precision, TF32 would round the step away, and convolutions on a GPU use it by default."""
     backends: Any = torch.backends
     kinds = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
     reduced = [(kind, kind.fp32_precision) for kind in kinds if kind.fp32_precision in ("tf32", "bf16")]

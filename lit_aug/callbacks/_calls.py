@@ -1,13 +1,11 @@
 """Sees what a step feeds to its networks and what they return, without changing either."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import nn
 from torchmetrics import Metric, MetricCollection
 
-from lit_aug.core.batch import fields_of
-from lit_aug.datamodules.envelope import with_fields
 from lit_aug.transforms import Transform
 
 _NO_NETWORKS = (Metric, MetricCollection, Transform, nn.modules.loss._Loss)
@@ -109,6 +107,10 @@ def has_forward(module: nn.Module) -> bool:
     return not (owner is nn.Module or owner.__name__ == "LightningModule")
 
 
+def has_weights(module: nn.Module) -> bool:
+    return next(module.parameters(), None) is not None
+
+
 def networks_in(module: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
     """The children that could be networks, by name, with lists and dicts of modules opened."""
     found: dict[str, nn.Module] = {}
@@ -118,21 +120,6 @@ def networks_in(module: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
         is_container = isinstance(child, nn.ModuleList | nn.ModuleDict)
         found |= networks_in(child, f"{prefix}{name}.") if is_container else {prefix + name: child}
     return found
-
-
-def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Every tensor in nested containers, with its keys joined by dots."""
-    if isinstance(value, Tensor):
-        yield path, value
-    for key, item in (fields_of(value) or {}).items():
-        yield from tensors_in(item, f"{path}.{key}" if path else str(key))
-
-
-def with_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    """Nested containers again, with each tensor replaced."""
-    if isinstance(value, Tensor):
-        return function(value)
-    return value if fields_of(value) is None else with_fields(value, lambda _, item: with_tensors(item, function))
 
 
 def _itself(value: Any) -> Any:

@@ -26,11 +26,14 @@ def draw_confusion(counts: NDArray, names: Sequence[str] | None) -> Image.Image:
     shades = (250 + shares[..., None] * (_INK - 250)).astype(np.uint8)
     picture.paste(Image.fromarray(shades).resize((side, side), Image.Resampling.NEAREST), (margin, margin))
 
-    names_strip = Image.new("RGB", (margin, side), "white")
-    for row, label in enumerate(labels):
-        ImageDraw.Draw(names_strip).text((margin - _GAP, (row + 0.5) * cell), label, "black", font, "rm")
-    picture.paste(names_strip, (0, margin))
-    picture.paste(_column_names(labels, margin, cell, side, font), (margin, 0))
+    def names_strip(x: int, anchor: str) -> Image.Image:
+        strip = Image.new("RGB", (margin, side), "white")
+        for row, label in enumerate(labels):
+            ImageDraw.Draw(strip).text((x, (row + 0.5) * cell), label, "black", font, anchor)
+        return strip
+
+    picture.paste(names_strip(margin - _GAP, "rm"), (0, margin))
+    picture.paste(names_strip(_GAP, "lm").rotate(90, expand=True), (margin, 0))
     picture.paste(_title("predicted", side, font), (margin, 0))
     picture.paste(_title("true", side, font).rotate(90, expand=True), (0, margin))
 
@@ -40,13 +43,6 @@ def draw_confusion(counts: NDArray, names: Sequence[str] | None) -> Image.Image:
             centre = margin + (column + 0.5) * cell, margin + (row + 0.5) * cell
             draw.text(centre, str(counts[row, column]), "white" if shares[row, column] > 0.5 else "black", small, "mm")
     return picture
-
-
-def _column_names(labels: list[str], margin: int, cell: int, side: int, font: ImageFont.BaseImageFont) -> Image.Image:
-    strip = Image.new("RGB", (margin, side), "white")
-    for column, label in enumerate(labels):
-        ImageDraw.Draw(strip).text((_GAP, (column + 0.5) * cell), label, "black", font, "lm")
-    return strip.rotate(90, expand=True)
 
 
 def _title(text: str, width: int, font: ImageFont.BaseImageFont) -> Image.Image:

@@ -5,9 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_aug.callbacks._calls import Call, networks_in, tensors_in
+from lit_aug.callbacks._calls import Call, has_weights, networks_in
+from lit_aug.callbacks._values import holds_rows
 from lit_aug.core.batch import Parts, Roles, fields_of
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import named_tensors
 
 NO_NETWORK = "it returns no 'preds', and calls no network that returns a tensor"
 
@@ -35,7 +37,7 @@ def network_output(calls: list[Call]) -> Any:
     """What the module's own forward returned, else the one child network that was called."""
     calls = [call for call in calls if holds_rows(call.output)]
     own = [call for call in calls if not call.name]
-    learned = [call for call in calls if next(call.module.parameters(), None) is not None]
+    learned = [call for call in calls if has_weights(call.module)]
     calls = own or learned or calls
     if not calls:
         raise NotFound(NO_NETWORK)
@@ -49,17 +51,12 @@ def predictions_of(step_output: Any, calls: list[Call]) -> Tensor:
     """`preds` in the step's output, else the one tensor that the network returned."""
     if isinstance(preds := (fields_of(step_output) or {}).get("preds"), Tensor):
         return preds
-    found = {path: tensor for path, tensor in tensors_in(network_output(calls)) if tensor.ndim}
+    found = {path: tensor for path, tensor in named_tensors(network_output(calls)).items() if tensor.ndim}
     if len(found) == 1:
         return next(iter(found.values()))
     if named := [found[key] for key in _PREDICTION_KEYS if key in found]:
         return named[0]
     raise NotFound(f"the network returns several tensors, {list(found)}")
-
-
-def holds_rows(value: Any) -> bool:
-    """Whether there is more in `value` than losses and other single numbers."""
-    return any(tensor.ndim for _, tensor in tensors_in(value))
 
 
 def input_of(batch: Any, roles: Roles | None) -> Tensor | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from lit_aug.callbacks._calls import tensors_in, with_tensors
+from lit_aug.core.nested import tensors_in, with_tensors
 from lit_aug.transforms import LearnablePolicy
 
 
@@ -74,7 +74,7 @@ class TracedBatch:
 
     def _ends(self) -> list[tuple[Tensor, Tensor]]:
         pairs = zip(tensors_in(self._attached), tensors_in(self.batch), strict=True)
-        return [(attached, cut) for (_, attached), (_, cut) in pairs if attached.requires_grad]
+        return [(attached, cut) for attached, cut in pairs if attached.requires_grad]
 
 
 class _Uploads(TorchFunctionMode):

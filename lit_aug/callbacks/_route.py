@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from lit_aug.callbacks import _finding as finding
-from lit_aug.callbacks._calls import Call, tensors_in
+from lit_aug.callbacks._calls import Call
 from lit_aug.core.batch import fields_of
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import named_tensors
 
 Route = dict[str, Any]  # plain values only, since checkpoints hold it
 
@@ -27,7 +28,7 @@ def route_of(calls: list[Call], batch: Any) -> Route:
 
 def follow(route: Route, module: nn.Module, batch: Any) -> Tensor:
     """The predictions for `batch`."""
-    tensors = dict(tensors_in(batch))
+    tensors = named_tensors(batch)
 
     def value_of(origin: dict[str, Any]) -> Any:
         if "item" not in origin:
@@ -48,14 +49,14 @@ def _origin(value: Any, batch: Any, call: Call) -> dict[str, Any]:
     """A constant, an item of the batch, or (empty) the whole batch."""
     if value is None or type(value) in (bool, int, float, str):
         return {"constant": value}
-    items = dict(tensors_in(batch))
+    items = named_tensors(batch)
     if isinstance(value, Tensor):
         for matches in (lambda item: item is value, lambda item: _holds_the_same(item, value)):
             for path, item in items.items():
                 if matches(item):
                     return {"item": path, "shape": None if item.shape == value.shape else list(value.shape[1:])}
     elif fields_of(value) is not None:
-        given = dict(tensors_in(value))  # DDP rebuilds containers, so their tensors tell
+        given = named_tensors(value)  # DDP rebuilds containers, so their tensors tell
         if given.keys() == items.keys() and all(given[path] is items[path] for path in items):
             return {}
     raise finding.NotFound(f"it gives {call.name or 'forward'} something other than the batch or its items")

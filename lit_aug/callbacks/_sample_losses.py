@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lit_aug.callbacks._finding import target_of
+from lit_aug.callbacks._values import SOFT_LABEL_SLACK, are_probabilities
 from lit_aug.core.batch import Roles, fields_of
 from lit_aug.core.errors import InputError
 
@@ -50,7 +51,7 @@ class SampleLosses:
     def _are_probabilities(self, target: Tensor) -> bool:
         """Cross-entropy would take a regression's targets without a word. This reads from the device, once."""
         if not (self._soft_labels_checked or target.is_meta):
-            self._soft_labels_checked = bool((target >= 0).all() & ((target.sum(1) - 1).abs() < 0.02).all())
+            self._soft_labels_checked = bool(are_probabilities(target, SOFT_LABEL_SLACK))
             return self._soft_labels_checked
         return True
 

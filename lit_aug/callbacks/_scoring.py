@@ -11,6 +11,7 @@ from torchmetrics import MaxMetric, Metric, MetricCollection
 
 from lit_aug import functional as F
 from lit_aug.callbacks._gathering import computed
+from lit_aug.callbacks._values import are_probabilities, is_single_score, two_classes
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.metrics import CIEDE2000, PSNR, SSIM
 from lit_aug.metrics._classification import ClassificationScores
@@ -51,7 +52,7 @@ def guess_task(preds: Tensor, target: Tensor, inputs: Tensor | None) -> str:
         return "colorization"
     if preds.ndim <= 2 and not target.is_floating_point():
         return "classification"
-    if preds.ndim == 2 and preds.shape == target.shape and (target.is_meta or _are_probabilities(target)):
+    if preds.ndim == 2 and preds.shape == target.shape and (target.is_meta or are_probabilities(target)):
         return "classification"
     raise InputError(
         f"MetricTracker cannot tell the task from predictions {tuple(preds.shape)} and a {target.dtype} target "
@@ -95,7 +96,7 @@ class ClassificationScorer(Scorer):
         self.preset = ClassificationScores(num_classes, ignore_index=ignore_index).to(preds.device)
         self.preset.has_scores = preds.is_floating_point()
         # Only the whole epoch tells whether a single score is a logit, so it is counted both ways.
-        is_single = preds.is_floating_point() and preds.shape[1:2] in ((), (1,))
+        is_single = preds.is_floating_point() and is_single_score(preds)
         self._if_probability = copy.deepcopy(self.preset) if is_single else None
         self._saw_logit = MaxMetric(nan_strategy="disable").to(preds.device)
 
@@ -112,7 +113,7 @@ class ClassificationScorer(Scorer):
         labels = _by_sample(labels) if is_soft else labels.flatten()
         self.preset.update(_by_sample(scores) if scores.is_floating_point() else scores.flatten(), labels)
         if self._if_probability is not None:
-            self._if_probability.update(_by_sample(_two_classes(preds)), labels)
+            self._if_probability.update(_by_sample(two_classes(preds)), labels)
             self._saw_logit.update(((preds < 0) | (preds > 1)).any().float())
         super().update(preds, target.argmax(1) if is_soft else target, inputs)
 
@@ -164,19 +165,9 @@ def as_rgb(colors: Tensor, inputs: Tensor | None) -> Tensor:
 
 def _probabilities(preds: Tensor) -> Tensor:
     """A single score is taken for a logit."""
-    if preds.shape[1:2] in ((), (1,)):
-        return _two_classes(preds.sigmoid())
-    return preds.where(_are_probabilities(preds), preds.softmax(1))
-
-
-def _two_classes(positive: Tensor) -> Tensor:
-    positive = positive[:, None] if positive.ndim == 1 else positive
-    return torch.cat([1 - positive, positive], 1)
-
-
-def _are_probabilities(scores: Tensor) -> Tensor:
-    """Judged on the device. Half precision has rounded the shares before they arrive here."""
-    return (scores >= 0).all() & ((scores.sum(1) - 1).abs() < 0.005).all()
+    if is_single_score(preds):
+        return two_classes(preds.sigmoid())
+    return preds.where(are_probabilities(preds), preds.softmax(1))
 
 
 def _by_sample(scores: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from lit_aug import transforms as T
 from lit_aug.callbacks._finding import input_of, target_of, with_role
 from lit_aug.callbacks._scoring import as_rgb, looks_like_hints
 from lit_aug.callbacks._tiles import Rows, image_rows, looks_unit, with_marks, with_mask
+from lit_aug.callbacks._values import SOFT_LABEL_SLACK, are_probabilities
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, plain, to_working
@@ -65,7 +66,7 @@ class View:
         names = dict(enumerate(classes)) if isinstance(classes, list | tuple) else {}
         if labels.ndim == 1:
             return [str(names.get(label, f"{label:g}")) for label in labels.tolist()]
-        if labels.ndim != 2 or labels.min() < 0 or (labels.float().sum(1) - 1).abs().max() > 0.02:
+        if labels.ndim != 2 or not are_probabilities(labels.float(), SOFT_LABEL_SLACK):
             return []
         shares, top = (each.tolist() for each in labels.topk(min(2, labels.shape[1])))
         mixes = (zip(*row, strict=True) for row in zip(shares, top, strict=True))

@@ -17,6 +17,7 @@ from lit_aug.callbacks._confusion import draw_confusion
 from lit_aug.callbacks._gathering import from_all_ranks
 from lit_aug.callbacks._observing import Observer, roles_of, stage_of
 from lit_aug.callbacks._scoring import TASKS, Form, Score, Scorer, guess_task, named_metrics
+from lit_aug.callbacks._values import holds_rows, widened
 from lit_aug.core import checks
 from lit_aug.core.batch import fields_of
 from lit_aug.core.errors import InputError, InputTypeError
@@ -145,7 +146,7 @@ class MetricTracker(Observer):
         calls, stage = self._recorder.stop(), stage_of(trainer)
         if stage not in self.stages:
             return
-        if not calls and not finding.holds_rows(outputs) and "preds" not in (fields_of(outputs) or {}):
+        if not calls and not holds_rows(outputs) and "preds" not in (fields_of(outputs) or {}):
             self._skipped[stage] += 1
             if stage in self._scored or self._skipped[stage] <= _PATIENCE:
                 return
@@ -195,7 +196,7 @@ class MetricTracker(Observer):
         outputs = outputs if self.source is None else None
         try:
             if self.extract is not None:
-                output = outputs if finding.holds_rows(outputs) else finding.network_output(calls)
+                output = outputs if holds_rows(outputs) else finding.network_output(calls)
                 return _pair(self.extract(output, batch))
             preds = finding.predictions_of(outputs, calls)
         except finding.NotFound as error:
@@ -281,8 +282,7 @@ def _pair(extracted: Any) -> Sequence[Tensor]:
 
 
 def _for_metrics(tensor: Tensor, module: LightningModule) -> Tensor:
-    tensor = torch.atleast_1d(plain(tensor).detach().to(module.device))  # `squeeze()` meets a batch of one
-    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    return widened(torch.atleast_1d(plain(tensor).detach().to(module.device)))  # `squeeze()` meets a batch of one
 
 
 def _log_unless_taken(trainer: Trainer, name: str, value: Tensor) -> None:

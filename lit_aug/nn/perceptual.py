@@ -1,7 +1,7 @@
 """A loss on the features of a frozen network."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from lit_aug import transforms as T
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, to_working
+from lit_aug.core.nested import tensors_in
 
 _DISTANCES = {"l1": nn.functional.l1_loss, "l2": nn.functional.mse_loss}
 
@@ -143,13 +144,13 @@ class PerceptualLoss(nn.Module):
         dtypes = (each.dtype for each in self.backbone.parameters() if each.is_floating_point())
         images = images.to(next(dtypes, images.dtype))
         if (layers := self.layers) is None:
-            if not (features := _tensors_in(output := self.backbone(images))):
+            if not (features := _features_in(output := self.backbone(images))):
                 raise InputError(f"the backbone gave no features, but {type(output).__name__}; name some in layers")
             return features
         found: dict[str, Tensor] = {}
 
         def keep(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
-            if not (tensors := _tensors_in(output)):
+            if not (tensors := _features_in(output)):
                 raise InputError(f"layer {name!r} gave no features, but {type(output).__name__}")
             if name not in found:
                 found[name] = tensors[0].clone()  # the next layer may work in place
@@ -173,8 +174,5 @@ def _layer_names(backbone: nn.Module, layers: Any) -> tuple[str, ...]:
     return names
 
 
-def _tensors_in(output: Any) -> list[Tensor]:
-    if isinstance(output, Tensor):
-        return [output] if output.is_floating_point() else []
-    items = output.values() if isinstance(output, Mapping) else output if isinstance(output, list | tuple) else ()
-    return [tensor for item in items for tensor in _tensors_in(item)]
+def _features_in(output: Any) -> list[Tensor]:
+    return [tensor for tensor in tensors_in(output) if tensor.is_floating_point()]

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lit_aug.callbacks._calls import tensors_in
 from lit_aug.callbacks.graphs.program import Program
+from lit_aug.core.nested import tensors_in
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,7 +42,7 @@ def exported(program: Program) -> list[Node]:
     names = dict(zip(result.graph_signature.user_inputs, program.inputs, strict=True))
     weights = {spec.arg.name: spec.target for spec in result.graph_signature.input_specs if spec.target}
     for step in result.graph.nodes:
-        results = [tensor for _, tensor in tensors_in(step.meta.get("val"))]
+        results = tensors_in(step.meta.get("val"))
         if isinstance(step.target, torch._ops.HigherOrderOperator):
             raise NotImplementedError(f"export hides the operations inside {step.target}")
         if step.name in names:
@@ -92,7 +92,7 @@ class _Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **kwargs or {})
-        given, results = ([tensor for _, tensor in tensors_in(each)] for each in ((args, kwargs), output))
+        given, results = tensors_in((args, kwargs)), tensors_in(output)
         op = _op_name(func)
         node = Node(op, op, _scope(self.program, self._stack), [_shape_only(each) for each in results])
         node.sources = [self.makers[id(each)] for each in given if id(each) in self.makers]

@@ -11,14 +11,16 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor, nn
 
-from lit_aug.callbacks._calls import Call, CallRecorder, has_forward, networks_in, tensors_in, with_tensors
+from lit_aug.callbacks._calls import Call, CallRecorder, has_forward, has_weights, networks_in
 from lit_aug.callbacks._observing import Observer, tensorboard_writers
+from lit_aug.callbacks._values import holds_rows
 from lit_aug.callbacks.graphs.capture import exported, traced
 from lit_aug.callbacks.graphs.copying import unwrapped
 from lit_aug.callbacks.graphs.program import Program
 from lit_aug.callbacks.graphs.proto import graph_def
 from lit_aug.core.errors import InputTypeError
 from lit_aug.core.images import plain
+from lit_aug.core.nested import tensors_in, with_tensors
 from lit_aug.core.random import preserved_rng
 
 _SHARDED = (FSDPStrategy, DeepSpeedStrategy, ModelParallelStrategy)
@@ -122,12 +124,10 @@ def _network_calls(calls: list[Call]) -> list[Call]:
     kept: dict[str, Call] = {}
     made: set[int] = set()
     for call in calls:
-        follows = any(id(tensor) in made for _, tensor in tensors_in((call.args, call.kwargs)))
-        has_weights = next(call.module.parameters(), None) is not None
-        is_loss = not any(tensor.ndim for _, tensor in tensors_in(call.output))
-        if has_weights or (follows and not is_loss):
+        follows = any(id(tensor) in made for tensor in tensors_in((call.args, call.kwargs)))
+        if has_weights(call.module) or (follows and holds_rows(call.output)):
             kept.setdefault(call.name, call)
-            made |= {id(tensor) for _, tensor in tensors_in(call.output)}
+            made |= {id(tensor) for tensor in tensors_in(call.output)}
     return list(kept.values()) or calls[:1]
 
 
@@ -135,7 +135,7 @@ def _graph_of_example(model: nn.Module, inputs: Any, cast: Any = None) -> Any:
     name, network = "", model
     if not has_forward(model):
         children = networks_in(model)
-        learned = {name: child for name, child in children.items() if next(child.parameters(), None) is not None}
+        learned = {name: child for name, child in children.items() if has_weights(child)}
         if len(candidates := learned or children) != 1:
             raise NoGraph(f"{type(model).__name__} has no forward; pass one of its networks, {list(candidates)}")
         [(name, network)] = candidates.items()

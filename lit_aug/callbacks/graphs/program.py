@@ -2,9 +2,10 @@
 
 from torch import Tensor, nn
 
-from lit_aug.callbacks._calls import Call, tensors_in, with_tensors
+from lit_aug.callbacks._calls import Call
 from lit_aug.callbacks.graphs.copying import Copier
 from lit_aug.core.images import plain
+from lit_aug.core.nested import named_tensors, tensors_in, with_tensors
 
 
 class Program(nn.Module):
@@ -26,11 +27,11 @@ class Program(nn.Module):
         self._input_ids: list[int] = []
         made: set[int] = set()
         for call in calls:
-            for path, tensor in tensors_in(dict(enumerate(call.args)) | call.kwargs, call.name):
+            for path, tensor in named_tensors(dict(enumerate(call.args)) | call.kwargs, call.name).items():
                 if id(tensor) not in made and id(tensor) not in self._input_ids:
                     self._input_ids.append(id(tensor))
                     self.inputs[path] = plain(tensor).detach().clone()
-            made |= {id(tensor) for _, tensor in tensors_in(call.output)}
+            made |= {id(tensor) for tensor in tensors_in(call.output)}
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
         values = dict(zip(self._input_ids, inputs, strict=True))
@@ -41,8 +42,9 @@ class Program(nn.Module):
 
         for call in self.calls:
             args, kwargs = with_tensors((call.args, call.kwargs), value_of)
-            used = {id(tensor) for _, tensor in tensors_in((args, kwargs))}
-            made = dict(tensors_in(call.module(*args, **kwargs), call.name))
-            values |= {id(tensor): made[path] for path, tensor in tensors_in(call.output, call.name) if path in made}
+            used = {id(tensor) for tensor in tensors_in((args, kwargs))}
+            made = named_tensors(call.module(*args, **kwargs), call.name)
+            recorded = named_tensors(call.output, call.name)
+            values |= {id(tensor): made[path] for path, tensor in recorded.items() if path in made}
             results = {path: tensor for path, tensor in results.items() if id(tensor) not in used} | made
         return results
