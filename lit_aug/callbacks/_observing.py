@@ -1,7 +1,7 @@
 """What the observing callbacks share: leaving the run alone, and getting pictures out."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,11 @@ import numpy as np
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from PIL import Image
+from torch import Tensor
 
+from lit_aug.callbacks._calls import CallRecorder
 from lit_aug.core.errors import DataError
 from lit_aug.core.files import replacing
 from lit_aug.datamodules.hooks import AugmentingHooks
@@ -20,12 +23,27 @@ def stage_of(trainer: Trainer) -> str:
     return "train" if trainer.training else "test" if trainer.testing else "val"
 
 
+def is_sharded(trainer: Trainer) -> bool:
+    return isinstance(trainer.strategy, FSDPStrategy | DeepSpeedStrategy | ModelParallelStrategy)
+
+
 def tensorboard_writers(trainer: Trainer) -> list[Any]:
     return [logger.experiment for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
 
 
+def datamodule_of(trainer: Trainer) -> Any:
+    return getattr(trainer, "datamodule", None)
+
+
+def class_names(datamodule: Any) -> Sequence[str]:
+    """Empty unless the data module lists its `classes`."""
+    names = getattr(datamodule, "classes", None)
+    names = names.tolist() if isinstance(names, np.ndarray) else names
+    return [str(name) for name in names] if isinstance(names, list | tuple) else []
+
+
 def our_datamodule(trainer: Trainer) -> AugmentingHooks | None:
-    datamodule = getattr(trainer, "datamodule", None)
+    datamodule = datamodule_of(trainer)
     return datamodule if isinstance(datamodule, AugmentingHooks) else None
 
 
@@ -41,7 +59,7 @@ def save_png(picture: Image.Image, path: str | Path) -> None:
         with get_filesystem(path).open(path, "wb") as file:
             picture.save(file, "PNG")
     else:
-        with replacing(Path(path)) as draft:
+        with replacing(Path(path).expanduser()) as draft:
             picture.save(draft, "PNG")
 
 
@@ -59,15 +77,15 @@ class Observer(Callback):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, pl_module, "")  # Lightning calls no teardown then
 
-    def on_leaving(self, undo: Callable[[], Any]) -> None:
+    def _on_leaving(self, undo: Callable[[], Any]) -> None:
         self._undo.append(undo)
 
-    def say_once(self, topic: str, message: str) -> None:
+    def _say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
             warnings.warn(f"{type(self).__name__} {message}", stacklevel=2)
 
-    def publish(self, trainer: Trainer, picture: Image.Image, tag: str, file: str, folder: str | None = None) -> None:
+    def _publish(self, trainer: Trainer, picture: Image.Image, tag: str, file: str, folder: str | None = None) -> None:
         """Send a picture to TensorBoard under `tag`, and save it as `file` in `folder` or the log folder."""
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
@@ -78,10 +96,25 @@ class Observer(Callback):
         try:
             save_png(picture, path)
         except (DataError, OSError) as error:
-            self.say_once("file", f"cannot save its pictures: {error}")
+            self._say_once("file", f"cannot save its pictures: {error}")
         else:
             if not writers:
-                self.say_once("logger", f"has no TensorBoard logger, and only saves its pictures, as in {path}")
+                self._say_once("logger", f"has no TensorBoard logger, and only saves its pictures, as in {path}")
+
+
+class PredictionObserver(Observer):
+    """One that records how a step calls its networks, up to the step's backward pass."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recorder = CallRecorder()
+
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
+        self._recorder.end_at_backward()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
+        self._recorder.close()
 
 
 def log_folder(trainer: Trainer) -> str:

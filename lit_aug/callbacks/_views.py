@@ -58,14 +58,14 @@ class View:
             ]
         return rows
 
-    def captions(self, classes: Any) -> list[str]:
+    def captions(self, classes: Sequence[str]) -> list[str]:
         """Each sample's class; for soft labels, the two largest shares."""
         labels = self.target
         if labels is None or labels.is_complex() or len(labels) != len(self.image):
             return []
-        names = dict(enumerate(classes)) if isinstance(classes, list | tuple) else {}
+        names = dict(enumerate(classes))
         if labels.ndim == 1:
-            return [str(names.get(label, f"{label:g}")) for label in labels.tolist()]
+            return [names.get(label, f"{label:g}") for label in labels.tolist()]
         if labels.ndim != 2 or not are_probabilities(labels.float(), SOFT_LABEL_SLACK):
             return []
         shares, top = (each.tolist() for each in labels.topk(min(2, labels.shape[1])))

@@ -12,9 +12,16 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
 from lit_aug import transforms as T
+from lit_aug.callbacks import _arguments as arguments
 from lit_aug.callbacks import _finding as finding
-from lit_aug.callbacks._calls import CallRecorder
-from lit_aug.callbacks._observing import Observer, our_datamodule, save_png, stage_of
+from lit_aug.callbacks._observing import (
+    PredictionObserver,
+    class_names,
+    datamodule_of,
+    our_datamodule,
+    save_png,
+    stage_of,
+)
 from lit_aug.callbacks._tiles import sheet
 from lit_aug.callbacks._views import Comparison
 from lit_aug.core import checks
@@ -29,7 +36,7 @@ Statistic = float | Sequence[float] | None
 _SETUP_STAGES = {"train": "fit", "val": "validate", "test": "test", "predict": "predict"}
 
 
-class BatchPreview(Observer):
+class BatchPreview(PredictionObserver):
     """Shows an epoch's first batch before and after augmentation, in TensorBoard and as PNG, from rank 0.
 
     Normalisation is undone. For colorization the rows are grey, hints, prediction and truth. Without a lit_aug
@@ -47,8 +54,8 @@ class BatchPreview(Observer):
 
     def __init__(
         self,
-        samples: int = 8,
         *,
+        samples: int = 8,
         every_n_epochs: int = 1,
         stages: Sequence[str] = ("train", "val", "test"),
         dirpath: str | Path | None = None,
@@ -59,11 +66,10 @@ class BatchPreview(Observer):
         super().__init__()
         self.samples = checks.integer("samples", samples, 1)
         self.every_n_epochs = checks.integer("every_n_epochs", every_n_epochs, 1)
-        self.stages = tuple(checks.one_of("stages", stage, SPLITS[:3]) for stage in checks.items(stages))
+        self.stages = arguments.stages(stages)
         self.dirpath = dirpath
-        self.source = source
+        self.source = arguments.source(source)
         self._normalize = _normalization(mean, std)
-        self._recorder = CallRecorder()
         self._shown: set[tuple[str, int, int]] = set()
         self._envelopes: list[Envelope] = []  # one from each of the step's loaders
         self._pending: Comparison | None = None
@@ -72,15 +78,11 @@ class BatchPreview(Observer):
         self._shown.clear()
         if trainer.is_global_zero and stage != "predict" and (datamodule := our_datamodule(trainer)) is not None:
             datamodule.observers.append(self._keep)
-            self.on_leaving(lambda: datamodule.observers.remove(self._keep))
+            self._on_leaving(lambda: datamodule.observers.remove(self._keep))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)
-        self._recorder.close()
         self._envelopes, self._pending = [], None
-
-    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: torch.Tensor) -> None:
-        self._recorder.end_at_backward()
 
     @contextlib.contextmanager
     def _keep(self, envelope: Envelope) -> Iterator[None]:
@@ -124,14 +126,16 @@ class BatchPreview(Observer):
             try:
                 preds = finding.predictions_of(outputs if self.source is None else None, calls)
             except finding.NotFound as reason:
-                self.say_once("preds", f"shows no prediction for a step, because {reason}; name its maker with source=")
+                self._say_once(
+                    "preds", f"shows no prediction for a step, because {reason}; name its maker with source="
+                )
         name = stage_of(trainer) + (f"_{dataloader_idx}" if dataloader_idx else "")
         with self._or_warning():
-            classes = getattr(getattr(trainer, "datamodule", None), "classes", None)
+            classes = class_names(datamodule_of(trainer))
             picture = sheet(comparison.rows(self._normalize, preds), comparison.after.captions(classes))
             file = f"{name}_epoch_{trainer.current_epoch:03}.png"
             folder = None if self.dirpath is None else str(self.dirpath)
-            self.publish(trainer, picture, f"preview/{name}", file if folder else f"previews/{file}", folder)
+            self._publish(trainer, picture, f"preview/{name}", file if folder else f"previews/{file}", folder)
 
     on_train_batch_start = on_validation_batch_start = on_test_batch_start = _on_batch_start
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = _on_batch_end
@@ -141,7 +145,7 @@ class BatchPreview(Observer):
         try:
             yield
         except Exception as error:  # a batch can hold anything, and a picture is not worth the run
-            self.say_once("batch", f"cannot show a batch: {error}")
+            self._say_once("batch", f"cannot show a batch: {error}")
 
 
 def write_preview(
@@ -162,12 +166,12 @@ def write_preview(
         raise InputTypeError(f"datamodule must be a LightningDataModule, got {type(datamodule).__name__}")
     path, normalize = Path(path).expanduser(), _normalization(mean, std)
     if path.suffix.lower() != ".png" or path.is_dir():
-        raise InputError(f"the preview must be a .png file, got {path}")
+        raise InputError(f"path must be a .png file, got {path}")
     split, samples = checks.one_of("split", split, SPLITS), checks.integer("samples", samples, 1)
     with preserved_rng(torch.device("cpu")), torch.no_grad():
         batch, envelope = _first_batch(datamodule, split, checks.integer("epoch", epoch, 0))
         comparison = Comparison.of(batch, envelope, datamodule, samples)
-    save_png(sheet(comparison.rows(normalize), comparison.after.captions(getattr(datamodule, "classes", None))), path)
+    save_png(sheet(comparison.rows(normalize), comparison.after.captions(class_names(datamodule))), path)
     return path
 
 

@@ -43,7 +43,7 @@ class PipelineProfiler(Observer):
         report: The printed text.
     """
 
-    def __init__(self, warmup: int = 3, steps: int | None = None) -> None:
+    def __init__(self, *, warmup: int = 3, steps: int | None = None) -> None:
         super().__init__()
         self.warmup = checks.integer("warmup", warmup, 0)
         self.steps = None if steps is None else checks.integer("steps", steps, 1)
@@ -100,7 +100,7 @@ class PipelineProfiler(Observer):
             start(action_name)
 
         profiler.start = following
-        self.on_leaving(lambda: vars(profiler).pop("start", None))
+        self._on_leaving(lambda: vars(profiler).pop("start", None))
 
     def _conclude(self, trainer: Trainer) -> None:
         timeline, self._timeline = self._timeline, None

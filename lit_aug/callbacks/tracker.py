@@ -11,25 +11,23 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torchmetrics import Metric
 
+from lit_aug.callbacks import _arguments as arguments
 from lit_aug.callbacks import _finding as finding
-from lit_aug.callbacks._calls import Call, CallRecorder
+from lit_aug.callbacks._calls import Call
 from lit_aug.callbacks._confusion import draw_confusion
+from lit_aug.callbacks._extraction import for_metrics, no_predictions, preds_and_target, was_skipped
 from lit_aug.callbacks._gathering import from_all_ranks
-from lit_aug.callbacks._observing import Observer, roles_of, stage_of
+from lit_aug.callbacks._observing import PredictionObserver, class_names, datamodule_of, roles_of, stage_of
 from lit_aug.callbacks._scoring import TASKS, Form, Score, Scorer, guess_task, named_metrics
-from lit_aug.callbacks._values import holds_rows, widened
 from lit_aug.core import checks
-from lit_aug.core.batch import fields_of
-from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.images import plain
+from lit_aug.core.errors import InputError
 from lit_aug.core.random import preserved_rng
 from lit_aug.datamodules.padding import EVERY_ROW, real_rows
 
-_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 _PATIENCE = 10  # first steps that may be skipped, before the predictions are given up for lost
 
 
-class MetricTracker(Observer):
+class MetricTracker(PredictionObserver):
     """Logs `<stage>/<name>` for each loader at the end of an epoch, counting each sample once on any number of ranks.
 
     Predictions are `preds` in the step's output, else what the module's own forward returned, else what the one
@@ -69,21 +67,18 @@ class MetricTracker(Observer):
         summary: bool = True,
     ) -> None:
         super().__init__()
-        if not (extract is None or callable(extract)):
-            raise InputTypeError(f"extract must be a function of (output, batch), got {extract!r}")
-        if not (source is None or isinstance(source, str)):
-            raise InputTypeError(f"source must be the name of a submodule, got a {type(source).__name__}")
         self.task = None if task is None else checks.one_of("task", task, TASKS)
         self.metrics = named_metrics(metrics)
-        self.source, self.extract, self.prefix = source, extract, str(prefix)
-        self.stages = tuple(checks.one_of("stages", stage, _STEPS) for stage in checks.items(stages))
+        self.source = arguments.source(source)
+        self.extract = arguments.function("extract", extract, "output, batch")
+        self.prefix = arguments.text("prefix", prefix, "a string")
+        self.stages = arguments.stages(stages)
         self.classes = None if classes is None else [str(name) for name in checks.items(classes)]
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
         self.ignore_index = checks.integer("ignore_index", ignore_index)
         self.summary = summary
         self.last: dict[str, float] = {}
         self.best: dict[str, dict[str, float]] = {}
-        self._recorder = CallRecorder()
         self._scorers: dict[str, dict[int, tuple[Form, Scorer]]] = {}
         self._scored: set[str] = set()  # the stages that have shown predictions
         self._skipped: Counter[str] = Counter()
@@ -101,15 +96,6 @@ class MetricTracker(Observer):
         if not (self._only_evaluates and self.best):  # testing the best checkpoint does not undo the later epochs
             self.last, self.best = dict(state_dict["last"]), dict(state_dict["best"])
 
-    def table(self) -> str:
-        """The last and the best value of each metric."""
-        width = max(map(len, ["metric", *self.last]))
-        lines = [f"{'metric':<{width}}  {'last':>9}  {'best':>9}  epoch"]
-        for name in sorted(self.last, key=lambda name: list(_STEPS).index(name.split("/")[0])):
-            best = f"  {self.best[name]['value']:>9.4f}  {self.best[name]['epoch']:>5}" if name in self.best else ""
-            lines.append(f"{name:<{width}}  {self.last[name]:>9.4f}{best}")
-        return "\n".join(lines)
-
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._only_evaluates = stage != "fit"
 
@@ -119,16 +105,13 @@ class MetricTracker(Observer):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.summary and self.last and trainer.is_global_zero:
-            print(self.table())
+            print(_table(self.last, self.best))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._recorder.close()
+        super().teardown(trainer, pl_module, stage)
         for kept in (self._scorers, self._scored, self._skipped, self._logged):
             kept.clear()
         self._only_evaluates = False
-
-    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
-        self._recorder.end_at_backward()
 
     def _on_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if stage_of(trainer) in self.stages:
@@ -146,20 +129,24 @@ class MetricTracker(Observer):
         calls, stage = self._recorder.stop(), stage_of(trainer)
         if stage not in self.stages:
             return
-        if not calls and not holds_rows(outputs) and "preds" not in (fields_of(outputs) or {}):
+        if was_skipped(outputs, calls):
             self._skipped[stage] += 1
             if stage in self._scored or self._skipped[stage] <= _PATIENCE:
                 return
         roles = roles_of(trainer, stage)
         with torch.no_grad(), preserved_rng(pl_module.device):
-            preds, target = (_for_metrics(each, pl_module) for each in self._find(outputs, batch, calls, roles, stage))
+            try:
+                found = preds_and_target(outputs, batch, calls, roles, self.source, self.extract)
+            except finding.NotFound as reason:
+                raise no_predictions(stage, str(reason)) from None
+            preds, target = (for_metrics(each, pl_module.device) for each in found)
             inputs = finding.input_of(batch, roles)
             scorers = self._scorers.setdefault(stage, {})
             self._scored.add(stage)
             if dataloader_idx not in scorers:
                 form = self._form(trainer, preds, target, inputs, calls)
                 scorers[dataloader_idx] = form, form.scorer(self.metrics, self.ignore_index, pl_module.device)
-            rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds), partial(self.say_once, "rows"))
+            rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds), partial(self._say_once, "rows"))
             if rows is not EVERY_ROW:
                 inputs = inputs[rows] if inputs is not None and len(inputs) == len(preds) else None
                 preds, target = preds[rows], target[rows]
@@ -174,7 +161,7 @@ class MetricTracker(Observer):
         if scorers:
             self._scored.add(stage)
         elif self._skipped[stage] and stage not in self._scored:
-            raise _not_found(stage, finding.NO_NETWORK)
+            raise no_predictions(stage, finding.NO_NETWORK)
         batch_counts = [] if stage == "train" else checks.items(getattr(trainer, f"num_{stage}_batches"))
         for loader, scorer in sorted(scorers.items()):
             with preserved_rng(pl_module.device):
@@ -190,24 +177,6 @@ class MetricTracker(Observer):
     on_train_batch_start = on_validation_batch_start = on_test_batch_start = _on_batch_start
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = _on_batch_end
     on_train_epoch_end = on_validation_epoch_end = on_test_epoch_end = _on_epoch_end
-
-    def _find(self, outputs: Any, batch: Any, calls: list[Call], roles: Any, stage: str) -> Sequence[Tensor]:
-        given = (fields_of(outputs) or {}).get("target")
-        outputs = outputs if self.source is None else None
-        try:
-            if self.extract is not None:
-                output = outputs if holds_rows(outputs) else finding.network_output(calls)
-                return _pair(self.extract(output, batch))
-            preds = finding.predictions_of(outputs, calls)
-        except finding.NotFound as error:
-            raise _not_found(stage, str(error)) from None
-        target = given if isinstance(given, Tensor) else finding.target_of(batch, roles)
-        if target is None:
-            raise InputError(
-                f"MetricTracker cannot find the target among the batch's items {list(fields_of(batch) or [0])}. "
-                "Return it from the step as 'target', or map (output, batch) to (preds, target) with extract="
-            )
-        return preds, target
 
     def _finished_scorers(self, trainer: Trainer, stage: str) -> dict[int, Scorer]:
         """One for each loader that any rank has scored, since all ranks compute together."""
@@ -228,7 +197,7 @@ class MetricTracker(Observer):
             task = own if own in TASKS else guess_task(preds, target, inputs)
         count = self._class_count(trainer) if task == "classification" else None
         if count and preds.is_floating_point() and preds.ndim > 1 and max(2, preds.shape[1]) != max(2, count):
-            self.say_once(
+            self._say_once(
                 "classes",
                 f"takes {preds.shape[1]} scores per sample for the predictions, but there are {count} classes. "
                 "If these are features, point at the predictions with source= or extract=",
@@ -238,13 +207,12 @@ class MetricTracker(Observer):
         return Form(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count)
 
     def _class_count(self, trainer: Trainer) -> int | None:
-        owners = self, trainer.lightning_module, getattr(trainer, "datamodule", None)
-        counts = [getattr(owner, "num_classes", None) for owner in owners] + [len(self._class_names(trainer) or ())]
+        owners = self, trainer.lightning_module, datamodule_of(trainer)
+        counts = [getattr(owner, "num_classes", None) for owner in owners] + [len(self._class_names(trainer))]
         return next((count for count in counts if isinstance(count, int) and count), None)
 
-    def _class_names(self, trainer: Trainer) -> Sequence[str] | None:
-        names = self.classes or getattr(getattr(trainer, "datamodule", None), "classes", None)
-        return names if isinstance(names, list | tuple) else None
+    def _class_names(self, trainer: Trainer) -> Sequence[str]:
+        return self.classes or class_names(datamodule_of(trainer))
 
     def _record(self, trainer: Trainer, name: str, score: Score) -> None:
         trackers = [each for each in trainer.callbacks if isinstance(each, MetricTracker)]  # type: ignore[attr-defined]
@@ -262,27 +230,16 @@ class MetricTracker(Observer):
     def _show_confusion(self, trainer: Trainer, counts: Tensor | None, tag: str) -> None:
         if counts is not None and counts.numel():
             picture = draw_confusion(counts.cpu().numpy(), self._class_names(trainer))
-            self.publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
+            self._publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
 
 
-def _not_found(stage: str, reason: str) -> InputError:
-    return InputError(
-        f"MetricTracker cannot find the predictions of {_STEPS[stage]}: {reason}. Return "
-        "{'preds': ..., 'target': ...} from the step, or name the submodule that makes them with source=, "
-        f"or map (output, batch) to (preds, target) with extract=, or leave {stage!r} out of stages="
-    )
-
-
-def _pair(extracted: Any) -> Sequence[Tensor]:
-    if isinstance(extracted, dict) and {"preds", "target"} <= extracted.keys():
-        extracted = extracted["preds"], extracted["target"]
-    if not (isinstance(extracted, tuple | list) and [isinstance(each, Tensor) for each in extracted] == [True, True]):
-        raise InputTypeError(f"extract must return two tensors, (preds, target), got {extracted!r:.200}")
-    return extracted
-
-
-def _for_metrics(tensor: Tensor, module: LightningModule) -> Tensor:
-    return widened(torch.atleast_1d(plain(tensor).detach().to(module.device)))  # `squeeze()` meets a batch of one
+def _table(last: dict[str, float], best: dict[str, dict[str, float]]) -> str:
+    width = max(map(len, ["metric", *last]))
+    lines = [f"{'metric':<{width}}  {'last':>9}  {'best':>9}  epoch"]
+    for name in sorted(last, key=lambda name: arguments.STAGES.index(name.split("/")[0])):
+        top = f"  {best[name]['value']:>9.4f}  {best[name]['epoch']:>5}" if name in best else ""
+        lines.append(f"{name:<{width}}  {last[name]:>9.4f}{top}")
+    return "\n".join(lines)
 
 
 def _log_unless_taken(trainer: Trainer, name: str, value: Tensor) -> None:

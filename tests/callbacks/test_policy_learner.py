@@ -133,7 +133,7 @@ def test_every_way_to_write_one_model_learns_the_same():
         "whole batch": learn(stepping(lambda m, b: cross_entropy(m(b), b[1]), WholeBatch)),
         "forward=": learn(parts, learner=PolicyLearner(every_n_batches=2, forward=in_two_parts)),
         "source=": learn(learner=PolicyLearner(every_n_batches=2, source="net")),
-        "loss=": learn(learner=PolicyLearner(nn.CrossEntropyLoss(reduction="none"), every_n_batches=2)),
+        "loss=": learn(learner=PolicyLearner(loss=nn.CrossEntropyLoss(reduction="none"), every_n_batches=2)),
         "compiled": learn(lambda: Plain(torch.compile(network(), backend="eager"))),
         "observed": learn(None, None, lit_aug.MetricTracker(), lit_aug.PipelineProfiler(), lit_aug.BatchPreview()),
     }
@@ -163,7 +163,7 @@ def test_soft_labels_other_losses_and_manual_optimisation():
     assert torch.allclose(learn(by_hand), learn())
     assert (learn(None, data(T.MixUp(num_classes=3))) != START).sum() == 6
     hints = T.ColorHints(patch_size=2)
-    learner = PolicyLearner(nn.L1Loss(reduction="none"))
+    learner = PolicyLearner(loss=nn.L1Loss(reduction="none"))
     colorizer = lit_aug.Colorizer(nn.Conv2d(4, 2, 1))
     assert (learn(lambda: colorizer, data(hints, eval_transform=hints), learner=learner) != START).sum() == 6
 
@@ -190,7 +190,7 @@ def test_segmentation_shared_weights_and_closures():
 def test_decay_pulls_toward_equal_probabilities():
     policy = T.LearnablePolicy(OPS)
     policy.logits.data[0] = 4
-    same_for_all = PolicyLearner(lambda logits, _: logits.sum().expand(len(logits)), lr=0.1, decay=0.5)
+    same_for_all = PolicyLearner(loss=lambda logits, _: logits.sum().expand(len(logits)), lr=0.1, decay=0.5)
     found = learn(None, data(policy=policy, batch_size=8), learner=same_for_all, max_steps=2)
     assert found[:4].tolist() == pytest.approx([4 * 0.95, 0, 0, 0])
 
@@ -201,7 +201,7 @@ def test_skipped_batches_single_samples_and_infinite_scores_do_no_harm():
     assert (learn(skipping) != START).sum() == 6
     assert learn(None, data(batch_size=1), max_steps=4).isfinite().all()
     with pytest.warns(UserWarning, match="not finite"):
-        assert torch.equal(learn(learner=PolicyLearner(lambda logits, _: logits[:, 0] / 0)), START)
+        assert torch.equal(learn(learner=PolicyLearner(loss=lambda logits, _: logits[:, 0] / 0)), START)
 
 
 def test_magnitudes_stay_in_range_and_can_be_kept():
@@ -281,16 +281,19 @@ def regression():
         (lambda: learn(None, data(train=Stream())), "one map-style training dataset"),
         (lambda: learn(None, data(train=[loader(*colours())] * 2)), "one map-style training dataset"),
         (lambda: learn(learner=PolicyLearner(held_out=80)), "held_out must leave some of the 80"),
-        (lambda: learn(learner=PolicyLearner(nn.CrossEntropyLoss())), "reduction='none'"),
-        (lambda: learn(learner=PolicyLearner(lambda logits, _: logits.T)), "each of the batch's 12 samples, got 3"),
-        (lambda: learn(learner=PolicyLearner(lambda logits, _: logits.detach())), "has no gradient"),
+        (lambda: learn(learner=PolicyLearner(loss=nn.CrossEntropyLoss())), "reduction='none'"),
+        (
+            lambda: learn(learner=PolicyLearner(loss=lambda logits, _: logits.T)),
+            "each of the batch's 12 samples, got 3",
+        ),
+        (lambda: learn(learner=PolicyLearner(loss=lambda logits, _: logits.detach())), "has no gradient"),
         (lambda: learn(learner=PolicyLearner(source="nett")), "source must name a submodule"),
         (lambda: learn(stepping(lambda m, b: m.net(b[0] * 2).sum())), "something other than the batch.*forward="),
         (lambda: learn(stepping(lambda m, b: m.net(b[0]).sum() + m.net(b[0]).sum())), "calls net 2 times"),
         (lambda: learn(stepping(lambda m, b: mse_loss(m.net(b[0]), b[1])), regression()), "default loss.*loss="),
         (lambda: learn(stepping(lambda m, b: m.net(b).sum()), data(train=colours()[0])), "cannot find the target"),
         (lambda: learn(stepping(lambda m, b: m.net(b[0][0]).sum()), data(T.MultiView(T.Identity()))), "held-out"),
-        (lambda: PolicyLearner(nn.CrossEntropyLoss), "loss must be a function"),
+        (lambda: PolicyLearner(loss=nn.CrossEntropyLoss), "loss must be a function"),
         (lambda: PolicyLearner(held_out=1.5), "held_out must be a whole number"),
         (lambda: PolicyLearner(every_n_batches=0), "every_n_batches must be at least 1"),
         (lambda: PolicyLearner(source="net", forward=print), "give one of them"),

@@ -60,7 +60,7 @@ def test_of_combined_training_loaders_the_first_is_shown(combine):
     images, labels = small_images()
     loaders = combine([loader(images, labels), loader(255 - images, labels)])
     datamodule = AugmentedDataModule(loaders, train_transform=T.RandomVerticalFlip(1))
-    trainer(BatchPreview(2, dirpath="."), limit_val_batches=0).fit(First(small_network()), datamodule)
+    trainer(BatchPreview(samples=2, dirpath="."), limit_val_batches=0).fit(First(small_network()), datamodule)
     before, after = (tile("train_epoch_000.png", row, 1, 2, 2, 12) for row in (0, 1))
     assert torch.equal(before, images[1])
     assert torch.equal(after, images[1].flip(1))
@@ -72,7 +72,7 @@ def test_a_step_that_the_collate_fn_skips_is_not_shown():
 
     images, labels = small_images()
     datamodule = AugmentedDataModule(DataLoader(TensorDataset(images, labels), 4, collate_fn=collate))
-    trainer(BatchPreview(1, dirpath="."), limit_val_batches=0).fit(Plain(small_network()), datamodule)
+    trainer(BatchPreview(samples=1, dirpath="."), limit_val_batches=0).fit(Plain(small_network()), datamodule)
     assert torch.equal(tile("train_epoch_000.png", 0, 0, 2, 1, 12), images[4])
 
 
@@ -80,7 +80,7 @@ def test_before_and_after_with_normalisation_undone_and_the_same_without_a_train
     data = TensorDataset(*small_images())
     transforms = {"train_transform": [T.RandomHorizontalFlip(), NORMALIZE], "eval_transform": [T.RandomVerticalFlip(1)]}
     datamodule, logger = AugmentedDataModule(data, data, batch_size=4, **transforms), TensorBoardLogger("logs")
-    run = trainer(BatchPreview(3, every_n_epochs=2), logger=logger, max_epochs=3, num_sanity_val_steps=1)
+    run = trainer(BatchPreview(samples=3, every_n_epochs=2), logger=logger, max_epochs=3, num_sanity_val_steps=1)
     run.fit(Plain(small_network()), datamodule=datamodule)
 
     folder = Path(logger.log_dir) / "previews"

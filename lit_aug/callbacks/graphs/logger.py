@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor, nn
 
 from lit_aug.callbacks._calls import Call, CallRecorder, has_forward, has_weights, networks_in
-from lit_aug.callbacks._observing import Observer, tensorboard_writers
+from lit_aug.callbacks._observing import Observer, is_sharded, tensorboard_writers
 from lit_aug.callbacks._values import holds_rows
 from lit_aug.callbacks.graphs.capture import exported, traced
 from lit_aug.callbacks.graphs.copying import unwrapped
@@ -23,7 +22,6 @@ from lit_aug.core.images import plain
 from lit_aug.core.nested import tensors_in, with_tensors
 from lit_aug.core.random import preserved_rng
 
-_SHARDED = (FSDPStrategy, DeepSpeedStrategy, ModelParallelStrategy)
 _LONGEST_REASON = 300
 
 
@@ -79,9 +77,9 @@ class GraphLogger(Observer):
             return
         self._done.add(folders)
         if not folders:
-            self.say_once("logger", "writes no graph: the Trainer has no TensorBoard logger")
-        elif isinstance(trainer.strategy, _SHARDED):
-            self.say_once("graph", "writes no graph: one rank alone cannot run a sharded model")
+            self._say_once("logger", "writes no graph: the Trainer has no TensorBoard logger")
+        elif is_sharded(trainer):
+            self._say_once("graph", "writes no graph: one rank alone cannot run a sharded model")
         elif not self._write_example(trainer, pl_module):
             self._recorder.start({"": pl_module} | networks_in(pl_module))
             self._is_recording = True
@@ -94,7 +92,7 @@ class GraphLogger(Observer):
             with trainer.precision_plugin.forward_context():
                 graph = _graph(pl_module, calls)
         except NoGraph as reason:
-            self.say_once("graph", f"writes no graph: {reason}")
+            self._say_once("graph", f"writes no graph: {reason}")
         else:
             _write(tensorboard_writers(trainer), graph)
 
