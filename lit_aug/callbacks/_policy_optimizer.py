@@ -42,10 +42,10 @@ class PolicyOptimizer:
     def average_gradients(self, is_scored: bool, ranks: Ranks | None) -> bool:
         """Over the ranks that have scored a batch; returns whether any has. Every rank must call this."""
         parameters = list(self.parameters())
-        gradients = [
-            each.grad if is_scored and each.grad is not None else torch.zeros_like(each) for each in parameters
-        ]
-        total = torch.cat([*gradients, gradients[0].new_full((1,), is_scored)])
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+        total = torch.cat([*gradients, gradients[0].new_ones(1)])
+        if not is_scored:
+            total.zero_()
         if ranks is not None:
             distributed.all_reduce(total, group=ranks.group)
         if total[-1] == 0:

@@ -2,14 +2,18 @@
 
 import csv
 import os
+import warnings
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
+from lit_aug.callbacks._gathering import from_all_ranks
+from lit_aug.callbacks._observing import class_names, datamodule_of
+from lit_aug.callbacks._values import are_probabilities, two_classes
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import replacing
 from lit_aug.datamodules.envelope import UNKNOWN
@@ -19,27 +23,41 @@ from lit_aug.datamodules.inspection import file_names
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+class _Batch(NamedTuple):
+    """Its tensors stay on the device until the run ends."""
+
+    loader: int
+    samples: list[int]
+    probability: Tensor
+    label: Tensor
+    had_probabilities: Tensor
+
+
 class PredictionWriter(Callback):
     """Writes `file,class,probability` for each sample once, in order, on any number of ranks.
 
-    `predict_step` must return logits `(B, classes)`. Samples that are not files, and classes without names,
-    appear as numbers.
+    `predict_step` must return logits `(B, classes)`, or `(B, 1)` for two classes. Samples that are not files, and
+    classes without names, appear as numbers.
 
     Args:
         path: The CSV. It is replaced only once the new one is complete.
+
+    Attributes:
+        count: How many rows the last run wrote.
     """
 
     def __init__(self, path: str | Path = "predictions.csv") -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.count = 0
-        self._rows: list[tuple[int, list[int], Tensor, Tensor]] = []
+        self._batches: list[_Batch] = []
+        self._done: Counter[int] = Counter()  # by loader
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "predict":
             return
-        self._rows = []
+        self._batches, self._done = [], Counter()
         if self.path.is_dir() or self.path.suffix.lower() not in (".csv", ".txt", ""):
-            raise InputError(f"the output must be a .csv file, got {self.path}")
+            raise InputError(f"the output path must be a .csv file, got {self.path}")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -57,7 +75,7 @@ class PredictionWriter(Callback):
         if not (isinstance(outputs, Tensor) and outputs.ndim == 2):
             got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
             raise InputError(f"predict_step must return logits of shape (B, classes) for the CSV, got {got}")
-        tickets = getattr(getattr(trainer, "datamodule", None), "tickets", None)
+        tickets = getattr(datamodule_of(trainer), "tickets", None)
         if tickets is not None:
             index = tickets.index.tolist()
             if len(index) != len(outputs) or UNKNOWN in index:
@@ -68,29 +86,42 @@ class PredictionWriter(Callback):
             if not tickets.real.any():  # stands in for a batch of damaged files
                 return
         else:
-            done = sum(len(rows) for loader, rows, *_ in self._rows if loader == dataloader_idx)
+            done = self._done[dataloader_idx]
             index = [(done + row) * trainer.world_size + trainer.global_rank for row in range(len(outputs))]
-        self._rows.append((dataloader_idx, index, *outputs.float().softmax(1).max(1)))
+        self._done[dataloader_idx] += len(outputs)
+        logits = outputs.float()
+        if logits.shape[1] == 1 and len(class_names(datamodule_of(trainer))) != 1:
+            shares, as_given = two_classes(logits.sigmoid()), two_classes(logits)
+        else:
+            shares, as_given = logits.softmax(1), logits
+        probability, label = shares.max(1)
+        self._batches.append(_Batch(dataloader_idx, index, probability, label, are_probabilities(as_given)))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Not in `on_predict_end`, which Lightning skips on a rank that has no sample.
         if stage != "predict" or trainer.predict_dataloaders is None:
             return
+        batches, self._batches = self._batches, []
         rows = [
-            (loader, *row)
-            for loader, index, probability, label in self._rows
-            for row in zip(index, label.tolist(), probability.tolist(), strict=True)
+            (batch.loader, *row)
+            for batch in batches
+            for row in zip(batch.samples, batch.label.tolist(), batch.probability.tolist(), strict=True)
         ]
         if trainer.world_size > 1:
-            gathered: list[Any] = [None] * trainer.world_size
-            torch.distributed.all_gather_object(gathered, rows)
-            rows = [row for part in gathered for row in part]
+            rows = [row for theirs in from_all_ranks(rows) for row in theirs]
         self.count = len(rows)
-        if trainer.is_global_zero:
-            self._write(sorted(rows), trainer)
+        if not trainer.is_global_zero:
+            return
+        self._write(sorted(rows), trainer)
+        if batches and all(batch.had_probabilities for batch in batches):
+            warnings.warn(
+                "PredictionWriter takes predict_step's results for logits, but they all look like probabilities. "
+                f"If they are, {self.path} is wrong; return the logits",
+                stacklevel=2,
+            )
 
     def _write(self, rows: list[Any], trainer: Trainer) -> None:
-        classes = getattr(getattr(trainer, "datamodule", None), "classes", None)
+        classes = class_names(datamodule_of(trainer))
         # Only the loaders whose samples have numbers say which file a row is.
         loaders = CombinedLoader(trainer.predict_dataloaders).flattened
         files = [file_names(each.plan.recipe.dataset) if isinstance(each, IndexedLoader) else None for each in loaders]
@@ -101,9 +132,9 @@ class PredictionWriter(Callback):
             writer = csv.writer(file, lineterminator=os.linesep)
             writer.writerow(["file", "class", "probability"])
             for loader, index, label, probability in rows:
-                name = classes[label] if classes and label < len(classes) else str(label)
+                name = classes[label] if label < len(classes) else str(label)
                 sample = names[index] if (names := files[loader]) else str(index)
-                writer.writerow([_as_text(sample), _as_text(str(name)), f"{probability:.6f}"])
+                writer.writerow([_as_text(sample), _as_text(name), f"{probability:.6f}"])
 
 
 def _as_text(cell: str) -> str:

@@ -126,9 +126,7 @@ class BatchPreview(PredictionObserver):
             try:
                 preds = finding.predictions_of(outputs if self.source is None else None, calls)
             except finding.NotFound as reason:
-                self._say_once(
-                    "preds", f"shows no prediction for a step, because {reason}; name its maker with source="
-                )
+                self._say_once("preds", f"shows no prediction for a step, since {reason}; name its maker with source=")
         name = stage_of(trainer) + (f"_{dataloader_idx}" if dataloader_idx else "")
         with self._or_warning():
             classes = class_names(datamodule_of(trainer))
@@ -166,7 +164,7 @@ def write_preview(
         raise InputTypeError(f"datamodule must be a LightningDataModule, got {type(datamodule).__name__}")
     path, normalize = Path(path).expanduser(), _normalization(mean, std)
     if path.suffix.lower() != ".png" or path.is_dir():
-        raise InputError(f"path must be a .png file, got {path}")
+        raise InputError(f"the preview's path must be a .png file, got {path}")
     split, samples = checks.one_of("split", split, SPLITS), checks.integer("samples", samples, 1)
     with preserved_rng(torch.device("cpu")), torch.no_grad():
         batch, envelope = _first_batch(datamodule, split, checks.integer("epoch", epoch, 0))

@@ -5,6 +5,7 @@ import lightning as L
 import pytest
 import torch
 from PIL import Image
+from scipy.special import expit
 from torch.utils.data import DataLoader, default_collate
 from torchvision.datasets import ImageFolder
 
@@ -60,6 +61,46 @@ def test_samples_without_names_are_numbered():
     plain = DataLoader([(image / 255,) for image in Numbered(5).images], batch_size=2)
     for data in (plain, AugmentedDataModule(predict=Flow(5), batch_size=2)):
         assert [row[:2] for row in predicted(data)[1:]] == [[str(n), str(label)] for n, label in enumerate(labels)]
+
+
+class Given(L.LightningModule):
+    def predict_step(self, batch, batch_idx):
+        return batch
+
+
+def written(scores, path="out.csv"):
+    quiet_trainer(callbacks=PredictionWriter(path)).predict(Given(), DataLoader(scores, batch_size=2))
+    rows = list(csv.DictReader(Path(path).expanduser().read_text().splitlines()))
+    return [int(row["class"]) for row in rows], [float(row["probability"]) for row in rows]
+
+
+def test_a_single_logit_is_two_classes():
+    labels, probabilities = written(torch.tensor([[2.0], [-1], [0.5]]))
+    assert labels == [1, 0, 1]
+    assert probabilities == pytest.approx(expit([2, 1, 0.5]), abs=1e-6)
+
+
+def test_the_logit_of_an_only_class_names_it():
+    dm = AugmentedDataModule(predict=[(torch.ones(1, 4, 4), 0)], num_workers=0)
+    dm.classes = ["cat"]
+    assert predicted(dm)[1:] == [["0", "cat", "1.000000"]]
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_probabilities_in_place_of_logits_are_pointed_out(classes, recwarn):
+    logits = 3 * torch.randn(9, classes)
+    logits[:2] = 1 / classes  # one batch alone may look so by chance
+    written(logits)
+    assert not [each for each in recwarn if "PredictionWriter" in str(each.message)]
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        written(logits.softmax(1) if classes > 1 else logits.sigmoid())
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    written(torch.randn(2, 3), "~/out.csv")
+    assert not Path("~").exists()
 
 
 def test_bad_input_leaves_the_old_file():
