@@ -15,6 +15,7 @@ from lit_aug.callbacks._values import are_probabilities, is_single_score, two_cl
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.metrics import CIEDE2000, PSNR, SSIM
 from lit_aug.metrics._classification import ClassificationScores
+from lit_aug.metrics._fidelity import WINDOW_SIDES
 
 TASKS = ("classification", "colorization")
 
@@ -131,8 +132,8 @@ class ColorizationScorer(Scorer):
     """Takes ab/110, which joins the lightness of the batch's inputs, or RGB."""
 
     def __init__(self, metrics: dict[str, Metric], preds: Tensor) -> None:
-        preset: dict[str, Metric] = {"psnr": PSNR(), "ssim": (ssim := SSIM()), "ciede2000": CIEDE2000()}
-        if min(preds.shape[-2:]) < ssim.side:
+        preset: dict[str, Metric] = {"psnr": PSNR(), "ssim": SSIM(), "ciede2000": CIEDE2000()}
+        if min(preds.shape[-2:]) < WINDOW_SIDES["gaussian"]:
             del preset["ssim"]
         super().__init__(preset | metrics, preds.device)
 

@@ -41,12 +41,19 @@ class ImageMetric(Metric):
         if len(preds) == 0:
             return preds.new_zeros(0, dtype=torch.float32)
         with without_autocast(preds.device):
-            return self.score(preds, target)
+            scores = self.score(preds, target)
+        if (got := tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__) != (len(preds),):
+            raise InputError(
+                f"{type(self).__name__}.score must return one value for each of the {len(preds)} images, got {got}"
+            )
+        return scores
 
     def update(self, preds: Tensor, target: Tensor, rows: Tensor | slice = slice(None)) -> None:
         """Add a batch. Only `rows` count: pass `lit_aug.valid_rows(trainer)` to leave padding out."""
         scores = self.per_image(preds, target)
         if isinstance(rows, Tensor) and rows.dtype == torch.bool:
+            if rows.shape != scores.shape:
+                raise InputError(f"rows must be one flag for each of the {len(scores)} images, got {tuple(rows.shape)}")
             # Indexing with a mask would wait for the device.
             scores, count = scores.where(rows, 0), rows.sum()
         else:

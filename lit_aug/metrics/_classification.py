@@ -11,6 +11,7 @@ from lit_aug.core.errors import InputError
 
 _TOP = 5
 _BINS = 15
+_UNIT = 2**24  # confidence is summed in whole numbers: over millions of pixels, a float32 sum loses the small terms
 _MAX_CONFUSION_CLASSES = 1000
 _SOFT_LABEL_SLACK = 0.02  # bfloat16 rounds each share by up to 0.4%
 
@@ -33,6 +34,7 @@ class ClassificationScores(Metric):
     confusion: Tensor  # true by predicted; empty for very many classes
     in_top: Tensor
     bad_labels: Tensor
+    bad_scores: Tensor
 
     def __init__(self, num_classes: int, *, ignore_index: int = -100, **options: Any) -> None:
         super().__init__(**options)
@@ -40,10 +42,9 @@ class ClassificationScores(Metric):
         self.ignore_index = ignore_index
         self.has_scores = True
         side = num_classes if num_classes <= _MAX_CONFUSION_CLASSES else 0
-        shapes = {"by_class": (3, num_classes), "confusion": (side, side), "in_top": (), "bad_labels": ()}
-        for name, shape in shapes.items():
+        shapes = {"by_class": (3, num_classes), "by_bin": (_BINS,), "confusion": (side, side)}
+        for name, shape in (shapes | dict.fromkeys(["in_top", "bad_labels", "bad_scores"], ())).items():
             self.add_state(name, torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
-        self.add_state("by_bin", torch.zeros(_BINS, dtype=torch.float32), dist_reduce_fx="sum")
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         """Add probabilities `(N, classes)` or class numbers `(N,)`, and labels `(N,)` or soft ones like `preds`."""
@@ -68,8 +69,10 @@ class ClassificationScores(Metric):
             best = preds.topk(min(_TOP, self.num_classes))
             self.in_top += ((best.indices == labels[:, None]).any(1) * counts).sum()
             confidence = best.values[:, 0].float()
-            bins = (confidence.nan_to_num() * _BINS).long().clamp(0, _BINS - 1)
-            self.by_bin.index_add_(0, bins, (confidence - right).where(counts > 0, 0))
+            self.bad_scores += (confidence.isnan() * counts).sum()
+            confidence = confidence.nan_to_num().clamp(0, 1)
+            bins = (confidence * _BINS).long().clamp(max=_BINS - 1)
+            self.by_bin.index_add_(0, bins, (confidence * _UNIT).round().long() * counts - right * _UNIT)
 
     def compute(self) -> dict[str, Tensor]:
         if self.bad_labels:
@@ -85,5 +88,6 @@ class ClassificationScores(Metric):
             scores["top5_accuracy"] = self.in_top / count
         scores["macro_f1"] = (2 * right / (true + predicted)).nanmean()
         if self.has_scores:
-            scores["calibration_error"] = self.by_bin.abs().sum() / count
+            error = self.by_bin.abs().sum() / count / _UNIT
+            scores["calibration_error"] = error.where(self.bad_scores == 0, torch.nan)
         return scores | {"confusion": self.confusion.clone()}

@@ -14,7 +14,7 @@ from lit_aug.metrics._base import ImageMetric
 DataRange = float | Literal["target"]
 
 _SMALLEST_ERROR = 1e-10  # caps a perfect image at 100 dB
-_SIDES = {"gaussian": 11, "uniform": 7}
+WINDOW_SIDES = {"gaussian": 11, "uniform": 7}
 _SIGMA = 1.5
 _K1, _K2 = 0.01, 0.03
 
@@ -27,9 +27,7 @@ class _RangedMetric(ImageMetric):
         super().__init__(**options)
         if isinstance(data_range, str):
             checks.one_of("data_range", data_range, ["target"])
-        elif checks.number("data_range", data_range) <= 0:
-            raise InputError(f"data_range must be above 0, got {data_range!r}")
-        self.data_range = data_range
+        self.data_range = data_range if isinstance(data_range, str) else checks.positive("data_range", data_range)
 
     def _in_units_of_range(self, preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         preds, target = self._real(preds), self._real(target)
@@ -82,18 +80,18 @@ class SSIM(_RangedMetric):
 
     def __init__(self, data_range: DataRange = 1.0, *, window: str = "gaussian", **options: Any) -> None:
         super().__init__(data_range, **options)
-        self.window = checks.one_of("window", window, _SIDES)
-        self.side = _SIDES[window]
+        self.window = checks.one_of("window", window, WINDOW_SIDES)
+        self._side = WINDOW_SIDES[window]
 
     def score(self, preds: Tensor, target: Tensor) -> Tensor:
-        if min(size := tuple(target.shape[2:])) < self.side:
-            raise InputError(f"SSIM needs at least {self.side} pixels along each axis for its window, got {size}")
+        if min(size := tuple(target.shape[2:])) < self._side:
+            raise InputError(f"SSIM needs at least {self._side} pixels along each axis for its window, got {size}")
         preds, target = self._in_units_of_range(preds, target)
         # Variances are differences of squares, which lose their digits far from zero.
         offset = target.mean(tuple(range(2, target.ndim)), keepdim=True).detach()
         x, y = preds - offset, target - offset
         mean_x, mean_y, squares, product = self._blur(torch.cat([x, y, x * x + y * y, x * y], 1)).chunk(4, 1)
-        pixels = self.side ** len(size)
+        pixels = self._side ** len(size)
         unbias = pixels / (pixels - 1) if self.window == "uniform" else 1
         variances = unbias * (squares - mean_x.square() - mean_y.square())
         covariance = unbias * (product - mean_x * mean_y)
@@ -102,11 +100,11 @@ class SSIM(_RangedMetric):
         return (luminance * (2 * covariance + _K2**2) / (variances + _K2**2)).flatten(1).mean(1)
 
     def _blur(self, maps: Tensor) -> Tensor:
-        distance = torch.arange(self.side, dtype=maps.dtype, device=maps.device) - self.side // 2
+        distance = torch.arange(self._side, dtype=maps.dtype, device=maps.device) - self._side // 2
         weights = (-distance.square() / (2 * _SIGMA**2) * (self.window == "gaussian")).softmax(0)
         channels, axes = maps.shape[1], maps.ndim - 2
         for axis in range(axes):
-            shape = [self.side if each == axis else 1 for each in range(axes)]
+            shape = [self._side if each == axis else 1 for each in range(axes)]
             kernel = weights.view(shape).expand(channels, 1, *shape)
             maps = (conv2d if axes == 2 else conv3d)(maps, kernel, groups=channels)
         return maps

@@ -109,6 +109,22 @@ def test_pixels_count_as_samples_without_the_ignored_ones():
     assert values["val/macro_f1"] == pytest.approx(sk.f1_score(true, predicted, average="macro"))
 
 
+def test_the_calibration_error_holds_over_millions_of_pixels():
+    generator = torch.Generator().manual_seed(0)
+    confidence = 0.98 + 0.02 * torch.rand(500, 1000, generator=generator)
+    mask = (torch.rand(500, 1000, generator=generator) < 0.1).long()
+    probabilities = torch.stack([confidence, 1 - confidence])
+    rows = loader(probabilities.expand(24, -1, -1, -1), mask.expand(24, -1, -1), batch_size=1)
+    expected = calibration_error(probabilities.flatten(1).T.double().numpy(), mask.flatten().numpy())
+    found = validate(MetricTracker("classification"), Plain(), rows)["val/calibration_error"]
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_scores_that_are_no_numbers_have_no_calibration_error(data):
+    data[0][3] = torch.nan
+    assert np.isnan(validate(MetricTracker(), Plain(), loader(*data))["val/calibration_error"])
+
+
 def test_updates_read_nothing_from_the_device():
     logits = torch.empty(4, 8, device="meta")
     scorer = ClassificationScorer({}, logits, None, -100)
@@ -134,6 +150,8 @@ def test_two_loaders_are_kept_apart(order):
         ({"metrics": [MeanSquaredError(), MeanSquaredError()]}, None, "different names"),
         ({"metrics": MulticlassConfusionMatrix(8)}, None, r"a number.*shape \(8, 8\)"),
         ({"source": "backbone"}, None, r"'backbone'; the module has \['net'"),
+        ({"source": nn.Identity()}, None, "source must be the name of a submodule, got a Identity"),
+        ({"prefix": None}, None, "prefix must be a string"),
         ({"extract": lambda output, batch: output}, None, "two tensors"),
         ({}, torch.full((50,), 8), r"0\.\.7.*50 are not"),
         ({}, torch.randn(50, 8), "cannot tell the task"),

@@ -10,7 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import nn
 
 from lit_aug import InputError
-from lit_aug.metrics import CIEDE2000, PSNR, SSIM, Colorfulness, ciede2000
+from lit_aug.metrics import CIEDE2000, PSNR, SSIM, Colorfulness, ImageMetric, ciede2000
 
 WANG = {"gaussian_weights": True, "use_sample_covariance": False}
 
@@ -157,9 +157,16 @@ def test_ciede2000_on_random_grey_and_equal_colours():
     assert np.abs(ciede2000(one, other).numpy() - oracle).max() < 1e-3
 
 
+class PerChannel(ImageMetric):
+    def score(self, preds, target):
+        return (preds - target).abs().mean((2, 3))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda x: PerChannel()(x, x), r"one value for each of the 2 images, got \(2, 3\)"),
+        (lambda x: PSNR()(x, x, torch.tensor([True])), r"one flag for each of the 2 images, got \(1,\)"),
         (lambda x: PSNR()(x, x[:1]), "one shape"),
         (lambda x: PSNR()(x[0], x[0]), "batch axis"),
         (lambda x: PSNR(0), "above 0"),
