@@ -35,7 +35,7 @@ class PerceptualLoss(nn.Module):
         weights: One for each feature; by default ones.
         mean: What the backbone expects subtracted: one value, or one per channel.
         std: And what it expects divided by.
-        channels: How many channels the backbone takes; by default as many as `mean` and `std` have values.
+        in_channels: How many channels the backbone takes; by default as many as `mean` and `std` have values.
         size: Resize each slice to this side or `(height, width)`, for a backbone that takes one size only.
         distance: `"l1"`, or `"l2"` for the mean square.
         axes: The axes along which volumes are sliced; 0 is D. `(0, 1, 2)` gives the mean of all three views.
@@ -56,7 +56,7 @@ class PerceptualLoss(nn.Module):
         weights: Sequence[float] | None = None,
         mean: float | Sequence[float] = T.IMAGENET_MEAN,
         std: float | Sequence[float] = T.IMAGENET_STD,
-        channels: int | None = None,
+        in_channels: int | None = None,
         size: int | Sequence[int] | None = None,
         distance: str = "l1",
         axes: int | Sequence[int] = 0,
@@ -72,9 +72,9 @@ class PerceptualLoss(nn.Module):
         normalize = T.Normalize(mean, std)
         self.mean, self.std = normalize.mean, normalize.std
         count = max(len(self.mean), len(self.std))
-        self.channels = count if channels is None else checks.integer("channels", channels, 1)
-        if count not in (1, self.channels):
-            raise InputError(f"mean and std must have one value or one for each of {channels} channels, got {count}")
+        self.in_channels = count if in_channels is None else checks.integer("in_channels", in_channels, 1)
+        if count not in (1, self.in_channels):
+            raise InputError(f"mean and std must have one value or one for each of {in_channels} channels, got {count}")
         self.size = None if size is None else checks.height_and_width("size", size)
         self.distance = checks.one_of("distance", distance, _DISTANCES)
         self.axes = tuple(checks.integer("axes", axis, -3, 2) % 3 for axis in checks.numbers("axes", axes))
@@ -82,8 +82,8 @@ class PerceptualLoss(nn.Module):
 
         resize = [] if self.size is None else [T.Resize(self.size)]
         # One back end for both images, so that equal images are at a distance of exactly zero.
-        self.from_grey = T.Compose([*resize, T.RepeatChannels(self.channels), normalize], backend="torch")
-        self.from_colour = T.Compose([*resize, normalize], backend="torch")
+        self._from_grey = T.Compose([*resize, T.RepeatChannels(self.in_channels), normalize], backend="torch")
+        self._from_colour = T.Compose([*resize, normalize], backend="torch")
         self.backbone = backbone
         self._freeze()
 
@@ -92,17 +92,17 @@ class PerceptualLoss(nn.Module):
         self.backbone.eval()
         return self
 
-    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def forward(self, preds: Tensor, target: Tensor) -> Tensor:
         # The hooks and the transforms' host code cannot be compiled. Not a decorator, which would import the compiler.
         loss = torch.compiler.disable(self._loss) if torch.compiler.is_compiling() else self._loss
-        return loss(prediction, target)
+        return loss(preds, target)
 
-    def _loss(self, prediction: Tensor, target: Tensor) -> Tensor:
-        prediction, target = self._checked(prediction, target)
+    def _loss(self, preds: Tensor, target: Tensor) -> Tensor:
+        preds, target = self._checked(preds, target)
         self._freeze()  # again, since a parent's unfreeze() reaches every parameter
-        if prediction.ndim == 4:
-            return self._mean_distance(prediction, target)
-        views = [[each.movedim(axis + 2, 1).flatten(0, 1) for each in (prediction, target)] for axis in self.axes]
+        if preds.ndim == 4:
+            return self._mean_distance(preds, target)
+        views = [[each.movedim(axis + 2, 1).flatten(0, 1) for each in (preds, target)] for axis in self.axes]
         return torch.stack([self._mean_distance(*slices) for slices in views]).mean()
 
     def _freeze(self) -> None:
@@ -110,37 +110,37 @@ class PerceptualLoss(nn.Module):
         for parameter in self.backbone.parameters():
             parameter.requires_grad_(False)
 
-    def _checked(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        prediction, target = check_images(prediction), check_images(target)
-        if prediction.shape != target.shape or not len(target):
+    def _checked(self, preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        preds, target = check_images(preds), check_images(target)
+        if preds.shape != target.shape or not len(target):
             raise InputError(
-                "PerceptualLoss needs a prediction and a target of one shape, with at least one sample, got "
-                f"{tuple(prediction.shape)} and {tuple(target.shape)}"
+                "PerceptualLoss needs preds and target of one shape, with at least one sample, got "
+                f"{tuple(preds.shape)} and {tuple(target.shape)}"
             )
-        if prediction.is_complex() or target.is_complex():
+        if preds.is_complex() or target.is_complex():
             raise InputTypeError("PerceptualLoss needs real images, got complex ones; compare their .abs()")
-        if target.shape[1] not in (1, self.channels):
+        if target.shape[1] not in (1, self.in_channels):
             hint = "; if this is one volume (1, D, H, W), add the batch axis with image[None]" * (target.ndim == 4)
             raise InputError(
-                f"PerceptualLoss needs one channel or the backbone's {self.channels}, got {tuple(target.shape)}{hint}"
+                f"PerceptualLoss needs one channel or in_channels={self.in_channels}, got {tuple(target.shape)}{hint}"
             )
-        return prediction, target
+        return preds, target
 
-    def _mean_distance(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def _mean_distance(self, preds: Tensor, target: Tensor) -> Tensor:
         if self.chunk_size is None or len(target) <= self.chunk_size:
-            return self._distance(prediction, target)
-        chunks = zip(prediction.split(self.chunk_size), target.split(self.chunk_size), strict=True)
+            return self._distance(preds, target)
+        chunks = zip(preds.split(self.chunk_size), target.split(self.chunk_size), strict=True)
         sums = [len(pair[0]) * checkpoint(self._distance, *pair, use_reentrant=False) for pair in chunks]
         return torch.stack(sums).sum() / len(target)
 
-    def _distance(self, prediction: Tensor, target: Tensor) -> Tensor:
-        pairs = list(zip(self._features(prediction), self._features(target), strict=True))
+    def _distance(self, preds: Tensor, target: Tensor) -> Tensor:
+        pairs = list(zip(self._features(preds), self._features(target), strict=True))
         weights = checks.weights("weights", self.weights or [1] * len(pairs), len(pairs))
         terms = (_DISTANCES[self.distance](to_working(ours), to_working(theirs)) for ours, theirs in pairs)
         return torch.stack([weight * term for weight, term in zip(weights, terms, strict=True)]).sum()
 
     def _features(self, images: Tensor) -> list[Tensor]:
-        images = (self.from_grey if images.shape[1] == 1 else self.from_colour)(images, seed=0)
+        images = (self._from_grey if images.shape[1] == 1 else self._from_colour)(images, seed=0)
         dtypes = (each.dtype for each in self.backbone.parameters() if each.is_floating_point())
         images = images.to(next(dtypes, images.dtype))
         if (layers := self.layers) is None:

@@ -7,18 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from lit_aug.core import checks
+from lit_aug.nn._blocks import conv_block, lengths
 
 
-def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    """Convolution, batch norm and ReLU; the size is only divided by `stride`."""
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - stride + 1) // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
-
-
-class Residual(nn.Module):
+class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(conv_block(width, width), conv_block(width, width))
@@ -44,22 +36,23 @@ class SmallResNet(nn.Module):
         self,
         num_classes: int = 10,
         widths: Sequence[int] = (16, 32, 64, 96),
+        *,
         stem_stride: int = 2,
         in_channels: int = 3,
     ) -> None:
         super().__init__()
         self.num_classes = checks.integer("num_classes", num_classes, 1)
-        self.widths = tuple(checks.integer("widths", width, 1) for width in widths)
+        self.widths = lengths("widths", widths)
         self.stem_stride = checks.integer("stem_stride", stem_stride, 1)
         self.in_channels = checks.integer("in_channels", in_channels, 1)
-        self.stem = conv_block(in_channels, widths[0], stem_stride + 2, stem_stride)
+        self.stem = conv_block(in_channels, self.widths[0], stem_stride + 2, stem_stride)
         self.stages = nn.Sequential(
             *(
-                nn.Sequential(conv_block(narrow, wide, stride=2), Residual(wide))
-                for narrow, wide in itertools.pairwise(widths)
+                nn.Sequential(conv_block(narrow, wide, stride=2), _Residual(wide))
+                for narrow, wide in itertools.pairwise(self.widths)
             )
         )
-        self.head = nn.Linear(widths[-1], num_classes)
+        self.head = nn.Linear(self.widths[-1], num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.stages(self.stem(images.contiguous(memory_format=torch.channels_last)))

@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.nn.resnet import conv_block
+from lit_aug.nn._blocks import conv_block, lengths
 
 _FALLOFF = 1 / 3  # of a hint's weight per pyramid level, on top of the averaging: about 1 / distance ** 3.6
 _NO_HINT = 1e-12
@@ -30,16 +30,16 @@ class HintUNet(nn.Module):
     torch.Size([2, 2, 45, 64])
     """
 
-    def __init__(self, widths: Sequence[int] = (24, 40, 64, 96), groups: int = 8) -> None:
+    def __init__(self, widths: Sequence[int] = (24, 40, 64, 96), *, groups: int = 8) -> None:
         super().__init__()
-        self.widths = tuple(checks.integer("widths", width, 1) for width in checks.numbers("widths", widths))
+        self.widths = lengths("widths", widths)
         self.groups = checks.integer("groups", groups, 1)
-        pairs = list(itertools.pairwise(self.widths))
-        self.stem = nn.Sequential(conv_block(7, widths[0], 4, 2), conv_block(widths[0], widths[0]))
+        pairs, first = list(itertools.pairwise(self.widths)), self.widths[0]
+        self.stem = nn.Sequential(conv_block(7, first, 4, 2), conv_block(first, first))
         self.down = nn.ModuleList(nn.Sequential(conv_block(a, b, stride=2), conv_block(b, b)) for a, b in pairs)
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in reversed(pairs))
         self.up = nn.ModuleList(conv_block(a, a) for a, _ in reversed(pairs))
-        self.head = nn.Conv2d(widths[0], 4 * (groups + 3), 3, padding=1, bias=False)
+        self.head = nn.Conv2d(first, 4 * (groups + 3), 3, padding=1, bias=False)
         nn.init.zeros_(self.head.weight)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -55,11 +55,11 @@ class HintUNet(nn.Module):
         centres = torch.linspace(-0.45, 0.45, self.groups, device=inputs.device).view(1, -1, 1, 1)
         bands = -((lightness - centres) * self.groups).square()
 
-        guess, weight = spread(hints, mask, bands.softmax(1))
+        guess, weight = _spread(hints, mask, bands.softmax(1))
         nearness = (weight + _NO_HINT).log().clamp_min(-20) / 10 + 1
         features = torch.cat([4 * lightness, 4 * hints, mask, 4 * guess, nearness], 1).to(inputs.dtype)
         regrouping, trust, correction = self._unet(features).to(exact.dtype).split([self.groups, 1, 2], 1)
-        carried, _ = spread(hints, mask, (bands / 2 + 2 * regrouping).softmax(1))
+        carried, _ = _spread(hints, mask, (bands / 2 + 2 * regrouping).softmax(1))
         ab = carried * (trust + 2).sigmoid() + correction / 10
         return ab[..., :height, :width].to(inputs.dtype)
 
@@ -74,7 +74,7 @@ class HintUNet(nn.Module):
         return pixel_shuffle(self.head(features), 2).contiguous()
 
 
-def spread(hints: Tensor, mask: Tensor, membership: Tensor) -> tuple[Tensor, Tensor]:
+def _spread(hints: Tensor, mask: Tensor, membership: Tensor) -> tuple[Tensor, Tensor]:
     """Each pixel's mean of the hints, weighted by nearness and by shared `membership`; and the total weight."""
     deposits = torch.cat([hints * mask, mask], 1)[:, :, None] * membership[:, None]
     levels = [avg_pool2d(deposits.flatten(1, 2).contiguous(memory_format=torch.channels_last), 2)]

@@ -139,7 +139,7 @@ IMAGES = torch.zeros(1, 3, 9, 9)
         (lambda: PerceptualLoss(Skips())(IMAGES, IMAGES), "gave no features"),
         (lambda: PerceptualLoss(backbone(), ["0", "0"]), "each only once"),
         (lambda: PerceptualLoss(backbone(), ["0", "1"], weights=[1]), "must be 2 weights"),
-        (lambda: PerceptualLoss(backbone(), channels=4), "each of 4 channels"),
+        (lambda: PerceptualLoss(backbone(), in_channels=4), "each of 4 channels"),
         (lambda: PerceptualLoss(backbone())(IMAGES, IMAGES[:, :1]), "of one shape"),
         (lambda: PerceptualLoss(backbone())(IMAGES + 0j, IMAGES), r"compare their .abs\(\)"),
         (lambda: PerceptualLoss(backbone())(*torch.zeros(2, 1, 9, 9, 9)), r"add the batch axis with image\[None\]"),

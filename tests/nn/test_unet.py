@@ -36,6 +36,13 @@ def test_nothing_is_read_from_the_device(network, channels):
     assert network().to("meta")(torch.empty(2, channels, 32, 32, device="meta")).is_meta
 
 
+@pytest.mark.parametrize("network", [HintUNet, SmallResNet])
+def test_widths_are_checked(network):
+    with pytest.raises(InputError, match="widths must hold at least one"):
+        network(widths=[])
+    assert network(widths=4).widths == (4,)
+
+
 def test_other_inputs_are_refused():
     with pytest.raises(InputError, match="ColorHints"):
         HintUNet()(torch.rand(1, 1, 8, 8))

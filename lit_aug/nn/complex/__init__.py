@@ -10,6 +10,7 @@ from lit_aug.nn.complex._activations import (
     ModReLU,
     PartWise,
 )
+from lit_aug.nn.complex._batch_norm import ComplexBatchNorm1d, ComplexBatchNorm2d, ComplexBatchNorm3d
 from lit_aug.nn.complex._convert import to_complex
 from lit_aug.nn.complex._init import complex_kaiming_, complex_xavier_
 from lit_aug.nn.complex._linear import (
@@ -22,9 +23,6 @@ from lit_aug.nn.complex._linear import (
     ComplexLinear,
 )
 from lit_aug.nn.complex._norms import (
-    ComplexBatchNorm1d,
-    ComplexBatchNorm2d,
-    ComplexBatchNorm3d,
     ComplexGroupNorm,
     ComplexInstanceNorm1d,
     ComplexInstanceNorm2d,

@@ -7,7 +7,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputTypeError
 from lit_aug.nn.complex._parts import complex_input, joined, require_shape, widened
 
-_TINY = 1e-6  # a magnitude below which the phase is not trusted; it bounds the gradient at zero
+_TINY = 1e-6  # bounds the gradient at zero, where a positive bias makes ModReLU jump
 
 
 class ComplexReLU(nn.Module):
@@ -29,7 +29,7 @@ class ModReLU(nn.Module):
         init: Their first value. At zero the layer starts as the identity.
     """
 
-    def __init__(self, num_channels: int = 1, init: float = -0.01) -> None:
+    def __init__(self, num_channels: int = 1, *, init: float = -0.01) -> None:
         super().__init__()
         self.num_channels = checks.integer("num_channels", num_channels, 1)
         self.init = checks.number("init", init)
@@ -38,7 +38,7 @@ class ModReLU(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         value, count = complex_input(self, input), self.num_channels
         require_shape(self, value, count == 1 or value.shape[1:2] == (count,), f"(B, {count}, ...)")
-        magnitude = _magnitude(value)
+        magnitude = value.abs().clamp(min=_TINY)
         return value * ((magnitude + widened(self.bias).view(-1, *[1] * (value.ndim - 2))).relu() / magnitude)
 
     def extra_repr(self) -> str:
@@ -50,7 +50,7 @@ class Cardioid(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         value = complex_input(self, input)
-        return value * ((1 + value.real / _magnitude(value)) / 2)
+        return value * ((1 + value.sgn().real) / 2)
 
 
 class PartWise(nn.Module):
@@ -90,7 +90,3 @@ class ComplexDropout2d(_SharedMask, nn.Dropout2d):
 
 class ComplexDropout3d(_SharedMask, nn.Dropout3d):
     """`nn.Dropout3d` that drops both parts of a channel together."""
-
-
-def _magnitude(value: Tensor) -> Tensor:
-    return (value.real.square() + value.imag.square() + _TINY**2).sqrt()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.nn.complex import _activations, _linear, _norms, _pooling
+from lit_aug.nn.complex import _activations, _batch_norm, _linear, _norms, _pooling
 from lit_aug.nn.complex._activations import ComplexReLU, PartWise
 from lit_aug.nn.complex._parts import ComplexParameters
 from lit_aug.nn.complex._probing import described, failure_on, real_only_calls
@@ -24,7 +24,7 @@ def _torch_layers(names: str) -> tuple[type, ...]:
 # Each of our layers is called after the one of torch that it replaces.
 _COUNTERPARTS = {
     getattr(nn, name.removeprefix("Complex")): kind
-    for family in (_activations, _linear, _norms, _pooling)
+    for family in (_activations, _batch_norm, _linear, _norms, _pooling)
     for name, kind in vars(family).items()
     if name.startswith("Complex") and hasattr(nn, name.removeprefix("Complex"))
 }

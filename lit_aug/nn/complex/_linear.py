@@ -13,11 +13,11 @@ from lit_aug.core.errors import InputError
 from lit_aug.nn.complex._init import complex_kaiming_
 from lit_aug.nn.complex._parts import (
     ComplexParameters,
-    axis_names,
     complex_input,
     from_pairs,
     kernel_dtype,
     require_shape,
+    signal_input,
     to_pairs,
 )
 
@@ -92,12 +92,6 @@ class _Convolution(_LinearMap):
         self._description = model.extra_repr()
         self._create(model.weight.shape, None if model.bias is None else out_channels, device, dtype)
 
-    def _checked(self, input: Tensor) -> Tensor:
-        value, dims = complex_input(self, input), self.spatial_dims
-        fits = value.ndim - dims in (1, 2) and value.shape[-dims - 1] == self.in_channels
-        require_shape(self, value, fits, f"(B, {self.in_channels}, {axis_names(dims)})")
-        return value
-
     def _laid_out_like(self, value: Tensor, pairs: Tensor) -> Tensor:
         result = from_pairs(pairs, -self.spatial_dims - 1)
         return result.contiguous() if value.is_contiguous() else result
@@ -129,7 +123,7 @@ class _Forward(_Convolution):
         self._adopt(device, dtype, in_channels, out_channels, *others)
 
     def forward(self, input: Tensor) -> Tensor:
-        value, padding = self._checked(input), self.padding
+        value, padding = signal_input(self, input, self.in_channels, self.spatial_dims, needs_batch=False), self.padding
         pairs, weight, bias = self._operands(value, -self.spatial_dims - 1)
         if self.padding_mode != "zeros" and padding != "valid":
             totals = self._reaches() if padding == "same" else [2 * width for width in padding]
@@ -163,7 +157,7 @@ class _Transposed(_Convolution):
         self._adopt(device, dtype, in_channels, out_channels, *others)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        value = self._checked(input)
+        value = signal_input(self, input, self.in_channels, self.spatial_dims, needs_batch=False)
         extra = self.output_padding if output_size is None else self._padding_for(value, output_size)
         convolve = getattr(functional, f"conv_transpose{self.spatial_dims}d")
         operands = self._operands(value, -self.spatial_dims - 1)

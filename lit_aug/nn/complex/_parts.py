@@ -26,8 +26,17 @@ def require_shape(layer: nn.Module, value: Tensor, fits: bool, expected: str) ->
         raise InputError(f"{type(layer).__name__} needs input of shape {expected}, got {tuple(value.shape)}")
 
 
-def axis_names(spatial_dims: int) -> str:
-    return ("L", "H, W", "D, H, W")[spatial_dims - 1]
+def signal_input(layer: nn.Module, input: Any, channels: int, spatial_dims: int, *, needs_batch: bool) -> Tensor:
+    """`complex_input` of shape `(B, channels, ...)`. Some of torch's layers also take one sample alone."""
+    value = complex_input(layer, input)
+    fits = value.ndim - spatial_dims in ((2,) if needs_batch else (1, 2)) and value.shape[-spatial_dims - 1] == channels
+    require_shape(layer, value, fits, f"(B, {channels}, {('L', 'H, W', 'D, H, W')[spatial_dims - 1]})")
+    return value
+
+
+def power(value: Tensor) -> Tensor:
+    """|z|²."""
+    return value.real.square() + value.imag.square()
 
 
 def widened(part: Tensor) -> Tensor:

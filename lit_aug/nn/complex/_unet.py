@@ -9,15 +9,17 @@ from torch.nn.functional import pad
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.nn.complex import _linear, _norms
+from lit_aug.nn._blocks import lengths
+from lit_aug.nn.complex import _batch_norm, _linear, _norms
 from lit_aug.nn.complex._activations import Cardioid, ComplexReLU, ModReLU
-from lit_aug.nn.complex._parts import axis_names, complex_input, require_shape
+from lit_aug.nn.complex._parts import signal_input
 
 _ACTIVATIONS: dict[str, Callable[[int], nn.Module]] = {
     "relu": lambda _: ComplexReLU(),
     "modrelu": ModReLU,
     "cardioid": lambda _: Cardioid(),
 }
+_NORMS = {"batch": _batch_norm, "instance": _norms}
 
 
 class ComplexUNet(nn.Module):
@@ -50,10 +52,10 @@ class ComplexUNet(nn.Module):
         super().__init__()
         self.in_channels = checks.integer("in_channels", in_channels, 1)
         self.out_channels = in_channels if out_channels is None else checks.integer("out_channels", out_channels, 1)
-        self.widths = tuple(checks.integer("widths", width, 1) for width in checks.numbers("widths", widths))
+        self.widths = lengths("widths", widths)
         self.spatial_dims = checks.integer("spatial_dims", spatial_dims, 1, 3)
         self.activation = checks.one_of("activation", activation, _ACTIVATIONS)
-        self.norm = None if norm is None else checks.one_of("norm", norm, ["batch", "instance"])
+        self.norm = None if norm is None else checks.one_of("norm", norm, _NORMS)
         self.residual = bool(residual)
         if self.residual and self.out_channels != in_channels:
             raise InputError(f"residual=True needs as many out_channels as the {in_channels} in, got {out_channels}")
@@ -69,9 +71,7 @@ class ComplexUNet(nn.Module):
             self.head.assign(weight=torch.zeros_like(self.head.weight_real))
 
     def forward(self, input: Tensor) -> Tensor:
-        value, dims = complex_input(self, input), self.spatial_dims
-        fits = value.ndim == dims + 2 and value.shape[1] == self.in_channels
-        require_shape(self, value, fits, f"(B, {self.in_channels}, {axis_names(dims)})")
+        value = signal_input(self, input, self.in_channels, self.spatial_dims, needs_batch=True)
         size, multiple = value.shape[2:], 2 ** len(self.down)
         features = pad(value, [width for side in reversed(size) for width in (0, -side % multiple)])
         # With channels last, the layers need no copies to view their input as real.
@@ -93,6 +93,7 @@ class ComplexUNet(nn.Module):
         for channels, step in ((before, stride), (after, 1)):
             block.append(convolution(channels, after, 3, step, 1, bias=self.norm is None))
             if self.norm is not None:
-                block.append(getattr(_norms, f"Complex{self.norm.title()}Norm{self.spatial_dims}d")(after, affine=True))
+                norm = getattr(_NORMS[self.norm], f"Complex{self.norm.title()}Norm{self.spatial_dims}d")
+                block.append(norm(after, affine=True))
             block.append(_ACTIVATIONS[self.activation](after))
         return block

@@ -132,10 +132,26 @@ def test_activations_follow_their_formulas():
     value = noise(2, 3, 9)
     kept = value.clone()
     assert_close(C.ComplexReLU()(value), torch.complex(value.real.relu(), value.imag.relu()))
-    assert_close(C.ModReLU(3, -0.5)(value), torch.polar((value.abs() - 0.5).relu(), value.angle()))
+    assert_close(C.ModReLU(3, init=-0.5)(value), torch.polar((value.abs() - 0.5).relu(), value.angle()))
     assert_close(C.Cardioid()(value), value * (1 + value.angle().cos()) / 2)
     assert_close(C.PartWise(nn.ELU(inplace=True))(value), torch.view_as_complex(nn.ELU()(torch.view_as_real(kept))))
     assert torch.equal(value, kept)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-7, 1e-5, 1e20])
+def test_the_cardioid_is_the_same_at_any_scale(scale):
+    value = (noise(50) * scale).requires_grad_()
+    exact = value.detach().to(torch.complex128).requires_grad_()
+    result, expected = C.Cardioid()(value), exact * (1 + exact.angle().cos()) / 2
+    assert_close(result / scale, (expected / scale).to(result.dtype))
+    (result.real.sum() + expected.real.sum()).backward()
+    assert_close(value.grad, exact.grad.to(value.dtype))
+
+
+def test_modrelu_is_exact_on_raw_k_space():
+    value = noise(2, 50) * 1e-5
+    expected = torch.polar((value.abs() - 5e-6).relu(), value.angle())
+    assert_close(C.ModReLU(init=-5e-6)(value) * 1e5, expected * 1e5)
 
 
 def test_pooling_keeps_the_largest_magnitude_with_its_phase():
