@@ -24,15 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--ckpt_path", type=str | None, help="A colorizer's checkpoint, or best or last.")
     parser.add_argument("--output", type=str, default="colorized", help="The folder to write to.")
     parser.add_argument("--hints", type=str | None, help="A CSV or JSON of x, y, color and optionally file.")
-    parser.add_argument("--size", type=int | None, help="The side that the network works at; by default as trained.")
+    parser.add_argument("--image_size", type=int | None, help="The side that the network works at, if not as trained.")
 
 
 def run(model: LightningModule, options: Namespace, device: torch.device) -> None:
     """A photograph that fails is reported and the others are written. The command then fails, unless it may skip."""
     if not isinstance(model, Colorizer):
         raise InputError(f"colorize needs the checkpoint of a lit_aug.Colorizer, got a {type(model).__name__}")
-    if options.size is not None:
-        checks.integer("--size", options.size, 1)
+    if options.image_size is not None:
+        checks.integer("--image_size", options.image_size, 1)
     folder = Path(options.output).expanduser()
     targets, problems = _targets(options.inputs, folder)
     written_hints = read_hints(options.hints) if options.hints else []
@@ -46,7 +46,7 @@ def run(model: LightningModule, options: Namespace, device: torch.device) -> Non
     written = 0
     for photo, target in targets.items():
         try:
-            result = model.colorize(read_image(photo), hints[photo], size=options.size)
+            result = model.colorize(read_image(photo), hints[photo], image_size=options.image_size)
             with replacing(target) as draft:
                 Image.fromarray(result.permute(1, 2, 0).numpy()).save(draft, compress_level=3)
             written += 1

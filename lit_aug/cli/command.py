@@ -19,6 +19,7 @@ from lit_aug.cli.outputs import SaveRun, default_checkpoints
 from lit_aug.cli.stored import Stored
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules import ClassificationDataModule
+from lit_aug.datamodules.feeding import ignore_leaf_spec_warning
 from lit_aug.datamodules.folder import FolderDataModule
 from lit_aug.tasks import Classifier, Colorizer, checkpoints
 from lit_aug.tasks.task import Task
@@ -47,9 +48,8 @@ class Command(LightningCLI):
         self.stored: Stored | None = None
         self.writer: PredictionWriter | None = None
         logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_saying)
-        # Between Lightning and its own dependencies: nothing that a user could act on.
-        warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning.pytorch.cli")
+        ignore_leaf_spec_warning()
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning.pytorch.cli")  # jsonargparse's
         if self.name != "fit":
             warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")  # training's callbacks
         jsonargparse.set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
@@ -187,8 +187,8 @@ class Command(LightningCLI):
         rest["data"] = self.datamodule
         self.config_init = jsonargparse.Namespace({self.name: parser.instantiate(rest)})
         self.model = self.config_init[self.name]["model"]
-        if isinstance(self.model, Task) and self.model.network_config == checkpoints.HAND_BUILT:
-            self.model.network_config = self.config_dump["model"]["init_args"]["network"]
+        if isinstance(self.model, Task) and self.model._network_config == checkpoints.HAND_BUILT:
+            self.model._network_config = self.config_dump["model"]["init_args"]["network"]
         self._add_configure_optimizers_method_to_model(self.name)
         self.trainer = self.instantiate_trainer()
 

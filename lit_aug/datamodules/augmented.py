@@ -18,7 +18,7 @@ from lit_aug.core.random import hash_seed
 from lit_aug.datamodules import litdata_support, normalization
 from lit_aug.datamodules.envelope import Envelope
 from lit_aug.datamodules.feeding import FeedingDataModule
-from lit_aug.datamodules.hooks import SPLITS, Pipeline
+from lit_aug.datamodules.hooks import PIPELINES, SPLITS, Pipeline
 from lit_aug.datamodules.indexed import IndexedLoader, Plan, Recipe
 from lit_aug.datamodules.loading import Packer, default_workers
 from lit_aug.datamodules.resident import Resident
@@ -77,7 +77,7 @@ class AugmentedDataModule(FeedingDataModule):
         compute_statistics: bool = False,
     ) -> None:
         super().__init__(train_transform, eval_transform, predict_transform, seed)
-        self.sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
+        self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.num_workers = None if num_workers is None else checks.integer("num_workers", num_workers, 0)
         if collate_fn is not None and not callable(collate_fn):
@@ -100,13 +100,13 @@ class AugmentedDataModule(FeedingDataModule):
         self._device = torch.device("cpu")  # of `batches`
         self._reported: set[str] = set()
         if val is not None or test is not None:
-            self.warn_if_only_training_normalizes()
+            self._warn_if_scales_differ()
         if type(self) is AugmentedDataModule:  # a subclass may find its data later
             self._offer("val", val is not None)
 
     def source(self, split: str) -> Any:
         """The data of `split`, or None. A subclass that finds its own data overrides this."""
-        return self.sources[split]
+        return self._sources[checks.one_of("split", split, SPLITS)]
 
     def setup(self, stage: str | None = None) -> None:
         super().setup(stage)
@@ -165,7 +165,7 @@ class AugmentedDataModule(FeedingDataModule):
             )
 
     def _use_statistics(self) -> None:
-        for name in ("train_transform", "eval_transform", "predict_transform") if self.compute_statistics else ():
+        for name in PIPELINES if self.compute_statistics else ():
             pipeline = getattr(self, name)
             if any((each.mean, each.std) != self.statistics() for each in normalization.normalizers(pipeline)):
                 setattr(self, name, normalization.with_statistics(pipeline, self.statistics()))

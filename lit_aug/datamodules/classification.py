@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from lit_aug import transforms as T
-from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.datamodules.folder import FolderDataModule, LoadSize
 from lit_aug.datamodules.hooks import Pipeline
@@ -45,15 +44,9 @@ class ClassificationDataModule(FolderDataModule):
         cache: str | Path | None = None,
         **options: Any,
     ) -> None:
-        size = checks.integer("image_size", image_size, 1)
-        normalize = T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
-        if train_transform is None:
-            train_transform = [T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), normalize]
-        if eval_transform is None:
-            eval_transform = [T.Resize(size), T.CenterCrop(size), normalize]
         super().__init__(
             root=root,
-            image_size=size,
+            image_size=image_size,
             val_fraction=val_fraction,
             load_size=load_size,
             inputs=inputs,
@@ -74,7 +67,7 @@ class ClassificationDataModule(FolderDataModule):
             if self.root is None:
                 self._classes = list(DemoScenes.classes)
             else:
-                self._classes = layout.class_names(self.splits, by_value=self._table is not None)
+                self._classes = layout.class_names(self._splits, by_value=self._table is not None)
                 if len(self._classes) == 1:
                     warnings.warn(
                         f"{self.root} has the one class {self._classes[0]!r}, so every prediction will be right. "
@@ -85,6 +78,7 @@ class ClassificationDataModule(FolderDataModule):
 
     @property
     def num_classes(self) -> int:
+        """How many `classes` there are."""
         return len(self.classes)
 
     def state_dict(self) -> dict[str, Any]:
@@ -98,15 +92,18 @@ class ClassificationDataModule(FolderDataModule):
             # The model's outputs are numbered as in training, whatever this folder has.
             self._classes, self._opened, self._readable = classes, {}, {}
 
+    def _last_default_transform(self, image_size: int) -> T.Normalize:
+        return T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
+
     def _read_splits(self) -> layout.Splits:
-        splits = layout.labelled(self._listed(labelled=True, known=self._classes or ()), self._table or self.folder)
+        splits = layout.labelled(self._listed(labelled=True, known=self._classes or ()), self._table or self._folder)
         return layout.with_validation(splits, self.val_fraction)
 
     def _labels(self, entries: list[layout.Entry]) -> list[int]:
-        numbers = {name: number for number, name in enumerate(layout.class_names(self.splits, self.classes))}
+        numbers = {name: number for number, name in enumerate(layout.class_names(self._splits, self.classes))}
         return [numbers[str(entry.label)] for entry in entries]
 
     def _demo(self, split: str) -> DemoScenes:
         if self.classes != list(DemoScenes.classes):
             raise DataError(f"root is not given, and the demo data does not have the classes {self.classes}")
-        return DemoScenes(split, self.image_size)
+        return DemoScenes(split, image_size=self.image_size)

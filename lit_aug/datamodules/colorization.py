@@ -6,7 +6,6 @@ from typing import Any
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_aug import transforms as T
-from lit_aug.core import checks
 from lit_aug.core.errors import DataError
 from lit_aug.datamodules.folder import FolderDataModule, LoadSize
 from lit_aug.datamodules.hooks import Pipeline
@@ -55,15 +54,9 @@ class ColorizationDataModule(FolderDataModule):
         cache: str | Path | None = None,
         **options: Any,
     ) -> None:
-        size = checks.integer("image_size", image_size, 1)
-        hints = T.ColorHints(patch_size=(1, min(_LARGEST_PATCH, size)))
-        if train_transform is None:
-            train_transform = [T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), hints]
-        if eval_transform is None:
-            eval_transform = [T.Resize(size), T.CenterCrop(size), hints]
         super().__init__(
             root=root,
-            image_size=size,
+            image_size=image_size,
             val_fraction=val_fraction,
             load_size=load_size,
             inputs=inputs,
@@ -79,6 +72,9 @@ class ColorizationDataModule(FolderDataModule):
         state = super().state_dict()
         state["settings"]["keep_grey"] = self.keep_grey
         return state
+
+    def _last_default_transform(self, image_size: int) -> T.ColorHints:
+        return T.ColorHints(patch_size=(1, min(_LARGEST_PATCH, image_size)))
 
     def _read_splits(self) -> layout.Splits:
         splits = self._listed(labelled=False)

@@ -45,7 +45,7 @@ class FeedingDataModule(AugmentingHooks):
         self._bookmark: Bookmark | None = None
 
     def setup(self, stage: str | None = None) -> None:
-        self.agree_on_seed()
+        self._agree_on_seed()
         # Prediction is never padded, so a rank may get nothing.
         self.allow_zero_length_dataloader_with_multiple_devices = stage == "predict"
         if stage == "predict":
@@ -135,7 +135,7 @@ class FeedingDataModule(AugmentingHooks):
         if trainer is not None:
             _refuse_dataloader_iter(trainer, _STEPS[split])
             if not self._agreed:  # a subclass's setup did not call ours
-                self.agree_on_seed()
+                self._agree_on_seed()
         combined, as_given = self._build(split, trainer, trainer.current_epoch if trainer else 0)
         if trainer is not None and split == "train":
             bookmark = self._bookmark_of(trainer)
@@ -150,8 +150,7 @@ class FeedingDataModule(AugmentingHooks):
         as_given = isinstance(readers, CombinedLoader)
         mode = readers._mode if as_given else "max_size_cycle" if split == "train" else "sequential"
         with warnings.catch_warnings():
-            # Between Lightning and torch: nothing that a user could act on.
-            warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
+            ignore_leaf_spec_warning()
             combined = CombinedLoader(readers.iterables if as_given else readers, mode)  # type: ignore[arg-type]
         combined.flattened = [
             self._loader(reader, split, number if split == "train" else 0, trainer, epoch)
@@ -218,6 +217,11 @@ class FeedingDataModule(AugmentingHooks):
         if self.trainer is not None and not envelopes_in(batch):
             self._check_bypass(self.trainer)
         return super().on_after_batch_transfer(batch, dataloader_idx)
+
+
+def ignore_leaf_spec_warning() -> None:
+    """Each `CombinedLoader` gives it. It is between Lightning and torch: nothing that a user could act on."""
+    warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
 
 
 def _overfits(trainer: Trainer | None) -> bool:

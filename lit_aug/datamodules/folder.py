@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch import nn
 
 from lit_aug import transforms as T
 from lit_aug.core import checks
 from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datamodules.augmented import AugmentedDataModule
+from lit_aug.datamodules.hooks import SPLITS, Pipeline
 from lit_aug.datasets import DemoScenes, Photos, layout
 from lit_aug.datasets.cache import CachedPhotos
 from lit_aug.datasets.files import gather_images
@@ -32,20 +34,38 @@ _SIZE_BLIND = (
 
 
 class FolderDataModule(AugmentedDataModule):
-    """A subclass says how files become splits, and what their labels are."""
+    """A subclass says how files become splits, and what their labels are. It repeats the arguments for the CLI."""
 
     def __init__(
         self,
+        *,
         root: str | Path | None,
         image_size: int,
         val_fraction: float,
+        train_transform: Pipeline,
+        eval_transform: Pipeline,
         load_size: LoadSize,
         inputs: list[str] | str | Path | None,
-        manifest: str | Path | None = None,
-        cache: str | Path | None = None,
+        manifest: str | Path | None,
+        cache: str | Path | None,
         **options: Any,
     ) -> None:
-        super().__init__(train=None, val=None, test=None, predict=None, **options)
+        size = checks.integer("image_size", image_size, 1)
+        last = self._last_default_transform(size)
+        if train_transform is None:
+            train_transform = [T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), last]
+        if eval_transform is None:
+            eval_transform = [T.Resize(size), T.CenterCrop(size), last]
+        # The command line offers whichever arguments this call leaves to `options`.
+        super().__init__(
+            train=None,
+            val=None,
+            test=None,
+            predict=None,
+            train_transform=train_transform,
+            eval_transform=eval_transform,
+            **options,
+        )
         self.root = None if root is None else Path(root).expanduser().absolute()
         self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
         if self.root is None:
@@ -53,42 +73,33 @@ class FolderDataModule(AugmentedDataModule):
         if not (cache is None or (isinstance(cache, str | Path) and str(cache).strip())):
             raise InputTypeError(f"cache must be None, 'memory' or a folder, got {cache!r}")
         if cache == "device":
-            raise InputError("cache must be None, 'memory' or a folder; on_device=True keeps a set on the device")
+            raise InputError("cache must be None, 'memory' or a folder, got 'device'; for that, pass on_device=True")
         self.cache = cache if cache in (None, "memory") else Path(str(cache)).expanduser().absolute()
-        self.image_size = image_size
+        self.image_size = size
         self.val_fraction = checks.number("val_fraction", val_fraction, 0, 1)
         if val_fraction == 1:
             raise InputError("val_fraction must be below 1, got 1, which leaves nothing to train on")
         self.load_size = load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
+        if self.inputs == []:
+            raise InputError(f"inputs must be None or name at least one file or folder, got {inputs!r}")
         self._opened: dict[str, Any] = {}
         self._damaged: dict[str, dict[int, str]] = {}
         self._readable: dict[str, Any] = {}
 
-    @functools.cached_property
-    def splits(self) -> layout.Splits:
-        """The files of each split. The folder is read once, on first use."""
-        return self._read_splits()
-
-    @property
-    def folder(self) -> Path:
-        """Where the files' paths start."""
-        assert self.root is not None
-        return locate(self.root, self.manifest)[0]
-
     def source(self, split: str) -> Any:
-        dataset = self._whole(split)
+        dataset = self._whole(checks.one_of("split", split, SPLITS))
         if not self._is_checked_first(split):
             return dataset
         # Taken out beforehand, so that evaluation has nothing in their place.
         if split not in self._damaged:
-            self._damaged[split] = dataset.damaged(range(len(dataset)))
+            self._damaged[split] = dataset._damaged(range(len(dataset)))
         if split not in self._readable:
             damaged = self._damaged[split]
             if len(damaged) == len(dataset):
                 raise DataError(f"none of the {len(dataset)} {split} files can be read; for one, {damaged[0]}")
             self._report_skipped(damaged.values(), aloud=self.trainer is None or self.trainer.is_global_zero)
-            self._readable[split] = dataset.subset([index for index in range(len(dataset)) if index not in damaged])
+            self._readable[split] = dataset._subset([index for index in range(len(dataset)) if index not in damaged])
         return self._readable[split]
 
     def setup(self, stage: str | None = None) -> None:
@@ -96,12 +107,12 @@ class FolderDataModule(AugmentedDataModule):
         if split and trainer and trainer.world_size > 1 and self._is_checked_first(split):
             # The ranks share the work, and agree even where their copies of the data differ.
             dataset, shares = self._whole(split), [dict[int, str]()] * trainer.world_size
-            mine = dataset.damaged(range(trainer.global_rank, len(dataset), trainer.world_size))
+            mine = dataset._damaged(range(trainer.global_rank, len(dataset), trainer.world_size))
             torch.distributed.all_gather_object(shares, mine)
             self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
             self._readable.pop(split, None)
         if stage == "fit" and not self.compute_statistics:
-            self.warn_if_only_training_normalizes()
+            self._warn_if_scales_differ()
         super().setup(stage)
 
     def state_dict(self) -> dict[str, Any]:
@@ -115,8 +126,23 @@ class FolderDataModule(AugmentedDataModule):
         }
         return super().state_dict() | {"class_path": class_path(type(self)), "settings": settings}
 
+    def _last_default_transform(self, image_size: int) -> nn.Module:
+        """What both default pipelines end in. It is asked for before `__init__` has set anything."""
+        raise NotImplementedError
+
     def _read_splits(self) -> layout.Splits:
         raise NotImplementedError
+
+    @functools.cached_property
+    def _splits(self) -> layout.Splits:
+        """The files of each split. The folder is read once, on first use."""
+        return self._read_splits()
+
+    @property
+    def _folder(self) -> Path:
+        """Where the files' paths start."""
+        assert self.root is not None
+        return locate(self.root, self.manifest)[0]
 
     @property
     def _table(self) -> Path | None:
@@ -125,11 +151,11 @@ class FolderDataModule(AugmentedDataModule):
 
     def _listed(self, labelled: bool, known: Collection[str] = ()) -> layout.Splits:
         if self._table is None:
-            return layout.read_folder(self.folder)
-        return read_manifest(self._table, self.folder, labelled, known, allow_missing=self.on_error == "skip")
+            return layout.read_folder(self._folder)
+        return read_manifest(self._table, self._folder, labelled, known, allow_missing=self.on_error == "skip")
 
     def _photos(self, entries: list[layout.Entry], labels: list[int] | None, size: int | None, title: str) -> Photos:
-        photos = Photos([entry.path for entry in entries], labels, root=self.folder, load_size=size)
+        photos = Photos([entry.path for entry in entries], labels, root=self._folder, load_size=size)
         return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
     def _whole(self, split: str) -> Any:
@@ -144,26 +170,26 @@ class FolderDataModule(AugmentedDataModule):
         return None
 
     def _demo(self, split: str) -> DemoScenes:
-        return DemoScenes(split, self.image_size, labelled=False)
+        return DemoScenes(split, image_size=self.image_size, labelled=False)
 
     def _dataset(self, split: str) -> Photos | DemoScenes | None:
         if self.root is None:
             return self._demo(split)
-        if not (entries := self.splits.get(split)):
+        if not (entries := self._splits.get(split)):
             return None
         return self._photos(entries, self._labels(entries), self._load_size(split), split)
 
     def _unlabelled(self) -> Photos | DemoScenes:
         if self.inputs is None and self.root is None:
-            return DemoScenes("test", self.image_size, labelled=False)
+            return DemoScenes("test", image_size=self.image_size, labelled=False)
         if self.inputs is None and self._table is not None:
-            paths = [str(self.folder / entry.path) for split in self._listed(False).values() for entry in split]
+            paths = [str(self._folder / entry.path) for split in self._listed(False).values() for entry in split]
         else:
-            paths = gather_images(self.inputs or [self.folder])
+            paths = gather_images(self.inputs or [self._folder])
         return Photos(paths, load_size=self._load_size("predict"))
 
     def _load_size(self, split: str) -> int | None:
-        return useful_size(self.pipeline(split)) if isinstance(self.load_size, str) else self.load_size
+        return _useful_size(self.pipeline(split)) if isinstance(self.load_size, str) else self.load_size
 
     def _missing(self, split: str) -> str:
         hint = ", and val_fraction holds nothing out" if split == "val" else ""
@@ -171,7 +197,7 @@ class FolderDataModule(AugmentedDataModule):
         return f"there is no {split} data: {self._table or self.root} has no {split} {lacking}{hint}"
 
 
-def useful_size(pipeline: T.Compose | None) -> int | None:
+def _useful_size(pipeline: T.Compose | None) -> int | None:
     """The short side beyond which `pipeline` gains nothing; None if it counts in the photograph's pixels."""
     first = next((leaf for leaf in pipeline.leaves() if not isinstance(leaf, _SIZE_BLIND)), None) if pipeline else None
     if isinstance(first, T.Resize | T.RandomResizedCrop) and first.interpolation != "nearest":

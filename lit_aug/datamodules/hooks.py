@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts, Roles, fields_of
 from lit_aug.core.config import to_config
-from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.errors import DataError, InputTypeError
 from lit_aug.core.random import hash_keys, hash_seed
 from lit_aug.datamodules.envelope import (
     UNKNOWN,
@@ -28,11 +28,13 @@ from lit_aug.datamodules.envelope import (
     opened,
     with_fields,
 )
-from lit_aug.transforms import ColorHints, Compose, InputAndTarget, Normalize
+from lit_aug.datamodules.normalization import normalizers
+from lit_aug.transforms import ColorHints, Compose, InputAndTarget
 
 Pipeline = nn.Module | list[nn.Module] | None
 
 SPLITS = ("train", "val", "test", "predict")
+PIPELINES = ("train_transform", "eval_transform", "predict_transform")
 FORMAT_VERSION = 1
 _PAIRING = ColorHints, InputAndTarget
 
@@ -52,19 +54,18 @@ class AugmentingHooks(LightningDataModule):
         seed: int | None,
     ) -> None:
         super().__init__()
-        self.train_transform = _as_pipeline(train_transform)
-        self.eval_transform = _as_pipeline(eval_transform)
-        self.predict_transform = _as_pipeline(predict_transform)
+        self.train_transform = _as_pipeline("train_transform", train_transform)
+        self.eval_transform = _as_pipeline("eval_transform", eval_transform)
+        self.predict_transform = _as_pipeline("predict_transform", predict_transform)
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
         self.tickets: Tickets | None = None  # of the batch that the model has now
-        self.keys: Tensor | None = None  # its per-sample keys: int64, on the host
         self.observers: list[Callable[[Envelope], contextlib.AbstractContextManager[Any]]] = []
         self._agreed = False
         self._warned: set[str] = set()
 
     def __str__(self) -> str:
         """Without reading any data, unlike Lightning's."""
-        pipelines = {name: getattr(self, name) for name in ("train_transform", "eval_transform", "predict_transform")}
+        pipelines = {name: getattr(self, name) for name in PIPELINES}
         shown = ", ".join(f"{name}={pipeline!r}" for name, pipeline in pipelines.items() if pipeline is not None)
         return f"{type(self).__name__}({shown})"
 
@@ -84,9 +85,9 @@ class AugmentingHooks(LightningDataModule):
 
     def pipeline(self, split: str) -> Compose | None:
         """The transform that batches of `split` go through."""
-        if split == "train":
-            return self.train_transform
-        return (self.predict_transform if split == "predict" else None) or self.eval_transform
+        if checks.one_of("split", split, SPLITS) == "predict" and self.predict_transform is not None:
+            return self.predict_transform
+        return self.train_transform if split == "train" else self.eval_transform
 
     def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
         """Finished batches without a Trainer: the ones that the model would get in `epoch`."""
@@ -115,18 +116,11 @@ class AugmentingHooks(LightningDataModule):
         batch = self._in_precision(self.finish(envelope, trainer.current_epoch), envelope, trainer)
         return self._after_transfer(batch, 0, trainer)
 
-    def agree_on_seed(self) -> None:
-        """Take rank 0's seed. Every rank must call this at the same point."""
-        if self.trainer is not None:
-            self._seed, self._agreed = self.trainer.strategy.broadcast(self.seed), True
-            # Lightning says that it drops the module's own hooks, but they are called from ours.
-            warnings.filterwarnings("ignore", "You have overridden `.*batch.*` in both `LightningModule`")
-
     def teardown(self, stage: str) -> None:
-        self.tickets = self.keys = None  # the Trainer keeps the data module, also for a run on other loaders
+        self.tickets = None  # the Trainer keeps the data module, also for a run on other loaders
 
     def on_exception(self, exception: BaseException) -> None:
-        self.tickets = self.keys = None
+        self.tickets = None
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         return self._before_transfer(batch, dataloader_idx, self.trainer)
@@ -137,8 +131,7 @@ class AugmentingHooks(LightningDataModule):
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if envelopes := envelopes_in(batch):
             epoch = self.trainer.current_epoch if self.trainer else 0
-            first = self._one_ticket_a_row(envelopes[0])
-            self.tickets, self.keys = first.tickets, self._keys(first, epoch)
+            self.tickets = self._one_ticket_a_row(envelopes[0]).tickets
             batch = opened(batch, lambda envelope: self._finish_observed(envelope, epoch))
         return self._after_transfer(batch, dataloader_idx, self.trainer)
 
@@ -151,26 +144,30 @@ class AugmentingHooks(LightningDataModule):
         if self._given_seed is None:
             self._seed = state_dict["seed"]
 
-    def warn_if_only_training_normalizes(self) -> None:
-        leaves = self.train_transform.leaves() if self.train_transform else ()
-        if self.eval_transform is None and any(isinstance(leaf, Normalize) for leaf in leaves):
+    def _agree_on_seed(self) -> None:
+        """Take rank 0's seed. Every rank must call this at the same point."""
+        if self.trainer is not None:
+            self._seed, self._agreed = self.trainer.strategy.broadcast(self.seed), True
+            # Lightning says that it drops the module's own hooks, but they are called from ours.
+            warnings.filterwarnings("ignore", "You have overridden `.*batch.*` in both `LightningModule`")
+
+    def _warn_if_scales_differ(self) -> None:
+        trained, evaluated = (
+            " and ".join(sorted(set(map(repr, normalizers(pipeline)))))
+            for pipeline in (self.train_transform, self.eval_transform)
+        )
+        if trained and self.eval_transform is None:
             warnings.warn(
                 "train_transform normalizes, but there is no eval_transform: the model will be evaluated on "
                 "images that are not normalized. Pass eval_transform=T.Normalize(...)",
                 stacklevel=3,
             )
-        elif self.train_transform and self.eval_transform:
-            trained, evaluated = (
-                {repr(leaf) for leaf in pipeline.leaves() if isinstance(leaf, Normalize)}
-                for pipeline in (self.train_transform, self.eval_transform)
+        elif trained != evaluated and self.train_transform is not None:
+            warnings.warn(
+                f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}: the model will "
+                "be evaluated on another scale than it learned. Give train_transform and eval_transform the same one",
+                stacklevel=3,
             )
-            if trained != evaluated:
-                warnings.warn(
-                    f"training has {' and '.join(trained) or 'no Normalize'}, but evaluation has "
-                    f"{' and '.join(evaluated) or 'none'}: the model will be evaluated on another scale than it "
-                    "learned. Give train_transform and eval_transform the same one",
-                    stacklevel=3,
-                )
 
     def _roles_for(self, split: str) -> Roles | None:
         pipeline = self.pipeline(split)
@@ -271,9 +268,9 @@ def _is_whole(labels: Any) -> bool:
     return isinstance(labels, Tensor) and not labels.is_floating_point()
 
 
-def _as_pipeline(transform: Any) -> Compose | None:
+def _as_pipeline(name: str, transform: Any) -> Compose | None:
     if transform is None or isinstance(transform, Compose):
         return transform
     if isinstance(transform, str):
-        raise InputError(f"a transform must be a lit_aug transform or a list of them, got {transform!r}")
+        raise InputTypeError(f"{name} must be a lit_aug transform or a list of them, got {transform!r}")
     return Compose(transform if isinstance(transform, list | tuple) else [transform])

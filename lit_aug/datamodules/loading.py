@@ -115,7 +115,7 @@ class Fetcher(Dataset):
                 raise DataError(str(self._resident.errors[min(damaged)]))
             envelope = self._pack.wrap(*self._resident.take(indices))
         elif self._pack.collate_fn in (None, default_collate) and type(self._dataset) in (Photos, CachedPhotos):
-            parcel = _Parcel(self._dataset.packed(indices), self._pack.split, tickets)
+            parcel = _Parcel(self._dataset._packed(indices), self._pack.split, tickets)
             return parcel if get_worker_info() is not None else _unpacked(*parcel.contents)
         else:
             return self._collated(self._read(indices), tickets)

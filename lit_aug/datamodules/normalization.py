@@ -1,14 +1,14 @@
 """Computes a training set's statistics, and puts them into the pipelines."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
 
+from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputTypeError
-from lit_aug.datamodules.envelope import image_of
-from lit_aug.datamodules.indexed import IndexedLoader
+from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datasets.statistics import Statistics, channel_statistics
 from lit_aug.transforms import Compose, Normalize
 from lit_aug.transforms._compose import Container
@@ -16,7 +16,7 @@ from lit_aug.transforms._compose import Container
 MAX_SAMPLES = 10_000  # pin a mean down to about 0.002
 
 
-def measure(loader: IndexedLoader, roles: Any) -> Statistics:
+def measure(loader: Iterable[Envelope], roles: Roles | None) -> Statistics:
     def batches() -> Iterator[tuple[Tensor, Tensor | None]]:
         for envelope in loader:
             if envelope.tickets is not None and not envelope.tickets.real.any():

@@ -57,7 +57,7 @@ class DataModuleWrapper(FeedingDataModule):
         self.datamodule = datamodule
         self._offer_what_it_has()
         if is_overridden("val_dataloader", datamodule) or is_overridden("test_dataloader", datamodule):
-            self.warn_if_only_training_normalizes()
+            self._warn_if_scales_differ()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "datamodule" not in vars(self):

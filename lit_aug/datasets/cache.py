@@ -63,22 +63,22 @@ class CachedPhotos(Photos):
         picture = self.store.picture(self._rows[index])
         return torch.from_numpy(picture.copy()) if picture.size else super().image(index)
 
-    def packed(self, indices: list[int]) -> Packed:
+    def _packed(self, indices: list[int]) -> Packed:
         rows = self._rows[indices]
         entries = self.store.index[rows]
         if not entries["size"].all():
-            return super().packed(indices)
+            return super()._packed(indices)
         if get_worker_info() is not None:
             self.store.read_ahead(rows)
         labels = None if self.labels is None else self.labels[indices]
         return Packed(self.store, entries["start"].copy(), entries["size"].copy(), labels)
 
-    def damaged(self, indices: Sequence[int]) -> dict[int, str]:
+    def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
         is_absent = self.store.index["size"][self._rows, 0] == 0
-        return super().damaged([index for index in indices if is_absent[index]])
+        return super()._damaged([index for index in indices if is_absent[index]])
 
-    def subset(self, indices: list[int]) -> Self:
-        other = super().subset(indices)
+    def _subset(self, indices: list[int]) -> Self:
+        other = super()._subset(indices)
         other._rows = self._rows[indices]
         return other
 

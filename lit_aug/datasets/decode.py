@@ -12,6 +12,7 @@ import torch
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from torch import Tensor
 
+from lit_aug.core import checks
 from lit_aug.core.errors import DataError, LitAugError, MissingDataError
 from lit_aug.datasets.formats import why_unreadable
 
@@ -30,9 +31,10 @@ _TO_UPRIGHT = {
 }
 
 
-def read_image(path: str | PathLike[str], load_size: int | None = None) -> Tensor:
+def read_image(path: str | PathLike[str], *, load_size: int | None = None) -> Tensor:
     """An upright `(3, H, W)` uint8 picture, shrunk whole until its short side is at most `load_size`."""
-    return to_tensor(read_picture(path, load_size))
+    size = None if load_size is None else checks.integer("load_size", load_size, 1)
+    return to_tensor(read_picture(path, size))
 
 
 def read_picture(path: str | PathLike[str], load_size: int | None = None) -> Image.Image:

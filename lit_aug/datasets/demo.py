@@ -17,7 +17,7 @@ _HIGH_SKY, _LOW_SKY, _GRASS = np.array([(70, 140, 230), (190, 220, 245), (60, 14
 
 
 class DemoScenes(Dataset):
-    """A shape in front of sky and grass, as `(3, size, size)` uint8. The class is the shape.
+    """A shape in front of sky and grass, as `(3, image_size, image_size)` uint8. The class is the shape.
 
     Every colour follows from the grey picture: sky is smooth and blue, grass is rough and green, and the
     shape's paint goes with its lightness (violet, red, orange, yellow), never with its class. The training
@@ -25,19 +25,19 @@ class DemoScenes(Dataset):
 
     Args:
         split: `"train"`, `"val"` or `"test"`.
-        size: The side in pixels.
+        image_size: The side in pixels.
         labelled: Give `(image, label)` rather than the image alone.
 
-    >>> image, label = DemoScenes("val", size=32)[0]
+    >>> image, label = DemoScenes("val", image_size=32)[0]
     >>> image.shape, DemoScenes.classes[label]
     (torch.Size([3, 32, 32]), 'cross')
     """
 
     classes = ("cross", "disc", "ring", "square", "star", "triangle")
 
-    def __init__(self, split: str = "train", size: int = 64, labelled: bool = True) -> None:
+    def __init__(self, split: str = "train", *, image_size: int = 64, labelled: bool = True) -> None:
         self.split = checks.one_of("split", split, _COUNTS)
-        self.size = checks.integer("size", size, 1)
+        self.image_size = checks.integer("image_size", image_size, 1)
         self.labelled = labelled
         self._painted: dict[int, Tensor] = {}
 
@@ -48,10 +48,11 @@ class DemoScenes(Dataset):
         index = range(len(self))[index]
         label = index % len(self.classes)
         if index not in self._painted:
-            self._painted[index] = _paint(self.classes[label], self.size, Draw(hash_keys(self.split, index)))
+            self._painted[index] = _paint(self.classes[label], self.image_size, Draw(hash_keys(self.split, index)))
         return (self._painted[index], label) if self.labelled else self._painted[index]
 
     def name(self, index: int) -> str:
+        """What stands for the scene in a CSV of predictions."""
         return f"demo/{self.split}/{index:03}"
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lit_aug.core.errors import DataError, InputError
+from lit_aug.core import checks
+from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datasets.decode import read_image, read_picture
 from lit_aug.datasets.packed import Packed
 from lit_aug.datasets.parallel import in_threads
@@ -35,12 +37,12 @@ class Photos(Dataset):
         root: str | os.PathLike[str] = "",
         load_size: int | None = None,
     ) -> None:
-        if labels is not None and len(labels) != len(paths):
-            raise InputError(f"labels must have one entry for each of the {len(paths)} paths, got {len(labels)}")
+        if isinstance(paths, str | os.PathLike):
+            raise InputTypeError(f"paths must be a list of files, got the one path {os.fspath(paths)!r}")
         self._keep_names(paths)
-        self.labels = None if labels is None else np.array(labels, np.int64)
+        self.labels = None if labels is None else _class_numbers(labels, len(self))
         self.root = Path(root)
-        self.load_size = load_size
+        self.load_size = None if load_size is None else checks.integer("load_size", load_size, 1)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -50,23 +52,8 @@ class Photos(Dataset):
         return image if self.labels is None else (image, int(self.labels[index]))
 
     def image(self, index: int) -> Tensor:
-        return read_image(self.path(index), self.load_size)
-
-    def packed(self, indices: list[int]) -> Packed:
-        """A whole batch, without a tensor for each sample."""
-        pictures = (read_picture(self.path(index), self.load_size) for index in indices)
-        return Packed.of(pictures, None if self.labels is None else self.labels[indices])
-
-    def damaged(self, indices: Sequence[int]) -> dict[int, str]:
-        """What is wrong with those of these files that cannot be read. Each is decoded, as small as it can be."""
-        problems = in_threads(self._problem, indices, "Checking")
-        return {index: problem for index, problem in zip(indices, problems, strict=True) if problem}
-
-    def subset(self, indices: list[int]) -> Self:
-        other = copy.copy(self)
-        other._keep_names([self.name(index) for index in indices])
-        other.labels = None if self.labels is None else self.labels[indices]
-        return other
+        """The picture without its label."""
+        return read_image(self.path(index), load_size=self.load_size)
 
     def fingerprint(self) -> str:
         """Changes with the names, their order and the labels, but not with the place of `root`. No file is read."""
@@ -79,7 +66,24 @@ class Photos(Dataset):
         return os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
 
     def path(self, index: int) -> Path:
+        """The file, with `root` in front."""
         return self.root / self.name(index)
+
+    def _packed(self, indices: list[int]) -> Packed:
+        """A whole batch, without a tensor for each sample."""
+        pictures = (read_picture(self.path(index), self.load_size) for index in indices)
+        return Packed.of(pictures, None if self.labels is None else self.labels[indices])
+
+    def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
+        """What is wrong with those of these files that cannot be read. Each is decoded, as small as it can be."""
+        problems = in_threads(self._problem, indices, "Checking")
+        return {index: problem for index, problem in zip(indices, problems, strict=True) if problem}
+
+    def _subset(self, indices: list[int]) -> Self:
+        other = copy.copy(self)
+        other._keep_names([self.name(index) for index in indices])
+        other.labels = None if self.labels is None else self.labels[indices]
+        return other
 
     def _keep_names(self, paths: Sequence[str | os.PathLike[str]]) -> None:
         # Flat arrays: a forked worker that touches a list of strings ends up with its own copy of them.
@@ -93,3 +97,12 @@ class Photos(Dataset):
         except DataError as error:
             return str(error)
         return None
+
+
+def _class_numbers(labels: Sequence[int], count: int) -> NDArray:
+    array = np.asarray(labels)
+    if array.shape != (count,):
+        raise InputError(f"labels must have one entry for each of the {count} paths, got shape {array.shape}")
+    if count and array.dtype.kind not in "iub":
+        raise InputTypeError(f"labels must be whole numbers, got {array.dtype} such as {array.tolist()[0]!r}")
+    return array.astype(np.int64)

@@ -41,13 +41,13 @@ class Classifier(Task):
         self.label_smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
         if network is not None and not isinstance(network, str):
-            self.network = self.adopt(network)
+            self.network = self._adopt(network)
         elif self.num_classes is None:
             raise InputError("num_classes must be given to build a network, got None; use datamodule.num_classes")
         elif network is None:
-            self.network = self.adopt(SmallResNet(self.num_classes))
+            self.network = self._adopt(SmallResNet(self.num_classes))
         else:
-            self.network, self.network_config = _timm_model(network, self.num_classes, pretrained), network
+            self.network, self._network_config = _timm_model(network, self.num_classes, pretrained), network
         self._labels_checked = False
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -64,24 +64,24 @@ class Classifier(Task):
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The logits."""
-        return self(self.parts(batch).image)
+        return self(self._parts(batch).image)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoints.record_of(checkpoint)["num_classes"] = self.num_classes
 
-    def stored_arguments(self) -> dict[str, Any]:
-        return super().stored_arguments() | {"pretrained": False}  # the stored weights need no download
+    def _stored_arguments(self) -> dict[str, Any]:
+        return super()._stored_arguments() | {"pretrained": False}  # the stored weights need no download
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         logits, labels = self._logits_and_labels(batch)
-        self.count(f"{stage}/loss", cross_entropy(logits, labels, reduction="none"), batch_idx, loader)
+        self._count(f"{stage}/loss", cross_entropy(logits, labels, reduction="none"), batch_idx, loader)
         is_right = logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels)
-        self.count(f"{stage}/accuracy", is_right, batch_idx, loader)
+        self._count(f"{stage}/accuracy", is_right, batch_idx, loader)
         return {"preds": logits, "target": labels}
 
     def _logits_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:
-        parts = self.parts(batch)
+        parts = self._parts(batch)
         if not (keys := parts.keys("label")):
             raise InputError(f"Classifier needs (images, labels) or a 'label' key, got only {list(parts.items)}")
         logits, labels = self(parts.image), parts.items[keys[0]]

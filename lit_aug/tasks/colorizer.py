@@ -46,15 +46,15 @@ class Colorizer(Task):
     ) -> None:
         super().__init__(lr, weight_decay)
         self.save_hyperparameters(ignore=["network", "perceptual_loss"])
-        self.network = self.adopt(HintUNet() if network is None else network)
+        self.network = self._adopt(HintUNet() if network is None else network)
         self.perceptual_loss = perceptual_loss
         self.perceptual_weight = checks.number("perceptual_weight", perceptual_weight, 0)
-        self.input_shape = (4, 64, 64)  # of a training sample, once there has been one
+        self._input_shape = (4, 64, 64)  # of a training sample, once there has been one
         self._psnr = PSNR().per_image
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = self._inputs_and_target(batch)
-        self.input_shape = tuple(inputs.shape[1:])  # type: ignore[assignment]
+        self._input_shape = tuple(inputs.shape[1:])  # type: ignore[assignment]
         ab = self._predicted(inputs)
         loss = _losses(ab, target).mean()
         if self.perceptual_loss is not None:
@@ -73,21 +73,21 @@ class Colorizer(Task):
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The coloured images, as RGB in 0..1."""
-        inputs = self.parts(batch).image
+        inputs = self._parts(batch).image
         return colorized(inputs, self._predicted(inputs))
 
     @torch.no_grad()
-    def colorize(self, photo: Tensor, hints: Sequence[Hint | tuple] = (), *, size: int | None = None) -> Tensor:
+    def colorize(self, photo: Tensor, hints: Sequence[Hint | tuple] = (), *, image_size: int | None = None) -> Tensor:
         """A uint8 photograph `(3 or 1, H, W)` in colour, `(3, H, W)`: its own lightness with the predicted ab.
 
         Args:
             photo: Any colour that it has is ignored.
             hints: Each `(x, y, color)`, in the photograph's pixels.
-            size: The side at which the network works; by default that of training.
+            image_size: The side at which the network works; by default that of training.
         """
-        channels, *working = self.input_shape
-        if size is not None:
-            working = [checks.integer("size", size, 1)] * 2
+        channels, *working = self._input_shape
+        if image_size is not None:
+            working = [checks.integer("image_size", image_size, 1)] * 2
         inputs = photographs.to_inputs(photo, hints, working, keep_aspect=isinstance(self.network, HintUNet))
         modes = {module: module.training for module in self.modules()}
         try:
@@ -101,12 +101,12 @@ class Colorizer(Task):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         record = checkpoints.record_of(checkpoint)
-        record.update(input_shape=list(self.input_shape), has_perceptual_loss=self.perceptual_loss is not None)
+        record.update(input_shape=list(self._input_shape), has_perceptual_loss=self.perceptual_loss is not None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         record, weights = checkpoints.record_of(checkpoint), checkpoint["state_dict"]
-        self.input_shape = tuple(record.get("input_shape", self.input_shape))
+        self._input_shape = tuple(record.get("input_shape", self._input_shape))
         if self.perceptual_loss is not None:
             return
         if record.get("has_perceptual_loss") and self._trainer is not None and self.trainer.state.fn == "fit":
@@ -118,8 +118,8 @@ class Colorizer(Task):
         inputs, target = self._inputs_and_target(batch)
         ab = self._predicted(inputs)
         result, truth = colorized(inputs, ab), colorized(inputs, target)
-        self.count(f"{stage}/loss", _losses(ab, target), batch_idx, loader)
-        self.count(f"{stage}/psnr", self._psnr(result, truth), batch_idx, loader)
+        self._count(f"{stage}/loss", _losses(ab, target), batch_idx, loader)
+        self._count(f"{stage}/psnr", self._psnr(result, truth), batch_idx, loader)
         return {"preds": result, "target": truth}
 
     def _predicted(self, inputs: Tensor) -> Tensor:
@@ -130,7 +130,7 @@ class Colorizer(Task):
         return ab
 
     def _inputs_and_target(self, batch: Any) -> tuple[Tensor, Tensor]:
-        parts = self.parts(batch)
+        parts = self._parts(batch)
         inputs, target = parts.image, parts.items.get("target", parts.items.get(1))
         if not (isinstance(target, Tensor) and target.shape == (len(inputs), 2, *inputs.shape[2:])):
             raise InputError(

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -30,31 +29,11 @@ class Task(LightningModule):
         super().__init__()
         self.lr = checks.number("lr", lr, 0)
         self.weight_decay = checks.number("weight_decay", weight_decay, 0)
-        self.network_config: Any = None  # what rebuilds the network; see `adopt`
+        self._network_config: Any = None  # what rebuilds the network; see `_adopt`
         self._totals: dict[tuple[str, int], Tensor] = {}
-
-    def adopt(self, network: nn.Module | Config) -> nn.Module:
-        """The user's network, with a note of how to build it again."""
-        if isinstance(network, dict):
-            if network == checkpoints.HAND_BUILT:
-                raise DataError(
-                    "the checkpoint's network was built by hand and cannot be rebuilt from it; pass it as "
-                    "load_from_checkpoint(path, network=...), or name its class_path in --config"
-                )
-            self.network_config = network
-            return from_config(network)
-        if not isinstance(network, nn.Module):
-            raise InputTypeError(f"network must be an nn.Module, got {network!r}")
-        ours = type(network).__module__.startswith("lit_aug.")
-        self.network_config = (to_config(network) if ours else None) or checkpoints.HAND_BUILT
-        return network
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
-
-    def parts(self, batch: Any) -> Parts:
-        """The batch's items, with the roles that the data module gives them."""
-        return Parts(batch, getattr(getattr(self._trainer, "datamodule", None), "roles", None))
 
     def configure_optimizers(self) -> Any:
         """AdamW without decay on biases and norms; a linear warm-up, then a cosine to zero."""
@@ -66,16 +45,9 @@ class Task(LightningModule):
         # Adam's usual epsilon is zero in float16.
         epsilon = 1e-4 if self.trainer.precision == "16-true" else 1e-8
         optimizer = torch.optim.AdamW(groups, lr=self.lr, eps=epsilon, foreach=True)
-        shape = partial(_schedule, self.trainer.estimated_stepping_batches)
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: shape(step))
+        total_steps = self.trainer.estimated_stepping_batches
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _schedule(total_steps, step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
-
-    def count(self, name: str, values: Tensor, batch_idx: int, loader: int) -> None:
-        """Add one value per sample to an epoch's mean, leaving out the rows that are padding."""
-        weights = torch.zeros_like(values, dtype=torch.float32)
-        weights[real_rows(self.trainer, loader, batch_idx, len(values), self._warn)] = 1
-        total = torch.stack([values.detach().float().where(weights > 0, 0).sum(), weights.sum()])
-        self._totals[name, loader] = self._totals.get((name, loader), 0) + total
 
     def on_validation_epoch_end(self) -> None:
         several = any(loader for _, loader in self._totals)
@@ -95,15 +67,42 @@ class Task(LightningModule):
         self._totals.clear()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.add_model(checkpoint, self, self.stored_arguments())
+        checkpoints.add_model(checkpoint, self, self._stored_arguments())
         checkpoints.add_data(checkpoint, self.trainer)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_task(checkpoint, self.task)
 
-    def stored_arguments(self) -> dict[str, Any]:
+    def _adopt(self, network: nn.Module | Config) -> nn.Module:
+        """The user's network, with a note of how to build it again."""
+        if isinstance(network, dict):
+            if network == checkpoints.HAND_BUILT:
+                raise DataError(
+                    "the checkpoint's network was built by hand and cannot be rebuilt from it; pass it as "
+                    "load_from_checkpoint(path, network=...), or name its class_path in --config"
+                )
+            self._network_config = network
+            return from_config(network)
+        if not isinstance(network, nn.Module):
+            raise InputTypeError(f"network must be an nn.Module, got {network!r}")
+        ours = type(network).__module__.startswith("lit_aug.")
+        self._network_config = (to_config(network) if ours else None) or checkpoints.HAND_BUILT
+        return network
+
+    def _parts(self, batch: Any) -> Parts:
+        """The batch's items, with the roles that the data module gives them."""
+        return Parts(batch, getattr(getattr(self._trainer, "datamodule", None), "roles", None))
+
+    def _count(self, name: str, values: Tensor, batch_idx: int, loader: int) -> None:
+        """Add one value per sample to an epoch's mean, leaving out the rows that are padding."""
+        weights = torch.zeros_like(values, dtype=torch.float32)
+        weights[real_rows(self.trainer, loader, batch_idx, len(values), self._warn)] = 1
+        total = torch.stack([values.detach().float().where(weights > 0, 0).sum(), weights.sum()])
+        self._totals[name, loader] = self._totals.get((name, loader), 0) + total
+
+    def _stored_arguments(self) -> dict[str, Any]:
         """What the constructor needs beyond `hparams` to build this model for stored weights."""
-        return {"network": self.network_config}
+        return {"network": self._network_config}
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"{type(self).__name__} {message}", stacklevel=2)

@@ -121,13 +121,13 @@ def test_the_modules_own_hooks_run_in_order_without_a_warning():
     assert not [each for each in caught if "overridden" in str(each.message)]
 
 
-def test_observers_surround_the_pipeline_and_keys_reproduce_it():
-    raw, keys, dm, model = [], [], module(), Recorder()
-    dm.observers.append(lambda envelope: raw.append(envelope.raw) or contextlib.nullcontext())
-    watch = L.pytorch.callbacks.LambdaCallback(on_train_batch_end=lambda *_: keys.append(dm.keys))
-    quiet_trainer(callbacks=watch).fit(model, dm)
-    for before, key, after in zip(raw, keys, model.batches["train"], strict=True):
-        assert torch.equal(dm.train_transform(before[0], seed=key), after[0])
+def test_observers_get_the_envelope_that_reproduces_the_batch():
+    envelopes, dm, model = [], module(), Recorder()
+    dm.observers.append(lambda envelope: envelopes.append(envelope) or contextlib.nullcontext())
+    quiet_trainer().fit(model, dm)
+    for envelope, after in zip(envelopes, model.batches["train"], strict=True):
+        assert envelope.raw[0].dtype == torch.uint8
+        assert torch.equal(dm.finish(envelope, 0)[0], after[0])
 
 
 def test_mixed_sizes_equal_each_photograph_alone(photos):
@@ -282,7 +282,7 @@ def test_a_worker_error_names_the_file(tmp_path):
         ({"num_workers": -1}, "num_workers must be at least 0"),
         ({"seed": "x"}, "seed must be a whole number"),
         ({"collate_fn": "stack"}, "collate_fn must be a function"),
-        ({"train_transform": "flip"}, "a transform must be"),
+        ({"train_transform": "flip"}, "train_transform must be"),
         ({"train": "photos/"}, "train must be a dataset.*ClassificationDataModule"),
         ({"train": iter([1])}, "train must be a dataset"),
         ({"train": []}, "train must have at least one sample"),

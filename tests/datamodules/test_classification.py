@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import lit_aug.transforms as T
-from lit_aug import ClassificationDataModule, DataError
+from lit_aug import ClassificationDataModule, DataError, InputError
 from tests.datasets.folders import class_folders, save_photo
 
 
@@ -70,3 +70,11 @@ def test_training_crops_reach_the_borders_and_never_the_filler():
     images = torch.cat([next(data.batches("train", epoch=epoch))[0] for epoch in range(30)])
     assert images.min() == pytest.approx(128 / 255, abs=0.005)
     assert images.max() > 0.9
+
+
+def test_no_inputs_and_an_unknown_split_are_refused():
+    with pytest.raises(InputError, match="inputs must be None or name at least one"):
+        ClassificationDataModule(class_folders("photos", count=1), inputs=[])
+    for ask in (ClassificationDataModule().source, ClassificationDataModule().pipeline):
+        with pytest.raises(InputError, match="got 'training'; did you mean 'train'"):
+            ask("training")

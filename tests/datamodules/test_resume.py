@@ -81,7 +81,7 @@ def test_every_checkpoint_resumes_exactly(data, options, recwarn):
     for path, done in unbroken.saved:
         resumed = run(dm := module(**data), path, **options)
         assert resumed.seen["train"] == unbroken.seen["train"][done:], path
-        assert dm.sources["train"].reads == [each.number for each in resumed.seen["train"]], path
+        assert dm.source("train").reads == [each.number for each in resumed.seen["train"]], path
         assert torch.equal(resumed.weight, unbroken.weight), path
     assert not [each for each in recwarn if "resum" in str(each.message) or "changed" in str(each.message)]
 
@@ -201,7 +201,7 @@ def test_changed_data_is_explained_and_the_epoch_starts_over(before, after, reas
     stopped(module(**before), 4)
     with pytest.warns(UserWarning, match=f"data has changed.*{reason}.*epoch 1.*starts over"):
         resumed = run(dm := module(**after), "stop.ckpt")
-    assert len(set(resumed.numbers("train", 1))) == len(resumed.seen["train"]) == len(dm.sources["train"])
+    assert len(set(resumed.numbers("train", 1))) == len(resumed.seen["train"]) == len(dm.source("train"))
 
 
 def test_changed_data_between_epochs_is_explained():

@@ -195,9 +195,9 @@ def test_a_damaged_file_is_named_also_by_a_store_that_skipped_it(root):
     truncate(root / "blue/1.png")
     with pytest.raises(DataError, match="blue/1.png cannot be read"):
         CachedPhotos(files(root), "cache")
-    assert list(CachedPhotos(files(root), "cache", skip_damaged=True).damaged(range(15))) == [1]
+    assert list(CachedPhotos(files(root), "cache", skip_damaged=True)._damaged(range(15))) == [1]
     with pytest.raises(DataError, match="blue/1.png cannot be read"):
-        CachedPhotos(files(root), "cache").packed([0, 1])
+        CachedPhotos(files(root), "cache")._packed([0, 1])
 
 
 def test_a_worker_reuses_its_memory_without_touching_batches_that_are_kept(root):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps, JpegImagePlugin
 
-from lit_aug import DataError
+from lit_aug import DataError, InputError
 from lit_aug.datasets import DemoScenes, Photos, read_image
 from tests.datasets.folders import png, save_photo
 
@@ -41,7 +41,7 @@ def test_pictures_come_upright(photos, orientation, suffix):
         upright = ImageOps.exif_transpose(saved)
     assert torch.equal(read_image(name), pixels(upright))
     half = pixels(upright.resize((upright.width // 2, upright.height // 2), Image.Resampling.BILINEAR))
-    assert (read_image(name, 20).float() - half).abs().mean() < 8
+    assert (read_image(name, load_size=20).float() - half).abs().mean() < 8
 
 
 def test_a_truncated_file_is_named():
@@ -58,8 +58,8 @@ def test_the_fingerprint_follows_names_and_labels_but_not_the_root():
 
 
 def test_demo_scenes_repeat_and_no_split_shares_one():
-    first = {split: DemoScenes(split, 16)[7][0] for split in ("train", "val", "test")}
-    assert torch.equal(first["train"], DemoScenes("train", 16, labelled=False)[7])
+    first = {split: DemoScenes(split, image_size=16)[7][0] for split in ("train", "val", "test")}
+    assert torch.equal(first["train"], DemoScenes("train", image_size=16, labelled=False)[7])
     assert len({image.numpy().tobytes() for image in first.values()}) == 3
 
 
@@ -98,7 +98,7 @@ def test_a_large_jpeg_is_decoded_small(monkeypatch):
     save_photo("large.jpg", size=(800, 640))
     decoded, load = [], JpegImagePlugin.JpegImageFile.load
     monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "load", lambda self: decoded.append(self.size) or load(self))
-    assert read_image("large.jpg", 64).shape == (3, 64, 80)
+    assert read_image("large.jpg", load_size=64).shape == (3, 64, 80)
     assert set(decoded) == {(100, 80)}
 
 
@@ -116,7 +116,7 @@ def test_a_phones_200_megapixels_are_read():
     frame = whole.index(b"\xff\xc0") + 5
     whole[frame : frame + 4] = struct.pack(">2H", 12240, 16320)  # the decoder fills in the missing blocks
     Path("phone.jpg").write_bytes(whole)
-    assert read_image("phone.jpg", 96).shape == (3, 96, 128)
+    assert read_image("phone.jpg", load_size=96).shape == (3, 96, 128)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +144,23 @@ def test_real_files_look_as_another_decoder_shows_them(real_data):
         shown = 255 * (samples[..., 2::-1] * alpha + 1 - alpha)
         assert np.abs(read_image(path).permute(1, 2, 0).numpy() - shown).max() <= 2.5, path
 
-    upright = read_image(folder / "exif/Landscape_1.jpg", 100).float()
+    upright = read_image(folder / "exif/Landscape_1.jpg", load_size=100).float()
     for number in (6, 7):
-        assert (read_image(folder / f"exif/Landscape_{number}.jpg", 100) - upright).abs().mean() < 3
+        assert (read_image(folder / f"exif/Landscape_{number}.jpg", load_size=100) - upright).abs().mean() < 3
     with pytest.raises(DataError, match="testorig12.jpg.*12-bit JPEG"):
         read_image(folder / "mozjpeg/testorig12.jpg")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Photos("photos/"), "paths must be a list of files"),
+        (lambda: Photos(["a.png", "b.png"], [0]), "one entry for each of the 2 paths"),
+        (lambda: Photos(["a.png", "b.png"], [0.5, 1.5]), "labels must be whole numbers"),
+        (lambda: Photos(["a.png"], load_size=0), "load_size must be at least 1"),
+        (lambda: read_image(save_photo("a.png"), load_size=0), "load_size must be at least 1"),
+    ],
+)
+def test_an_argument_that_would_be_misread_is_refused(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
