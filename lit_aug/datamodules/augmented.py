@@ -117,12 +117,8 @@ class AugmentedDataModule(FeedingDataModule):
         self._device = torch.device(device)
         return super().batches(split, epoch=epoch, device=device)
 
-    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
-        batches = super().raw_batches(split, epoch)
-        return batches if split == "train" else self._without_stand_ins(batches)
-
     def finish(self, envelope: Envelope, epoch: int) -> Any:
-        self._report_skipped(map(str, envelope.skipped))
+        self._report_skipped(envelope.skipped)
         return super().finish(envelope, epoch)
 
     def statistics(self) -> Statistics:
@@ -170,21 +166,13 @@ class AugmentedDataModule(FeedingDataModule):
             if any((each.mean, each.std) != self.statistics() for each in normalization.normalizers(pipeline)):
                 setattr(self, name, normalization.with_statistics(pipeline, self.statistics()))
 
-    def _report_skipped(self, problems: Iterable[str], aloud: bool = True) -> None:
-        for problem in problems:
+    def _report_skipped(self, problems: Iterable[DataError | str], aloud: bool = True) -> None:
+        for problem in map(str, problems):
             if problem not in self._reported:
                 self._reported.add(problem)
                 self.skipped.append(problem)
                 if aloud:
                     warnings.warn(f"Skipped ({len(self.skipped)} so far): {problem}", stacklevel=2)
-
-    def _without_stand_ins(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """Without a Trainer no rank waits for the step, and nothing would mark the repeated sample."""
-        for batch in batches:
-            if isinstance(batch, Envelope) and batch.tickets is not None and not batch.tickets.real.any():
-                self._report_skipped(map(str, batch.skipped))
-            else:
-                yield batch
 
     def _loader(self, reader: Any, split: str, number: int, trainer: Trainer | None, epoch: int) -> Any:
         self._use_statistics()
@@ -193,6 +181,8 @@ class AugmentedDataModule(FeedingDataModule):
             if not isinstance(loader, IndexedLoader):
                 raise InputError(f"on_error='skip' needs a map-style dataset, but {split} is a stream")
             loader.plan.fetcher.skip_damaged(loader.plan.order)
+            if split == "predict" or (trainer is None and split != "train"):  # no rank waits for such a step
+                loader.on_left_out = self._report_skipped
         if self._stays_on_device(split):
             if not isinstance(reader, Recipe):
                 raise InputError(f"on_device needs a map-style dataset, but {split} is a loader or a stream")

@@ -154,6 +154,8 @@ class IndexedLoader(DataLoader):
     dataset_size: int  # when the loader was made
     bookmark: Bookmark | None = None
     number = 0  # among combined training loaders
+    # If set, a batch of nothing but damaged files is left out, and this is given their errors.
+    on_left_out: Callable[[list[DataError]], None] | None = None
 
     def __iter__(self) -> Iterator[Envelope]:  # type: ignore[override]
         # A generator: Lightning asks for the iterator before it has restored its place or set the epoch.
@@ -169,8 +171,18 @@ class IndexedLoader(DataLoader):
             lap = start.lap
             self.sampler.set_epoch(hash_seed(start.epoch, "lap", lap) if lap else start.epoch)
             self.sampler.start = self.bookmark.samples_before(Place(start.epoch, start.steps), self.per_step)
+        step = 0
         for envelope in super().__iter__():
             envelope.salt = hash_seed(self.number, lap) if self.number or lap else 0
+            if envelope.skipped and self.on_left_out is not None:
+                is_kept = envelope.tickets.real.any()
+                # In prediction, Lightning notes what was asked for, and hands that to writers as `batch_indices`.
+                if noted := getattr(self.batch_sampler, "seen_batch_indices", None):
+                    noted[step : step + 1] = [envelope.tickets.index.tolist()] if is_kept else []
+                if not is_kept:
+                    self.on_left_out(envelope.skipped)
+                    continue
+            step += 1
             yield envelope
 
     @property

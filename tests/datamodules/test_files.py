@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 from PIL import Image
 from torch.utils.data import DataLoader, SubsetRandomSampler
 from torchvision.datasets import ImageFolder
@@ -185,3 +185,20 @@ def test_evaluation_batches_without_a_trainer_repeat_no_sample(on_device):
     data = AugmentedDataModule(val=ImageFolder("few"), batch_size=1, on_error="skip", on_device=on_device)
     assert [labels.tolist() for _, labels in data.batches("val")] == [[0], [2]]
     assert len(data.skipped) == 1
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 1}, {"batch_size": 2}, {"batch_size": 2, "num_workers": 2}])
+def test_prediction_returns_the_readable_samples_and_tells_writers_their_indices(options):
+    class Writer(BasePredictionWriter):
+        def write_on_epoch_end(self, trainer, model, predictions, batch_indices):
+            self.indices = [index for batch in batch_indices[0] for index in batch]
+
+    class Labels(Recorder):
+        def predict_step(self, batch):
+            return batch[1]
+
+    numbered_folders()
+    options = {"num_workers": 0, "eval_transform": T.Resize((4, 4)), "on_error": "skip"} | options
+    data, writer = AugmentedDataModule(predict=ImageFolder("photos/val"), **options), Writer("epoch")
+    assert torch.cat(quiet_trainer(callbacks=writer).predict(Labels(), data)).tolist() == writer.indices == READABLE
+    assert len(data.skipped) == len(DAMAGED)
