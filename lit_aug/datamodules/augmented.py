@@ -187,7 +187,8 @@ class AugmentedDataModule(FeedingDataModule):
             if not isinstance(reader, Recipe):
                 raise InputError(f"on_device needs a map-style dataset, but {split} is a loader or a stream")
             device = trainer.strategy.root_device if trainer else self._device
-            if (key := (id(reader.dataset), split, device)) not in self._residents:
+            key = id(reader.dataset), split, device
+            if key not in self._residents or self._residents[key][1].count != len(reader.dataset):
                 # The dataset is kept with it, so that no other gets its id.
                 self._residents[key] = reader.dataset, loader.plan.fetcher.load_onto(device)
             loader.plan.fetcher.read_from(self._residents[key][1])

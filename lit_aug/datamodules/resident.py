@@ -28,7 +28,7 @@ class Resident:
     """
 
     def __init__(self, samples: Iterable[Any], count: int, roles: Roles | None, device: torch.device) -> None:
-        self.roles, self.device = roles, device
+        self.count, self.roles, self.device = count, roles, device
         self.errors: dict[int, DataError] = {}
         kept, largest, room = [], np.ones(1, np.int64), _MAX_SHARE * _free_bytes(device)
         for index, sample in enumerate(samples):

@@ -88,7 +88,7 @@ class Bookmark:
             self._anchor = (place, stored["samples"]) if len(loaders) == 1 else None
         elif not inside:
             self._go(Place(place.epoch + over, 0))
-            if change is not None:
+            if change is not None and not self._grows_on_purpose(stored["loaders"], records):
                 _explain(change, f"Training goes on with epoch {place.epoch + over} on the new data")
         elif change is None and len(loaders) == 1 and (steps := loaders[0].steps_after(stored["samples"])) is not None:
             target = Place(place.epoch, steps) if steps < len(loaders[0]) else Place(place.epoch + 1, 0)
@@ -116,6 +116,12 @@ class Bookmark:
             return place.steps * per_step
         anchor, samples = self._anchor
         return samples + (place.steps - anchor.steps) * per_step
+
+    def _grows_on_purpose(self, stored: list[Record], records: list[Record]) -> bool:
+        """A run that reloads its loaders may add samples between epochs. Fewer may mean that it lost some state."""
+        before, after = ([each["length"] or 0 for each in loaders] for loaders in (stored, records))
+        reloads = self.trainer.reload_dataloaders_every_n_epochs > 0  # type: ignore[attr-defined]
+        return reloads and len(before) == len(after) and sum(before) < sum(after)
 
     def _go(self, place: Place) -> None:
         self.loader_states = []
