@@ -68,10 +68,6 @@ class FeedingDataModule(AugmentingHooks):
     def predict_dataloader(self) -> Any:
         return self._loaders("predict")
 
-    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
-        combined, _ = self._build(split, None, epoch)
-        return (batch for batch, *_ in combined)
-
     def hold_out(self, count: int) -> None:
         """Keep `count` samples out of training, for `held_out_batch`. The seed alone decides which.
 
@@ -102,7 +98,7 @@ class FeedingDataModule(AugmentingHooks):
             assert self._held_plan is not None
             envelope = self._held_plan.held_out(step, rank)
             envelope.split = "val"
-            return self._deliver(envelope, device, 0, self.trainer)
+            return self._deliver(envelope, 0, device, 0, self.trainer)
 
     def state_dict(self) -> dict[str, Any]:
         progress = None if self.trainer is None else self._bookmark_of(self.trainer).state_dict()
@@ -112,6 +108,10 @@ class FeedingDataModule(AugmentingHooks):
         super().load_state_dict(state_dict)
         if self.trainer is not None:
             self._bookmark_of(self.trainer).restore(state_dict.get("progress"))
+
+    def _read(self, split: str, epoch: int) -> Iterator[tuple[Any, int]]:
+        combined, _ = self._build(split, None, epoch)
+        return ((batch, loader) for batch, _, loader in combined)
 
     def _readers(self, split: str) -> Any:
         """A `Recipe` or a ready loader, or a collection of them as Lightning takes it."""

@@ -93,11 +93,11 @@ class AugmentingHooks(LightningDataModule):
         """Finished batches without a Trainer: the ones that the model would get in `epoch`."""
         split, epoch = checks.one_of("split", split, SPLITS), checks.integer("epoch", epoch, 0)
         device = torch.device(device)
-        return (self._deliver(batch, device, epoch, None) for batch in self.raw_batches(split, epoch))
+        return (self._deliver(batch, loader, device, epoch, None) for batch, loader in self._read(split, epoch))
 
     def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
         """What the loaders of `split` yield in `epoch` without a Trainer: envelopes, before any hook."""
-        raise NotImplementedError
+        return (batch for batch, _ in self._read(split, epoch))
 
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
@@ -143,6 +143,10 @@ class AugmentingHooks(LightningDataModule):
         check_format(state_dict)
         if self._given_seed is None:
             self._seed = state_dict["seed"]
+
+    def _read(self, split: str, epoch: int) -> Iterator[tuple[Any, int]]:
+        """Each raw batch with its `dataloader_idx`."""
+        raise NotImplementedError
 
     def _agree_on_seed(self) -> None:
         """Take rank 0's seed. Every rank must call this at the same point."""
@@ -229,11 +233,11 @@ class AugmentingHooks(LightningDataModule):
             finished = self.finish(envelope, epoch)
         return self._in_precision(finished, envelope, self.trainer)
 
-    def _deliver(self, batch: Any, device: torch.device, epoch: int, trainer: Trainer | None) -> Any:
+    def _deliver(self, batch: Any, loader: int, device: torch.device, epoch: int, trainer: Trainer | None) -> Any:
         """A batch's whole way to the model, outside Lightning's loops and unseen by observers."""
-        batch = self._transfer(self._before_transfer(batch, 0, trainer), device, 0, trainer)
+        batch = self._transfer(self._before_transfer(batch, loader, trainer), device, loader, trainer)
         batch = opened(batch, lambda envelope: self._in_precision(self.finish(envelope, epoch), envelope, trainer))
-        return self._after_transfer(batch, 0, trainer)
+        return self._after_transfer(batch, loader, trainer)
 
     def _in_precision(self, batch: Any, envelope: Envelope, trainer: Trainer | None) -> Any:
         """Lightning's own cast, which the envelope put off. Coordinates and classes stay exact."""

@@ -118,12 +118,12 @@ class DataModuleWrapper(FeedingDataModule):
         if inner := state_dict["datamodule"] if wrapped else state_dict:
             self.datamodule.load_state_dict(inner)
 
-    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
+    def _read(self, split: str, epoch: int) -> Iterator[tuple[Any, int]]:
         if _STAGE_OF[split] not in self._stages_set_up:
             self.datamodule.prepare_data()
             self.datamodule.setup(stage=_STAGE_OF[split])
             self._stages_set_up.add(_STAGE_OF[split])
-        return super().raw_batches(split, epoch)
+        return super()._read(split, epoch)
 
     def _readers(self, split: str) -> Any:
         name = f"{split}_dataloader"

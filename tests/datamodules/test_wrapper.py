@@ -304,3 +304,14 @@ def test_bad_input(inner, message):
 def test_the_older_package_name_is_explained():
     with pytest.raises(TypeError, match="in place of pytorch_lightning"):
         DataModuleWrapper(pytorch_lightning.LightningDataModule())
+
+
+def test_batches_tell_the_inner_hooks_their_loader_as_the_trainer_does():
+    class Tagging(Plain):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0], batch[1] + 100 * dataloader_idx
+
+    model = Recorder()
+    quiet_trainer().validate(model, DataModuleWrapper(Tagging()))
+    numbers = torch.cat([labels for _, labels in DataModuleWrapper(Tagging()).batches("val")])
+    assert numbers.tolist() == model.numbers("val") == [*range(10), 103, 102, 101]
