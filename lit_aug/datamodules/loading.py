@@ -1,7 +1,8 @@
 """The worker's side: read samples, stack them, and put the batch in an envelope."""
 
 import functools
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Packer:
         self.split = split
         self.roles = roles
         self.collate_fn = collate_fn
+        self.is_default = collate_fn in (None, default_collate)
 
     def __call__(self, samples: Any, in_colour: bool = False) -> Envelope:
         if self.collate_fn is not None and not (self.collate_fn is default_collate and self._too_hard(samples)):
@@ -61,6 +63,7 @@ class Fetcher(Dataset):
         self._pack = pack
         self._order: Order | None = None
         self._resident: Resident | None = None
+        self._is_grey_set: bool | None = None  # looked into at the first grey sample
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -114,7 +117,7 @@ class Fetcher(Dataset):
             if damaged := self._resident.errors.keys() & indices:
                 raise DataError(str(self._resident.errors[min(damaged)]))
             envelope = self._pack.wrap(*self._resident.take(indices))
-        elif self._pack.collate_fn in (None, default_collate) and type(self._dataset) in (Photos, CachedPhotos):
+        elif self._pack.is_default and type(self._dataset) in (Photos, CachedPhotos):
             parcel = _Parcel(self._dataset._packed(indices), self._pack.split, tickets)
             return parcel if get_worker_info() is not None else _unpacked(*parcel.contents)
         else:
@@ -143,8 +146,7 @@ class Fetcher(Dataset):
         raise DataError(f"none of the {len(candidates)} {self._pack.split} samples can be read; for one, {error}")
 
     def _collated(self, samples: Any, tickets: Tickets) -> Envelope:
-        is_grey = self._pack.collate_fn in (None, default_collate) and all(map(self._is_grey, samples))
-        envelope = self._pack(samples, is_grey and self._has_colour)
+        envelope = self._pack(samples, self._pack.is_default and self._in_colour(samples))
         envelope.tickets = tickets
         return envelope
 
@@ -152,11 +154,24 @@ class Fetcher(Dataset):
         image = image_of(sample, self._pack.roles)
         return image.mode in ("L", "1") if isinstance(image, Image.Image) else getattr(image, "ndim", 0) == 2
 
-    @functools.cached_property
-    def _has_colour(self) -> bool:
+    def _in_colour(self, samples: Sequence[Any]) -> bool:
         """A batch may hold only the grey photographs of a colour set, and must still have three channels."""
-        probes = map(self._sample_or_error, set(np.linspace(0, len(self) - 1, _COLOUR_PROBES, dtype=int).tolist()))
-        return not all(isinstance(each, DataError) or self._is_grey(each) for each in probes)
+        greys = list(map(self._is_grey, samples))
+        if self._is_grey_set is None and any(greys):
+            self._is_grey_set = all(isinstance(each, DataError) or self._is_grey(each) for each in self._probes())
+        if self._is_grey_set and not all(greys):
+            warnings.warn(
+                f"The {self._pack.split} images are grey with a few in colour, so some batches have one channel and "
+                'others three. Convert them all in the dataset, with image.convert("L") or image.convert("RGB")',
+                stacklevel=1,
+            )
+        return all(greys) and not self._is_grey_set
+
+    def _probes(self) -> Iterable[Any]:
+        """Every sample of a list. Of any other set a few, since each has to be read."""
+        if isinstance(self._dataset, list | tuple):
+            return self._dataset
+        return map(self._sample_or_error, set(np.linspace(0, len(self) - 1, _COLOUR_PROBES, dtype=int).tolist()))
 
     def _read(self, indices: list[int]) -> Any:
         if read_many := getattr(self._dataset, "__getitems__", None):

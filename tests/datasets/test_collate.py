@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import ConcatDataset, DataLoader
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 
@@ -74,3 +74,12 @@ def test_what_would_fall_out_of_line_is_refused():
     boxes = tv_tensors.BoundingBoxes([[1, 1, 2, 2]], format="XYWH", canvas_size=(6, 6))
     with pytest.raises(InputError, match="XYXY"):
         list(evaluated([{"image": image, "boxes": boxes}] * 2, T.RandomHorizontalFlip()))
+
+
+def test_one_colour_photograph_is_found_in_a_list_and_warned_of_elsewhere():
+    photos = [Image.new("L", (6, 6))] * 99
+    photos.insert(50, Image.new("RGB", (6, 6)))
+    assert {batch.shape[1] for batch in evaluated(photos, None, batch_size=4)} == {3}
+    for batch_size in (1, 4):
+        with pytest.warns(UserWarning, match="val images are grey with a few in colour"):
+            list(evaluated(ConcatDataset([photos]), None, batch_size=batch_size))
