@@ -179,6 +179,8 @@ class Command(LightningCLI):
             data["data.init_args.classes"] = self.stored.classes(numbered=self.name == "predict")
         self.datamodule = parser.instantiate(data).get("data")
         if self.name == "preview":
+            if self.stored is not None:
+                self.stored.give_statistics(self.datamodule)
             return
         if count := getattr(self.datamodule, "num_classes", None):
             _give_class_count(options, count)

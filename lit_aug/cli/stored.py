@@ -9,6 +9,7 @@ from jsonargparse import Namespace
 from lit_aug.cli import arguments
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.datamodules import AugmentedDataModule
 from lit_aug.tasks import checkpoints
 
 _DATA_FOR_TASK = {
@@ -104,15 +105,24 @@ class Stored:
             return from_run
         data["init_args"] |= settings
         data["init_args"].pop("classes", None)
+        pipeline = self.data.get("eval_transform")
+        if subcommand == "predict":
+            pipeline = self.data.get("predict_transform", pipeline)
         # The stored pipeline has the training set's statistics, which other data must not replace.
         computed = subcommand in _EVALUATIONS and data["init_args"].get("compute_statistics")
-        if self.data.get("eval_transform") and computed:
+        if pipeline and computed:
             data["init_args"]["compute_statistics"] = False
-        if self.data.get("eval_transform") and (subcommand == "predict" or from_run is None or computed):
-            data["init_args"] |= {"eval_transform": self.data["eval_transform"], "predict_transform": None}
+        if pipeline and (subcommand == "predict" or from_run is None or computed):
+            data["init_args"] |= {"eval_transform": pipeline, "predict_transform": None}
             if subcommand in _EVALUATIONS:  # unused here, and a default's other Normalize would be warned of
-                data["init_args"]["train_transform"] = copy.deepcopy(self.data["eval_transform"])
+                data["init_args"]["train_transform"] = copy.deepcopy(pipeline)
         return data
+
+    def give_statistics(self, datamodule: Any) -> None:
+        """For a subcommand without a Trainer, which would restore them."""
+        state = self._checkpoint.get(type(datamodule).__qualname__)
+        if state and isinstance(datamodule, AugmentedDataModule) and datamodule.compute_statistics:
+            datamodule.load_state_dict(state | {"seed": datamodule.seed})  # the command line's seed wins
 
     def classes(self, numbered: bool) -> list[str] | None:
         """The names, else perhaps numbers. They bypass the config, whose YAML would read a class "1e3" as a number."""

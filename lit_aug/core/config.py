@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from lit_aug.core.errors import DataError, LitAugError
+from lit_aug.core.errors import DataError
 
 Config = dict[str, Any]
 
@@ -35,17 +35,20 @@ def class_path(cls: type) -> str:
     return f"{package}.{cls.__qualname__}"
 
 
-def to_config(module: Any) -> Config | None:
+def to_config(module: Any, *, same_tensors: bool = False) -> Config | None:
     """A config that rebuilds `module`, or None if there is none (a lambda, a hand-built network).
 
-    The class must keep each constructor argument in an attribute of the same name.
+    The class must keep each constructor argument in an attribute of the same name. `same_tensors` is for a module
+    whose weights are stored nowhere else: those of other people's classes must then come back too.
     """
     try:
         config = _encode(module)
         # Building a network draws its initial weights, which must not disturb the run.
         with torch.random.fork_rng(devices=[]):
-            return config if _settings(from_config(config)) == _settings(module) else None
-    except (_NotPlainError, LitAugError, TypeError, ValueError):
+            rebuilt = from_config(config)
+        is_same = _settings(rebuilt) == _settings(module)
+        return config if is_same and (not same_tensors or _tensors(rebuilt) == _tensors(module)) else None
+    except Exception:  # other people's constructors raise anything, and a checkpoint must still be saved
         return None
 
 
@@ -92,6 +95,16 @@ def _settings(module: nn.Module) -> list[Any]:
     return [
         (name, type(part), {key: _comparable(value) for key, value in vars(part).items() if _is_setting(key)})
         for name, part in module.named_modules(remove_duplicate=False)
+    ]
+
+
+def _tensors(module: nn.Module) -> list[Any]:
+    foreign = (part for part in module.modules() if not type(part).__module__.startswith("lit_aug."))
+    return [
+        (key, value.tolist())
+        for part in foreign
+        for key, value in (vars(part) | part._parameters | part._buffers).items()
+        if isinstance(value, torch.Tensor) and _is_setting(key)
     ]
 
 

@@ -136,8 +136,12 @@ class AugmentingHooks(LightningDataModule):
         return self._after_transfer(batch, dataloader_idx, self.trainer)
 
     def state_dict(self) -> dict[str, Any]:
-        pipeline = self.pipeline("predict") or Compose([])
-        return {"format_version": FORMAT_VERSION, "seed": self.seed, "eval_transform": to_config(pipeline)}
+        """A pipeline that cannot be rebuilt is stored as None, and `predict_transform` only if there is one."""
+        pipelines = {"eval_transform": Compose([]) if self.eval_transform is None else self.eval_transform}
+        if self.predict_transform is not None:
+            pipelines["predict_transform"] = self.predict_transform
+        configs = {name: to_config(pipeline, same_tensors=True) for name, pipeline in pipelines.items()}
+        return {"format_version": FORMAT_VERSION, "seed": self.seed} | configs
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_format(state_dict)

@@ -29,7 +29,10 @@ def add_data(checkpoint: dict[str, Any], trainer: Trainer) -> None:
     """Store the class names and the evaluation pipeline, also in a checkpoint of weights only."""
     if isinstance(datamodule := getattr(trainer, "datamodule", None), AugmentingHooks):
         state = datamodule.state_dict()
-        record_of(checkpoint)["data"] = {key: state.get(key) for key in ("class_path", "settings", "eval_transform")}
+        data = {key: state.get(key) for key in ("class_path", "settings", "eval_transform")}
+        if "predict_transform" in state:
+            data["predict_transform"] = state["predict_transform"]
+        record_of(checkpoint)["data"] = data
 
 
 def check_task(checkpoint: dict[str, Any], task: str) -> None:

@@ -204,3 +204,46 @@ def test_a_damaged_photograph_is_named_from_a_worker(last, capsys):
     Path("new/cut.jpg").write_bytes(whole[: len(whole) // 2])
     options = ["--data.num_workers=2", "--data.batch_size=2"]
     assert "cut.jpg" in refusal(capsys, "predict", "--ckpt_path", last, "new", *options)
+
+
+def test_a_checkpoint_keeps_the_pipelines_of_evaluation_and_prediction_apart(capsys):
+    root, resize = class_folders("photos", count=2), T.Resize((8, 8))
+    pipelines = {"eval_transform": [resize, T.Normalize(0.3, 0.1)], "predict_transform": [resize, T.Normalize(9, 0.1)]}
+    data, model = ClassificationDataModule(root, num_workers=0, **pipelines), Classifier(SmallResNet(3, [4]))
+    trainer = save_from_python("own.ckpt", model, data)
+    trainer.limit_val_batches = 1.0
+    (scores,) = trainer.validate(model, data, verbose=False)
+    lit_aug("validate", "--ckpt_path", "own.ckpt", *QUIET)
+    assert float(re.search(r"val/loss\W+([\d.]+)", capsys.readouterr().out)[1]) == pytest.approx(scores["val/loss"])
+    lit_aug("predict", "--ckpt_path", "own.ckpt", root, *QUIET)
+    expected = torch.cat(trainer.predict(model, data)).softmax(1).amax(1).tolist()
+    assert [float(row["probability"]) for row in csv_rows()] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_module_that_would_come_back_different_is_asked_for(capsys, monkeypatch):
+    Path("own_steps.py").write_text(
+        "import torch\n"
+        "class Centre(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.register_buffer('mean', torch.zeros(3, 1, 1))\n"
+        "    def forward(self, images): return images - self.mean\n"
+        "class Dim(torch.nn.Module):\n"
+        "    def __init__(self, percent):\n"
+        "        super().__init__()\n"
+        "        assert isinstance(percent, int)\n"
+        "        self.percent = percent / 100\n"
+        "    def forward(self, images): return images * self.percent\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    from own_steps import Centre, Dim
+
+    def predict_with(step):
+        data = ClassificationDataModule(image_size=8, eval_transform=[T.Resize((8, 8)), step])
+        save_from_python("own.ckpt", Classifier(SmallResNet(6, [4])), data)
+        return "predict", "--ckpt_path", "own.ckpt", save_photo("a.png"), *QUIET
+
+    lit_aug(*predict_with(fitted := Centre()))
+    fitted.mean += 0.5
+    for step in (fitted, Dim(50)):
+        assert "eval_transform in --config" in refusal(capsys, *predict_with(step))

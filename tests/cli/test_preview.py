@@ -5,7 +5,7 @@ from PIL import Image
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule
 from lit_aug.callbacks.previews import write_preview
-from tests.cli.runs import lit_aug
+from tests.cli.runs import TINY, lit_aug
 from tests.datasets.folders import class_folders
 
 
@@ -23,3 +23,12 @@ def test_no_model_is_built_and_no_run_is_left():
     data = ClassificationDataModule(root, image_size=160, val_fraction=0.2, batch_size=32, seed=0, num_workers=0)
     assert Image.open("preview.png").tobytes() == Image.open(write_preview(data, "expected.png", epoch=2)).tobytes()
     assert not Path("lightning_logs").exists()
+
+
+def test_a_checkpoint_brings_its_statistics():
+    options = "--data.root=photos", "--data.compute_statistics=true", "--trainer.max_epochs=1"
+    class_folders("photos")
+    lit_aug("fit", "--config", "classification", *TINY, *options)
+    class_folders("other/val", count=1)  # without a training set to compute them from
+    lit_aug("preview", "--ckpt_path", "last", "--data.root=other", "--split=val")
+    assert Path("preview.png").is_file()
