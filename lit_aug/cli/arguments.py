@@ -36,6 +36,11 @@ def has_config(args: list[str]) -> bool:
     return any(arg in _CONFIG_FLAGS or arg.partition("=")[0] == "--model" for arg in args)
 
 
+def asks_for_help(args: list[str]) -> bool:
+    flags = (arg.partition("=")[0] for arg in args if arg.startswith("-"))
+    return any(flag in ("-h", "--help") or flag.endswith(".help") for flag in flags)
+
+
 def has_positional(args: list[str]) -> bool:
     return any(
         not arg.startswith("-") and (not before.startswith("-") or "=" in before)

@@ -101,7 +101,7 @@ class Command(LightningCLI):
         parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=False)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        if self.name not in _SUMMARIES or any(arg.partition("=")[0].endswith(("-h", "help")) for arg in self.args):
+        if self.name not in _SUMMARIES or arguments.asks_for_help(self.args):
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
             return
         if self.name == "inspect":
@@ -146,7 +146,8 @@ class Command(LightningCLI):
         options = self.config[self.name]
         if self.name in ("fit", "preview", "inspect"):
             return
-        if options.get("ckpt_path") is None and options.model.class_path.startswith("lit_aug."):
+        needs_weights = self.name == "colorize" or options.model.class_path.startswith("lit_aug.")
+        if needs_weights and options.get("ckpt_path") is None:
             raise InputError(f"{self.name} needs --ckpt_path; without it the model is untrained")
         if self.name == "predict":
             options.return_predictions = False

@@ -51,7 +51,7 @@ def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, li
     """Each photograph's hints, in order. A hint's file is any end of one photograph's path."""
     by_name = defaultdict(list)
     for photo in photos:
-        by_name[_parts(photo)[-1].casefold()].append(photo)
+        by_name[file_name(photo)].append(photo)
     found: dict[str, list[Hint]] = {photo: [] for photo in photos}
     strays = []
     for hint in hints:
@@ -66,6 +66,11 @@ def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, li
             raise DataError(f"no hint's file is among the inputs; the first is {first}")
         warnings.warn(f"{len(strays)} hints are for files that are not among the inputs, such as {first}", stacklevel=2)
     return found
+
+
+def file_name(path: str) -> str:
+    """The last part of `path`, the same in every spelling."""
+    return "".join(_parts(path)[-1:]).casefold()
 
 
 def parse_color(color: Any, place: str) -> tuple[int, int, int]:
@@ -132,7 +137,8 @@ def _json_rows(text: str, path: str) -> Iterator[Row]:
 
 def _owners(hint: Hint, by_name: dict[str, list[str]]) -> list[str]:
     wanted = _parts(str(hint.file))
-    paths = {photo: _parts(os.path.abspath(photo)) for photo in by_name.get(wanted[-1].casefold(), ())}  # noqa: PTH100
+    namesakes = by_name.get(file_name(str(hint.file)), ())
+    paths = {photo: _parts(os.path.abspath(photo)) for photo in namesakes}  # noqa: PTH100
     owners = [photo for photo, parts in paths.items() if parts == _parts(os.path.abspath("/".join(wanted)))]  # noqa: PTH100
     for spelling in (str, str.casefold):
         end = list(map(spelling, wanted))

@@ -82,7 +82,7 @@ class Colorizer(Task):
 
         Args:
             photo: Any colour that it has is ignored.
-            hints: Each `(x, y, color)`, in the photograph's pixels.
+            hints: Each `(x, y, color)`, in the photograph's pixels. Hints for several files are refused.
             image_size: The side at which the network works; by default that of training.
         """
         channels, *working = self._input_shape

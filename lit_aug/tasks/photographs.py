@@ -8,7 +8,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from lit_aug.core.errors import InputError
 from lit_aug.datasets.decode import MAX_ASPECT
-from lit_aug.datasets.hints import Hint, parse_color
+from lit_aug.datasets.hints import Hint, file_name, parse_color
 from lit_aug.functional import lab_to_rgb, paint_hints, rgb_to_lab
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 
@@ -31,6 +31,9 @@ def to_inputs(photo: Tensor, hints: Sequence[Hint | tuple], size: Sequence[int],
     lab = rgb_to_lab((torch.cat(planes, 1) / 255).clamp(0, 1).expand(-1, 3, -1, -1))
 
     marks = [Hint(*hint) for hint in hints]
+    if len(files := {file_name(mark.file): mark.file for mark in marks if mark.file is not None}) > 1:
+        first, second, *_ = files.values()
+        raise InputError(f"hints must be those of one photograph, got hints for {first!r} and {second!r}")
     for x, y, _, _, place in marks:
         if not (0 <= x < width and 0 <= y < height):
             raise InputError(f"{place}: x={x:g}, y={y:g} is outside the picture, {width} wide and {height} high")

@@ -247,3 +247,8 @@ def test_a_module_that_would_come_back_different_is_asked_for(capsys, monkeypatc
     fitted.mean += 0.5
     for step in (fitted, Dim(50)):
         assert "eval_transform in --config" in refusal(capsys, *predict_with(step))
+
+
+def test_a_folder_may_end_in_help(last):
+    lit_aug("predict", "--ckpt_path", last, save_photo("self-help/a.png").parent)
+    assert [row["class"] for row in csv_rows()] == ["red"]

@@ -107,3 +107,10 @@ def test_colour_changes_at_the_photographs_own_edge():
 def test_a_bad_hint_is_named(photos, hint, cause):
     with pytest.raises(ValueError, match=cause):
         Colorizer().colorize(photos[0], [hint])
+
+
+def test_the_hints_of_several_photographs_are_not_painted_on_one(photos):
+    model, own = Colorizer(HintUNet([4])), [(1, 1, "red", "old/a.jpg"), (5, 5, "red", "A.JPG"), (9, 9, "red")]
+    assert torch.equal(model.colorize(photos[0], own), model.colorize(photos[0], [hint[:3] for hint in own]))
+    with pytest.raises(InputError, match="one photograph, got hints for .* and 'b.jpg'"):
+        model.colorize(photos[0], [*own, (2, 2, "blue", "b.jpg")])
