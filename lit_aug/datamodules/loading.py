@@ -63,7 +63,7 @@ class Fetcher(Dataset):
         self._pack = pack
         self._order: Order | None = None
         self._resident: Resident | None = None
-        self._is_grey_set: bool | None = None  # looked into at the first grey sample
+        self._is_grey_set: bool | None = None  # looked into when a batch begins with a grey sample
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -156,16 +156,16 @@ class Fetcher(Dataset):
 
     def _in_colour(self, samples: Sequence[Any]) -> bool:
         """A batch may hold only the grey photographs of a colour set, and must still have three channels."""
-        greys = list(map(self._is_grey, samples))
-        if self._is_grey_set is None and any(greys):
+        if self._is_grey_set is None and self._is_grey(samples[0]):
             self._is_grey_set = all(isinstance(each, DataError) or self._is_grey(each) for each in self._probes())
-        if self._is_grey_set and not all(greys):
+        is_grey = all(map(self._is_grey, samples))
+        if self._is_grey_set and not is_grey:
             warnings.warn(
                 f"The {self._pack.split} images are grey with a few in colour, so some batches have one channel and "
                 'others three. Convert them all in the dataset, with image.convert("L") or image.convert("RGB")',
                 stacklevel=1,
             )
-        return all(greys) and not self._is_grey_set
+        return is_grey and not self._is_grey_set
 
     def _probes(self) -> Iterable[Any]:
         """Every sample of a list. Of any other set a few, since each has to be read."""
