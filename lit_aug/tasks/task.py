@@ -35,6 +35,12 @@ class Task(LightningModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
 
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor]:
+        return self._evaluate("val", batch, batch_idx, dataloader_idx)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor]:
+        return self._evaluate("test", batch, batch_idx, dataloader_idx)
+
     def configure_optimizers(self) -> Any:
         """AdamW without decay on biases and norms; a linear warm-up, then a cosine to zero."""
         learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -72,6 +78,10 @@ class Task(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_task(checkpoint, self.task)
+
+    def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
+        """Count the batch's scores, and give its `preds` and `target`."""
+        raise NotImplementedError
 
     def _adopt(self, network: nn.Module | Config) -> nn.Module:
         """The user's network, with a note of how to build it again."""
