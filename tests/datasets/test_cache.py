@@ -32,9 +32,12 @@ def root():
 def decoded(monkeypatch):
     """The files that this process decodes."""
     names = []
+
+    def noting(read):
+        return lambda path, load_size: names.append(path) or read(path, load_size=load_size)
+
     for name in ("read_image", "read_picture"):
-        read = getattr(photos, name)
-        monkeypatch.setattr(photos, name, lambda path, size, read=read: names.append(path) or read(path, size))
+        monkeypatch.setattr(photos, name, noting(getattr(photos, name)))
     return names
 
 
@@ -128,7 +131,7 @@ def test_a_cut_store_is_rebuilt(root, kept):
 def test_a_killed_build_leaves_nothing_that_is_read(root, cache):
     def killed():
         read = photos.read_image
-        photos.read_image = lambda path, size: os.kill(os.getpid(), 9) if "red" in path.parts else read(path, size)
+        photos.read_image = lambda path, **size: os.kill(os.getpid(), 9) if "red" in path.parts else read(path, **size)
         CachedPhotos(files(root), cache)
 
     assert forked(killed) == [-signal.SIGKILL]
