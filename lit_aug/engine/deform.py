@@ -18,7 +18,7 @@ from lit_aug.engine.steps import Step
 from lit_aug.engine.transfer import send
 from lit_aug.functional import _sampling
 from lit_aug.functional._arrays import beside, real_dtype
-from lit_aug.functional._call import join_complex, split_complex
+from lit_aug.functional._call import join_complex, split_complex, split_fill
 from lit_aug.functional._deform import Displacement, Homography
 from lit_aug.functional._taps import Taps, resample_axes
 
@@ -47,9 +47,8 @@ class Deform(Step):
         """With `labels`, values are only copied, and keep their dtype."""
         rows = np.arange(len(image)) if self.rows is None else np.flatnonzero(self.rows)
         whole = image if labels else to_working(split_complex(image))
-        fill = np.concatenate([fill, fill * 0]) if image.is_complex() and not labels else fill
         if len(rows):
-            fill = fill.reshape(-1, *[1] * frame.spatial_dims)
+            fill = fill if labels else split_fill(fill, image)
             index, sizes, values = send((rows, frame.sizes[rows] * 1.0, fill), image.device, real_dtype(image))
             part = whole if self.rows is None else whole.index_select(0, index)
             coordinates = self.mover(rows, sizes, forward=False)(_sampling.pixel_centres(part))

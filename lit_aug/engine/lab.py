@@ -7,11 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lit_aug.core.images import to_working
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.pixels import PixelStep
 from lit_aug.engine.transfer import send
-from lit_aug.functional import _lab
+from lit_aug.functional import _hints, _lab
 from lit_aug.functional._arrays import Array, real_dtype, spread
 from lit_aug.functional._call import require_real, require_rgb
 
@@ -66,9 +65,9 @@ class Hints:
 
 def paint_hints(image: Tensor, hints: Hints) -> tuple[Tensor, Tensor]:
     """The inputs and the target for RGB images."""
-    lab = _lab.rgb_to_lab(to_working(image).clamp(0, 1))
+    lab = _lab.rgb_to_lab(image if image.dtype == torch.uint8 else image.clamp(0, 1))
     sent, widest = send(hints, image.device, real_dtype(image)), int(hints.side.max(initial=0))
-    inputs = _lab.paint_hints(lab, sent.top, sent.left, sent.side, mask=hints.mask, max_size=widest)
+    inputs = _hints.paint_hints(lab, sent.top, sent.left, sent.side, mask=hints.mask, max_size=widest)
     target = lab[:, 1:] / _lab.AB_SCALE
     if sent.revealed is not None:
         everything = torch.cat([inputs[:, :1], target, torch.ones_like(inputs[:, 3:])], dim=1)

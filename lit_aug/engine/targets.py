@@ -10,13 +10,14 @@ from torch import Tensor
 from lit_aug.core.batch import SPATIAL_TARGETS, Key, Parts
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, plain, value_scale
-from lit_aug.engine import backends, points, torch_backend
+from lit_aug.engine import backends, points
 from lit_aug.engine.deform import Deform
 from lit_aug.engine.fills import fill_of, with_fill
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.mapping import Move, fold
 from lit_aug.engine.passes import plan_routes
+from lit_aug.engine.torch_routes import device_routes, follow_routes
 from lit_aug.engine.transfer import send
 from lit_aug.functional import _options
 
@@ -120,11 +121,11 @@ def _as_nearest(move: Move) -> Move:
 def _move_mask(mask: Tensor, stage: Stage) -> Tensor:
     stacked = _stacked(mask, stage.frame.spatial_dims)
     mapping = fold([_as_nearest(move) for move in stage.moves], stage.frame.sizes)
-    routes = send(torch_backend.device_routes(plan_routes(mapping), stacked), mask.device, torch.float32)
+    routes = send(device_routes(plan_routes(mapping), stacked), mask.device, torch.float32)
     fill = None
     if stage.border is not None and stage.border.mode == "constant":
         fill = torch.full((), _checked_mask_fill(stage.border.mask_fill, mask), dtype=stacked.dtype, device=mask.device)
-    return _unstacked(torch_backend.follow_routes(stacked, routes, fill, labels=True), mask)
+    return _unstacked(follow_routes(stacked, routes, fill, labels=True), mask)
 
 
 def _checked_mask_fill(value: float, mask: Tensor) -> float:

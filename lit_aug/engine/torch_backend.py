@@ -1,7 +1,7 @@
 """The reference back end: any device, differentiable, and it never reads a value back."""
 
-import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,61 +13,49 @@ from torch import Tensor
 from lit_aug.core.images import to_working
 from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.fusion import Stage
-from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
-from lit_aug.engine.pixels import PixelStep
-from lit_aug.engine.tables import Tables, tables_of
+from lit_aug.engine.passes import plan_routes
+from lit_aug.engine.pixels import Apply, PixelStep
+from lit_aug.engine.torch_routes import DeviceRoute, device_routes, follow_routes
 from lit_aug.engine.transfer import send, take_rows
-from lit_aug.functional import _sampling
+from lit_aug.functional import _tones
 from lit_aug.functional._arrays import Array, real_dtype
-from lit_aug.functional._call import join_complex, split_complex
-from lit_aug.functional._taps import copy_axes, coverage, resample_axes
-
-# Keeps rounding in grid_sample from giving a sliver of weight to a pixel outside the window.
-_WINDOW_MARGIN = 2.0**-21
-
-
-class Grid(NamedTuple):
-    """A `Sampling` in the units and shapes that the device ops take."""
-
-    coordinates: tuple[Array, ...]  # per axis, (B, n, ...) terms whose sum is the source coordinates
-    low: Array  # (B, n, 1, ...): their limits
-    high: Array
-    depths: tuple[Array, ...] | None  # likewise (B, 2 K, ...): how far inside each side of each bound a pixel is
-    thin: bool  # whether a picture may be so thin that a pixel lies in the fades of both its sides
-    interpolation: str
-
-
-class DeviceRoute(NamedTuple):
-    rows: Array | None
-    passes: list[Tables | Grid]
+from lit_aug.functional._call import join_complex, split_complex, split_fill
 
 
 class Group(NamedTuple):
     """Neighbouring pixel steps that apply to the same rows."""
 
-    rows: Array | None
+    length: int  # the number of rows
     sizes: Array | None
     steps: list[PixelStep]
 
 
+class Round(NamedTuple):
+    """Neighbouring groups that share no row, such as a policy's ops. Their rows leave and rejoin the batch together."""
+
+    rows: Array | None  # those of each group in turn; None is all, for a single group
+    groups: list[Group]
+
+
 def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result, in the working dtype."""
-    keeps_canvas = canvas_of(stage.sizes) == image.shape[:1:-1]
-    routes = (
-        device_routes(plan_routes(stage.mapping, stage.resting if keeps_canvas else None), image) if stage.moves else []
-    )
-    fill = stage.fill
-    if fill is not None and image.is_complex():
-        fill = np.concatenate([fill, np.zeros_like(fill)])
-    routes, device_fill, groups = send(
-        (routes, _per_channel(fill, image), _groups(stage.pixel_steps, stage.sizes, image, bool(routes))),
-        image.device,
-        real_dtype(image),
-    )
-    if not routes:
-        working = to_working(image)
-        return _apply_groups(working, groups, owned=stage.may_overwrite or working is not image)
-    return _apply_groups(_moved(image, routes, device_fill, stage), groups, owned=True)
+    routes, fill = [], stage.fill
+    if stage.moves:
+        resting = stage.resting if canvas_of(stage.sizes) == image.shape[:1:-1] else None
+        routes = device_routes(plan_routes(stage.mapping, resting), image, fill)
+    fill = None if fill is None else split_fill(fill, image)
+    rounds = _rounds(stage.pixel_steps, stage.sizes, image, bool(routes))
+    routes, device_fill, rounds = send((routes, fill, rounds), image.device, real_dtype(image))
+    if routes:
+        return _apply_rounds(_moved(image, routes, device_fill, stage), rounds, owned=True)
+    working = to_working(image)
+    return _apply_rounds(working, rounds, owned=stage.may_overwrite or working is not image)
+
+
+def run_pixel_steps(image: Tensor, steps: Sequence[PixelStep], sizes: NDArray) -> Tensor:
+    """Apply `steps` to a working image that the caller gives up."""
+    rounds = send(_rounds(steps, sizes, image, False), image.device, real_dtype(image))
+    return _apply_rounds(image, rounds, owned=True)
 
 
 def _moved(image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, stage: Stage) -> Tensor:
@@ -76,124 +64,57 @@ def _moved(image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, stage:
         routes, result = routes[1:], to_working(source)
         result = result.clone() if result is image and not stage.may_overwrite else result
     moved = follow_routes(source, routes, fill, result=result)
-    return join_complex(moved.clamp(0, 1) if stage.overshoots else moved, image)
+    return join_complex(moved.clamp_(0, 1) if stage.overshoots else moved, image)
 
 
-def run_pixel_steps(image: Tensor, steps: Sequence[PixelStep], sizes: NDArray) -> Tensor:
-    """Apply `steps` to a working image that the caller gives up."""
-    groups = send(_groups(steps, sizes, image, False), image.device, real_dtype(image))
-    return _apply_groups(image, groups, owned=True)
+def _with_constants(step: PixelStep) -> PixelStep:
+    """A tone change with what follows from its amounts worked out on the host, which saves the device tiny ops."""
+    match step:
+        case Apply(_tones.solarize, (threshold,)):
+            return replace(step, function=_tones.invert_from, parameters=(threshold - _tones.THRESHOLD_SLACK,))
+        case Apply(_tones.sharpen, (factor,)):
+            return replace(step, function=_tones.add_detail, parameters=(factor - 1,))
+        case Apply(_tones.posterize, (bits,)):
+            depth = np.rint(bits)
+            step = replace(step, function=_tones.keep_bits, parameters=(_tones.upper_bits(depth),))
+            return step if (depth < 8).all() else step.only(depth < 8)
+    return step
 
 
-def device_routes(routes: list[Route], image: Tensor) -> list[DeviceRoute]:
-    """`routes` with every pass restated for the device."""
-    restated = []
-    for rows, passes in routes:
-        sources = [tuple(image.shape[:1:-1]), *(each.size for each in passes)]
-        steps = [
-            tables_of(each) if isinstance(each, Separable) else _grid(each, np.array(source))
-            for each, source in zip(passes, sources, strict=False)
-        ]
-        restated.append(DeviceRoute(rows, steps))
-    return restated
-
-
-def follow_routes(
-    image: Tensor, routes: list[DeviceRoute], fill: Tensor | None, labels: bool = False, result: Tensor | None = None
-) -> Tensor:
-    """Resample each row by its route, into `result` if given. With `labels`, values are copied and keep their dtype."""
-    for rows, passes in routes:
-        part = image if rows is None else image.index_select(0, rows)
-        for each in passes:
-            if isinstance(each, Tables):
-                part = _separable(part, each, fill, labels)
-            else:
-                part = _sample(part, each, fill, labels)
-        if rows is None:
-            return part
-        result = part.new_empty(len(image), *part.shape[1:]) if result is None else result
-        result.index_copy_(0, rows, part)
-    assert result is not None
-    return result
-
-
-def _per_channel(values: NDArray | None, image: Tensor) -> NDArray | None:
-    return None if values is None else values.reshape(-1, *[1] * (image.ndim - 2))
-
-
-def _grid(sampling: Sampling, source: NDArray) -> Grid:
-    planes, limits = sampling.planes, sampling.window + np.array([[0.5], [-0.5]])
-    if sampling.interpolation != "nearest":  # grid_sample's coordinates run from -1 to 1
-        planes = planes * (2 / source[:, None])
-        planes[:, :, -1] -= 1
-        inner = sampling.window != [np.zeros_like(source), source]
-        limits = limits * (2 / source) - 1 + inner * [[_WINDOW_MARGIN], [-_WINDOW_MARGIN]]
-    depths = np.concatenate([sampling.bounds, -sampling.bounds], axis=1)
-    depths[..., -1] += np.tile(sampling.reach, 2)
-    low, high = limits.swapaxes(0, 1)[..., *[None] * len(source)]
-    terms, thin = _terms(depths, sampling.size) if depths.size else None, bool((sampling.reach < 1).any())
-    return Grid(_terms(planes, sampling.size), low, high, terms, thin, sampling.interpolation)
-
-
-def _terms(planes: NDArray, size: tuple[int, ...]) -> tuple[NDArray, ...]:
-    """Linear functions of the pixel centres as one small array per axis, so that the device only adds."""
-    spatial = planes[:, :, *[None] * len(size)]
-    terms = [spatial[..., n] * np.arange(0.5, side).reshape(-1, *[1] * n) for n, side in enumerate(size)]
-    return *terms[:-1], terms[-1] + spatial[..., -1]
-
-
-def _separable(image: Tensor, tables: Tables, fill: Tensor | None, labels: bool) -> Tensor:
-    if not labels:
-        return resample_axes(image, tables.axes, fill)
-    image = copy_axes(image, tables.axes)
-    return image if fill is None else image.where(coverage(image, tables.axes), fill)
-
-
-def _sample(image: Tensor, grid: Grid, fill: Tensor | None, labels: bool) -> Tensor:
-    """Nothing large is kept a moment longer than it is needed: this is the peak of a stage's memory."""
-    coordinates = functools.reduce(torch.add, grid.coordinates).clamp_(grid.low, grid.high)
-    if grid.interpolation == "nearest":
-        image = _sampling.pick_at(image, coordinates)
-        image = image if labels else to_working(image)
-    else:
-        image = _sampling.interpolate_at(to_working(image), coordinates, grid.interpolation)
-    del coordinates
-    if grid.depths is None or fill is None:
-        return image
-    depths = functools.reduce(torch.add, grid.depths)
-    depths = torch.minimum(*depths.chunk(2, dim=1)) if grid.thin else depths
-    cover = (
-        depths.amin(1, keepdim=True) >= 0.5
-        if grid.interpolation == "nearest"
-        else depths.clamp_(0, 1).prod(1, keepdim=True)
-    )
-    del depths
-    return _sampling.fill_uncovered(image, cover, fill)
-
-
-def _groups(steps: Sequence[PixelStep], sizes: NDArray, image: Tensor, moved: bool) -> list[Group]:
+def _rounds(steps: Sequence[PixelStep], sizes: NDArray, image: Tensor, moved: bool) -> list[Round]:
     has_filler = (sizes != (canvas_of(sizes) if moved else image.shape[:1:-1])).any()
-    groups = []
-    for _, neighbours in groupby(steps, key=lambda step: id(step.rows)):
+    rounds: list[Round] = []
+    for _, neighbours in groupby(map(_with_constants, steps), key=lambda step: id(step.rows)):
         alike = list(neighbours)
-        rows = None if alike[0].rows is None else np.flatnonzero(alike[0].rows)
-        if rows is None or len(rows):
-            groups.append(Group(rows, *take_rows((sizes if has_filler else None, alike), rows)))
-    return groups
+        chosen = alike[0].rows
+        if chosen is None:
+            rounds.append(Round(None, [Group(len(sizes), sizes if has_filler else None, alike)]))
+        elif chosen.any():
+            rows = np.flatnonzero(chosen)
+            groups = [Group(len(rows), *take_rows((sizes if has_filler else None, alike), rows))]
+            if rounds and rounds[-1].rows is not None and not chosen[rounds[-1].rows].any():
+                earlier = rounds.pop()
+                rows, groups = np.concatenate([earlier.rows, rows]), earlier.groups + groups
+            rounds.append(Round(rows, groups))
+    return rounds
 
 
-def _apply_groups(image: Tensor, groups: list[Group], owned: bool) -> Tensor:
-    for rows, sizes, steps in groups:
+def _apply_rounds(image: Tensor, rounds: list[Round], owned: bool) -> Tensor:
+    for rows, groups in rounds:
         if rows is None:
-            for step in steps:
-                result = step.apply(image, sizes)
+            for step in groups[0].steps:
+                result = step.apply(image, groups[0].sizes)
                 image, owned = result, owned or result.untyped_storage() is not image.untyped_storage()
-            continue
-        part = image.index_select(0, rows)
-        for step in steps:
-            part = step.apply(part, sizes)
-        if owned and 0 not in image.stride() and not (torch.is_grad_enabled() and image.requires_grad):
-            image.index_copy_(0, rows, part)
+        elif owned and 0 not in image.stride() and not (torch.is_grad_enabled() and image.requires_grad):
+            image.index_copy_(0, rows, _changed_rows(image, rows, groups))
         else:
-            image, owned = image.contiguous().index_copy(0, rows, part), True
+            image, owned = image.contiguous().index_copy(0, rows, _changed_rows(image, rows, groups)), True
     return image
+
+
+def _changed_rows(image: Tensor, rows: Tensor, groups: list[Group]) -> Tensor:
+    parts = list(image.index_select(0, rows).split([group.length for group in groups]))
+    for number, (_, sizes, steps) in enumerate(groups):
+        for step in steps:
+            parts[number] = step.apply(parts[number], sizes)
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

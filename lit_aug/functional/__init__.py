@@ -37,8 +37,9 @@ from lit_aug.functional._geometry import (
     rotate,
     vertical_flip,
 )
+from lit_aug.functional._hints import colorized, paint_hints
 from lit_aug.functional._intensity import adjust_gamma, intensity_window, repeat_channels, standardize
-from lit_aug.functional._lab import colorized, lab_to_rgb, paint_hints, rgb_to_lab
+from lit_aug.functional._lab import lab_to_rgb, rgb_to_lab
 from lit_aug.functional._values import denormalize, erase, normalize
 
 hflip = horizontal_flip

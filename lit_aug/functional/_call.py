@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core.errors import InputError, InputTypeError
@@ -71,8 +72,13 @@ def join_complex(image: Tensor, like: Tensor) -> Tensor:
     return torch.complex(*image.chunk(2, dim=1)) if like.is_complex() else image
 
 
+def split_fill(values: NDArray, image: Tensor) -> NDArray:
+    """One value for each channel of `image`, as `(C, 1, ...)` for `split_complex(image)`."""
+    values = np.concatenate([values, np.zeros_like(values)]) if image.is_complex() else values
+    return values.reshape(-1, *[1] * (image.ndim - 2))
+
+
 def fill_tensor(fill: _options.Fill, image: Tensor) -> Tensor:
-    """`(C, 1, ...)` on the working scale, for `split_complex(image)`."""
+    """A `fill` argument on the working scale and on the device, for `split_complex(image)`."""
     values = _options.scaled_fill(_options.fill_values(fill), image.shape[1], value_scale(image.dtype))
-    values = np.concatenate([values, values * 0]) if image.is_complex() else values
-    return beside(image, values).view(-1, *[1] * (image.ndim - 2))
+    return beside(image, split_fill(values, image))

@@ -9,8 +9,9 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _tones, matrices
-from lit_aug.functional._arrays import PerSample, per_sample, spread
+from lit_aug.functional._arrays import PerSample, per_sample
 from lit_aug.functional._call import image_function, require_colour, require_flat, require_real
+from lit_aug.functional._pixelwise import mix_channels
 
 
 @image_function
@@ -43,8 +44,7 @@ def adjust_hue(inpt: Tensor, hue_factor: PerSample) -> Tensor:
     matrix = matrices.hue_rotation(_factor("hue_factor", hue_factor, image, -0.5, 0.5))
     if image.shape[1] == 1:
         return image.clamp(0, 1)
-    red, green, blue = (spread(matrix[..., n], image) * image[:, n : n + 1] for n in range(3))
-    return (red + green + blue).clamp(0, 1)
+    return mix_channels(image, matrix).clamp_(0, 1)
 
 
 @image_function

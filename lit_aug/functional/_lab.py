@@ -1,14 +1,23 @@
-"""CIE Lab (D65, from sRGB), and the colour hints of user-guided colorization."""
+"""CIE Lab (D65, from sRGB), with the constants of scikit-image.
 
+Only the sRGB curve is kornia's. On a GPU its colour matrices are convolutions, which TF32 rounds.
+"""
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_images, to_working, without_autocast
+from lit_aug.core.images import check_images, to_working
 from lit_aug.functional._arrays import beside
-from lit_aug.functional._call import require_flat, require_real, require_rgb
+from lit_aug.functional._call import require_real, require_rgb
+from lit_aug.functional._pixelwise import mix_channels
 
 L_MIDDLE, L_SCALE, AB_SCALE = 50.0, 100.0, 110.0  # a network sees (L - 50) / 100 and ab / 110
+
+RGB_TO_XYZ = np.array([(0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227)])
+RGB_TO_XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
+_XYZ_TO_RGB = np.linalg.inv(RGB_TO_XYZ)
+_KNEE, _SLOPE, _BLACK = 0.008856, 7.787, 4 / 29  # below the knee, a straight line stands in for the cube root
 
 
 def rgb_to_lab(inpt: Tensor) -> Tensor:
@@ -17,100 +26,31 @@ def rgb_to_lab(inpt: Tensor) -> Tensor:
     >>> rgb_to_lab(torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1)).flatten().round(decimals=1)
     tensor([53.2000, 80.1000, 67.2000])
     """
-    import kornia.color  # slow to import, and most pipelines never need it
+    from kornia.color import rgb_to_linear_rgb  # slow to import, and most pipelines never need it
 
-    image = _three_channels("rgb_to_lab", inpt)
-    with without_autocast(image.device):
-        return kornia.color.rgb_to_lab(image.flatten(2, -2)).reshape(image.shape)
+    # One name throughout, so that each result frees the one before.
+    image = rgb_to_linear_rgb(_three_channels("rgb_to_lab", inpt))
+    image = mix_channels(image, beside(image, RGB_TO_XYZ[None]))
+    image = torch.where(image > _KNEE, image.clamp(min=_KNEE).pow_(1 / 3), torch.add(_BLACK, image, alpha=_SLOPE))
+    x, y, z = image.unbind(1)
+    return torch.stack([torch.add(-16, y, alpha=116), (x - y).mul_(500), (y - z).mul_(200)], dim=1).view(inpt.shape)
 
 
-def lab_to_rgb(inpt: Tensor, clip: bool = True) -> Tensor:
+def lab_to_rgb(inpt: Tensor, *, clip: bool = True) -> Tensor:
     """RGB on a 0..1 scale, in at least float32. With `clip`, colours out of gamut are clamped to it."""
-    import kornia.color
+    from kornia.color import linear_rgb_to_rgb
 
-    image = _three_channels("lab_to_rgb", inpt)
-    with without_autocast(image.device):
-        return kornia.color.lab_to_rgb(image.flatten(2, -2), clip).reshape(image.shape)
-
-
-def colorized(inputs: Tensor, ab: Tensor) -> Tensor:
-    """The RGB picture with the lightness of a colorization's `inputs`, and a prediction's or target's colour."""
-    if ab.shape != (len(inputs), 2, *inputs.shape[2:]):
-        raise InputError(f"ab must have shape {(len(inputs), 2, *inputs.shape[2:])}, got {tuple(ab.shape)}")
-    return lab_to_rgb(torch.cat([to_working(inputs[:, :1]) * L_SCALE + L_MIDDLE, to_working(ab) * AB_SCALE], dim=1))
-
-
-def paint_hints(
-    lab: Tensor,
-    top: Tensor,
-    left: Tensor,
-    size: int | Tensor,
-    ab: Tensor | None = None,
-    *,
-    mask: bool = True,
-    max_size: int | None = None,
-) -> Tensor:
-    """A colorization's `inputs`: (L - 50) / 100, the hinted a / 110 and b / 110, and a 0/1 mask of the hints.
-
-    A later patch covers an earlier one, and what lies outside the picture is cut off.
-
-    Args:
-        lab: `(B, 3, H, W)`. With `ab`, L alone will do.
-        top: `(B, N)` whole pixels: each square patch's first row.
-        left: Likewise, its first column.
-        size: Its side, for all patches or `(B, N)`. A side of 0 paints nothing.
-        ab: `(B, N, 2)` in Lab units. By default a patch has the mean colour under it.
-        mask: Whether to add the mask channel.
-        max_size: The largest side. Needed only if `size` is a tensor that is not on the host.
-    """
-    lab = to_working(check_images(lab))
-    require_flat("paint_hints", lab.ndim - 2)
-    if ab is None:
-        require_rgb("paint_hints without ab", lab.shape[1])
-    top, left, size = (torch.as_tensor(each) for each in (top, left, size))
-    _check_patches(len(lab), top, left, size, ab)
-    if max_size is None:
-        if size.device.type != "cpu":
-            raise InputError(f"max_size must be given when size is on {size.device}, which is never read from")
-        max_size = int(size.numpy().max(initial=0))
-    top, left, size = (beside(lab, each, torch.int64) for each in (top, left, size))
-    places, inside = _patch_pixels(lab, top, left, size, max_size)
-    if ab is None:
-        under = lab[:, 1:].flatten(2).gather(2, places.flatten(1)[:, None].expand(-1, 2, -1))
-        colours = (under.unflatten(2, places.shape[1:]) * inside[:, None]).sum(3) / inside.sum(2).clamp(min=1)[:, None]
-    else:
-        colours = beside(lab, ab).mT
-    # The highest number wins each pixel. Scattering the colours themselves would be a race on a GPU.
-    numbers = torch.arange(1, top.shape[1] + 1, device=lab.device)[:, None] * inside
-    winner = places.new_zeros(len(lab), lab[0, 0].numel() if len(lab) else 0)
-    winner = winner.scatter_reduce_(1, places.flatten(1), numbers.flatten(1), "amax")[:, None]
-    palette = torch.cat([colours / AB_SCALE, torch.ones_like(colours[:, : int(mask)])], dim=1)
-    hints = torch.nn.functional.pad(palette, (1, 0)).gather(2, winner.expand(-1, palette.shape[1], -1))
-    return torch.cat([(lab[:, :1] - L_MIDDLE) / L_SCALE, hints.unflatten(2, lab.shape[2:])], dim=1)
+    lightness, a, b = _three_channels("lab_to_rgb", inpt).unbind(1)
+    y = (lightness + 16) / 116
+    image = torch.stack([y.add(a, alpha=1 / 500), y, y.sub(b, alpha=1 / 200).clamp(min=0)], dim=1)
+    image = torch.where(image > _KNEE ** (1 / 3), image**3, (image - _BLACK) / _SLOPE)
+    image = linear_rgb_to_rgb(mix_channels(image, beside(image, _XYZ_TO_RGB[None]))).view(inpt.shape)
+    return image.clamp(0, 1) if clip else image
 
 
 def _three_channels(name: str, image: Tensor) -> Tensor:
+    """A volume's slices are laid one below the other, because kornia takes only pictures."""
     image = check_images(image)
     require_real(name, image.is_complex())
     require_rgb(name, image.shape[1])
-    return to_working(image)
-
-
-def _check_patches(count: int, top: Tensor, left: Tensor, size: Tensor, ab: Tensor | None) -> None:
-    for name, value in {"top": top, "left": left, "size": size.expand(top.shape) if not size.ndim else size}.items():
-        if value.is_floating_point() or value.ndim != 2 or value.shape != (count, top.shape[-1]):
-            raise InputError(
-                f"{name} must be whole numbers of shape ({count}, hints), got {value.dtype} {tuple(value.shape)}"
-            )
-    if ab is not None and ab.shape != (*top.shape, 2):
-        raise InputError(f"ab must have shape {(*top.shape, 2)}, got {tuple(ab.shape)}")
-
-
-def _patch_pixels(image: Tensor, top: Tensor, left: Tensor, size: Tensor, max_size: int) -> tuple[Tensor, Tensor]:
-    """`(B, N, max_size²)`: places in the flattened picture, and which of them belong to the patch."""
-    height, width = image.shape[2:]
-    steps = torch.arange(max_size, device=image.device)
-    rows, columns, used = top[..., None] + steps, left[..., None] + steps, steps < size[..., None]
-    kept_rows, kept_columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
-    inside = (used & (rows == kept_rows))[..., None] & (used & (columns == kept_columns))[..., None, :]
-    return (kept_rows[..., None] * width + kept_columns[..., None, :]).flatten(2), inside.flatten(2)
+    return to_working(image).flatten(2, -2)

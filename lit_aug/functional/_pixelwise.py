@@ -1,4 +1,4 @@
-"""Which pixels of a batch count, and how gradients pass where values are quantised."""
+"""Helpers of the functions that change values: which pixels count, levels, and gradients across them."""
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ def true_pixels(image: Tensor, sizes: Tensor) -> Tensor:
     return inside_boxes(torch.zeros_like(sizes), sizes, image)
 
 
-def flat_pixels(image: Tensor, sizes: Tensor | None, filler: float) -> Tensor:
+def flat_pixels(image: Tensor, sizes: Tensor | None, filler: float | Tensor) -> Tensor:
     """`(B, C, pixels)`, with `filler` outside each sample's true (x, y, z) `sizes`."""
     return (image if sizes is None else image.where(true_pixels(image, sizes), filler)).flatten(2)
 
@@ -38,8 +38,22 @@ def mean_pixel(image: Tensor, sizes: Tensor | None) -> Tensor:
 
 
 def levels(image: Tensor) -> Tensor:
-    """The nearest of the 256 levels, as floats without a gradient."""
-    return (image.detach() * 255 + HALF_LEVEL).floor().nan_to_num(0).clamp(0, 255)
+    """The nearest of the 256 levels, as uint8."""
+    return torch.add(HALF_LEVEL, image.detach(), alpha=255).clamp_(0, 255).to(torch.uint8)
+
+
+def from_levels(level: Tensor, like: Tensor) -> Tensor:
+    """Whole numbers in 0..255 on the 0..1 scale, in the dtype of `like`."""
+    return level / torch.tensor(255, dtype=like.dtype, device="cpu")
+
+
+def mix_channels(image: Tensor, matrix: Tensor) -> Tensor:
+    """`matrix @ pixel` for `(B or 1, C, C)` matrices, without a matmul, which autocast and TF32 would round."""
+    first, *others = zip(image.split(1, 1), (spread(column, image) for column in matrix.unbind(2)), strict=True)
+    mixed = torch.mul(*first)
+    for plane, factors in others:
+        mixed.addcmul_(plane, factors)
+    return mixed
 
 
 def with_gradient_of(exact: Tensor, estimate: Tensor) -> Tensor:

@@ -21,9 +21,9 @@ def evaluate_planes(planes: Tensor, size: Sequence[int]) -> Tensor:
     return values
 
 
-def interpolate_at(image: Tensor, grid: Tensor, mode: str) -> Tensor:
-    """Read `image` at `grid`, `(B, n, ...)` from -1 to 1, repeating the edge beyond it."""
-    return grid_sample(image, grid.movedim(1, -1), mode, padding_mode="border", align_corners=False)
+def interpolate_at(image: Tensor, grid: Tensor, mode: str, padding_mode: str = "border") -> Tensor:
+    """Read `image` at `grid`, `(B, n, ...)` from -1 to 1; by default the edge is repeated beyond it."""
+    return grid_sample(image, grid.movedim(1, -1), mode, padding_mode, align_corners=False)
 
 
 def pick_at(image: Tensor, coordinates: Tensor) -> Tensor:

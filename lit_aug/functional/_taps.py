@@ -25,6 +25,14 @@ class Taps(NamedTuple):
     cover: Array | None  # (B, length): the share of a pixel that is image and not fill; None if all of it
 
 
+class Bags(NamedTuple):
+    """A table with weights, as `embedding_bag` takes it: the batch's slices along the axis are counted through."""
+
+    index: Array  # (B, length, taps)
+    weight: Array
+    cover: Array | None
+
+
 def copy_taps(position: Array, window: Span, padding_mode: str | None) -> Taps:
     """Copy the whole pixels at `position`, `(B, length)`, padding where that is outside `window`."""
     index, inside = fold_into(position[:, None], window, padding_mode)
@@ -97,43 +105,42 @@ def copy_axes(image: Tensor, axes: Sequence[Taps]) -> Tensor:
     return image
 
 
+def bags_of(taps: Taps, side: int) -> Bags:
+    """For images that are `side` long on the table's axis."""
+    assert taps.weight is not None
+    first_slice = arange(len(taps.index), taps.index)[:, None, None] * side
+    return Bags(taps.index.mT + first_slice, taps.weight.mT, taps.cover)
+
+
+def filter_axes(image: Tensor, axes: Sequence[Bags], fill: Tensor | None) -> Tensor:
+    """Sum whole slices with `embedding_bag`: no temporary per tap, and no matmul for TF32 to round."""
+    for axis, (index, weight, _) in reversed(list(enumerate(axes))):
+        image = to_working(image.movedim(-1 - axis, 1).contiguous())  # bytes are cheaper to move than floats
+        shape = *index.shape[:2], *image.shape[2:]
+        image = embedding_bag(
+            index.flatten(0, 1), image.flatten(2).flatten(0, 1), per_sample_weights=weight.flatten(0, 1), mode="sum"
+        )
+        image = image.view(shape).movedim(1, -1 - axis)
+    return fill_outside(image.contiguous(), axes, fill)
+
+
 def resample_axes(image: Tensor, axes: Sequence[Taps], fill: Tensor | None) -> Tensor:
     """Apply tables, given in (x, y, z) order, to a real image; `fill` is `(C, 1, ...)`."""
     if axes[0].weight is None:
-        image = to_working(copy_axes(image, axes))
-    else:
-        image = to_working(image)
-        for axis, taps in reversed(list(enumerate(axes))):
-            image = _weighted_sum(image, -1 - axis, taps)
-        image = image.contiguous()
-    if fill is None:
+        return fill_outside(to_working(copy_axes(image, axes)), axes, fill)
+    return filter_axes(image, [bags_of(taps, image.shape[-1 - axis]) for axis, taps in enumerate(axes)], fill)
+
+
+def fill_outside(image: Tensor, axes: Sequence[Taps | Bags], fill: Tensor | None) -> Tensor:
+    """Give `fill` the share of each pixel that the tables do not cover."""
+    covers = [_along(table.cover, axis, image) for axis, table in enumerate(axes) if table.cover is not None]
+    if fill is None or not covers:
         return image
-    cover = coverage(image, axes)
+    cover = math.prod(covers[1:], start=covers[0])
     return image.where(cover, fill) if cover.dtype == torch.bool else image.addcmul(1 - cover, fill)
-
-
-def coverage(image: Tensor, axes: Sequence[Taps]) -> Tensor:
-    """`(B, 1, ...)`: the share of each output pixel that is not fill."""
-    first, *others = (_along(taps.cover, n, image) for n, taps in enumerate(axes) if taps.cover is not None)
-    return math.prod(others, start=first)
 
 
 def _along(table: Tensor, axis: int, image: Tensor) -> Tensor:
     shape = [len(table)] + [1] * (image.ndim - 1)
     shape[-1 - axis] = table.shape[-1]
     return table.reshape(shape)
-
-
-def _weighted_sum(image: Tensor, dim: int, taps: Taps) -> Tensor:
-    """Sum whole slices with `embedding_bag`: no temporary per tap, and no matmul for TF32 to round."""
-    assert taps.weight is not None
-    slices = image.movedim(dim, 1)
-    batch, length, *rest = slices.shape
-    first_slice = torch.arange(0, batch * length, length, device=image.device)
-    sums = embedding_bag(
-        (taps.index + first_slice[:, None, None]).mT.flatten(0, 1),
-        slices.reshape(batch * length, math.prod(rest)),
-        per_sample_weights=taps.weight.mT.flatten(0, 1),
-        mode="sum",
-    )
-    return sums.view(batch, taps.index.shape[-1], *rest).movedim(1, dim)

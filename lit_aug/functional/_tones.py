@@ -1,14 +1,16 @@
 """The colour ops of augmentation policies, on working images in 0..1. Pillow is the reference.
 
 Each takes a `(B,)` amount, whether it uses it or not, and the true (x, y) `sizes` if some pixels are filler.
+`add_detail`, `keep_bits` and `invert_from` are what is left of an op once its amount has been prepared.
 """
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
 
 from lit_aug.functional import matrices
-from lit_aug.functional._arrays import spread
-from lit_aug.functional._pixelwise import flat_pixels, inside_boxes, levels, mean_pixel, with_gradient_of
+from lit_aug.functional._arrays import Array, cast, namespace, spread
+from lit_aug.functional._pixelwise import flat_pixels, from_levels, inside_boxes, levels, mean_pixel, with_gradient_of
 
 THRESHOLD_SLACK = 1e-6  # a level that equals the threshold is inverted, however its division was rounded
 _SOFTNESS = 0.02  # the width of the step that stands in for solarize's when its threshold needs a gradient
@@ -16,48 +18,53 @@ _SOFTNESS = 0.02  # the width of the step that stands in for solarize's when its
 
 def grey(image: Tensor) -> Tensor:
     """`(B, 1, ...)`."""
-    weights = matrices.grey_weights(image.shape[1])
-    return sum((plane * weight for plane, weight in zip(image.split(1, 1), weights, strict=True)), start=0)  # type: ignore[return-value]
+    planes, weights = image.split(1, 1), matrices.grey_weights(image.shape[1])
+    total = planes[0] * weights[0]
+    for plane, weight in zip(planes[1:], weights[1:], strict=True):
+        total.add_(plane, alpha=weight)
+    return total
 
 
 def brighten(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return (image * spread(factor, image)).clamp(0, 1)
+    return (image * spread(factor, image)).clamp_(0, 1)
 
 
 def contrast(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return spread(grey(mean_pixel(image, sizes)), image).lerp(image, spread(factor, image)).clamp(0, 1)
+    return spread(grey(mean_pixel(image, sizes)), image).lerp(image, spread(factor, image)).clamp_(0, 1)
 
 
 def rounded_contrast(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
     """About a mean that is a whole level, as in Pillow. It shows only at factors far above 2."""
-    mean = levels(mean_pixel(levels(grey(image)) / 255, sizes)) / 255
+    mean = from_levels(levels(mean_pixel(from_levels(levels(grey(image)), image), sizes)), image)
     mean = with_gradient_of(mean, grey(mean_pixel(image, sizes)))
-    return spread(mean, image).lerp(image, spread(factor, image)).clamp(0, 1)
+    return spread(mean, image).lerp(image, spread(factor, image)).clamp_(0, 1)
 
 
 def saturate(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return grey(image).lerp(image, spread(factor, image)).clamp(0, 1)
+    return grey(image).lerp(image, spread(factor, image)).clamp_(0, 1)
 
 
 def sharpen(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    """Sums of slices rather than a convolution, which TF32 would round. The outermost pixels stay."""
+    return add_detail(image, factor - 1, sizes)
+
+
+def add_detail(image: Tensor, gain: Tensor, sizes: Tensor | None = None) -> Tensor:
+    """Pooling rather than a convolution, which TF32 would round. The outermost pixels stay."""
     if min(image.shape[2:]) < 3:
         return image.clamp(0, 1)
-    rows = image[:, :, :-2] + image[:, :, 1:-1] + image[:, :, 2:]
-    detail = (9 * image[:, :, 1:-1, 1:-1] - rows[..., :-2] - rows[..., 1:-1] - rows[..., 2:]) / 13
-    detail = torch.nn.functional.pad(detail, (1, 1, 1, 1))
+    detail = pad(image[:, :, 1:-1, 1:-1] - avg_pool2d(image, 3, stride=1), (1, 1, 1, 1))
     if sizes is not None:
         detail = detail.where(inside_boxes(torch.zeros_like(sizes), sizes - 1, image), 0)
-    return image.addcmul(detail, spread(factor - 1, image)).clamp(0, 1)
+    # Pillow's smoothing (centre 5, others 1) is 9 parts of the plain mean and 4 of the pixel.
+    return image.addcmul(detail, spread(gain, image), value=9 / 13).clamp_(0, 1)
 
 
 def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tensor:
     """Straight through for the image; for `bits`, the difference to the next depth."""
-    level, depth = levels(image), spread(bits.detach().round(), image)
+    fixed, depth = image.detach(), bits.detach().round()
 
     def at(depth: Tensor) -> Tensor:
-        step = (8 - depth).exp2().round()
-        return ((level / step).floor() * step / 255).where(depth < 8, image.detach())
+        return keep_bits(fixed, upper_bits(depth)).where(spread(depth < 8, image), fixed)
 
     result = with_gradient_of(at(depth), image)
     if bits.requires_grad:
@@ -66,29 +73,44 @@ def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tenso
     return result
 
 
+def upper_bits(depth: Array) -> Array:
+    """The masks that keep a whole number of a level's bits."""
+    return 256 - (256 >> cast(depth.clip(0, 8), namespace(depth).int64))
+
+
+def keep_bits(image: Tensor, mask: Tensor, sizes: Tensor | None = None) -> Tensor:
+    return with_gradient_of(from_levels(levels(image).bitwise_and_(spread(mask, image)), image), image)
+
+
 def solarize(image: Tensor, threshold: Tensor, sizes: Tensor | None = None) -> Tensor:
-    threshold = spread(threshold, image)
-    result = image.where(image < threshold - THRESHOLD_SLACK, 1 - image)
+    result = invert_from(image, threshold - THRESHOLD_SLACK)
     if threshold.requires_grad:
         fixed = image.detach()
-        result = with_gradient_of(result, ((fixed - threshold) / _SOFTNESS).sigmoid() * (1 - 2 * fixed))
+        result = with_gradient_of(result, ((fixed - spread(threshold, image)) / _SOFTNESS).sigmoid() * (1 - 2 * fixed))
     return result
 
 
+def invert_from(image: Tensor, limit: Tensor, sizes: Tensor | None = None) -> Tensor:
+    return image.where(image < spread(limit, image), 1 - image)
+
+
 def autocontrast(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:
-    low = spread(flat_pixels(image, sizes, torch.inf).amin(2), image)
-    span = spread(flat_pixels(image, sizes, -torch.inf).amax(2), image) - low
-    varies = span > 0.5 / 255  # less is the rounding of a resampled flat picture
-    return ((image - low * varies) / span.where(varies, 1)).clamp(0, 1)
+    first_pixel = spread(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never filler
+    low, high = (spread(end, image) for end in flat_pixels(image, sizes, first_pixel).aminmax(dim=2))
+    span = high - low
+    flat = span <= 0.5 / 255  # that much is the rounding of a resampled flat picture
+    return (image - low.masked_fill(flat, 0)).div_(span.masked_fill_(flat, 1)).clamp_(0, 1)
 
 
 def equalize(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:
     """Straight through."""
-    level = flat_pixels(levels(image), sizes, 256).long()
-    counts = level.new_zeros(*level.shape[:2], 257).scatter_add_(2, level, level.new_ones(()).expand_as(level))
-    below = counts.cumsum(2) - counts
-    step = below[..., :256].where(counts[..., :256] > 0, 0).amax(2, keepdim=True) // 255
-    table = ((below + step // 2) // step.clamp(min=1)).clamp(max=255).to(image.dtype) / 255
-    return with_gradient_of(
-        table.gather(2, level).view(image.shape).where(spread(step > 0, image), image.detach()), image
-    )
+    level = flat_pixels(levels(image).long(), sizes, 256)
+    # Each level is counted one place up, so that the running sum is the number of pixels below a level.
+    counts = level.new_zeros(*level.shape[:2], 258)
+    counts[..., 1:].scatter_add_(2, level, level.new_ones(()).expand_as(level))
+    below = counts[..., :257].cumsum(2)
+    # All but the pixels of the brightest level are spread out. The remainder drops the levels above that one.
+    step = (below % below[..., 256:]).amax(2, keepdim=True) // 255
+    table = from_levels(((below + step // 2) // step.clamp(min=1)).clamp_(max=255), image)
+    equalized = table.gather(2, level).view(image.shape)
+    return with_gradient_of(equalized.where(spread(step > 0, image), image.detach()), image)
