@@ -61,7 +61,7 @@ class ToDtype(Transform):
 
     Args:
         dtype: A floating dtype or its name. `torch.uint8` is accepted, and does nothing.
-        scale: As in torchvision: with False, uint8 values stay on their 0..255 scale.
+        scale: As in torchvision: with False, uint8 values that nothing has scaled yet stay on their 0..255 scale.
     """
 
     def __init__(self, dtype: torch.dtype | str, scale: bool = False) -> None:
@@ -76,7 +76,7 @@ class ToDtype(Transform):
         if not self.dtype.is_floating_point:
             return
         fuser = context.fuser
-        if not self.scale and fuser.frame.value_scale > 1:
+        if not (self.scale or fuser.frame.converted) and fuser.frame.value_scale > 1:
             fuser.add(Rescale(fuser.frame.value_scale), "ToDtype(scale=False)")
         fuser.frame = dataclasses.replace(fuser.frame, converted=True)
         if isinstance(fuser, Run):
