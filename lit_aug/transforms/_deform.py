@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
@@ -48,11 +49,21 @@ class RandomPerspective(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Project:
         require_flat(self.name, frame.spatial_dims)
-        start = _CORNERS * frame.sizes[:, None].astype(float)
-        inward = draw.uniform(0, self.distortion_scale / 2, shape=(4, 2)) * frame.sizes[:, None]
-        matrix = homography(torch.from_numpy(start), torch.from_numpy(start + inward * (1 - 2 * _CORNERS)))
+        moves = draw.uniform(0, self.distortion_scale / 2, shape=(4, 2)) * (1 - 2 * _CORNERS)
+        moves[_tears(_CORNERS + moves)] /= 2  # which is enough: no scale up to 0.5 tears
+        start, end = (
+            torch.from_numpy(each * frame.sizes[:, None].astype(float)) for each in (_CORNERS, _CORNERS + moves)
+        )
+        matrix = homography(start, end)
         border = Border.of(self.fill, self.mask_fill)
         return Project(matrix, interpolation=self.interpolation, padding=border)
+
+
+def _tears(corners: NDArray) -> NDArray:
+    """`(B,)`: whether an outline has a dent, which tears the picture, or nearly one, which smears a pixel across it."""
+    edges = np.roll(corners, -1, axis=1) - corners
+    areas = np.linalg.det(np.stack([edges, np.roll(edges, -1, axis=1)], axis=2))  # spanned at each corner
+    return areas.min(axis=1) < areas.max(axis=1) / 6
 
 
 class ElasticTransform(Transform):

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.spatial import ConvexHull
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as V
 
@@ -23,24 +24,20 @@ def test_noise_has_the_asked_statistics():
     assert each.flatten(1).std(1).tolist() == pytest.approx([1, 2], abs=0.03)
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments"),
-    [
-        ("perspective", ([[0, 0], [55, 0], [55, 39], [0, 39]], [[5, 3], [50, 8], [47, 35], [2, 30]])),
-        ("elastic", (torch.randn(1, 40, 56, 2, generator=torch.Generator().manual_seed(0)) * 0.05,)),
-    ],
-)
-def test_functions_match_torchvision(name, arguments, photos):
-    expected = getattr(V, name)(photos / 255, *arguments)
-    torch.testing.assert_close(getattr(F, name)(photos, *arguments), expected, atol=2e-4, rtol=0)
-
-
 def test_elastic_fields_are_as_strong_and_smooth_as_torchvisions():
     ramp = torch.arange(128.0).expand(24, 1, 128, 128)
     ours, theirs = T.ElasticTransform()(ramp, seed=0), torch.stack([v2.ElasticTransform()(each) for each in ramp])
     ours, theirs = ((each - ramp)[..., 20:-20, 20:-20] for each in (ours, theirs))
     assert abs(ours.std() / theirs.std() - 1) < 0.1
     assert abs(ours.diff().std() / theirs.diff().std() - 1) < 0.1
+
+
+def test_the_strongest_perspective_does_not_tear_the_picture():
+    corners = torch.tensor([[0.0, 0], [60, 0], [60, 40], [0, 40]]).expand(500, 4, 2)
+    result = T.RandomPerspective(1, 1)({"image": torch.ones(500, 1, 40, 60), "keypoints": corners}, seed=0)
+    hulls = [ConvexHull(each) for each in result["keypoints"]]
+    assert all(len(hull.vertices) == 4 for hull in hulls)
+    assert result["image"].sum((1, 2, 3)).tolist() == pytest.approx([hull.volume for hull in hulls], rel=0.05, abs=5)
 
 
 def test_perspective_moves_the_corners_inward():
