@@ -16,7 +16,7 @@ from lit_aug.engine.frame import Frame
 from lit_aug.engine.geometry import Geometric
 from lit_aug.engine.run import Run
 from lit_aug.engine.steps import Call, Step
-from lit_aug.transforms._base import Context
+from lit_aug.transforms._base import Context, Transform
 from lit_aug.transforms._compose import Container, as_transform
 
 Members = Sequence[nn.Module | Callable]
@@ -117,11 +117,24 @@ class MultiView(Container):
             for key in parts.keys("image", *SPATIAL_TARGETS):
                 parts.items[key] = tuple(view.items[key] for view in views)
 
+        if type(context.fuser) is Explanation:
+            self._explain_views(context)
         step = Call(call, takes_bytes=True, moves_pixels=True, ends_pipeline=True, rows=context.rows)
         context.fuser.add(step, self.name)
 
+    def _each_view(self) -> list[Transform]:
+        return list(self) * (self.views // len(self.transforms))
+
+    def _explain_views(self, context: Context) -> None:
+        context.fuser.flush("the views begin")
+        for number, transform in enumerate(self._each_view(), 1):
+            branch = copy.copy(context.fuser)  # it has its own frame, and writes to the same text
+            branch.flush(None)
+            transform.extend(dataclasses.replace(context, fuser=branch))
+            branch.flush(f"view {number} ends")
+
     def _views(self, run: Run, context: Context) -> Iterator[Parts]:
-        for transform in list(self) * (self.views // len(self.transforms)):
+        for transform in self._each_view():
             parts = copy.copy(run.parts)
             parts.items, parts.roles = dict(parts.items), dict(parts.roles)
             branch = run.branch(parts)

@@ -30,6 +30,20 @@ def test_each_branch_has_its_own_size_and_scale(backend, photos):
     assert matches.any(1).all()
 
 
+def test_explain_shows_the_stages_of_each_view():
+    views = T.MultiView([T.Compose([T.RandomCrop(8), T.Normalize(0, 1)]), T.ColorJitter(0.4)])
+    assert T.Compose([T.Resize(16), views]).explain().splitlines() == [
+        "stage 1  one bilinear resampling: Resize",
+        "         (fusion stops: the views begin)",
+        "stage 2  one exact copy: RandomCrop",
+        "         values: Normalize",
+        "         (fusion stops: view 1 ends)",
+        "stage 3  values: ColorJitter",
+        "         (fusion stops: view 2 ends)",
+        "stage 4  called by itself: MultiView",
+    ]
+
+
 def test_what_follows_a_partial_rescale_must_not_guess_the_scale(photos):
     sometimes = T.RandomApply([T.IntensityWindow(128, 100)])
     with pytest.raises(InputError, match="RandomApply rescaled some samples"):
