@@ -95,7 +95,7 @@ class _Mix(Transform):
         return keys
 
     def _soft(self, labels: Any, count: int) -> Tensor:
-        if not isinstance(labels, Tensor) or len(labels) != count or labels.ndim != 1 + labels.is_floating_point():
+        if not isinstance(labels, Tensor) or labels.shape[:1] != (count,) or not _is_label_form(labels):
             got = f"{labels.dtype} of shape {tuple(labels.shape)}" if isinstance(labels, Tensor) else type(labels)
             raise InputError(f"labels must be whole numbers ({count},) or probabilities ({count}, classes), got {got}")
         if labels.ndim == 2:
@@ -111,6 +111,13 @@ class _Mix(Transform):
                 raise InputError(f"labels must lie below num_classes={self.num_classes}, from 0, got {low}..{high}")
             self._labels_checked |= labels.device.type != "cpu"
         return labels.new_zeros(count, self.num_classes, dtype=torch.float32).scatter_(1, labels.long()[:, None], 1)
+
+
+def _is_label_form(labels: Tensor) -> bool:
+    """Whole numbers may be one-hot rows, but a single column of them is class numbers with an axis too many."""
+    if labels.is_floating_point():
+        return labels.ndim == 2
+    return labels.ndim == 1 or (labels.ndim == 2 and labels.shape[1] > 1)
 
 
 class MixUp(_Mix):

@@ -1,8 +1,13 @@
 """At least one example of every public transform."""
 
+import pickle
+
+import jsonargparse
 import torch
+import yaml
 
 import lit_aug.transforms as T
+from lit_aug.core.config import from_config, to_config
 
 EXAMPLES = [
     T.Barrier(),
@@ -83,6 +88,15 @@ def example_input(transform, photos):
     if fourier or transform.example_hints().get("dtype") == torch.complex64:
         return torch.complex(*(T.Identity()(each) for each in (photos, photos.flip(-1))))
     return photos[:, :1] if isinstance(transform, T.RepeatChannels) else photos
+
+
+def rebuilt_copies(transform):
+    """Through pickle, through a checkpoint's config, and through YAML that is parsed, printed and parsed again."""
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_argument("--transform", type=torch.nn.Module)
+    parsed = parser.parse_string(yaml.safe_dump({"transform": to_config(transform)}))
+    from_yaml = parser.instantiate(parser.parse_string(parser.dump(parsed))).transform
+    return pickle.loads(pickle.dumps(transform)), from_config(to_config(transform)), from_yaml
 
 
 def name_of(transform):

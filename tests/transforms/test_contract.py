@@ -2,17 +2,14 @@
 
 import copy
 import inspect
-import pickle
 
-import jsonargparse
 import pytest
 import torch
-import yaml
 from torch.utils._pytree import tree_leaves, tree_map
 
 import lit_aug.transforms as T
 from experiments.device_ops import device_ops
-from lit_aug.core.config import from_config, to_config
+from lit_aug.core.config import to_config
 from tests.transforms import examples
 from tests.transforms.examples import EXAMPLES, example_input, name_of
 
@@ -129,12 +126,8 @@ def test_empty_and_single_batches(transform, count, photos):
 
 @every()
 def test_survives_pickle_config_and_yaml(transform, photos):
-    parser = jsonargparse.ArgumentParser(exit_on_error=False)
-    parser.add_argument("--transform", type=torch.nn.Module)
-    parsed = parser.parse_string(yaml.safe_dump({"transform": to_config(transform)}))
-    from_yaml = parser.instantiate(parser.parse_string(parser.dump(parsed))).transform
     images = example_input(transform, photos)
-    for rebuilt in (pickle.loads(pickle.dumps(transform)), from_config(to_config(transform)), from_yaml):
+    for rebuilt in examples.rebuilt_copies(transform):
         assert to_config(rebuilt) == to_config(transform)
         same(rebuilt(images, seed=0), transform(images, seed=0))
 

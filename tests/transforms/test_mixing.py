@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 import torch
@@ -8,9 +6,9 @@ from scipy import stats
 import lit_aug.transforms as T
 from experiments.device_ops import device_ops
 from lit_aug import InputError
-from lit_aug.core.config import from_config, to_config
 from lit_aug.core.random import sample_keys
 from lit_aug.engine import Draw
+from tests.transforms.examples import rebuilt_copies
 
 LABELS = torch.arange(64) % 4
 # Each image shows its class in its channels, so that its mean is the label it deserves.
@@ -32,12 +30,25 @@ def test_labels_are_what_the_picture_shows(kind, options):
     assert (len(own.unique()) == 1) == ("per_sample" in options)
     assert ((own == 1).sum() > 20) == ("p" in options)
     assert torch.equal(IMAGES, before)
-    for rebuilt in (pickle.loads(pickle.dumps(mix)), from_config(to_config(mix))):
+    for rebuilt in rebuilt_copies(mix):
         torch.testing.assert_close(rebuilt(IMAGES, LABELS, seed=0), (images, labels))
     assert mix(IMAGES.bfloat16(), LABELS)[1].dtype == torch.float32
     assert mix(IMAGES[:0], LABELS[:0])[1].shape == (0, 4)
     few, many = (device_ops(mix, IMAGES[:n].to("meta"), LABELS[:n].to("meta")) for n in (8, 64))
     assert few == many
+
+
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+def test_gradients_reach_the_images_and_soft_labels(kind):
+    images, labels = torch.rand(4, 3, 6, 7, dtype=torch.float64).requires_grad_(), torch.rand(4, 5).requires_grad_()
+    assert torch.autograd.gradcheck(lambda images: kind()(images, labels.detach(), seed=0)[0], [images], fast_mode=True)
+    kind()(images, labels, seed=0)[1].sum().backward()
+    assert labels.grad.sum() == pytest.approx(labels.numel())
+
+
+def test_one_hot_labels_may_be_whole_numbers():
+    mix = T.MixUp(num_classes=4)
+    torch.testing.assert_close(mix(IMAGES, torch.nn.functional.one_hot(LABELS), seed=0), mix(IMAGES, LABELS, seed=0))
 
 
 def test_a_choice_between_the_two_and_soft_labels():
@@ -62,6 +73,8 @@ def test_cutmix_pastes_masks_and_volumes():
         ((IMAGES, LABELS), None, "needs num_classes"),
         ((IMAGES, torch.rand(64, 5)), 4, "num_classes=4 columns, got 5"),
         ((IMAGES, torch.rand(64)), 4, "whole numbers"),
+        ((IMAGES, LABELS[:, None]), 4, "whole numbers"),
+        ((IMAGES, LABELS[0]), 4, "whole numbers"),
         ({"image": IMAGES, "labels": LABELS}, 4, "needs labels"),
         (IMAGES, 4, "needs labels"),
         ({"image": IMAGES, "label": LABELS, "boxes": torch.zeros(64, 1, 4)}, 4, "cannot mix the batch's boxes"),
