@@ -48,6 +48,9 @@ def check_coordinates(name: str, role: str, target: Any, shape: torch.Size) -> N
     axes = "xyz"[: len(shape) - 2]
     form = axes * 2 if role == "boxes" else axes
     listed = isinstance(target, list | tuple)
+    if listed and (len(target) != shape[0] or len({getattr(each, "shape", ())[1:] for each in target}) > 1):
+        shapes = [tuple(getattr(each, "shape", ())) for each in target]
+        raise InputError(f"{name} must be {shape[0]} tensors that differ only in length, got shapes {shapes!r:.200}")
     for each in target if listed else [target]:
         if not isinstance(each, Tensor):
             raise InputTypeError(f"{name} must be a tensor, or a list of them, got {type(each).__name__}")

@@ -151,6 +151,8 @@ def test_geometry_moves_masks_and_gives_its_matrix(photos):
         ({"mask": torch.zeros(2, 8, 9)}, r"mask.*\(2, \.\.\., 8, 8\).*\(2, 8, 9\)"),
         ({"boxes": torch.zeros(2, 3, 2)}, r"\(2, N, 4\)"),
         ({"keypoints": [torch.zeros(3, 2)]}, "2 tensors"),
+        ({"boxes": []}, "2 tensors"),
+        ({"boxes": [torch.zeros(1, 5), torch.zeros(0, 4)]}, r"differ only in length.*\(1, 5\), \(0, 4\)"),
         ({"boxes": [tv_tensors.BoundingBoxes(torch.ones(1, 4), format="XYWH", canvas_size=(8, 8))] * 2}, "XYXY"),
         ({"mask": torch.zeros(2, 8, 8, dtype=torch.uint8)}, r"mask_fill.*0\.\.255"),
     ],
