@@ -1,6 +1,7 @@
 """Moves keypoints and boxes, as padded tensors or as one tensor per sample."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from lit_aug.engine.fusion import Stage
 from lit_aug.engine.geometry import invert
 from lit_aug.engine.transfer import send
 from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._sampling import affine_at
 
 _SLACK = 1e-3  # pixels: a point on the picture's edge is still in it
 _POINTS_PER_SIDE = {2: 33, 3: 9}  # of a box whose edges bend
@@ -41,7 +43,7 @@ def through_stage(stage: Stage) -> Planner:
     def plan(like: Tensor) -> Journey:
         steps = [(move.matrix, move.sizes) for move in stage.moves] + [(stage.mapping.matrix, stage.sizes)]
         sent = send([(invert(matrix)[:, :-1], sizes * 1.0) for matrix, sizes in steps], like.device, like.dtype)
-        *hops, direct = (Hop(_affine(matrix), sizes) for matrix, sizes in sent)
+        *hops, direct = (Hop(partial(affine_at, matrix), sizes) for matrix, sizes in sent)
         return Journey(hops, direct)
 
     return plan
@@ -86,16 +88,6 @@ def stay_in_view(points: Tensor, journey: Journey) -> Tensor:
         points = move(points)
         visible = visible & ((points >= -_SLACK) & (points <= sizes[..., None] + _SLACK)).all(1, keepdim=True)
     return visible
-
-
-def _affine(matrix: Tensor) -> Callable[[Tensor], Tensor]:
-    def move(points: Tensor) -> Tensor:
-        *factors, moved = (spread(column, points) for column in matrix.unbind(2))
-        for factor, coordinate in zip(factors, points.split(1, 1), strict=True):
-            moved = moved.addcmul(factor, coordinate)
-        return moved
-
-    return move
 
 
 def _moved_boxes(boxes: Tensor, journey: Journey) -> Tensor:

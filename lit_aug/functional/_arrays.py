@@ -1,15 +1,20 @@
 """Lets one formula serve NumPy arrays (the engine's, on the host) and tensors (differentiable, anywhere)."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 
 Array = Any  # a NumPy array or a tensor
 PerSample = float | Tensor
+Check = Callable[[str, Any], Any]  # given an argument's name and one of its numbers, as in `core.checks`
 
 
 def namespace(array: Array) -> Any:
@@ -37,11 +42,19 @@ def beside(image: Tensor, value: Any, dtype: torch.dtype | None = None) -> Tenso
     return tensor.to(image.device, non_blocking=image.is_cuda)
 
 
-def per_sample(name: str, value: Any, image: Tensor, *shape: int) -> Tensor:
-    """`value` as a `(batch, *shape)` tensor beside `image`; a shared value is repeated."""
+def within(low: float, high: float = math.inf) -> Check:
+    return functools.partial(checks.number, low=low, high=high)
+
+
+def per_sample(name: str, value: Any, image: Tensor, *shape: int, check: Check = checks.number) -> Tensor:
+    """`value` as a `(batch, *shape)` tensor beside `image`; a shared value is repeated.
+
+    Plain numbers must pass `check`. Those in a tensor are never read.
+    """
     wanted = len(image), *shape
     if shape and isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
-        value = torch.stack([per_sample(name, item, image) for item in value], dim=-1)
+        value = torch.stack([per_sample(name, item, image, *shape[1:], check=check) for item in value], dim=1)
+    _check_numbers(name, value, check)
     tensor = beside(image, value)
     if tensor.shape not in ((), shape, (1, *shape), wanted):
         raise InputError(
@@ -49,6 +62,16 @@ def per_sample(name: str, value: Any, image: Tensor, *shape: int) -> Tensor:
             f"got shape {tuple(tensor.shape)}"
         )
     return tensor.expand(wanted)
+
+
+def _check_numbers(name: str, value: Any, check: Check) -> None:
+    if isinstance(value, np.ndarray):
+        value = [value.min().item(), value.max().item()] if value.size else []
+    if isinstance(value, list | tuple):
+        for item in value:
+            _check_numbers(name, item, check)
+    elif not isinstance(value, Tensor):
+        check(name, value)
 
 
 def spread(values: Tensor, image: Tensor) -> Tensor:

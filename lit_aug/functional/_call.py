@@ -72,6 +72,12 @@ def join_complex(image: Tensor, like: Tensor) -> Tensor:
     return torch.complex(*image.chunk(2, dim=1)) if like.is_complex() else image
 
 
+def finish_resampled(result: Tensor, image: Tensor, mode: str) -> Tensor:
+    """From a resampled `split_complex(image)`. Bicubic overshoots, and a uint8 picture must stay in 0..1."""
+    overshoots = mode == "bicubic" and image.dtype == torch.uint8
+    return join_complex(result.clamp(0, 1) if overshoots else result, image)
+
+
 def split_fill(values: NDArray, image: Tensor) -> NDArray:
     """One value for each channel of `image`, as `(C, 1, ...)` for `split_complex(image)`."""
     values = np.concatenate([values, np.zeros_like(values)]) if image.is_complex() else values

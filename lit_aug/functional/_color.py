@@ -1,15 +1,12 @@
 """Colour with fixed parameters. Values are on a 0..1 scale, and results are clamped to it."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _tones, matrices
-from lit_aug.functional._arrays import PerSample, per_sample
+from lit_aug.functional._arrays import PerSample, per_sample, within
 from lit_aug.functional._call import image_function, require_colour, require_flat, require_real
 from lit_aug.functional._pixelwise import mix_channels
 
@@ -18,14 +15,14 @@ from lit_aug.functional._pixelwise import mix_channels
 def adjust_brightness(inpt: Tensor, brightness_factor: PerSample) -> Tensor:
     """Multiply by the factor: 0 is black and 1 changes nothing."""
     image = _colour_input("adjust_brightness", inpt)
-    return _tones.brighten(image, _factor("brightness_factor", brightness_factor, image))
+    return _tones.brighten(image, per_sample("brightness_factor", brightness_factor, image, check=within(0)))
 
 
 @image_function
 def adjust_contrast(inpt: Tensor, contrast_factor: PerSample) -> Tensor:
     """Blend with each image's mean grey: 0 is flat and 1 changes nothing."""
     image = _colour_input("adjust_contrast", inpt)
-    return _tones.contrast(image, _factor("contrast_factor", contrast_factor, image))
+    return _tones.contrast(image, per_sample("contrast_factor", contrast_factor, image, check=within(0)))
 
 
 @image_function
@@ -33,7 +30,7 @@ def adjust_saturation(inpt: Tensor, saturation_factor: PerSample) -> Tensor:
     """Blend with each pixel's grey: 0 is grey and 1 changes nothing."""
     image = _colour_input("adjust_saturation", inpt)
     require_colour("adjust_saturation", image.shape[1])
-    return _tones.saturate(image, _factor("saturation_factor", saturation_factor, image))
+    return _tones.saturate(image, per_sample("saturation_factor", saturation_factor, image, check=within(0)))
 
 
 @image_function
@@ -41,7 +38,7 @@ def adjust_hue(inpt: Tensor, hue_factor: PerSample) -> Tensor:
     """Turn colours about the grey axis by -0.5 to 0.5 of a full turn; positive takes red toward green."""
     image = _colour_input("adjust_hue", inpt)
     require_colour("adjust_hue", image.shape[1])
-    matrix = matrices.hue_rotation(_factor("hue_factor", hue_factor, image, -0.5, 0.5))
+    matrix = matrices.hue_rotation(per_sample("hue_factor", hue_factor, image, check=within(-0.5, 0.5)))
     if image.shape[1] == 1:
         return image.clamp(0, 1)
     return mix_channels(image, matrix).clamp_(0, 1)
@@ -62,21 +59,22 @@ def adjust_sharpness(inpt: Tensor, sharpness_factor: PerSample) -> Tensor:
     """Blend with the smoothed image: 0 is smooth, 1 changes nothing and 2 is sharp."""
     require_flat("adjust_sharpness", inpt.ndim - 2)
     image = _colour_input("adjust_sharpness", inpt)
-    return _tones.sharpen(image, _factor("sharpness_factor", sharpness_factor, image))
+    return _tones.sharpen(image, per_sample("sharpness_factor", sharpness_factor, image, check=within(0)))
 
 
 @image_function
 def posterize(inpt: Tensor, bits: PerSample) -> Tensor:
     """Keep the upper `bits`, 0 to 8, of each 8-bit level. Gradients are estimates; the result is exact."""
     image = _colour_input("posterize", inpt)
-    return _tones.posterize(image, _factor("bits", bits, image, 0, 8))
+    return _tones.posterize(image, per_sample("bits", bits, image, check=within(0, 8)))
 
 
 @image_function
 def solarize(inpt: Tensor, threshold: PerSample) -> Tensor:
     """Invert the values from `threshold` up, on the input's scale. Its gradient is an estimate."""
     image, scale = _colour_input("solarize", inpt), value_scale(inpt.dtype)
-    return _tones.solarize(image, _factor("threshold", threshold, image, 0, scale * 256 / 255) / scale)
+    threshold = per_sample("threshold", threshold, image, check=within(0, scale * 256 / 255))
+    return _tones.solarize(image, threshold / scale)
 
 
 @image_function
@@ -100,7 +98,3 @@ def invert(inpt: Tensor) -> Tensor:
 def _colour_input(name: str, image: Tensor) -> Tensor:
     require_real(name, image.is_complex())
     return to_working(image)
-
-
-def _factor(name: str, value: PerSample, image: Tensor, low: float = 0, high: float = math.inf) -> Tensor:
-    return per_sample(name, value if isinstance(value, Tensor) else checks.number(name, value, low, high), image)

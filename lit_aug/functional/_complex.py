@@ -1,8 +1,11 @@
 """Complex images and their k-space."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from lit_aug.core import checks
 from lit_aug.core.images import check_images, to_working
 from lit_aug.functional._arrays import PerSample, per_sample, spread
 from lit_aug.functional._call import image_function, require_complex
@@ -14,14 +17,20 @@ def centered_fft(inpt: Tensor) -> Tensor:
 
     Real images become complex, in at least single precision.
     """
-    image, axes = to_working(check_images(inpt)), tuple(range(2, inpt.ndim))
-    return torch.fft.fftshift(torch.fft.fftn(torch.fft.ifftshift(image, axes), dim=axes, norm="ortho"), axes)
+    return _centered(torch.fft.fftn, inpt)
 
 
 def centered_ifft(inpt: Tensor) -> Tensor:
     """The inverse of `centered_fft`."""
-    image, axes = to_working(check_images(inpt)), tuple(range(2, inpt.ndim))
-    return torch.fft.fftshift(torch.fft.ifftn(torch.fft.ifftshift(image, axes), dim=axes, norm="ortho"), axes)
+    return _centered(torch.fft.ifftn, inpt)
+
+
+def _centered(transform: Callable[..., Tensor], image: Tensor) -> Tensor:
+    image = to_working(check_images(image))
+    if not len(image):  # MKL refuses an empty batch
+        return image.to(image.dtype.to_complex())
+    axes = tuple(range(2, image.ndim))
+    return torch.fft.fftshift(transform(torch.fft.ifftshift(image, axes), dim=axes, norm="ortho"), axes)
 
 
 @image_function
@@ -35,7 +44,7 @@ def shift_phase(inpt: Tensor, degrees: PerSample) -> Tensor:
 @image_function
 def normalize_magnitude(inpt: Tensor, quantile: float = 1.0) -> Tensor:
     """Divide each sample by a quantile of its magnitudes, over all channels; 1 is the largest. Zero stays zero."""
-    return unit_magnitude(to_working(inpt), quantile)
+    return unit_magnitude(to_working(inpt), checks.number("quantile", quantile, 0, 1))
 
 
 def unit_magnitude(image: Tensor, quantile: float, sizes: Tensor | None = None) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.functional import _options, _sampling
-from lit_aug.functional._arrays import beside, per_sample, spread
-from lit_aug.functional._call import fill_tensor, image_function, join_complex, require_flat, split_complex
+from lit_aug.functional._arrays import beside, per_sample
+from lit_aug.functional._call import fill_tensor, finish_resampled, image_function, require_flat, split_complex
 from lit_aug.functional._options import Fill
 
 _INVERSION_STEPS, _DAMPING = 32, 0.6
@@ -22,8 +22,7 @@ class Homography(NamedTuple):
     values: Tensor
 
     def to_source(self, points: Tensor) -> Tensor:
-        x, y, one = (spread(column, points) for column in self.values.unbind(2))
-        moved = x * points[:, :1] + y * points[:, 1:] + one
+        moved = _sampling.affine_at(self.values, points)
         return moved[:, :2] / moved[:, 2:]
 
     def to_output(self, points: Tensor) -> Tensor:
@@ -97,4 +96,4 @@ def _deformed(image: Tensor, coordinates: Tensor, interpolation: Any, fill: Fill
     sizes = beside(image, [image.shape[:1:-1]])
     mode, source = _options.interpolation_name(interpolation), to_working(split_complex(image))
     result = _sampling.sample_at(source, coordinates, sizes, mode, fill_tensor(fill, image))
-    return join_complex(result.clamp(0, 1) if image.dtype == torch.uint8 else result, image)
+    return finish_resampled(result, image, mode)

@@ -10,7 +10,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.core.random import device_generator
-from lit_aug.functional._arrays import PerSample, arange, per_sample, spread
+from lit_aug.functional._arrays import PerSample, arange, per_sample, spread, within
 from lit_aug.functional._call import image_function, join_complex, require_real, split_complex
 from lit_aug.functional._options import Size
 from lit_aug.functional._taps import Taps, fold_into, resample_axes
@@ -28,8 +28,7 @@ def gaussian_blur(inpt: Tensor, kernel_size: Size, sigma: PerSample | Sequence[P
         sigma = [0.15 * length + 0.35 for length in lengths]
     elif not isinstance(sigma, Tensor) or sigma.ndim < 2:
         sigma = for_each_axis("sigma", sigma if isinstance(sigma, Sequence) else [sigma], dims)
-        sigma = [each if isinstance(each, Tensor) else checks.number("sigma", each, 0) for each in sigma]
-    return blur(to_working(inpt), per_sample("sigma", sigma, inpt, dims), lengths)
+    return blur(to_working(inpt), per_sample("sigma", sigma, inpt, dims, check=within(0)), lengths)
 
 
 @image_function
@@ -39,8 +38,8 @@ def gaussian_noise(
     """Add noise, then with `clip` clamp to 0..1. Complex noise has the variance `sigma`² in all."""
     if clip:
         require_real("gaussian_noise with clip", inpt.is_complex())
-    sigma = sigma if isinstance(sigma, Tensor) else checks.number("sigma", sigma, 0)
-    return add_noise(to_working(inpt), per_sample("mean", mean, inpt), per_sample("sigma", sigma, inpt), clip, seed)
+    mean, sigma = per_sample("mean", mean, inpt), per_sample("sigma", sigma, inpt, check=within(0))
+    return add_noise(to_working(inpt), mean, sigma, clip, None if seed is None else checks.integer("seed", seed))
 
 
 def kernel_lengths(kernel_size: Size) -> tuple[int, ...]:
@@ -76,5 +75,5 @@ def noise_like(image: Tensor, seed: int | None, uniform: bool = False) -> Tensor
 
 
 def add_noise(image: Tensor, mean: Tensor, sigma: Tensor, clip: bool, seed: int | None) -> Tensor:
-    noisy = image + spread(mean, image) + noise_like(image, seed) * spread(sigma, image)
-    return noisy.clamp(0, 1) if clip else noisy
+    noisy = (image + spread(mean, image)).addcmul_(noise_like(image, seed), spread(sigma, image))
+    return noisy.clamp_(0, 1) if clip else noisy

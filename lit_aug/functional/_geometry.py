@@ -11,8 +11,15 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.functional import _options, _sampling, matrices
-from lit_aug.functional._arrays import PerSample, arange, per_sample
-from lit_aug.functional._call import fill_tensor, image_function, join_complex, require_flat, split_complex
+from lit_aug.functional._arrays import PerSample, arange, beside, per_sample
+from lit_aug.functional._call import (
+    fill_tensor,
+    finish_resampled,
+    image_function,
+    join_complex,
+    require_flat,
+    split_complex,
+)
 from lit_aug.functional._options import Fill, Size
 from lit_aug.functional._taps import Taps, copy_taps, filter_taps, resample_axes
 
@@ -34,13 +41,16 @@ def vertical_flip(inpt: Tensor) -> Tensor:
 @image_function
 def crop(inpt: Tensor, top: int | Tensor, left: int | Tensor, height: int, width: int) -> Tensor:
     """Cut out `height` by `width` pixels at each sample's own corner. Outside the image is zero."""
+    require_flat("crop", inpt.ndim - 2)
     size = checks.integer("width", width, 1), checks.integer("height", height, 1)
-    return _copy(inpt, (per_sample("left", left, inpt), per_sample("top", top, inpt)), size, 0, "constant")
+    corner = [per_sample(name, each, inpt, check=checks.integer) for name, each in (("left", left), ("top", top))]
+    return _copy(inpt, corner, size, 0, "constant")
 
 
 @image_function
 def center_crop(inpt: Tensor, output_size: Size) -> Tensor:
     """Cut out the middle, padding with zeros where the image is the smaller."""
+    require_flat("center_crop", inpt.ndim - 2)
     height, width = checks.height_and_width("output_size", output_size)
     left, top = _options.centred_corner(_sizes(inpt), (width, height))[0]
     return crop(inpt, top, left, height, width)
@@ -49,6 +59,7 @@ def center_crop(inpt: Tensor, output_size: Size) -> Tensor:
 @image_function
 def pad(inpt: Tensor, padding: Size, fill: Fill = None, padding_mode: str = "constant") -> Tensor:
     """Add a border: one width, (horizontal, vertical) or (left, top, right, bottom)."""
+    require_flat("pad", inpt.ndim - 2)
     left, top, right, bottom = map(int, _options.padding_sides(padding).flat)
     size = inpt.shape[-1] + left + right, inpt.shape[-2] + top + bottom
     if min(size) < 1:
@@ -89,7 +100,7 @@ def resized_crop(
 
     def table(names: tuple[str, str], start: Any, span: Any, side: int, length: int) -> Taps:
         widest = side if isinstance(span, Tensor) else checks.integer(names[1], span, 1)
-        start, span = per_sample(names[0], start, inpt), per_sample(names[1], span, inpt)
+        start, span = per_sample(names[0], start, inpt, check=checks.integer), per_sample(names[1], span, inpt)
         centre = start[:, None] + (arange(length, start) + 0.5) * span[:, None] / length
         window = torch.zeros_like(start), torch.full_like(start, side)
         if mode == "nearest":
@@ -109,7 +120,7 @@ def resized_crop(
         table(("left", "width"), left, width, inpt.shape[3], out_width),
         table(("top", "height"), top, height, inpt.shape[2], out_height),
     ]
-    return _finish(resample_axes(split_complex(inpt), axes, fill_tensor(0, inpt)), inpt, mode)
+    return finish_resampled(resample_axes(split_complex(inpt), axes, fill_tensor(0, inpt)), inpt, mode)
 
 
 @image_function
@@ -148,16 +159,14 @@ def affine(
     tensor, is along x.
     """
     require_flat("affine", inpt.ndim - 2)
-    if not isinstance(scale, Tensor) and checks.number("scale", scale) <= 0:
-        raise InputError(f"scale must be above 0, got {scale}")
     if isinstance(shear, Sequence):
         shear = (*shear, 0.0) if len(shear) == 1 else shear
-    elif not isinstance(shear, Tensor) or shear.ndim < 2:
-        shear = shear, 0.0
+    elif np.ndim(shear) < 2:
+        shear = per_sample("shear", shear, inpt), 0.0
     matrix = matrices.affine(
         per_sample("angle", angle, inpt),
         per_sample("translate", translate, inpt, 2),
-        per_sample("scale", scale, inpt),
+        per_sample("scale", scale, inpt, check=checks.positive),
         per_sample("shear", shear, inpt, 2),
         _center(center, inpt),
     )
@@ -172,13 +181,7 @@ def _center(center: Pair | None, image: Tensor) -> Tensor:
     return per_sample("center", _sizes(image) / 2 if center is None else center, image, 2)
 
 
-def _finish(result: Tensor, image: Tensor, mode: str) -> Tensor:
-    overshoots = mode == "bicubic" and image.dtype == torch.uint8
-    return join_complex(result.clamp(0, 1) if overshoots else result, image)
-
-
 def _copy(image: Tensor, corner: Sequence[Tensor], size: Sequence[int], fill: Fill, mode: str) -> Tensor:
-    require_flat("cropping and padding", image.ndim - 2)
     axes = [
         copy_taps(start[:, None] + arange(length, start), (start * 0, start * 0 + side), mode)
         for start, length, side in zip(corner, size, (image.shape[3], image.shape[2]), strict=True)
@@ -189,16 +192,13 @@ def _copy(image: Tensor, corner: Sequence[Tensor], size: Sequence[int], fill: Fi
 
 def _warp(image: Tensor, matrix: Tensor, size: Any, interpolation: Any, fill: Fill) -> Tensor:
     mode, source = _options.interpolation_name(interpolation), to_working(split_complex(image))
-    half = per_sample("size", _sizes(image) / 2, image, 2)[..., None, None]
-    planes = matrices.inverse(matrix)[:, :2, None, None]
-    coordinates = _sampling.evaluate_planes(planes, [int(side) for side in size])
-    offsets, fill_values = coordinates - half, fill_tensor(fill, image)
-    picked = _sampling.pick_at(source, coordinates.detach().nan_to_num().clamp(min=0).minimum(2 * half - 1))
-    nearest = _sampling.fill_uncovered(picked, _sampling.hard_cover(offsets, half + 0.5), fill_values)
-    if mode == "nearest":
-        return join_complex(nearest, image)
-    smooth = _sampling.interpolate_at(source, offsets / half, mode)
-    smooth = _sampling.fill_uncovered(smooth, _sampling.soft_cover(offsets, half + 0.5), fill_values)
-    # grid_sample rounds even a whole-pixel move. Those rows take exact values, and keep their gradient.
-    whole = ((coordinates % 1 - 0.5).abs() < 1e-4).flatten(1).all(1)[:, None, None, None]
-    return _finish(torch.where(whole, nearest.detach() + (smooth - smooth.detach()), smooth), image, mode)
+    centres = _sampling.pixel_centres(source, (int(size[1]), int(size[0])))
+    coordinates = _sampling.affine_at(matrices.inverse(matrix)[:, :2], centres)
+    sizes, fill_values = beside(image, _sizes(image)), fill_tensor(fill, image)
+    result = _sampling.sample_at(source, coordinates, sizes, mode, fill_values)
+    if mode != "nearest":
+        # grid_sample rounds even a whole-pixel move. Those rows take exact values, and keep their gradient.
+        whole = ((coordinates % 1 - 0.5).abs() < 1e-4).flatten(1).all(1)[:, None, None, None]
+        exact = _sampling.sample_at(source.detach(), coordinates.detach(), sizes, "nearest", fill_values)
+        result = torch.where(whole, exact + (result - result.detach()), result)
+    return finish_resampled(result, image, mode)

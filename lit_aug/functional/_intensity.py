@@ -6,13 +6,13 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
-from lit_aug.functional._arrays import PerSample, per_sample, spread
+from lit_aug.functional._arrays import PerSample, per_sample, spread, within
 from lit_aug.functional._call import image_function, require_real
 from lit_aug.functional._pixelwise import true_pixels
 
 
 @image_function
-def standardize(inpt: Tensor, nonzero: bool = False) -> Tensor:
+def standardize(inpt: Tensor, *, nonzero: bool = False) -> Tensor:
     """Give each channel of each sample the mean 0 and the standard deviation 1. A constant one becomes 0.
 
     With `nonzero`, the statistics are those of the other pixels, and zeros stay zero.
@@ -24,19 +24,17 @@ def standardize(inpt: Tensor, nonzero: bool = False) -> Tensor:
 def intensity_window(inpt: Tensor, center: PerSample, width: PerSample) -> Tensor:
     """Map `center` ± `width` / 2, on the input's scale, to 0..1, and clamp."""
     require_real("intensity_window", inpt.is_complex())
-    width = width if isinstance(width, Tensor) else checks.positive("width", width)
+    center, width = per_sample("center", center, inpt), per_sample("width", width, inpt, check=checks.positive)
     scale = value_scale(inpt.dtype)
-    return window(
-        to_working(inpt), per_sample("center", center, inpt) / scale, per_sample("width", width, inpt) / scale
-    )
+    return window(to_working(inpt), center / scale, width / scale)
 
 
 @image_function
 def adjust_gamma(inpt: Tensor, gamma: PerSample, gain: PerSample = 1) -> Tensor:
     """`gain * image ** gamma`, clamped to 0..1. The gradient is finite at black."""
     require_real("adjust_gamma", inpt.is_complex())
-    gamma = gamma if isinstance(gamma, Tensor) else checks.positive("gamma", gamma)
-    return power(to_working(inpt), per_sample("gamma", gamma, inpt), per_sample("gain", gain, inpt))
+    gamma = per_sample("gamma", gamma, inpt, check=checks.positive)
+    return power(to_working(inpt), gamma, per_sample("gain", gain, inpt, check=within(0)))
 
 
 @image_function
@@ -72,6 +70,5 @@ def window(image: Tensor, center: Tensor, width: Tensor) -> Tensor:
 
 def power(image: Tensor, gamma: Tensor, gain: Tensor) -> Tensor:
     black = image <= 0
-    return (image.masked_fill(black, 1).pow(spread(gamma, image)).masked_fill(black, 0) * spread(gain, image)).clamp(
-        0, 1
-    )
+    raised = image.masked_fill(black, 1).pow(spread(gamma, image)).masked_fill(black, 0)
+    return (raised * spread(gain, image)).clamp_(0, 1)

@@ -1,10 +1,13 @@
 """Normalising and erasing, which take values of any range."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _options
@@ -18,8 +21,7 @@ Statistic = float | Sequence[float] | Tensor
 @image_function
 def normalize(inpt: Tensor, mean: Statistic, std: Statistic, inplace: bool = False) -> Tensor:
     """`(image - mean) / std`, per channel or from `(B, C)` tensors. `inplace` is accepted and ignored."""
-    means, _ = _options.normalization(0 if isinstance(mean, Tensor) else mean, 1 if isinstance(std, Tensor) else std)
-    _options.check_statistics_scale(means, value_scale(inpt.dtype))
+    _options.check_statistics_scale(_plain_means(mean, std), value_scale(inpt.dtype))
     image = to_working(inpt)
     return (image - _statistic("mean", mean, image)) / _statistic("std", std, image)
 
@@ -27,6 +29,7 @@ def normalize(inpt: Tensor, mean: Statistic, std: Statistic, inplace: bool = Fal
 @image_function
 def denormalize(inpt: Tensor, mean: Statistic, std: Statistic) -> Tensor:
     """`image * std + mean`, which undoes `normalize`."""
+    _plain_means(mean, std)
     image = to_working(inpt)
     return image * _statistic("std", std, image) + _statistic("mean", mean, image)
 
@@ -46,20 +49,30 @@ def erase(
     `v` is a number, `(B,)`, or anything that broadcasts against the batch, such as `(C, 1, 1)`.
     """
     require_flat("erase", inpt.ndim - 2)
-    corner = torch.stack([per_sample("j", j, inpt), per_sample("i", i, inpt)], dim=1)
-    size = torch.stack([per_sample("w", w, inpt), per_sample("h", h, inpt)], dim=1)
-    value = beside(inpt, v) / value_scale(inpt.dtype)
-    if value.ndim == 1:
-        value = spread(per_sample("v", value, inpt), inpt)
-    elif value.ndim > 2 and isinstance(i, int) and isinstance(j, int) and value.shape[-2:] == (h, w) != (1, 1):
+    corner = [per_sample(name, each, inpt, check=checks.integer) for name, each in (("j", j), ("i", i))]
+    size = [per_sample(name, each, inpt, check=partial(checks.integer, low=0)) for name, each in (("w", w), ("h", h))]
+    value = beside(inpt, v)
+    if value.ndim < 2:
+        value = spread(per_sample("v", v, inpt), inpt)
+    elif not any(isinstance(each, Tensor) for each in (i, j, h, w)) and value.shape[-2:] == (h, w) != (1, 1):
         # torchvision's form: the content of the one box that all samples share.
-        value = torch.nn.functional.pad(value, (j, inpt.shape[3] - j - int(w), i, inpt.shape[2] - i - int(h)))
-    return torch.where(inside_boxes(corner, corner + size, inpt), value, to_working(inpt))
+        value = pad(value, [int(side) for side in (j, inpt.shape[3] - j - w, i, inpt.shape[2] - i - h)])
+    if value.ndim > 4 or any(
+        side not in (1, full) for side, full in zip(value.shape[::-1], inpt.shape[::-1], strict=False)
+    ):
+        raise InputError(f"v must broadcast to the batch's shape {tuple(inpt.shape)}, got shape {tuple(value.shape)}")
+    start = torch.stack(corner, dim=1)
+    inside = inside_boxes(start, start + torch.stack(size, dim=1), inpt)
+    return torch.where(inside, value / value_scale(inpt.dtype), to_working(inpt))
+
+
+def _plain_means(mean: Statistic, std: Statistic) -> tuple[float, ...]:
+    """Check those of the two that are not tensors."""
+    return _options.normalization(0 if isinstance(mean, Tensor) else mean, 1 if isinstance(std, Tensor) else std)[0]
 
 
 def _statistic(name: str, value: Statistic, image: Tensor) -> Tensor:
-    tensor = beside(image, value)
-    tensor = torch.atleast_2d(tensor)
+    tensor = torch.atleast_2d(beside(image, value))
     if tensor.ndim != 2 or len(tensor) not in (1, len(image)) or tensor.shape[1] not in (1, image.shape[1]):
         raise InputError(
             f"{name} must have one value, one for each of the image's {image.shape[1]} channels, or shape "

@@ -11,6 +11,8 @@ import torch
 
 from lit_aug.functional._arrays import Array, namespace
 
+__all__ = ["affine", "hue_rotation", "inverse", "rotation", "translation"]
+
 LUMA = (0.299, 0.587, 0.114)
 
 

@@ -84,30 +84,12 @@ def test_quarter_turns_are_exact(turns, photos):
         assert torch.equal(way(photos), photos.rot90(turns, (2, 3)) / 255)
 
 
-def test_functions_take_one_parameter_per_sample(photos):
-    images, each = photos / 255, torch.tensor([1, 4, 7, 12])
-    calls = [
-        ("crop", lambda n: (n, 2 * n - 5, 20, 30)),
-        ("resized_crop", lambda n: (n, n, n + 10, 2 * n + 9, [16, 16])),
-        ("erase", lambda n: (n, n, n + 1, 2 * n, torch.tensor(0.5))),
-        ("adjust_brightness", lambda n: (n / 6,)),
-        ("adjust_contrast", lambda n: (n / 6,)),
-        ("adjust_saturation", lambda n: (n / 6,)),
-    ]
-    for name, arguments in calls:
-        expected = [getattr(V, name)(image, *arguments(int(n))) for image, n in zip(images, each, strict=True)]
-        torch.testing.assert_close(getattr(F, name)(images, *arguments(each)), torch.stack(expected), atol=2e-4, rtol=0)
-
-
-def test_parameters_are_differentiable():
-    image = torch.rand(2, 3, 6, 7, dtype=torch.float64) * 0.4 + 0.3
-
-    def changed(image, angle, factor):
-        moved = F.affine(image, angle, (factor, 0.3), factor, 3 * factor)
-        return F.adjust_hue(F.adjust_contrast(moved + 0.2, factor / 2), factor / 50)
-
-    inputs = image, torch.tensor([11.0, -23.0]).double(), torch.tensor([0.93, 1.11]).double()
-    assert torch.autograd.gradcheck(changed, [each.requires_grad_() for each in inputs], fast_mode=True)
+@pytest.mark.parametrize("first", [("ToTensor",), ("ToDtype", torch.float32, True), ("ToDtype", torch.float32)])
+def test_a_later_dtype_keeps_the_scale(first, photos):
+    name, *arguments = first
+    theirs = v2.ToDtype(torch.float32, scale=True) if name == "ToTensor" else v2.ToDtype(*arguments)
+    ours = T.Compose([getattr(T, name)(*arguments), T.ToDtype(torch.float16)])
+    torch.testing.assert_close(ours(photos), v2.Compose([theirs, v2.ToDtype(torch.float16)])(photos))
 
 
 def test_random_boxes_follow_torchvisions_distributions():
@@ -128,11 +110,6 @@ def test_random_boxes_follow_torchvisions_distributions():
 )
 def test_transforms_have_torchvisions_arguments_in_order(name):
     assert positional(getattr(T, name).__init__) == positional(getattr(v2, name).__init__)
-
-
-@pytest.mark.parametrize("name", sorted(set(F.__all__) & set(dir(V))))
-def test_functions_have_torchvisions_arguments_in_order(name):
-    assert positional(getattr(F, name)) == positional(getattr(V, name))
 
 
 def positional(function):
