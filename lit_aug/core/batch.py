@@ -1,8 +1,6 @@
 """Finds the image and its targets in a batch, and puts the batch back together."""
 
-import copy
-import dataclasses
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +8,8 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
 
-Key = int | str
 Roles = Mapping[Any, str]
 
 NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
@@ -28,35 +26,6 @@ def check_roles(roles: Roles | None) -> dict[Key, str] | None:
         raise InputError(f"roles must map a key or position to a role, like {{0: 'image'}}, got {roles!r}")
     options = (*NAMED_ROLES, "paired", "spacing", "ignore")
     return {key: checks.one_of(f"roles[{key!r}]", role, options) for key, role in roles.items()}
-
-
-def fields_of(batch: Any) -> dict[Key, Any] | None:
-    """The items of a container by name or position, or None if `batch` is no container."""
-    if isinstance(batch, Tensor):
-        return None
-    if isinstance(batch, Mapping):
-        return dict(batch)
-    if isinstance(batch, tuple | list):
-        return dict(zip(getattr(batch, "_fields", range(len(batch))), batch, strict=True))
-    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
-        return {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
-    return None
-
-
-def rebuilt(container: Any, items: dict[Key, Any]) -> Any:
-    """A container like the given one that holds `items`: the way back from `fields_of`."""
-    if isinstance(container, tuple | list):
-        return getattr(type(container), "_make", type(container))(items.values())
-    if isinstance(container, MutableMapping):
-        mapping = copy.copy(container)
-        mapping.update(items)
-        return mapping
-    if isinstance(container, Mapping):
-        return dict(items)
-    instance = copy.copy(container)
-    for name, item in items.items():
-        object.__setattr__(instance, str(name), item)  # also fills a frozen dataclass
-    return instance
 
 
 class Parts:
@@ -91,7 +60,10 @@ class Parts:
         """Refuse what looks like a mask, boxes or keypoints but would not move with the image."""
         spatial = tuple(self.image.shape[2:])
         for key, item in self.items.items():
-            for name, array in _arrays_in(item, key) if self.roles.get(key, "label") == "label" else ():
+            if self.roles.get(key, "label") != "label":
+                continue
+            for path, array in leaves_in(item, Tensor | np.ndarray, (key,)):
+                name = next((each for each in reversed(path) if isinstance(each, str)), None)
                 stacked = array is not item or array.ndim > len(spatial)
                 role = _TORCHVISION_TYPES.get(type(array).__name__, _COORDINATE_NAMES.get(name))
                 if role is None and not (stacked and array.shape[-len(spatial) :] == spatial):
@@ -130,11 +102,3 @@ class Parts:
             defaults = dict(zip(self.items, ("image", "label"), strict=False)) | defaults
         taken = set(given.values()) - set(SPATIAL_TARGETS)
         return {key: role for key, role in defaults.items() if role not in taken} | given
-
-
-def _arrays_in(item: Any, name: Key | None = None) -> Iterator[tuple[Key | None, Tensor | np.ndarray]]:
-    """Each with the nearest name that it is stored under."""
-    if isinstance(item, Tensor | np.ndarray):
-        yield name, item
-    for key, child in (fields_of(item) or {}).items():
-        yield from _arrays_in(child, key if isinstance(key, str) else name)

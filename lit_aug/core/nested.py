@@ -1,12 +1,43 @@
 """Walks the tensors in nested tuples, lists, mappings and dataclasses."""
 
-from collections.abc import Callable, Iterator
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import UnionType
 from typing import Any
 
 from torch import Tensor
 
-from lit_aug.core.batch import Key, fields_of, rebuilt
+Key = int | str
+
+
+def fields_of(batch: Any) -> dict[Key, Any] | None:
+    """The items of a container by name or position, or None if `batch` is no container."""
+    if isinstance(batch, Tensor):
+        return None
+    if isinstance(batch, Mapping):
+        return dict(batch)
+    if isinstance(batch, tuple | list):
+        return dict(zip(getattr(batch, "_fields", range(len(batch))), batch, strict=True))
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        return {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
+    return None
+
+
+def rebuilt(container: Any, items: dict[Key, Any]) -> Any:
+    """A container like the given one that holds `items`: the way back from `fields_of`."""
+    if isinstance(container, tuple | list):
+        return getattr(type(container), "_make", type(container))(items.values())
+    if isinstance(container, MutableMapping):
+        mapping = copy.copy(container)
+        mapping.update(items)
+        return mapping
+    if isinstance(container, Mapping):
+        return dict(items)
+    instance = copy.copy(container)
+    for name, item in items.items():
+        object.__setattr__(instance, str(name), item)  # also fills a frozen dataclass
+    return instance
 
 
 def leaves_in(value: Any, kind: type | UnionType, keys: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:

@@ -18,33 +18,43 @@ from lit_aug.core.errors import InputError, InputTypeError
 
 Keys = NDArray[np.uint64]
 
-_GOLDEN_GAMMA, _FIRST, _SECOND = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+# NumPy takes arrays as operands faster than it takes numbers.
+_WORDS = {number: np.array(number, np.uint64) for number in (_GAMMA, _FIRST, _SECOND, 11, 27, 30, 31)}
+_NOTHING = np.empty(0)
+_AHEAD, _AHEAD_IN_ALL = 24, 1024  # numbers that are hashed before they are asked for: for each sample, and in all
 
 
 def _mix(state: Keys) -> Keys:
-    """The SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
-    state = (state ^ (state >> 30)) * _FIRST
-    state = (state ^ (state >> 27)) * _SECOND
-    return state ^ (state >> 31)
+    """The SplitMix64 finaliser (Steele, Lea and Flood, 2014), in place."""
+    state ^= state >> _WORDS[30]
+    state *= _WORDS[_FIRST]
+    state ^= state >> _WORDS[27]
+    state *= _WORDS[_SECOND]
+    state ^= state >> _WORDS[31]
+    return state
 
 
 def _word(part: Any) -> Any:
     if isinstance(part, str):
         part = zlib.crc32(part.encode())
-    if isinstance(part, int):
-        return np.uint64(part % 2**64)
-    return np.asarray(part).astype(np.uint64)
+    return np.array([part % 2**64], np.uint64) if isinstance(part, int) else np.array(part, ndmin=1).astype(np.uint64)
 
 
 def hash_keys(*parts: int | str | NDArray[Any]) -> Keys:
     """Hash integers, names and integer arrays, which broadcast together, into 64-bit keys."""
-    state = np.zeros(1, np.uint64)
+    state = _word(0)
     for part in parts:
-        state = _mix((state ^ _word(part)) + _GOLDEN_GAMMA)
+        state = _mix((state ^ _word(part)) + _WORDS[_GAMMA])
     return state
 
 
 _hash_labels = functools.lru_cache(1024)(hash_keys)
+
+
+@functools.lru_cache(256)
+def _counters(start: int, stop: int) -> Keys:
+    return np.arange(start + 1, stop + 1, dtype=np.uint64)[:, None] * _WORDS[_GAMMA]
 
 
 def hash_seed(*parts: int | str) -> int:
@@ -76,7 +86,8 @@ class Draw:
 
     def __init__(self, keys: Keys | Callable[[], Keys]) -> None:
         self._keys = keys
-        self._used = 0
+        self._hashed = 0
+        self._ahead: NDArray = _NOTHING  # (numbers, B): hashed, and not yet given out
 
     @property
     def keys(self) -> Keys:
@@ -91,20 +102,15 @@ class Draw:
 
     def uniform(self, low: ArrayLike = 0, high: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Floats in `[low, high)`; the ends broadcast against the result."""
-        count = math.prod(shape)
-        counters = np.arange(self._used + 1, self._used + count + 1, dtype=np.uint64)
-        self._used += count
-        bits = _mix(self.keys[:, None] + counters * _GOLDEN_GAMMA) >> np.uint64(11)
-        unit = bits.view(np.int64).reshape(len(self.keys), *shape) * 2.0**-53
-        return low + unit * np.subtract(high, low)
+        return self._unit(shape) * _difference(high, low) + low
 
     def integers(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] = ()) -> NDArray:
         """Whole numbers from `low` to `high`, both included."""
-        return np.add(low, self.uniform(0, np.subtract(high, low) + 1, shape).astype(np.int64))
+        return (self._unit(shape) * (_difference(high, low) + 1)).astype(np.int64) + low
 
     def normal(self, mean: ArrayLike = 0, std: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Gaussian floats."""
-        pairs = self.uniform(shape=(*shape, 2))
+        pairs = self._unit((*shape, 2))
         return mean + np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * math.pi * pairs[..., 1]) * std
 
     def beta(self, alpha: float) -> NDArray:
@@ -118,15 +124,26 @@ class Draw:
 
     def chance(self, p: float) -> NDArray[np.bool_]:
         """True with probability `p`."""
-        return self.uniform() < p
+        return self._unit((), ahead=0) < p
 
     def permutation(self, count: int) -> NDArray:
         """The numbers below `count`, in each sample's own order."""
-        return self.uniform(shape=(count,)).argsort(axis=1)
+        return self._unit((count,)).argsort(axis=1)
 
     def batch_seed(self) -> int:
         """One seed for what is drawn for the batch as a whole, such as dense noise."""
-        return int(_mix(self.keys).sum(keepdims=True)[0] >> np.uint64(1))
+        return int(_mix(self.keys.copy()).sum(keepdims=True)[0] >> np.uint64(1))
+
+    def _unit(self, shape: tuple[int, ...], ahead: int = _AHEAD) -> NDArray:
+        """The next numbers in `[0, 1)`. A call to NumPy costs more than a few numbers do, so some are made ahead."""
+        keys, count = self.keys, math.prod(shape)
+        if count > len(self._ahead):
+            start = self._hashed - len(self._ahead)
+            self._hashed = start + max(count, min(ahead, _AHEAD_IN_ALL // max(len(keys), 1)))
+            bits = _mix(keys + _counters(start, self._hashed)) >> _WORDS[11]
+            self._ahead = bits.view(np.int64) * 2.0**-53
+        numbers, self._ahead = self._ahead[:count], self._ahead[count:]
+        return numbers.T.reshape(len(keys), *shape)
 
     def _log_gamma(self, alpha: float) -> NDArray:
         """Marsaglia and Tsang's method for `alpha + 1`, brought down to `alpha`. An attempt fails once in 20."""
@@ -135,6 +152,10 @@ class Draw:
         accepted = np.log1p(-self.uniform(shape=(8,))) < normal**2 / 2 + centre * (1 - cube + np.log(cube))
         first = cube[np.arange(len(cube)), accepted.argmax(axis=1)]
         return np.log(centre * first) + np.log1p(-self.uniform()) / alpha
+
+
+def _difference(high: Any, low: Any) -> Any:
+    return np.subtract(high, low) if isinstance(high, list | tuple) or isinstance(low, list | tuple) else high - low
 
 
 def device_generator(seed: int, device: torch.device) -> torch.Generator | None:

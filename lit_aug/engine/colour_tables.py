@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.pixels import PixelStep, PreparedRecolor, Rescale
+from lit_aug.engine.pixels import PixelStep, PreparedRecolor, Rescale, unit_matrix
 
 OFFSET, MEAN = 3, 4  # in a row of a recolouring: three factors on the pixel, the offset, three on the mean pixel
 
@@ -16,16 +16,15 @@ def is_rgb_recolouring(step: PixelStep) -> bool:
 
 def active_rows(steps: Sequence[PixelStep], count: int) -> NDArray:
     """`(K, B)`: which samples take each step."""
-    active = np.ones((len(steps), count), bool)
-    for rows, step in zip(active, steps, strict=True):
-        if step.rows is not None:
-            rows[:] = step.rows
+    active = np.empty((len(steps), count), bool)
+    for k, step in enumerate(steps):
+        active[k] = True if step.rows is None else step.rows
     return active
 
 
 def recolouring_table(steps: Sequence[PreparedRecolor], count: int) -> NDArray:
     """`(K, B, 3, 7)`."""
-    table, keep = np.zeros((len(steps), count, 3, 7), np.float32), np.eye(3)
+    table, keep = np.zeros((len(steps), count, 3, 7), np.float32), unit_matrix(3)
     for entry, step in zip(table, steps, strict=True):
         entry[..., :OFFSET] = step.change + keep
         entry[..., OFFSET:MEAN] = step.offset

@@ -1,7 +1,7 @@
 """What the host knows about the batch at one point of a pipeline."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +10,15 @@ from torch import Tensor
 
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import value_scale
+
+Record = TypeVar("Record")
+
+
+def changed(record: Record, **fields: Any) -> Record:
+    """`dataclasses.replace` in a fifth of the time, which counts where every step makes a few."""
+    copy = object.__new__(type(record))
+    vars(copy).update(vars(record), **fields)
+    return copy
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Frame:
         first = others[0]
         rescaled_by = next(filter(None, (each.rescaled_by for each in others)), None)
         same_scale = len({each.value_scale for each in others}) == 1
-        return replace(
+        return changed(
             self,
             value_scale=first.value_scale if same_scale else 1,
             converted=all(each.converted for each in others),
@@ -84,12 +93,12 @@ class Frame:
     @property
     def is_mixed(self) -> bool:
         """Whether the samples differ in size."""
-        return bool((self.sizes != self.sizes[0]).any())
+        return self.sizes.tobytes() != self.sizes[0].tobytes() * len(self.sizes)
 
 
 def canvas_of(sizes: NDArray) -> tuple[int, ...]:
     """The (x, y, z) size of the smallest tensor that holds every sample."""
-    return tuple([int(side[side.argmax()]) for side in sizes.T])
+    return tuple(map(int, np.maximum.reduce(sizes.T.copy(), axis=1)))
 
 
 def size_text(size: NDArray) -> str:
@@ -99,10 +108,12 @@ def size_text(size: NDArray) -> str:
 
 def frame_of(image: Tensor, sizes: Any, spacing: Any = None) -> Frame:
     """The frame of `image`. `sizes` and `spacing` are a pipeline's arguments, in the tensor's order of axes."""
-    canvas = np.array(image.shape[:1:-1])
-    true_sizes = canvas[None].repeat(len(image), axis=0) if sizes is None else _checked_sizes(sizes, image)
+    shape = image.shape
+    true_sizes = (
+        np.array([tuple(shape)[:1:-1]]).repeat(shape[0], axis=0) if sizes is None else _checked_sizes(sizes, image)
+    )
     spacing = None if spacing is None else _checked_spacing(spacing, true_sizes.shape)
-    return Frame(true_sizes, image.shape[1], value_scale(image.dtype), image.is_complex(), spacing=spacing)
+    return Frame(true_sizes, shape[1], value_scale(image.dtype), image.is_complex(), spacing=spacing)
 
 
 def _on_host(name: str, values: Any) -> NDArray:

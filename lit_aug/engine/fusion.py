@@ -1,6 +1,5 @@
 """Gathers steps into stages: at most one resampling, then steps that change values."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass, field
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.engine.deform import Deform
 from lit_aug.engine.fills import fill_of, with_fill
-from lit_aug.engine.frame import Frame, size_text
+from lit_aug.engine.frame import Frame, changed, size_text
 from lit_aug.engine.geometry import Border, Filter, Geometric, Turn, Warp
 from lit_aug.engine.mapping import Mapping, Move, fold
 from lit_aug.engine.passes import Route, Separable
@@ -40,11 +39,17 @@ class Stage:
 
     @property
     def filter(self) -> Filter | None:
-        return next(filter(None, (move.step.filter for move in self.moves)), None)
+        for move in self.moves:
+            if found := move.step.filter:
+                return found
+        return None
 
     @property
     def border(self) -> Border | None:
-        return next(filter(None, (move.step.border for move in self.moves)), None)
+        for move in self.moves:
+            if found := move.step.border:
+                return found
+        return None
 
     @functools.cached_property
     def mapping(self) -> Mapping:
@@ -53,11 +58,12 @@ class Stage:
     @property
     def resting(self) -> NDArray | None:
         """`(B,)`: the samples that no move takes, if there are any and they can stay where they are."""
-        rows = [move.step.rows for move in self.moves]
-        if any(each is None for each in rows) or not np.array_equal(self.sizes, self.frame.sizes):
-            return None
-        resting = ~np.logical_or.reduce([np.zeros(len(self.sizes), bool), *rows])  # type: ignore[arg-type]
-        return resting if resting.any() else None
+        resting, sizes = np.ones(len(self.sizes), bool), self.frame.sizes
+        for move in self.moves:
+            if move.step.rows is None:
+                return None
+            resting &= ~move.step.rows
+        return resting if np.count_nonzero(resting) and (self.sizes is sizes or (self.sizes == sizes).all()) else None
 
     @property
     def fill(self) -> NDArray | None:
@@ -163,7 +169,7 @@ class Fuser:
         if reason := self._stage.conflict(step) or (rescaled and "the values' scale differs"):
             self.flush(reason)
         move = Move.of(step, self.frame.sizes)
-        if move.sizes is not self.frame.sizes and (move.sizes < 1).any():
+        if move.sizes is not self.frame.sizes and np.count_nonzero(move.sizes < 1):
             raise InputError(f"{name} leaves nothing of an image of size {size_text(self.frame.sizes[0])}")
         self._stage.moves.append(move)
         self._stage.move_names.append(name)
@@ -172,7 +178,7 @@ class Fuser:
             return
         if spacing is not None and not isinstance(step, Warp):  # a warp moves the subject through a fixed grid
             spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
-        self.frame = dataclasses.replace(self.frame, sizes=move.sizes, spacing=spacing)
+        self.frame = changed(self.frame, sizes=move.sizes, spacing=spacing)
 
     def _check_fill(self, border: Border | None, name: str) -> None:
         window = None if self.frame.rescaled_by else self.frame.windowed_by
@@ -196,8 +202,12 @@ class Fuser:
         self._check_order(step, name)
         self.watch_range(step, name)
         stage = self._stage
-        if step.needs_unit_range and not stage.pixel_steps and (fill := stage.fill) is not None and abs(fill).max() > 1:
-            raise InputError(f"{name} expects values in 0..1, but the float images were filled with {fill.max():g}")
+        if step.needs_unit_range and not stage.pixel_steps and stage.border and any(stage.border.fill):
+            self._check_unit_fill(stage.fill, name)
         self._stage.pixel_steps.append(step.prepare(self.frame, name))
         self._stage.pixel_names.append(name)
         self.frame = step.after(self.frame, name)
+
+    def _check_unit_fill(self, fill: NDArray | None, name: str) -> None:
+        if fill is not None and abs(fill).max() > 1:
+            raise InputError(f"{name} expects values in 0..1, but the float images were filled with {fill.max():g}")

@@ -4,7 +4,7 @@ Every array in such a step has one row per sample. The back end takes the rows t
 sends them to the device, and calls `apply` on a copy of the step that holds tensors instead.
 """
 
-import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lit_aug.core.errors import InputError
-from lit_aug.engine.frame import Frame
+from lit_aug.engine.frame import Frame, changed
 from lit_aug.engine.steps import Step
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array, spread
@@ -48,6 +48,11 @@ class PixelStep(Step):
         raise NotImplementedError
 
 
+@functools.cache
+def unit_matrix(channels: int) -> Array:
+    return np.broadcast_to(np.eye(channels), (1, channels, channels))  # read-only
+
+
 def _per_sample(name: str, value: Array, *shape: int) -> Array:
     values = np.empty(shape)
     try:
@@ -76,7 +81,7 @@ class Recolor(PixelStep):
         require_real(name, frame.is_complex)
         shape = frame.batch_size, frame.channels, frame.channels
         return PreparedRecolor(
-            _per_sample(f"{name}'s matrix", self.matrix, *shape) - np.eye(frame.channels),
+            _per_sample(f"{name}'s matrix", self.matrix, *shape) - unit_matrix(frame.channels),
             _per_sample(f"{name}'s offset", self.offset, *shape[:2])[..., None],
             None if self.mean_matrix is None else _per_sample(f"{name}'s mean_matrix", self.mean_matrix, *shape),
             rows=self.rows,
@@ -116,14 +121,14 @@ class Rescale(PixelStep):
 
     def prepare(self, frame: Frame, name: str) -> Self:
         shape, trailing = (frame.batch_size, frame.channels), (..., *[None] * frame.spatial_dims)
-        return dataclasses.replace(
+        return changed(
             self,
             scale=_per_sample(f"{name}'s scale", self.scale, *shape)[trailing],
             shift=_per_sample(f"{name}'s shift", self.shift, *shape)[trailing],
         )
 
     def after(self, frame: Frame, name: str) -> Frame:
-        return dataclasses.replace(frame, value_scale=1, rescaled_by=None if self.restores else name)
+        return changed(frame, value_scale=1, rescaled_by=None if self.restores else name)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return self.shift.addcmul(image, self.scale)
@@ -139,7 +144,7 @@ class Erase(PixelStep):
 
     def prepare(self, frame: Frame, name: str) -> Self:
         value = _options.scaled_fill(self.value, frame.channels, frame.value_scale, f"{name}'s value")
-        return dataclasses.replace(
+        return changed(
             self,
             start=np.full_like(frame.sizes, self.start).clip(0, frame.sizes),
             stop=np.full_like(frame.sizes, self.stop).clip(0, frame.sizes),
@@ -162,7 +167,7 @@ class Repeat(PixelStep):
         return self
 
     def after(self, frame: Frame, name: str) -> Frame:
-        return dataclasses.replace(frame, channels=self.count)
+        return changed(frame, channels=self.count)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return image.expand(-1, self.count, *image.shape[2:])
@@ -207,11 +212,11 @@ class Apply(PixelStep):
 
     def after(self, frame: Frame, name: str) -> Frame:
         if self.result_is_complex is not None:
-            frame = dataclasses.replace(frame, is_complex=self.result_is_complex)
+            frame = changed(frame, is_complex=self.result_is_complex)
         if self.result_range is None:
             return frame
         windowed_by, rescaled_by = (name, None) if self.gives_unit_range else (None, name)
-        return dataclasses.replace(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
+        return changed(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))

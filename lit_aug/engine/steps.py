@@ -1,6 +1,5 @@
 """The base of all steps, and those that end a stage."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.engine.frame import Frame
+from lit_aug.engine.frame import Frame, changed
 
 
 @dataclass(eq=False)
@@ -20,7 +19,7 @@ class Step:
 
     def only(self, rows: NDArray) -> Self:
         """The same step for just those of its samples where `rows` is true."""
-        return dataclasses.replace(self, rows=rows if self.rows is None else rows & self.rows)
+        return changed(self, rows=rows if self.rows is None else rows & self.rows)
 
     def require_all_rows(self, name: str) -> None:
         if self.rows is not None:
@@ -50,7 +49,7 @@ class Call(Step):
 
     def after(self, frame: Frame, name: str) -> Frame:
         """The frame that the next step sees, as far as it is known without calling."""
-        frame = dataclasses.replace(frame, channels=self.channels or frame.channels)
+        frame = changed(frame, channels=self.channels or frame.channels)
         if self.rescales:
-            return dataclasses.replace(frame, value_scale=1, rescaled_by=name)
-        return dataclasses.replace(frame, rescaled_by=None) if self.rescales is None else frame
+            return changed(frame, value_scale=1, rescaled_by=name)
+        return changed(frame, rescaled_by=None) if self.rescales is None else frame

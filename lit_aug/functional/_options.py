@@ -66,7 +66,7 @@ def _sides(padding: tuple[int, ...], dims: int) -> NDArray:
 
 
 def fill_values(fill: Any, name: str = "fill") -> tuple[float, ...]:
-    return checks.numbers(name, 0 if fill is None else fill)
+    return (0,) if fill is None or (type(fill) is int and not fill) else checks.numbers(name, fill)
 
 
 def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray:
@@ -75,7 +75,7 @@ def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray:
             f"{name} must have one value, or one for each of the image's {channels} channels, "
             f"got {len(values)}: {tuple(values)}"
         )
-    return np.full(channels, values, dtype=np.float64)
+    return np.array(tuple(values) * (channels // len(values)), np.float64)
 
 
 def scaled_fill(values: Sequence[float], channels: int, scale: float, name: str = "fill") -> NDArray:

@@ -1,5 +1,6 @@
 """Argument types and draws that several transforms share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -44,10 +45,10 @@ def random_box(
 
     `scale` is the box's share of the area or volume, and `ratio` its width over its height.
     """
-    share = draw.uniform(scale[0], scale[1], shape=(_ATTEMPTS,)) ** (1 / frame.spatial_dims)
-    stretch = np.exp(draw.uniform(np.log(ratio[0]) / 2, np.log(ratio[1]) / 2, shape=(_ATTEMPTS,)))
-    side = np.sqrt(frame.width * frame.height)[:, None] * share
-    tried = np.rint([side * stretch, side / stretch, *(depth[:, None] * share for depth in frame.sizes.T[2:])])
-    fitting: Any = ((tried >= low) & (tried <= high.T[..., None])).all(axis=0)
-    rows, first = np.arange(frame.batch_size), fitting.argmax(axis=1)
-    return tried[:, rows, first].T.astype(np.int64), fitting[rows, first, None]
+    share = draw.uniform(scale[0], scale[1], shape=(_ATTEMPTS,)).T ** (1 / frame.spatial_dims)
+    stretch = np.exp(draw.uniform(math.log(ratio[0]) / 2, math.log(ratio[1]) / 2, shape=(_ATTEMPTS,)).T)
+    side = np.sqrt(frame.width * frame.height) * share
+    tried = np.rint(np.array([side * stretch, side / stretch, *[depth * share for depth in frame.sizes.T[2:]]]))
+    fitting = np.logical_and.reduce((tried >= low) & (tried <= high.T[:, None]))
+    rows, first = np.arange(frame.batch_size), fitting.argmax(axis=0)
+    return tried[:, first, rows].T.astype(np.int64), fitting[first, rows, None]

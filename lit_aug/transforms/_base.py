@@ -18,7 +18,7 @@ from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.engine.explanation import Explanation
-from lit_aug.engine.frame import Frame, frame_of
+from lit_aug.engine.frame import Frame, changed, frame_of
 from lit_aug.engine.fusion import Fuser
 from lit_aug.engine.replay import Geometry
 from lit_aug.engine.run import Run
@@ -56,7 +56,7 @@ class Context:
         """The same call, for just those of its samples where `rows` is true."""
         if rows is None:
             return self
-        return dataclasses.replace(self, rows=rows if self.rows is None else rows & self.rows)
+        return changed(self, rows=rows if self.rows is None else rows & self.rows)
 
 
 class Transform(nn.Module):
@@ -105,7 +105,7 @@ class Transform(nn.Module):
         return call(Parts(batch[0] if len(batch) == 1 else batch, self.roles), seed, sizes, spacing, return_geometry)
 
     def _transform(self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool) -> Any:
-        if len(check_images(parts.image)) == 0 and not return_geometry:
+        if check_images(parts.image).shape[0] == 0 and not return_geometry:
             return self._transform_empty(parts)
         if spacing is None:
             spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)

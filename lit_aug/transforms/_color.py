@@ -1,5 +1,6 @@
 """Colour transforms. They expect values in 0..1, and clamp to that after every step."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -14,23 +15,23 @@ from lit_aug.transforms._arguments import Range
 from lit_aug.transforms._base import Transform
 
 
+@functools.cache
 def to_grey(channels: int) -> NDArray:
     """The matrix that sets every channel to the pixel's grey."""
-    return np.full((channels, channels), matrices.grey_weights(channels))
+    matrix = np.full((channels, channels), matrices.grey_weights(channels))
+    matrix.flags.writeable = False
+    return matrix
 
 
-def colour_matrices(op: str, amount: NDArray, channels: int) -> tuple[NDArray, NDArray]:
-    """For brightness, contrast, saturation or hue: the matrices on the pixel and on the mean pixel."""
-    factor, keep = amount[:, None, None], np.eye(channels)
-    nothing = np.zeros((len(amount), channels, channels))
-    if op == "brightness":
-        return factor * keep, nothing
-    if op == "contrast":
-        return factor * keep, (1 - factor) * to_grey(channels)
-    require_colour(op, channels)
-    if op == "saturation":
-        return factor * keep + (1 - factor) * to_grey(channels), nothing
-    return matrices.hue_rotation(amount) if channels == 3 else keep + nothing, nothing
+@functools.cache
+def _blends(ops: tuple[str, ...], channels: int) -> tuple[NDArray, NDArray]:
+    """`(ops, 2, C, C)`: the matrices on the pixel and on the mean pixel at factor 0, and their change up to 1."""
+    start = np.zeros((len(ops), 2, channels, channels))
+    for matrix, op in zip(start, ops, strict=True):
+        if op in ("saturation", "hue"):
+            require_colour(op, channels)
+        matrix[:] = to_grey(channels) * [[[op == "saturation"]], [[op == "contrast"]]]
+    return start, np.eye(channels) * [[[1]], [[0]]] - start
 
 
 class ColorJitter(Transform):
@@ -61,14 +62,16 @@ class ColorJitter(Transform):
         self.hue = None if turns == (0, 0) else turns
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Recolor]:
-        ops = [
-            colour_matrices(op, draw.uniform(*limits), frame.channels)
-            for op in ("brightness", "contrast", "saturation", "hue")
-            if (limits := getattr(self, op))
-        ]
-        table, samples = np.array(ops), np.arange(frame.batch_size)
-        for op in draw.permutation(len(ops)).T:
-            yield Recolor(table[op, 0, samples], mean_matrix=table[op, 1, samples] if self.contrast else None)
+        ranges = {op: limits for op in ("brightness", "contrast", "saturation", "hue") if (limits := getattr(self, op))}
+        if not ranges:
+            return
+        (start, change), (low, high) = _blends(tuple(ranges), frame.channels), np.array(list(ranges.values())).T
+        amounts = draw.uniform(low, high, shape=low.shape)
+        table = start + amounts[..., None, None, None] * change
+        if self.hue:
+            table[:, -1, 0] = matrices.hue_rotation(amounts[:, -1]) if frame.channels == 3 else 1
+        for step in table[np.arange(frame.batch_size), draw.permutation(len(ranges)).T]:
+            yield Recolor(step[:, 0], mean_matrix=step[:, 1] if self.contrast else None)
 
 
 class RandomGrayscale(Transform):

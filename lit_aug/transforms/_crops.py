@@ -131,14 +131,17 @@ class RandomCrop(_RandomWindow):
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         size = frame.sides("size", self.size)
         before, after = _options.padding_sides(self.padding or 0, frame.spatial_dims)
-        spare = frame.sizes + before + after - size
-        if not self.pad_if_needed and (spare < 0).any():
+        spare = frame.sizes + (before + after - size)
+        if not np.count_nonzero(spare < 0):
+            corner = draw.integers(0, spare, shape=spare.shape[1:]) - before
+        elif self.pad_if_needed:
+            corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=spare.shape[1:]) - before
+        else:
             padded = (spare + size)[(spare < 0).any(axis=1)][0]
             raise InputError(
                 f"RandomCrop's size {size[::-1]} must fit inside the image, which is {size_text(padded)} with "
                 "its padding; resize first, or pass pad_if_needed=True"
             )
-        corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=spare.shape[1:]) - before
         if self.p < 1:
             central = _options.centred_corner(frame.sizes, size)
             corner = self.drawn_or_central(draw, corner, central)
@@ -179,9 +182,10 @@ class RandomResizedCrop(_RandomWindow):
     def describe(self, draw: Draw, frame: Frame) -> tuple[Crop, Stretch]:
         size = frame.sides("size", self.size)
         window, found = random_box(draw, frame, self.scale, self.ratio, 1, frame.sizes)
-        window = np.where(found, window, _largest_window(frame, *self.ratio))
-        spare = frame.sizes - window
-        corner = np.where(found, draw.integers(0, spare, shape=spare.shape[1:]), spare // 2)
+        corner = draw.integers(0, frame.sizes - window, shape=window.shape[1:])
+        if np.count_nonzero(found) < len(found):
+            window = np.where(found, window, _largest_window(frame, *self.ratio))
+            corner = np.where(found, corner, (frame.sizes - window) // 2)
         if self.p < 1:
             central = _largest_window(frame, *[size[0] / size[1]] * 2)
             window = self.drawn_or_central(draw, window, central)

@@ -1,7 +1,7 @@
 """Turns one slot of a policy, in which every sample has its own op and amount, into a few steps."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from lit_aug.engine import Apply, Border, Frame, Recolor, Step, Warp
 from lit_aug.engine.deform import Project
+from lit_aug.engine.geometry import identity
+from lit_aug.engine.pixels import unit_matrix
 from lit_aug.functional import _tones, matrices
 from lit_aug.functional._arrays import Array, beside, namespace, spread
 from lit_aug.functional._call import require_colour, require_flat
@@ -40,10 +42,12 @@ class Slot(NamedTuple):
     def taking(self, *actions: str) -> NDArray | None:
         """The samples that take one of `actions`, or None if the pool has none of them."""
         masks = [self.rows[action] for action in actions if action in self.rows]
-        return np.logical_or.reduce(masks) if masks else None
+        return functools.reduce(np.logical_or, masks) if masks else None
 
-    def amount_of(self, action: str, neutral: float = 0) -> Array:
-        rows = self.rows.get(action, np.zeros(len(self.amount), bool))
+    def amounts_of(self, actions: Iterable[str], neutral: float) -> Array:
+        """`(actions, B)`, with `neutral` for the samples that take another."""
+        nobody = np.zeros(len(self.amount), bool)
+        rows = np.array([self.rows.get(action, nobody) for action in actions])
         return namespace(self.amount).where(_like(rows, self.amount), self.amount, neutral)
 
 
@@ -51,23 +55,23 @@ def slot_steps(slot: Slot, frame: Frame, interpolation: str, border: Border, see
     """One warp for all geometric ops, one colour matrix for all linear ones, and the rest on their own rows."""
     needs_gradient = isinstance(slot.amount, Tensor)
     if (rows := slot.taking(*_FLIPS, *(() if needs_gradient else _MOVES))) is not None:
-        matrix = _flips(slot, frame) if needs_gradient else _flips(slot, frame) @ _moves(slot, frame)
+        matrix = _flipped(identity(frame.sizes) if needs_gradient else _moves(slot, frame), slot, frame)
         yield Warp(matrix, interpolation, border.fill, border.mask_fill, rows=rows)
     if needs_gradient and (rows := slot.taking(*_MOVES)) is not None:
         yield Project(matrices.inverse(_moves(slot, frame)), interpolation=interpolation, padding=border, rows=rows)
     if "saturation" in slot.rows:
         require_colour("the op Color, which ops=[...] can leave out,", frame.channels)
     if not needs_gradient and (rows := slot.taking(*_LINEAR, "invert")) is not None:
-        yield _recolor(slot, frame.channels).only(rows)
+        yield _recolor(slot, frame.channels, rows)
     for action, function in (_LINEAR | _TONES if needs_gradient else _TONES).items():
         if action in slot.rows and needs_gradient:
             parameters = np.arange(frame.batch_size), function, slot.amount
             yield Apply(_with_amounts, parameters, unit_range=True, takes_sizes=True, rows=slot.rows[action])
         elif action in slot.rows:
-            yield tone_step(function, slot.amount, frame).only(slot.rows[action])
+            yield tone_step(function, slot.amount, frame, slot.rows[action])
     if "noise" in slot.rows:
         shares = slot.amount.detach().numpy() if needs_gradient else slot.amount
-        function = partial(_blend_with_noise, seed=seed)
+        function = functools.partial(_blend_with_noise, seed=seed)
         yield Apply(function, (shares,), pointwise=True, unit_range=True, rows=slot.rows["noise"])
 
 
@@ -75,9 +79,9 @@ def _like(array: NDArray, other: Array) -> Array:
     return torch.from_numpy(array) if isinstance(other, Tensor) else array
 
 
-def _flips(slot: Slot, frame: Frame) -> NDArray:
+def _flipped(matrix: NDArray, slot: Slot, frame: Frame) -> NDArray:
+    """The samples that flip take no other op, so their matrices are still the identity."""
     require_flat("a policy with geometric ops", frame.spatial_dims)
-    matrix = np.eye(3)[None].repeat(frame.batch_size, axis=0)
     for axis, action in enumerate(_FLIPS):
         if (rows := slot.rows.get(action)) is not None:
             matrix[rows, axis, axis], matrix[rows, axis, 2] = -1, frame.sizes[rows, axis]
@@ -87,19 +91,21 @@ def _flips(slot: Slot, frame: Frame) -> NDArray:
 def _moves(slot: Slot, frame: Frame) -> Array:
     """A sample takes one op, so the others add nothing. Turns are counter-clockwise, as in torchvision's policies."""
     require_flat("a policy with geometric ops", frame.spatial_dims)
-    matrix = matrices.rotation(slot.amount_of("rotate"), _like(frame.center, slot.amount))
-    for axis, name in enumerate("xy"):
-        matrix[:, axis, 1 - axis] -= slot.amount_of(f"shear_{name}")
-        matrix[:, axis, 2] += slot.amount_of(f"translate_{name}")
+    amounts = slot.amounts_of(_MOVES, 0)
+    matrix = matrices.rotation(amounts[0], _like(frame.center, slot.amount))
+    matrix[:, 0, 1] -= amounts[1]
+    matrix[:, 1, 0] -= amounts[2]
+    matrix[:, :2, 2] += amounts[3:].T
     return matrix
 
 
-def _recolor(slot: Slot, channels: int) -> Recolor:
-    brightness, contrast, saturation = (slot.amount_of(action, 1)[:, None, None] for action in _LINEAR)
-    inverted = slot.rows["invert"][:, None] if "invert" in slot.rows else np.zeros((1, 1))
-    own = brightness * contrast * saturation * (1 - 2.0 * inverted[..., None])
-    mean_matrix = (1 - contrast) * to_grey(channels) if "contrast" in slot.rows else None
-    return Recolor(own * np.eye(channels) + (1 - saturation) * to_grey(channels), inverted, mean_matrix)
+def _recolor(slot: Slot, channels: int, rows: NDArray) -> Recolor:
+    brightness, contrast, saturation = slot.amounts_of(_LINEAR, 1)[..., None, None]
+    own, offset, grey = brightness * contrast * saturation, 0, to_grey(channels)
+    if (inverted := slot.rows.get("invert")) is not None:
+        own, offset = np.where(inverted[:, None, None], -own, own), inverted[:, None]  # type: ignore[assignment]
+    mean_matrix = (1 - contrast) * grey if "contrast" in slot.rows else None
+    return Recolor(own * unit_matrix(channels) + (1 - saturation) * grey, offset, mean_matrix, rows=rows)
 
 
 def _with_amounts(image: Tensor, rows: Tensor, function: Any, amounts: Tensor, sizes: Tensor | None) -> Tensor:

@@ -1,6 +1,10 @@
 """The ops that policies choose from: the 36 named ones, and torchvision's op spaces."""
 
+import functools
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 class Op(NamedTuple):
@@ -16,6 +20,25 @@ class Op(NamedTuple):
     @property
     def has_magnitude(self) -> bool:
         return not self.harmful and self.low != self.high
+
+
+class Pool(NamedTuple):
+    """Ops as arrays to look a whole batch's choices up in."""
+
+    actions: tuple[str, ...]
+    takes: NDArray  # (actions, ops + 1): whether each op has that action. The last column is for no op.
+    columns: NDArray  # (7, ops): neutral, low, high, harmful, a share of the width, of the height, a translation
+
+
+@functools.lru_cache(64)
+def as_arrays(ops: tuple[Op, ...]) -> Pool:
+    def column(op: Op) -> tuple[float, ...]:
+        along = [op.action == f"translate_{axis}" for axis in "xy"]
+        return op.neutral, op.low, op.high, op.harmful, *(each and not op.in_pixels for each in along), any(along)
+
+    actions = tuple(dict.fromkeys(op.action for op in ops))
+    takes = np.array([[op.action == action for op in ops] + [False] for action in actions])
+    return Pool(actions, takes, np.array([column(op) for op in ops], float).T)
 
 
 _FACTORS = {"Contrast": "contrast", "Color": "saturation", "Brightness": "brightness", "Sharpness": "sharpness"}

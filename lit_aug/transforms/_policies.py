@@ -50,33 +50,28 @@ class Policy(Transform):
         raise NotImplementedError
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
-        border = Border.of(self.fill, self.mask_fill)
+        border, pool = Border.of(self.fill, self.mask_fill), _op_table.as_arrays(tuple(self._pool))
         for number, (chosen, magnitude) in enumerate(self.slots(draw)):
             own = draw.fork("slot", number)
-            rows: dict[str, NDArray] = {}
-            for position, op in enumerate(self._pool):
-                rows[op.action] = rows[op.action] | (chosen == position) if op.action in rows else chosen == position
+            rows: dict[str, Any] = dict(zip(pool.actions, pool.takes[:, chosen], strict=True))
             slot = Slot(rows, self._amounts(own, frame, chosen, magnitude))
             yield from slot_steps(slot, frame, self.interpolation, border, own.batch_seed() if "noise" in rows else 0)
 
     def _amounts(self, draw: Draw, frame: Frame, chosen: NDArray, magnitude: Array) -> Array:
-        columns = [
-            (*op[1:4], op.harmful, *(op.action == f"translate_{axis}" and not op.in_pixels for axis in "xy"))
-            for op in self._pool
-        ]
-        neutral, low, high, harmful, of_width, of_height = np.array(columns, float)[chosen].T
+        columns: Any = _op_table.as_arrays(tuple(self._pool)).columns[:, chosen]
+        neutral, low, high, harmful, of_width, of_height, translates = columns
         if self.ops is None:  # torchvision goes the whole way, in a random direction if there are two
             end = np.where((high == neutral) | ((low != neutral) & draw.chance(0.5)), low, high)
         else:
             end = draw.uniform(low, high)
         unit = np.where(of_width, frame.width, np.where(of_height, frame.height, 1))
-        start, way = np.where(harmful, end, neutral) * unit, (end - neutral) * (1 - harmful) * unit
+        start = np.where(harmful, end, neutral)
+        start, way = start * unit, (end - start) * unit
         if isinstance(magnitude, Tensor):
             return torch.from_numpy(start) + torch.from_numpy(way) * magnitude
         amount = start + way * magnitude
         if self.ops is None:  # and it moves by whole pixels
-            moves = np.array([op.action.startswith("translate") for op in self._pool])[chosen]
-            amount = np.where(moves, np.trunc(amount.round(6)), amount)
+            amount = np.where(translates, np.trunc(amount * (1 + 1e-9)), amount)
         return amount
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core import checks
@@ -17,11 +17,14 @@ from lit_aug.transforms._arguments import Range
 from lit_aug.transforms._base import Transform
 
 
-def tone_step(function: Callable[..., Tensor], amount: ArrayLike, frame: Frame) -> Apply:
+def tone_step(
+    function: Callable[..., Tensor], amount: float | NDArray, frame: Frame, rows: NDArray | None = None
+) -> Apply:
     """A function from `functional._tones`, with one amount or one per sample."""
     if function is _tones.sharpen:
         require_flat("a change of sharpness", frame.spatial_dims)
-    return Apply(function, (np.full(frame.batch_size, amount, float),), unit_range=True, takes_sizes=True)
+    amounts = amount if isinstance(amount, np.ndarray) else np.full(frame.batch_size, amount, float)
+    return Apply(function, (amounts,), unit_range=True, takes_sizes=True, rows=rows)
 
 
 class RandomPosterize(Transform):

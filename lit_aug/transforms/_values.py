@@ -1,10 +1,12 @@
 """Transforms that take values of any range."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core import checks
@@ -46,10 +48,14 @@ class Normalize(Transform):
         )
 
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
-        mean = _options.per_channel("mean", self.mean, frame.channels)
-        std = _options.per_channel("std", self.std, frame.channels)
-        _options.check_statistics_scale(self.mean, frame.value_scale)
-        return Rescale(1 / std, -mean / std)
+        return Rescale(*_scale_and_shift(tuple(self.mean), tuple(self.std), frame.channels, frame.value_scale))
+
+
+@functools.lru_cache(64)
+def _scale_and_shift(means: tuple, stds: tuple, channels: int, value_scale: float) -> tuple[NDArray, NDArray]:
+    mean, std = _options.per_channel("mean", means, channels), _options.per_channel("std", stds, channels)
+    _options.check_statistics_scale(means, value_scale)
+    return 1 / std, -mean / std
 
 
 class Denormalize(Transform):

@@ -106,7 +106,7 @@ class _Turning(Transform):
         """`(B, 1)` in the picture's plane, or for volumes `(B, 3)` about D, H and W."""
         if len(self.degrees) == 3:
             require_volume(f"{self.name} with three entries in degrees", frame.spatial_dims)
-        low, high = np.transpose(self.degrees)
+        low, high = np.array(self.degrees).T
         return draw.uniform(low, high, shape=(1 if frame.spatial_dims == 2 else 3,))
 
     def _about_center(self, frame: Frame, linear: NDArray, shift: Any = 0) -> NDArray:
@@ -116,7 +116,7 @@ class _Turning(Transform):
             linear = linear * frame.spacing[:, None] / frame.spacing[..., None]
         matrix = identity(frame.sizes)
         matrix[:, :-1, :-1] = linear
-        matrix[:, :-1, -1] = center + shift - np.einsum("bij,bj->bi", linear, center)
+        matrix[:, :-1, -1] = center + shift - (linear @ center[..., None])[..., 0]
         return matrix
 
 
@@ -242,7 +242,8 @@ def _for_axes(name: str, point: tuple[float, ...], frame: Frame, default: Any) -
     """`(B, n)`, with `default` for a volume's z if `point` has none."""
     if len(point) == 3:
         require_volume(f"{name} with three numbers", frame.spatial_dims)
-    values = np.full(frame.sizes.shape, default, float)
+    values = np.empty(frame.sizes.shape)
+    values[:] = default
     values[:, : len(point)] = point
     return values
 

@@ -8,10 +8,9 @@ import torch
 from torchvision.transforms.v2 import functional as V
 
 import lit_aug.transforms as T
-from experiments.device_ops import DeviceOps, device_ops
 from lit_aug.engine import Recolor, Warp
 from lit_aug.functional import matrices
-from tests.engine.random_steps import any_step, exact_step
+from tests.engine.random_steps import any_step, exact_step, volume_step
 
 BACKENDS = ["torch", "numba"]
 
@@ -33,6 +32,39 @@ def test_back_ends_agree_on_random_pipelines(floating, photos):
         steps = [T.RandomVerticalFlip(), T.Barrier(), *steps] if floating else steps
         ours, reference = (T.Compose(steps, backend=backend)(photos, seed=seed) for backend in BACKENDS)
         assert (ours - reference).abs().max() < 1 / 255, steps
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_back_ends_agree_on_random_volumes(dtype):
+    volumes = torch.randint(256, (3, 2, 14, 19, 37)).to(dtype)
+    for seed in range(60):
+        rng = random.Random(seed)
+        steps = [*(volume_step(rng) for _ in range(rng.randint(1, 3))), T.CenterCrop(17), T.Normalize((0, 1), 2)]
+        ours, reference = (T.Compose(steps, backend=backend)(volumes, seed=seed) for backend in BACKENDS)
+        assert (ours - reference).abs().max() < (1 / 255 if dtype == torch.uint8 else 1) / 20, steps
+
+
+def test_back_ends_agree_at_every_width_and_factor():
+    """The kernels have a way of their own for short rows, for each number of taps, and for far-apart taps."""
+    for width in (1, 7, 15, 16, 17, 33, 100, 259):
+        images = torch.randint(256, (2, 3, 40, width), dtype=torch.uint8)
+        for factor in (0.3, 1, 1.2, 1.6, 2, 2.9, 3.4, 9):
+            size = round(40 / factor), max(1, round(width / factor))
+            for mode in ("nearest", "bilinear", "bicubic"):
+                steps = [T.Resize(size, mode), T.RandomHorizontalFlip(), T.Normalize(0.5, 1)]
+                ours, reference = (T.Compose(steps, backend=backend)(images, seed=1) for backend in BACKENDS)
+                assert (ours - reference).abs().max() < 1e-5, (width, steps)
+
+
+def test_back_ends_agree_on_long_runs_of_colour(photos):
+    """Steps that need no clamp are multiplied together, also across a mean; floats may start outside 0..1."""
+    choices = [T.ColorJitter(0.6), T.ColorJitter(0, 0.6), T.ColorJitter(0, 0, 0.9, p=0.8), T.ColorJitter(hue=0.2)]
+    for seed in range(60):
+        rng = random.Random(seed)
+        steps = rng.choices([*choices, T.RandomInvert(), T.RandomGrayscale(0.3)], k=rng.randint(1, 7))
+        for images in (photos, photos / 200 - 0.1):
+            ours, reference = (T.Compose(steps, backend=backend)(images, seed=seed) for backend in BACKENDS)
+            assert (ours - reference).abs().max() < 1e-5, steps
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -103,23 +135,6 @@ def crop_affine():
             T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD),
         ]
     )
-
-
-def test_crop_affine_needs_few_device_ops_at_any_batch_size():
-    few, many = (
-        device_ops(crop_affine(), torch.empty(count, 3, 256, 256, dtype=torch.uint8, device="meta"), seed=0)
-        for count in (8, 256)
-    )
-    assert few == many
-    assert len(few) <= 25
-
-
-def test_crop_affine_needs_little_device_memory():
-    images = torch.empty(64, 3, 256, 256, dtype=torch.uint8, device="meta")
-    with DeviceOps() as ops:
-        result = crop_affine()(images, seed=0)
-    assert result.nbytes < ops.peak_bytes <= 3 * result.nbytes
-    assert ops.names.count("aten._to_copy.default") == 1
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

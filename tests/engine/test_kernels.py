@@ -1,15 +1,21 @@
-"""The CPU kernels in other processes, on other processors and threads."""
+"""The CPU kernels in other processes, on other processors and threads, and their planner."""
 
 import os
+import random
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import lit_aug
 import lit_aug.transforms as T
+from lit_aug.engine.numba_backend.compiler import LANES
+from lit_aug.engine.numba_backend.planning import ALIGNED, EXACT, FIRST_PASS, plan_passes, rules_of
+from lit_aug.engine.passes import Separable, plan_routes
+from tests.engine.random_steps import any_step, stages_of, volume_step
 
 
 def run_python(code, **environment):
@@ -21,7 +27,7 @@ def run_python(code, **environment):
     return done
 
 
-def test_a_processor_without_vector_extensions_and_a_forked_child():
+def test_a_processor_without_vector_extensions_the_other_width_of_lanes_and_a_forked_child():
     code = """
         import os
         torch.set_num_threads(2)
@@ -32,7 +38,7 @@ def test_a_processor_without_vector_extensions_and_a_forked_child():
         assert os.wait()[1] == 0
         print(float((ours - T.Compose(steps, backend="torch")(images, seed=0)).abs().max()))
     """
-    assert float(run_python(code, NUMBA_CPU_NAME="generic").stdout) < 1e-4
+    assert float(run_python(code, NUMBA_CPU_NAME="generic", LIT_AUG_LANES=str(24 - LANES)).stdout) < 1e-4
 
 
 def test_without_numba_auto_warns_once_and_uses_torch():
@@ -70,3 +76,27 @@ def test_memory_is_reused_only_after_its_last_view_is_gone():
     assert (array == view.numpy()).all()
     del view
     assert flip(images).data_ptr() == address
+
+
+def test_the_compiled_planner_agrees_with_the_reference():
+    routes_seen = set()
+    for seed in range(300):
+        rng, dims = random.Random(seed), 2 + (seed % 5 == 0)
+        steps = [any_step(rng) if dims == 2 else volume_step(rng) for _ in range(rng.randint(1, 4))]
+        for stage in stages_of(steps, np.random.default_rng(seed).integers(5, 200, (6, dims)), seed):
+            plan = plan_passes(stage.moves, rules_of(stage.filter, stage.border), may_rest=False)
+            routes_seen |= set(plan.routes.tolist())
+            for rows, (*first, last) in plan_routes(stage.mapping):
+                rows, aligned = ... if rows is None else rows, isinstance(last, Separable)
+                assert (plan.routes[rows] & ~EXACT == ALIGNED * aligned + FIRST_PASS * len(first)).all(), steps
+                for lines, blank, each in zip(plan.lines, plan.blank, (first and first[0], last), strict=True):
+                    if isinstance(each, Separable):
+                        np.testing.assert_allclose(lines[rows], each.lines, atol=1e-8)
+                        assert (blank[rows] == each.blank).all()
+                if not aligned:
+                    np.testing.assert_allclose(plan.planes[rows], last.planes, atol=1e-8)
+                    assert (plan.window[rows] == last.window).all()
+                real = (last.reach < 1e6) & (last.reach != -1)
+                np.testing.assert_allclose(plan.reach[rows][:, : real.shape[1]][real], last.reach[real], atol=1e-8)
+                np.testing.assert_allclose(plan.bounds[rows][:, : real.shape[1]][real], last.bounds[real], atol=1e-8)
+    assert routes_seen >= {0, ALIGNED, EXACT, FIRST_PASS, FIRST_PASS + ALIGNED}

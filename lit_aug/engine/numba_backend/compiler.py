@@ -27,11 +27,15 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(**_OPTIONS)(function)
 
 
-def routine(function: Callable[..., Any]) -> Any:
+def routine(function: Callable[..., Any], **options: bool) -> Any:
     """Called from kernels. It cannot allocate, and in return slicing an array costs no reference count."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    # Numba would compile it anew for each constant that it is given, and LLVM folds those anyway.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A routine for inner loops."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return routine(function, forceinline=True)

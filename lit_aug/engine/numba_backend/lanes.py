@@ -154,6 +154,19 @@ def swapped(typing: Any, value: Any, distance: Any) -> Any:
 
 
 @intrinsic
+def dot_halves(typing: Any, first: Any, second: Any) -> Any:
+    """Each lane is two signed 16-bit numbers: the sum of their products, which x86 has one instruction for."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        halves = [builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * LANES)) for each in arguments]
+        products = builder.mul(*(builder.sext(each, ir.VectorType(INT32, 2 * LANES)) for each in halves))
+        low, high = (builder.shuffle_vector(products, products, constant(range(n, 2 * LANES, 2))) for n in range(2))
+        return builder.add(low, high)
+
+    return INTS(INTS, INTS), emit
+
+
+@intrinsic
 def counting(typing: Any) -> Any:
     """0, 1, 2, ... as int32 lanes."""
     return INTS(), lambda *_: constant(range(LANES))

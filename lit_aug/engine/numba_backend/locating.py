@@ -1,13 +1,24 @@
 """Where the pixels of one output row come from under a general matrix, and which of them show the picture."""
 
+from typing import NamedTuple
+
 from numpy.typing import NDArray
 
 from lit_aug.engine.mapping import UNBOUNDED
-from lit_aug.engine.numba_backend.arithmetic import Vector, padded, smaller, within
-from lit_aug.engine.numba_backend.compiler import LANES, inlined
+from lit_aug.engine.numba_backend.arithmetic import Vector, blend, padded, smaller, within
+from lit_aug.engine.numba_backend.compiler import LANES, inlined, routine
 from lit_aug.engine.numba_backend.lanes import absolute, counting, floats, ints
 from lit_aug.engine.numba_backend.layout import Size
-from lit_aug.engine.numba_backend.memory import store_padded
+from lit_aug.engine.numba_backend.memory import load, store, store_padded
+
+
+class Span(NamedTuple):
+    """The part of a row that shows the picture, and within it the part without any fill. All in whole lanes."""
+
+    begin: int
+    solid_begin: int
+    solid_end: int
+    end: int
 
 
 @inlined
@@ -17,32 +28,41 @@ def _row_start(plane: NDArray, y: int, z: int) -> float:
     return start + plane[2] * (z + 0.5) if len(plane) == 4 else start
 
 
-@inlined
-def spans(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> tuple[int, int, int, int]:
-    """In whole lanes: where the row's picture begins, where no fill is left in it, where fill returns, and its end."""
+@routine
+def span_of(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> Span:
     begin, solid_begin, solid_end, end = 0.0, 0.0, float(padded(width)), float(padded(width))
     for k in range(len(reach)):
         if reach[k] == UNBOUNDED:
             continue
-        slope = bounds[k, 0] if abs(bounds[k, 0]) > 1e-12 else 1e-12
-        per_step = 1 / abs(slope)
-        middle, outer, inner = -_row_start(bounds[k], y, z) / slope, reach[k] * per_step, (reach[k] - 1) * per_step
+        per_step = 1 / bounds[k, 0] if abs(bounds[k, 0]) > 1e-12 else 1e12
+        middle = -_row_start(bounds[k], y, z) * per_step
+        outer, inner = reach[k] * abs(per_step), (reach[k] - 1) * abs(per_step)
         begin, end = max(begin, middle - outer), min(end, middle + outer + 1)
         solid_begin, solid_end = max(solid_begin, middle - inner + 1), min(solid_end, middle + inner)
     if not begin < end:
-        return 0, 0, 0, 0
+        return Span(0, 0, 0, 0)
     first, last = int(begin) // LANES * LANES, min(padded(int(end)), padded(width))
-    return first, int(min(solid_begin, end)), int(max(solid_end, 0)) - LANES + 1, last
+    solid = min(padded(int(min(solid_begin, end))), last)
+    return Span(first, solid, max(solid, int(max(solid_end, 0)) // LANES * LANES), last)
 
 
-@inlined
-def cover_at(bounds: NDArray, reach: NDArray, x: int, y: int, z: int) -> Vector:
-    """How much of each pixel from `x` on the bounds leave."""
-    cover, columns = floats(1), floats(counting() + x)
-    for k in range(len(reach)):
-        if reach[k] != UNBOUNDED:
-            cover *= within(reach[k] - absolute(columns * bounds[k, 0] + _row_start(bounds[k], y, z)), 1)
-    return cover
+@routine
+def fill_outside(
+    out: NDArray, at: int, width: int, empty: NDArray, span: Span, bounds: NDArray, reach: NDArray, y: int, z: int
+) -> None:
+    """In each channel of the row that begins `at`, fade the picture's edges into that channel's `empty` value."""
+    for start, stop in ((span.begin, span.solid_begin), (span.solid_end, span.end)):
+        for x in range(start, stop, LANES):
+            cover, columns = floats(1), floats(counting() + x)
+            for k in range(len(reach)):
+                if reach[k] != UNBOUNDED:
+                    cover *= within(reach[k] - absolute(columns * bounds[k, 0] + _row_start(bounds[k], y, z)), 1)
+            for c in range(len(out)):
+                store(out[c], at + x, blend(empty[c], load(out[c], at + x), cover))
+    for c in range(len(out)):
+        for start, stop in ((0, span.begin), (span.end, width)):
+            for x in range(at + start, at + stop, LANES):
+                store(out[c], x, floats(empty[c]))
 
 
 @inlined
@@ -63,13 +83,13 @@ def _cell(line: tuple, columns: Vector, fractions: NDArray, x: int) -> Vector:
 
 @inlined
 def locate(
-    planes: NDArray, window: NDArray, strides: Size, y: int, z: int, span: tuple, corners: NDArray, shares: NDArray
+    planes: NDArray, window: NDArray, strides: Size, y: int, z: int, span: Span, corners: NDArray, shares: NDArray
 ) -> None:
     """Within `span`: each pixel's first tap, counted from the window's corner, and its fraction along each axis."""
     across, down = _line(planes, window, 0, y, z), _line(planes, window, 1, y, z)
     behind = _line(planes, window, 2, y, z) if strides[2] else down
-    columns = floats(counting() + span[0])
-    for x in range(span[0], span[3], LANES):
+    columns = floats(counting() + span.begin)
+    for x in range(span.begin, span.end, LANES):
         corner = _cell(across, columns, shares[0], x) * strides[0] + _cell(down, columns, shares[1], x) * strides[1]
         if strides[2]:
             corner += _cell(behind, columns, shares[2], x) * strides[2]

@@ -5,6 +5,7 @@ NumPy takes longer to plan a batch of small pictures than the kernels take to ma
 
 import math
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +56,8 @@ def plan_passes(moves: Sequence[Move], rules: Rules, may_rest: bool) -> Plan:
             kind, terms[k] = folding.BACKWARD, step.locate(sizes)[:, :-1]
         kinds.append((kind, axis, step.border is not None))
     sizes = np.array([moves[0].input_sizes, *[move.sizes for move in moves]], np.int64, order="C")
-    filtered = max(kinds)[0] >= folding.STRETCH
-    bounds = dims * (1 + sum([kind[2] for kind in kinds])) if filtered else 0
+    filtered = list(dropwhile(lambda kind: kind[0] < folding.STRETCH, kinds))
+    bounds = dims * (1 + sum([has_border for _, _, has_border in filtered])) if filtered else 0
     plan = Plan(
         np.empty(count, np.int64),
         np.empty((2, count, dims, 8)),

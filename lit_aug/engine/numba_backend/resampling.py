@@ -48,8 +48,8 @@ class Resampling:
                 )
                 sample = sample_rgb if packs else sample_planes
                 last = partial(sample, *target, plan.planes, plan.window, plan.bounds, plan.reach)
-            call = partial(self._in_two_passes, fill) if route & FIRST_PASS else self._in_one_pass
-            calls = [] if route == RESTING else [partial(call, last, source, source_size)]
+            call: Callable = partial(self._in_two_passes, fill) if route & FIRST_PASS else self._in_one_pass
+            calls: list[Callable] = [] if route == RESTING else [partial(call, last, source, source_size)]
             routes.append((np.flatnonzero(plan.routes == route) if len(self._taken) > 1 else np.arange(count), calls))
         return routes
 
