@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.numba_backend.arithmetic import Vector, on_working_scale, unit
+from lit_aug.engine.numba_backend.arithmetic import Vector, unit
 from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routine
 from lit_aug.engine.numba_backend.lanes import floats, ints, reinterpret, sqrt, where
 from lit_aug.engine.numba_backend.memory import (
@@ -16,40 +16,35 @@ from lit_aug.engine.numba_backend.memory import (
     store_padded,
     store_past_cache,
 )
-from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
+from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE, RGB_TO_XYZ
 
-_BLOCK = 64  # pixels
-_XYZ = np.array([(0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227)])
-_XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
-_TO_XYZ, _TO_RGB = (tuple(map(tuple, matrix)) for matrix in (_XYZ, np.linalg.inv(_XYZ)))
+_BLOCK = 256  # pixels
+_TO_XYZ, _TO_RGB = (tuple(map(tuple, matrix)) for matrix in (RGB_TO_XYZ, np.linalg.inv(RGB_TO_XYZ)))
 # sRGB's power 2.4 is a square times this polynomial for the power 0.4, highest term first.
 _BASES = np.linspace(0.09, 1, 200)
 _POWER = tuple(np.polyfit(_BASES, _BASES**0.4, 7, w=_BASES**0.8))
-
-
-@inlined
-def _linear(value: Vector) -> Vector:
-    base = value * (1 / 1.055) + 0.055 / 1.055
-    square = base * base
-    power = base * _POWER[0] + _POWER[1]
-    for n in range(2, len(_POWER), 2):  # two terms at a time halves the chain of waits
-        power = power * square + (base * _POWER[n] + _POWER[n + 1])
-    return where(value > 0.04045, square * power, value * (1 / 12.92))
+_ERRORS = 0.11 * np.cos(np.linspace(0, np.pi, 50))
+_MEND = tuple(np.polyfit(_ERRORS, (1 + _ERRORS) ** (-2 / 3), 3))
 
 
 @inlined
 def _linear_at(plane: NDArray, at: int) -> Vector:
-    value = floats(load(plane, at))
-    return _linear(on_working_scale(value, plane) if holds_bytes(plane) else unit(value))
+    value, top = (floats(load(plane, at)), 255) if holds_bytes(plane) else (unit(floats(load(plane, at))), 1)
+    base = value * (1 / 1.055 / top) + 0.055 / 1.055
+    square = base * base
+    power = base * _POWER[0] + _POWER[1]
+    for n in range(2, len(_POWER), 2):  # two terms at a time halves the chain of waits
+        power = power * square + (base * _POWER[n] + _POWER[n + 1])
+    return where(value > 0.04045 * top, square * power, value * (1 / 12.92 / top))
 
 
 @inlined
 def _cube_root(value: Vector) -> Vector:
-    """Newton's method on the inverse root, which needs no division, from a guess made of the exponent's bits."""
-    guess, third = reinterpret(0x54A21D2A - ints(floats(reinterpret(value)) * (1 / 3))), value * (1 / 3)
-    for _ in range(2):
-        guess = guess * (4 / 3 - third * guess * (guess * guess))
-    return value * guess * guess
+    """The exponent's bits give the inverse root within 4%, and a polynomial in its error mends that."""
+    guess = reinterpret(ints(floats(reinterpret(value)) * (-1 / 3) + 0x54A21D2A))
+    root = value * guess * guess
+    error = root * guess - 1
+    return root * ((error * _MEND[0] + _MEND[1]) * (error * error) + (error * _MEND[2] + _MEND[3]))
 
 
 @inlined
@@ -142,10 +137,17 @@ def _split(image: NDArray, inputs: NDArray, target: NDArray, revealed: bool, blo
                 prefetch(image[c], start + at + 4 * _BLOCK)
                 store_padded(block[c], at, _linear_at(image[c], start + at))
         for at in range(0, count, LANES):
-            lightness, a, b = _lab_of(load_padded(first, at), load_padded(second, at), load_padded(third, at))
-            store_padded(first, at, (lightness - L_MIDDLE) * (1 / L_SCALE))
-            store_padded(second, at, a * (1 / AB_SCALE))
-            store_padded(third, at, b * (1 / AB_SCALE))
+            r, g, b = load_padded(first, at), load_padded(second, at), load_padded(third, at)
+            for c in range(3):
+                store_padded(block[c], at, _mixed(_TO_XYZ[c], r, g, b))
+        for c in range(3):
+            for at in range(0, count, LANES):
+                store_padded(block[c], at, _compressed(load_padded(block[c], at)))
+        for at in range(0, count, LANES):
+            x, y, z = load_padded(first, at), load_padded(second, at), load_padded(third, at)
+            store_padded(first, at, y * (116 / L_SCALE) - (16 + L_MIDDLE) / L_SCALE)
+            store_padded(second, at, (x - y) * (500 / AB_SCALE))
+            store_padded(third, at, (y - z) * (200 / AB_SCALE))
         for c in range(len(inputs)):
             _write(inputs[c], start, mask if c == 3 else block[c] if revealed or not c else zeros)
         for c in range(2):

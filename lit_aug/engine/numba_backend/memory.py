@@ -143,35 +143,37 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
 
 
 @intrinsic
-def gather(typing: Any, array: Any, table: Any, at: Any) -> Any:
-    """`array[table[at : at + LANES]]`, unchecked. Plain loads: gather instructions are slower on many processors."""
+def gather(typing: Any, array: Any, offset: Any, table: Any, at: Any) -> Any:
+    """`array[offset + table[at : at + LANES]]`, unchecked. Plain loads: gather instructions are often slower."""
     kind = Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = ir.Constant(context.get_value_type(kind), ir.Undefined)
-        for n, index in enumerate(_indices(context, builder, table, *arguments[1:])):
-            value = builder.load(_address(context, builder, array, arguments[0], index))
+        first = _address(context, builder, array, *arguments[:2])
+        for n, index in enumerate(_indices(context, builder, table, *arguments[2:])):
+            value = builder.load(builder.gep(first, [index]))
             result = builder.insert_element(result, value, INT32(n))
         return result
 
-    return kind(array, table, types.intp), emit
+    return kind(array, types.intp, table, types.intp), emit
 
 
 @intrinsic
-def gather_pairs(typing: Any, array: Any, table: Any, at: Any) -> Any:
+def gather_pairs(typing: Any, array: Any, offset: Any, table: Any, at: Any) -> Any:
     """`gather` at each index and at the next one, with one load for both."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pair = ir.IntType(2 * array.dtype.bitwidth)
         pairs = ir.Constant(ir.VectorType(pair, LANES), ir.Undefined)
-        for n, index in enumerate(_indices(context, builder, table, *arguments[1:])):
-            value = builder.load(_address(context, builder, array, arguments[0], index, pair), align=1)
+        first = _address(context, builder, array, *arguments[:2])
+        for n, index in enumerate(_indices(context, builder, table, *arguments[2:])):
+            value = builder.load(builder.bitcast(builder.gep(first, [index]), pair.as_pointer()), align=1)
             pairs = builder.insert_element(pairs, value, INT32(n))
         values = builder.bitcast(pairs, ir.VectorType(context.get_value_type(array.dtype), 2 * LANES))
         halves = [builder.shuffle_vector(values, values, constant(range(n, 2 * LANES, 2))) for n in range(2)]
         return context.make_tuple(builder, signature.return_type, halves)
 
-    return types.UniTuple(Lanes(array.dtype), 2)(array, table, types.intp), emit
+    return types.UniTuple(Lanes(array.dtype), 2)(array, types.intp, table, types.intp), emit
 
 
 @intrinsic

@@ -151,17 +151,17 @@ def _step(window: NDArray, strides: Size, axis: int) -> int:
 
 
 @inlined
-def _along_x(plane: NDArray, right: int, corners: NDArray, shares: NDArray, x: int) -> Vector:
+def _along_x(plane: NDArray, offset: int, right: int, corners: NDArray, shares: NDArray, x: int) -> Vector:
     if not right:
-        return floats(gather(plane, corners, x))
-    first, second = gather_pairs(plane, corners, x)
+        return floats(gather(plane, offset, corners, x))
+    first, second = gather_pairs(plane, offset, corners, x)
     return blend(floats(first), floats(second), load_padded(shares[0], x))
 
 
 @inlined
-def _bilinear(plane: NDArray, right: int, down: int, corners: NDArray, shares: NDArray, x: int) -> Vector:
-    upper = _along_x(plane, right, corners, shares, x)
-    return blend(upper, _along_x(plane[np.uintp(down) :], right, corners, shares, x), load_padded(shares[1], x))
+def _bilinear(plane: NDArray, offset: int, steps: Size, corners: NDArray, shares: NDArray, x: int) -> Vector:
+    upper = _along_x(plane, offset, steps[0], corners, shares, x)
+    return blend(upper, _along_x(plane, offset + steps[1], steps[0], corners, shares, x), load_padded(shares[1], x))
 
 
 @routine
@@ -177,13 +177,12 @@ def _sample(
     begin: int,
     end: int,
 ) -> None:
-    right, down, behind = steps
     for c in range(len(out)):
-        plane, result, scale, shift = image[c][np.uintp(origin) :], out[c], terms[c, 0], terms[c, 1]
+        plane, result, scale, shift = image[c], out[c], terms[c, 0], terms[c, 1]
         for x in range(begin, end, LANES):
-            value = _bilinear(plane, right, down, corners, shares, x)
-            if behind:
-                further = _bilinear(plane[np.uintp(behind) :], right, down, corners, shares, x)
+            value = _bilinear(plane, origin, steps, corners, shares, x)
+            if steps[2]:
+                further = _bilinear(plane, origin + steps[2], steps, corners, shares, x)
                 value = blend(value, further, load_padded(shares[2], x))
             prefetch(result, at + x + _AHEAD)
             store(result, at + x, on_working_scale(value, plane) * scale + shift)

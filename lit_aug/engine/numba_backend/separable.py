@@ -155,7 +155,7 @@ def _read(row: NDArray, tables: Tables, tap: int, x: int) -> Vector:
     columns = tables.source[0, np.uintp(tap)]
     if tables.straight[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]:
         return floats(load_padded(row, columns[np.uintp(x)]))
-    return floats(gather(row, columns, x))
+    return floats(gather(row, 0, columns, x))
 
 
 @routine

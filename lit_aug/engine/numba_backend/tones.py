@@ -103,7 +103,7 @@ def _equalize(plane: NDArray, canvas: Size, size: NDArray, levels: NDArray, coun
         for level in range(256):
             table[level] = np.float32(min(255, (counts[0, level] + step // 2) // step)) / np.float32(255)
         for at in range(0, len(plane), LANES):
-            store(plane, at, gather(table, levels, at))
+            store(plane, at, gather(table, 0, levels, at))
 
 
 @routine
