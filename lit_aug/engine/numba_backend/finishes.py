@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lit_aug.engine.colour_tables import active_rows, is_rgb_recolouring, recolouring_table, rescaling_table
 from lit_aug.engine.lab import FromLab, ToLab
-from lit_aug.engine.numba_backend import lab, tones, values
+from lit_aug.engine.numba_backend import colours, lab, tones, values
 from lit_aug.engine.numba_backend.layout import dense, in_three_axes, planes_of
 from lit_aug.engine.pixels import Apply, Erase, PixelStep, PreparedRecolor, Rescale
 
@@ -31,7 +31,7 @@ def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray, bo
         if isinstance(first, PreparedRecolor):
             rescaling = rescaling_table(run.pop() if isinstance(last, Rescale) else None, count, 3)
             tables = active_rows(run, count), recolouring_table(run, count), rescaling
-            finishes.append(partial(values.recolor, out, canvas, sizes, *tables, bounded and not finishes))
+            finishes.append(partial(colours.recolor, out, canvas, sizes, *tables, bounded and not finishes))
         elif isinstance(first, Apply):
             finishes.append(partial(tones.change_tones, out, canvas, sizes, *_tone_table(run, count)))
         elif isinstance(first, Rescale):

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from lit_aug.engine.mapping import UNBOUNDED
 from lit_aug.engine.numba_backend.arithmetic import Vector, blend, padded, smaller, within
-from lit_aug.engine.numba_backend.compiler import LANES, inlined, routine
+from lit_aug.engine.numba_backend.compiler import LANES, inlined
 from lit_aug.engine.numba_backend.lanes import absolute, counting, floats, ints
 from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import load, store, store_padded
@@ -28,7 +28,7 @@ def _row_start(plane: NDArray, y: int, z: int) -> float:
     return start + plane[2] * (z + 0.5) if len(plane) == 4 else start
 
 
-@routine
+@inlined
 def span_of(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> Span:
     begin, solid_begin, solid_end, end = 0.0, 0.0, float(padded(width)), float(padded(width))
     for k in range(len(reach)):
@@ -46,7 +46,7 @@ def span_of(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> Span
     return Span(first, solid, max(solid, int(max(solid_end, 0)) // LANES * LANES), last)
 
 
-@routine
+@inlined
 def fill_outside(
     out: NDArray, at: int, width: int, empty: NDArray, span: Span, bounds: NDArray, reach: NDArray, y: int, z: int
 ) -> None:

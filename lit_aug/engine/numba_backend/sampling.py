@@ -44,16 +44,12 @@ def sample_rgb(
     """Flat uint8 RGB. The window is repacked so that one load brings all channels of all four taps."""
     words = aligned(np.empty(2 * padded(source_size[0] + 1) * source_size[1] + 16, np.int32))
     corners, shares = np.empty(padded(size[0]), np.int32), np.empty((3, padded(size[0])), np.float32)
-    empty = np.empty(3, np.float32)
+    scratch = corners, shares, np.empty(3, np.float32)
     for n in range(len(rows)):
-        b, image, terms = rows[n], out[out_rows[n]], rescaling[out_rows[n]]
+        b, place = rows[n], out_rows[n]
         stride = _pack(source[source_rows[n]], source_size[0], window[b], words)
-        _rescale_fill(fill, terms, empty)
-        for y in range(size[1]):
-            span = span_of(bounds[b], reach[b], y, 0, size[0])
-            locate(planes[b], window[b], (2, stride, 0), y, 0, span, corners, shares)
-            _sample_packed(words, corners, shares, terms, image, y * size[0], span.begin, span.end)
-            fill_outside(image, y * size[0], size[0], empty, span, bounds[b], reach[b], y, 0)
+        geometry = planes[b], window[b], bounds[b], reach[b]
+        _sample_packed(words, stride, out[place], size, fill, rescaling[place], geometry, scratch)
 
 
 @inlined
@@ -92,22 +88,35 @@ def _channel(left: Vector, right: Vector, down: Vector, across: Vector) -> Vecto
 
 @routine
 def _sample_packed(
-    words: NDArray, corners: NDArray, shares: NDArray, terms: NDArray, out: NDArray, at: int, begin: int, end: int
+    words: NDArray,
+    stride: int,
+    out: NDArray,
+    size: Size,
+    fill: NDArray,
+    terms: NDArray,
+    geometry: tuple,
+    scratch: tuple,
 ) -> None:
+    (planes, window, bounds, reach), (corners, shares, empty) = geometry, scratch
+    _rescale_fill(fill, terms, empty)
     full = np.float32(255 * _ONE)
     scale, shift = (terms[0, 0] / full, terms[1, 0] / full, terms[2, 0] / full), (terms[0, 1], terms[1, 1], terms[2, 1])
-    for x in range(begin, end, LANES):
-        across, lower = load_padded(shares[0], x), ints(load_padded(shares[1], x) * _ONE + 0.5)
-        down = (lower << 16) - lower + _ONE
-        left, left_blue, right, right_blue = gather_fours(words, corners, x)
-        red = _channel(left & _LOW_BYTES, right & _LOW_BYTES, down, across)
-        green = _channel(left >> 8 & _LOW_BYTES, right >> 8 & _LOW_BYTES, down, across)
-        blue = _channel(left_blue, right_blue, down, across)
-        for c in range(3):
-            prefetch(out[c], at + x + _AHEAD)
-        store(out[0], at + x, red * scale[0] + shift[0])
-        store(out[1], at + x, green * scale[1] + shift[1])
-        store(out[2], at + x, blue * scale[2] + shift[2])
+    for y in range(size[1]):
+        span, at = span_of(bounds, reach, y, 0, size[0]), y * size[0]
+        locate(planes, window, (2, stride, 0), y, 0, span, corners, shares)
+        for x in range(span.begin, span.end, LANES):
+            across, lower = load_padded(shares[0], x), ints(load_padded(shares[1], x) * _ONE + 0.5)
+            down = (lower << 16) - lower + _ONE
+            left, left_blue, right, right_blue = gather_fours(words, corners, x)
+            red = _channel(left & _LOW_BYTES, right & _LOW_BYTES, down, across)
+            green = _channel(left >> 8 & _LOW_BYTES, right >> 8 & _LOW_BYTES, down, across)
+            blue = _channel(left_blue, right_blue, down, across)
+            for c in range(3):
+                prefetch(out[c], at + x + _AHEAD)
+            store(out[0], at + x, red * scale[0] + shift[0])
+            store(out[1], at + x, green * scale[1] + shift[1])
+            store(out[2], at + x, blue * scale[2] + shift[2])
+        fill_outside(out, at, size[0], empty, span, bounds, reach, y, 0)
 
 
 @kernel
@@ -128,20 +137,11 @@ def sample_planes(
 ) -> None:
     """Pictures or volumes with any number of channels, uint8 or float32. Whole-pixel moves are exact."""
     corners, shares = np.empty(padded(size[0]), np.int32), np.empty((3, padded(size[0])), np.float32)
-    empty, dims = np.empty(len(fill), np.float32), planes.shape[1]
-    strides = 1, source_size[0], source_size[0] * source_size[1] if dims == 3 else 0
+    scratch = corners, shares, np.empty(len(fill), np.float32)
     for n in range(len(rows)):
-        b, image, terms, origin = rows[n], out[out_rows[n]], rescaling[out_rows[n]], 0
-        _rescale_fill(fill, terms, empty)
-        for axis in range(dims):
-            origin += window[b, 0, axis] * strides[axis]
-        steps = _step(window[b], strides, 0), _step(window[b], strides, 1), _step(window[b], strides, 2)
-        for z in range(size[2]):
-            for y in range(size[1]):
-                span, at = span_of(bounds[b], reach[b], y, z, size[0]), (z * size[1] + y) * size[0]
-                locate(planes[b], window[b], strides, y, z, span, corners, shares)
-                _sample(source[source_rows[n]], origin, steps, corners, shares, terms, image, at, span.begin, span.end)
-                fill_outside(image, at, size[0], empty, span, bounds[b], reach[b], y, z)
+        b, place = rows[n], out_rows[n]
+        geometry = planes[b], window[b], bounds[b], reach[b]
+        _sample(source[source_rows[n]], source_size, out[place], size, fill, rescaling[place], geometry, scratch)
 
 
 @inlined
@@ -167,22 +167,31 @@ def _bilinear(plane: NDArray, offset: int, steps: Size, corners: NDArray, shares
 @routine
 def _sample(
     image: NDArray,
-    origin: int,
-    steps: Size,
-    corners: NDArray,
-    shares: NDArray,
-    terms: NDArray,
+    source_size: Size,
     out: NDArray,
-    at: int,
-    begin: int,
-    end: int,
+    size: Size,
+    fill: NDArray,
+    terms: NDArray,
+    geometry: tuple,
+    scratch: tuple,
 ) -> None:
-    for c in range(len(out)):
-        plane, result, scale, shift = image[c], out[c], terms[c, 0], terms[c, 1]
-        for x in range(begin, end, LANES):
-            value = _bilinear(plane, origin, steps, corners, shares, x)
-            if steps[2]:
-                further = _bilinear(plane, origin + steps[2], steps, corners, shares, x)
-                value = blend(value, further, load_padded(shares[2], x))
-            prefetch(result, at + x + _AHEAD)
-            store(result, at + x, on_working_scale(value, plane) * scale + shift)
+    (planes, window, bounds, reach), (corners, shares, empty) = geometry, scratch
+    _rescale_fill(fill, terms, empty)
+    strides, origin = (1, source_size[0], source_size[0] * source_size[1] if len(planes) == 3 else 0), 0
+    for axis in range(len(planes)):
+        origin += window[0, axis] * strides[axis]
+    steps = _step(window, strides, 0), _step(window, strides, 1), _step(window, strides, 2)
+    for z in range(size[2]):
+        for y in range(size[1]):
+            span, at = span_of(bounds, reach, y, z, size[0]), (z * size[1] + y) * size[0]
+            locate(planes, window, strides, y, z, span, corners, shares)
+            for c in range(len(out)):
+                plane, result, scale, shift = image[c], out[c], terms[c, 0], terms[c, 1]
+                for x in range(span.begin, span.end, LANES):
+                    value = _bilinear(plane, origin, steps, corners, shares, x)
+                    if steps[2]:
+                        further = _bilinear(plane, origin + steps[2], steps, corners, shares, x)
+                        value = blend(value, further, load_padded(shares[2], x))
+                    prefetch(result, at + x + _AHEAD)
+                    store(result, at + x, on_working_scale(value, plane) * scale + shift)
+            fill_outside(out, at, size[0], empty, span, bounds, reach, y, z)

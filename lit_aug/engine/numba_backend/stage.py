@@ -23,7 +23,8 @@ from lit_aug.engine.pixels import Rescale
 Call = Callable[[NDArray], None]  # runs the samples with these numbers
 Routes = list[tuple[NDArray, list[Call]]]  # samples that take the same calls
 
-_CHUNK_BYTES = 1_300_000  # of output: it stays in cache from one call to the next
+# Of a chunk's output: enough to be worth a call, and little enough to stay in cache from one call to the next.
+_MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 400_000, 2_500_000
 _MAX_PIXELS = 2**29  # per channel; positions in the kernels' tables have 32 bits
 
 
@@ -69,8 +70,9 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
 def _run(out: Tensor, routes: Routes, finishes: Sequence[Call]) -> Routes:
     """Take each chunk of the batch through all calls while it is in cache. Returns the routes left: none."""
     if routes or finishes:
-        count = out.shape[0]
-        chunk = max(1, _CHUNK_BYTES * count // out.nbytes)
+        count, threads = out.shape[0], torch.get_num_threads()
+        share = out.nbytes if threads == 1 else max(out.nbytes // (4 * threads), _MIN_CHUNK_BYTES)
+        chunk = max(1, min(share, _MAX_CHUNK_BYTES) * count // out.nbytes)
         run_all(
             [
                 partial(_call_all, [*calls, *finishes], rows[start : start + chunk])
