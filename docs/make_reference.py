@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 PACKAGES = ("", ".transforms", ".functional", ".engine", ".datasets", ".metrics", ".nn")
+GIVEN = ("Draw", "Frame", "Geometry")  # users receive these, and never construct them
+PREFACE = """Every public name. `help(name)` describes its arguments. The classes of `lit_aug` can also be imported from
+`lit_aug.datamodules`, `lit_aug.callbacks` and `lit_aug.tasks`. Any other module is internal, and may change."""
 PAGE = Path(__file__).with_name("reference.md")
 
 
@@ -26,13 +29,14 @@ def _summary(value: Any) -> str:
 
 
 def reference() -> str:
-    lines = ["# Reference", "", "Every public name. `help(name)` describes its arguments."]
+    lines = ["# Reference", "", PREFACE]
     for suffix in PACKAGES:
         package = importlib.import_module(f"lit_aug{suffix}")
         lines += ["", f"## `{package.__name__}`", "", "| Name | What it is |", "|---|---|"]
         for name in sorted(package.__all__, key=str.lower):
             value = getattr(package, name)
-            lines.append(f"| `{name}{_arguments(value)}` | {_summary(value)} |")
+            arguments = "" if name in GIVEN else _arguments(value)
+            lines.append(f"| `{name}{arguments}` | {_summary(value)} |")
     return "\n".join(lines) + "\n"
 
 

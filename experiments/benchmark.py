@@ -2,7 +2,7 @@
 
 python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--photos DIR] [--output DIR]
 
-With workloads named, only those are compared; without, growth, threads, device costs and cold start follow.
+With workloads named, only those are compared; without, profile, threads, growth, device costs and cold start follow.
 """
 
 import argparse
@@ -79,22 +79,28 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
     draw_chart(charted, hardware(device), options.output / "benchmark.png")
     yield "Median ms per batch (quartiles)", comparison(results)
     if not options.workloads:
-        yield "Threads and small batches", scaling.threads_and_small_batches(names, rounds, device)
+        if device.type == "cpu":
+            yield "Profile", scaling.profile(names, rounds)
+            yield "Threads", scaling.threads(names, rounds)
+        yield "Small batches", scaling.small_batches(names, rounds, device)
         yield "Growth", scaling.growth(rounds, device)
         yield "Device costs of the torch back end", scaling.device_costs(names)
         yield "Cold start", scaling.cold_start(device)
     if options.photos:
-        yield "From files", importlib.import_module("loading").epoch_times(options.photos, rounds=min(rounds, 5))
+        yield (
+            "From files",
+            importlib.import_module("loading").epoch_times(options.photos, device, rounds=min(rounds, 5)),
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
-    parser.add_argument("--photos", type=Path, help="a folder of classes: also time epochs from files, on the CPU")
+    parser.add_argument("--photos", type=Path, help="a folder of classes: also time epochs from files")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")

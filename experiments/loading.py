@@ -1,6 +1,6 @@
 """Times whole epochs, from files to finished batches, against torchvision's ImageFolder with transforms in workers.
 
-python experiments/loading.py FLOWERS [--workers 0 2] [--rounds 7]
+python experiments/loading.py FLOWERS [--workers 0 2] [--rounds 7] [--device cuda]
 
 With workers, both sides get every core. Without, both get one thread.
 """
@@ -37,12 +37,16 @@ PEER = "torchvision"
 _QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
 
 
-def epoch_times(root: Path, workers: Sequence[int] = (0, 2), rounds: int = 7) -> str:
+def epoch_times(root: Path, device: torch.device, workers: Sequence[int] = (0, 2), rounds: int = 7) -> str:
     """Markdown tables: images per second, epochs of a small network, and growth with the number of files."""
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch, "cache")
-        rates = [row for count in workers for row in _with_threads(count, partial(_rates, root, cache, count, rounds))]
-        training = _with_threads(max(workers), partial(_training, root, cache, max(workers), rounds))
+        rates = [
+            row
+            for count in workers
+            for row in _with_threads(count, partial(_rates, root, cache, count, rounds, device))
+        ]
+        training = _with_threads(max(workers), partial(_training, root, cache, max(workers), rounds, device))
         growth = _growth(root, Path(scratch))
     tables = {
         f"From files to finished batches at {SIZE} px": table(
@@ -69,18 +73,18 @@ def _ours(root: Path, cache: Path | None, workers: int) -> lit_aug.Classificatio
     return lit_aug.ClassificationDataModule(root, image_size=SIZE, train_transform=_steps(T), **options)
 
 
-def _theirs(root: Path, workers: int) -> DataLoader:
-    dataset = ImageFolder(root, v2.Compose(_steps(v2)))
-    return DataLoader(dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
+def _theirs(root: Path, workers: int, device: torch.device) -> DataLoader:
+    options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": device.type == "cuda"}
+    return DataLoader(ImageFolder(root, v2.Compose(_steps(v2))), BATCH, shuffle=True, **options)
 
 
-def _epochs(data: lit_aug.AugmentedDataModule) -> Callable[[], Iterable[Any]]:
+def _epochs(data: lit_aug.AugmentedDataModule, device: torch.device) -> Callable[[], Iterable[Any]]:
     """As under a Trainer, one loader and its workers serve every epoch."""
     loader, epochs = data.train_dataloader(), iter(range(10**6))
 
     def batches() -> Iterable[Any]:
         loader.sampler.set_epoch(epoch := next(epochs))
-        return (data.finish(envelope, epoch) for envelope in loader)
+        return (data.finish(data.transfer_batch_to_device(envelope, device, 0), epoch) for envelope in loader)
 
     return batches
 
@@ -104,16 +108,16 @@ def _with_threads(workers: int, measure: Callable[[], list[list[object]]]) -> li
         torch.set_num_threads(usual)
 
 
-def _rates(root: Path, cache: Path, workers: int, rounds: int) -> list[list[object]]:
-    theirs = _theirs(root, workers)
+def _rates(root: Path, cache: Path, workers: int, rounds: int, device: torch.device) -> list[list[object]]:
+    theirs = _theirs(root, workers, device)
     count = len(theirs.dataset)
     loaders = {
-        PEER: lambda: theirs,
-        OURS: _epochs(_ours(root, None, workers)),
-        f"{OURS}, cached": _epochs(_ours(root, cache, workers)),
+        PEER: lambda: ([each.to(device, non_blocking=True) for each in batch] for batch in theirs),
+        OURS: _epochs(_ours(root, None, workers), device),
+        f"{OURS}, cached": _epochs(_ours(root, cache, workers), device),
     }
     runs = {name: partial(_drain, batches, count) for name, batches in loaders.items()}
-    times, threads = interleaved(runs, rounds, torch.device("cpu")), torch.get_num_threads()
+    times, threads = interleaved(runs, rounds, device), torch.get_num_threads()
     return [
         [workers, threads, name, each, f"{1000 * count / each.median:,.0f}", f"{times[PEER].median / each.median:.1f}"]
         for name, each in times.items()
@@ -125,6 +129,7 @@ class _Timed(lit_aug.Classifier):
         self.marks = [time.perf_counter()]
 
     def on_train_epoch_end(self) -> None:
+        torch.get_device_module(self.device).synchronize()
         self.marks.append(time.perf_counter())
 
 
@@ -134,13 +139,13 @@ def _network(classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, classes))
 
 
-def _training(root: Path, cache: Path, workers: int, rounds: int) -> list[list[object]]:
-    theirs = _theirs(root, workers)
+def _training(root: Path, cache: Path, workers: int, rounds: int, device: torch.device) -> list[list[object]]:
+    theirs = _theirs(root, workers, device)
     sources = {PEER: theirs, OURS: _ours(root, None, workers), f"{OURS}, cached": _ours(root, cache, workers)}
-    medians = {}
+    medians, place = {}, {"accelerator": device.type, "devices": 1 if device.index is None else [device.index]}
     for name, source in sources.items():
         model = _Timed(_network(len(theirs.dataset.classes)))
-        Trainer(max_epochs=1 + min(rounds, 3), limit_val_batches=0, devices=1, **_QUIET).fit(model, source)
+        Trainer(max_epochs=1 + min(rounds, 3), limit_val_batches=0, **place, **_QUIET).fit(model, source)
         medians[name] = 1000 * statistics.median(b - a for a, b in zip(model.marks[1:], model.marks[2:], strict=False))
     return [[name, f"{each:.0f}", f"{medians[PEER] / each:.1f}"] for name, each in medians.items()]
 
@@ -197,5 +202,8 @@ if __name__ == "__main__":
     parser.add_argument("root", type=Path, help="a folder of class folders")
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 2])
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--device", type=torch.device, default="cpu")
     options = parser.parse_args()
-    print(hardware(torch.device("cpu")), epoch_times(options.root, options.workers, options.rounds), sep="\n\n")
+    print(
+        hardware(options.device), epoch_times(options.root, options.device, options.workers, options.rounds), sep="\n\n"
+    )

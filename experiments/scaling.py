@@ -1,22 +1,28 @@
-"""The parts of the benchmark that look at lit_aug by itself: growth, threads, device costs and cold start."""
+"""The parts of the benchmark that look at lit_aug by itself: profile, threads, growth, device costs, cold start."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import peers
 import torch
 from device_ops import DeviceOps
 from reporting import table
-from timing import interleaved
+from timing import WARM_UP_ROUNDS, interleaved
 from torch.utils._pytree import tree_leaves
 from workloads import WORKLOADS, photographs
 
 import lit_aug.transforms as T
 
+_CPU = torch.device("cpu")
 _COLD_START = """
 import time, torch
 images, times = torch.zeros(64, 3, 256, 256, dtype=torch.uint8, device="{device}"), [time.perf_counter()]
@@ -44,23 +50,63 @@ def growth(rounds: int, device: torch.device) -> str:
     )
 
 
-def threads_and_small_batches(names: list[str], rounds: int, device: torch.device) -> str:
-    def with_threads(count: int, pipeline: T.Compose, batch: torch.Tensor) -> None:
-        torch.set_num_threads(count)
-        pipeline(batch)
+def threads(names: list[str], rounds: int) -> str:
+    """On the CPU. A matrix product, which has no serial part, shows what the second core is worth."""
 
-    rows, before = [], torch.get_num_threads()
+    def with_threads(count: int, run: Callable[[], object]) -> None:
+        torch.set_num_threads(count)
+        run()
+
+    def row(name: str, run: Callable[[], object]) -> list[object]:
+        runs = {count: partial(with_threads, count, run) for count in (1, 2)}
+        one, two = interleaved(runs, 4 * rounds, _CPU).values()
+        return [name, one, two, f"{one.median / two.median:.2f}"]
+
+    before, square = torch.get_num_threads(), torch.rand(768, 768)
+    rows = [row(name, partial(T.Compose(WORKLOADS[name].transforms), WORKLOADS[name].batch())) for name in names]
+    rows.append(row("control: `torch.mm`", partial(torch.mm, square, square)))
+    torch.set_num_threads(before)
+    return table(["Workload", "One thread, ms", "Two threads, ms", "Gain"], rows)
+
+
+def profile(names: list[str], rounds: int) -> str:
+    """On the CPU: each kernel's time in a batch. The rest is Python and NumPy."""
+    rows = []
     for name in names:
-        pipeline, batch = T.Compose(WORKLOADS[name].transforms), WORKLOADS[name].batch().to(device)
-        times = interleaved(
-            {count: partial(with_threads, count, pipeline, batch) for count in (1, 2)}, 4 * rounds, device
-        )
-        torch.set_num_threads(before)
-        small = (
-            interleaved({8: partial(pipeline, batch[:8])}, 20 * rounds, device)[8] if name.startswith("small") else ""
-        )
-        rows.append((name, times[1], times[2], f"{times[1].median / times[2].median:.2f}", small))
-    return table(["Workload", "One thread, ms", "Two threads, ms", "Gain", "A batch of 8, ms"], rows)
+        run = partial(T.Compose(WORKLOADS[name].transforms), WORKLOADS[name].batch())
+        shares = [_kernel_times(run) for _ in range(WARM_UP_ROUNDS + 4 * rounds)][WARM_UP_ROUNDS:]
+        medians = {part: statistics.median(each[part] for each in shares) for part in sum(shares, Counter())}
+        whole, python = medians.pop("all"), medians.pop("python")
+        kernels = ", ".join(f"{part} {ms:.1f}" for part, ms in sorted(medians.items(), key=lambda each: -each[1]))
+        rows.append((name, f"{whole:.1f}", f"{python:.1f}", kernels))
+    return table(["Workload", "All, ms", "Python and NumPy", "Kernels"], rows)
+
+
+def _kernel_times(run: Callable[[], object]) -> Counter[str]:
+    from numba.core.registry import CPUDispatcher
+
+    times, call = Counter[str](), CPUDispatcher.__call__
+
+    def timed(kernel: CPUDispatcher, *arguments: object) -> object:
+        start, result = time.perf_counter(), call(kernel, *arguments)
+        times[kernel.__name__.lstrip("_")] += 1000 * (time.perf_counter() - start)
+        return result
+
+    with mock.patch.object(CPUDispatcher, "__call__", timed):
+        start = time.perf_counter()
+        run()
+        whole = 1000 * (time.perf_counter() - start)
+    return times + Counter(all=whole, python=whole - times.total())
+
+
+def small_batches(names: list[str], rounds: int, device: torch.device) -> str:
+    """With so few pixels, nearly all of the time is the host's."""
+    rows, backends = [], ["auto", "torch"] if device.type == "cpu" else ["torch"]
+    for name in (name for name in names if name.startswith("small")):
+        batch = WORKLOADS[name].batch()[:8].to(device)
+        runs = (partial(T.Compose(WORKLOADS[name].transforms, backend=each), batch) for each in backends)
+        rows.append((name, *(interleaved({8: run}, 40 * rounds, device)[8] for run in runs)))
+    return table(["A batch of 8", *(f'`backend="{each}"`, ms' for each in backends)], rows)
 
 
 def device_costs(names: list[str]) -> str:

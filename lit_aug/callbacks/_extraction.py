@@ -9,9 +9,10 @@ from torch import Tensor
 from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._calls import Call
 from lit_aug.callbacks._values import holds_rows, widened
-from lit_aug.core.batch import Roles, fields_of
+from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import plain
+from lit_aug.core.nested import fields_of
 
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from lit_aug.callbacks._calls import Call, has_weights, networks_in
 from lit_aug.callbacks._values import holds_rows
-from lit_aug.core.batch import Parts, Roles, fields_of
+from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import named_tensors
+from lit_aug.core.nested import fields_of, named_tensors
 
 NO_NETWORK = "it returns no 'preds', and calls no network that returns a tensor"
 

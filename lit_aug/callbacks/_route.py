@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._calls import Call
-from lit_aug.core.batch import fields_of
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import named_tensors
+from lit_aug.core.nested import fields_of, named_tensors
 
 Route = dict[str, Any]  # plain values only, since checkpoints hold it
 

@@ -8,8 +8,9 @@ from torch.nn.functional import cross_entropy
 
 from lit_aug.callbacks._finding import target_of
 from lit_aug.callbacks._values import SOFT_LABEL_SLACK, are_probabilities
-from lit_aug.core.batch import Roles, fields_of
+from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import fields_of
 
 _OWN_LOSS = "give it loss=, a function from (predictions, target) to a loss for each sample"
 

@@ -192,7 +192,7 @@ class PolicyLearner(PredictionObserver):
         traced = TracedBatch(augment, self.policies, with_gradient)
         if with_gradient and traced.misses_gradient:
             self._say_once("gradient", "cannot learn magnitudes: a transform or hook after the policy has no gradient")
-        clean = datamodule.held_out_batch(self._batches, module.device)
+        clean = datamodule.held_out_batch(self._batches, device=module.device)
         scores = agreement(module, losses, clean, traced.batch, trainer.optimizers, self.delta, seed)
         if len(scores) != traced.rows:
             raise InputError(

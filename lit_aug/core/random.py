@@ -21,7 +21,7 @@ Keys = NDArray[np.uint64]
 _GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 # NumPy takes arrays as operands faster than it takes numbers.
 _WORDS = {number: np.array(number, np.uint64) for number in (_GAMMA, _FIRST, _SECOND, 11, 27, 30, 31)}
-_NOTHING = np.empty(0)
+_NOTHING, _STEP = np.empty(0), np.array(2.0**-53)
 _AHEAD, _AHEAD_IN_ALL = 24, 1024  # numbers that are hashed before they are asked for: for each sample, and in all
 
 
@@ -35,18 +35,29 @@ def _mix(state: Keys) -> Keys:
     return state
 
 
-def _word(part: Any) -> Any:
-    if isinstance(part, str):
-        part = zlib.crc32(part.encode())
-    return np.array([part % 2**64], np.uint64) if isinstance(part, int) else np.array(part, ndmin=1).astype(np.uint64)
+def _mix_one(state: int) -> int:
+    """`_mix` of one number, for which Python is faster than NumPy."""
+    for shift, factor in ((30, _FIRST), (27, _SECOND)):
+        state = (state ^ state >> shift) * factor % 2**64
+    return state ^ state >> 31
 
 
 def hash_keys(*parts: int | str | NDArray[Any]) -> Keys:
     """Hash integers, names and integer arrays, which broadcast together, into 64-bit keys."""
-    state = _word(0)
+    state: Any = 0
     for part in parts:
-        state = _mix((state ^ _word(part)) + _WORDS[_GAMMA])
-    return state
+        word: Any = zlib.crc32(part.encode()) if isinstance(part, str) else part
+        if isinstance(word, int) and isinstance(state, int):
+            state = _mix_one(((state ^ word) + _GAMMA) % 2**64)
+        else:
+            state = _mix((_as_keys(state) ^ _as_keys(word)) + _WORDS[_GAMMA])
+    return _as_keys(state)
+
+
+def _as_keys(value: Any) -> Keys:
+    if isinstance(value, int):
+        return np.array([value % 2**64], np.uint64)
+    return np.array(value, ndmin=1, copy=None).astype(np.uint64, copy=False)
 
 
 _hash_labels = functools.lru_cache(1024)(hash_keys)
@@ -141,7 +152,7 @@ class Draw:
             start = self._hashed - len(self._ahead)
             self._hashed = start + max(count, min(ahead, _AHEAD_IN_ALL // max(len(keys), 1)))
             bits = _mix(keys + _counters(start, self._hashed)) >> _WORDS[11]
-            self._ahead = bits.view(np.int64) * 2.0**-53
+            self._ahead = bits.view(np.int64) * _STEP
         numbers, self._ahead = self._ahead[:count], self._ahead[count:]
         return numbers.T.reshape(len(keys), *shape)
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from lit_aug.core.batch import Key, Parts, Roles, fields_of, rebuilt
+from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
+from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
 
@@ -125,9 +126,7 @@ def moved(batch: Any, device: Any) -> Any:
 
 def envelopes_in(batch: Any) -> list[Envelope]:
     """One envelope, one from each of several combined loaders, or none in what no loader of ours made."""
-    if isinstance(batch, Envelope):
-        return [batch]
-    return [envelope for item in (fields_of(batch) or {}).values() for envelope in envelopes_in(item)]
+    return [envelope for _, envelope in leaves_in(batch, Envelope)]
 
 
 def opened(batch: Any, open_one: Callable[[Envelope], Any] = lambda envelope: envelope.raw) -> Any:

@@ -84,7 +84,7 @@ class FeedingDataModule(AugmentingHooks):
         """Undo `hold_out` when a run ends, for the loaders that are made next."""
         self._held_count, self._held_plan = 0, None
 
-    def held_out_batch(self, step: int, device: Any = "cpu") -> Any:
+    def held_out_batch(self, step: int, *, device: Any = "cpu") -> Any:
         """A finished batch of held-out samples, through the evaluation pipeline and the batch hooks.
 
         It depends on the seed, `step` and the rank alone, and leaves every random generator as it was.

@@ -13,9 +13,10 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from lit_aug.core import checks
-from lit_aug.core.batch import Parts, Roles, fields_of
+from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.config import to_config
 from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.core.nested import fields_of
 from lit_aug.core.random import hash_keys, hash_seed
 from lit_aug.datamodules.envelope import (
     UNKNOWN,
@@ -29,14 +30,13 @@ from lit_aug.datamodules.envelope import (
     with_fields,
 )
 from lit_aug.datamodules.normalization import normalizers
-from lit_aug.transforms import ColorHints, Compose, InputAndTarget
+from lit_aug.transforms import Compose
 
 Pipeline = nn.Module | list[nn.Module] | None
 
 SPLITS = ("train", "val", "test", "predict")
 PIPELINES = ("train_transform", "eval_transform", "predict_transform")
 FORMAT_VERSION = 1
-_PAIRING = ColorHints, InputAndTarget
 
 
 class AugmentingHooks(LightningDataModule):
@@ -253,7 +253,7 @@ class AugmentingHooks(LightningDataModule):
         raw, pipeline = Parts(envelope.raw, roles), self.pipeline(envelope.split)
         exact = raw.keys("boxes", "keypoints", "mask", "spacing")
         exact += [key for key in raw.keys("label") if _is_whole(raw.items[key])]  # mixing may have made them soft
-        paired = isinstance(batch, tuple) and pipeline and any(isinstance(each, _PAIRING) for each in pipeline.leaves())
+        paired = isinstance(batch, tuple) and pipeline and any(each.makes_target for each in pipeline.leaves())
         if paired or trainer.precision == "64-true":  # an image has taken the second place, or nothing is rounded
             exact = []
         return with_fields(batch, lambda key, item: item if key in exact else cast(item))

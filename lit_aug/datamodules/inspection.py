@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from lit_aug.core.batch import Parts, Roles, fields_of
+from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
+from lit_aug.core.nested import fields_of
 
 _PROBES = 16  # samples of in-memory data that go into a fingerprint
 

@@ -11,8 +11,9 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, Subset, TensorDataset, default_collate, get_worker_info
 
-from lit_aug.core.batch import Roles, fields_of
+from lit_aug.core.batch import Roles
 from lit_aug.core.errors import DataError, LitAugError
+from lit_aug.core.nested import fields_of
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules.envelope import Envelope, Tickets, image_of
 from lit_aug.datamodules.inspection import file_names

@@ -9,9 +9,10 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from lit_aug.core.batch import Parts, Roles, fields_of
+from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import plain
+from lit_aug.core.nested import fields_of
 from lit_aug.datasets.decode import to_rgb, to_tensor
 
 

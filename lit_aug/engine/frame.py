@@ -93,12 +93,16 @@ class Frame:
     @property
     def is_mixed(self) -> bool:
         """Whether the samples differ in size."""
-        return self.sizes.tobytes() != self.sizes[0].tobytes() * len(self.sizes)
+        return _differ(self.sizes)
+
+
+def _differ(sizes: NDArray) -> bool:
+    return sizes.tobytes() != sizes[0].tobytes() * len(sizes)  # several times as fast as NumPy's comparison
 
 
 def canvas_of(sizes: NDArray) -> tuple[int, ...]:
     """The (x, y, z) size of the smallest tensor that holds every sample."""
-    return tuple(map(int, np.maximum.reduce(sizes.T.copy(), axis=1)))
+    return tuple(map(int, sizes.max(axis=0) if _differ(sizes) else sizes[0]))
 
 
 def size_text(size: NDArray) -> str:

@@ -114,6 +114,7 @@ class Fuser:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.ended_by: str | None = None
+        self.chosen_dtype: torch.dtype | None = None  # of the result, if not that of the input
         self._stage = Stage(frame)
 
     def add(self, step: Step, name: str) -> None:

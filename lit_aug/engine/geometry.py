@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -171,6 +171,7 @@ class Warp(Geometric):
     matrix: NDArray
     interpolation: str = "bilinear"
     fill: float | Sequence[float] = 0
+    _: KW_ONLY
     mask_fill: float = 0
     size: ArrayLike | None = None  # of the output, (x, y); by default the input's
 

@@ -6,7 +6,7 @@ sends them to the device, and calls `apply` on a copy of the step that holds ten
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -113,6 +113,7 @@ class Rescale(PixelStep):
 
     scale: Array
     shift: Array = 0.0
+    _: KW_ONLY
     restores: bool = False  # whether this undoes a normalisation
 
     @property
@@ -184,6 +185,7 @@ class Apply(PixelStep):
 
     function: Callable[..., Tensor]
     parameters: tuple[Any, ...] = ()
+    _: KW_ONLY
     pointwise: bool = False
     unit_range: bool = False  # whether the function expects values in 0..1
     takes_sizes: bool = False

@@ -31,7 +31,7 @@ class Run(Fuser):
         super().__init__(frame_of(image, sizes, spacing))
         self.parts = parts
         self.backend = backend
-        self.dtype = result_dtype(image.dtype)
+        self._input_dtype = image.dtype
         self.channels_last = False
         self.checked_range = False
         self.legs: list[tuple[Frame, Stage | Deform]] = []  # the geometry so far
@@ -95,8 +95,9 @@ class Run(Fuser):
         """A run that takes its own way from here, with a copy of the parts."""
         other = Run(parts, self.frame.sizes[:, ::-1], self.backend, self._check_range)
         Fuser.__init__(other, self.frame)
-        other.dtype, other._paired_dtypes, other._range_is_known = self.dtype, self._paired_dtypes, self._range_is_known
-        other.channels_last, other._unlike = self.channels_last, self._unlike
+        other.chosen_dtype, other.channels_last = self.chosen_dtype, self.channels_last
+        other._input_dtype, other._paired_dtypes, other._unlike = self._input_dtype, self._paired_dtypes, self._unlike
+        other._range_is_known = self._range_is_known
         return other
 
     def finish(self) -> None:
@@ -105,13 +106,14 @@ class Run(Fuser):
             return
         self._require_one_size("the pipeline must end with images of one size")
         layout = _CHANNELS_LAST[self.frame.spatial_dims] if self.channels_last else None
-        self._stage.final_form = self.dtype, layout or torch.contiguous_format
+        final_dtype = self.chosen_dtype or result_dtype(self._input_dtype)
+        self._stage.final_form = final_dtype, layout or torch.contiguous_format
         self.flush(None)
         if (spacing := self.frame.spacing) is not None:
             for key in self.parts.keys("spacing"):
                 self.parts.items[key] = torch.from_numpy(spacing[:, ::-1].astype(np.float32))
         for key in self.parts.keys("image", "paired"):
-            dtype = result_dtype(self._paired_dtypes.get(key, self.dtype))
+            dtype = result_dtype(self._paired_dtypes.get(key, final_dtype))
             self.parts.items[key] = _in_final_form(self.parts.items[key], dtype, layout)
 
     def _call_on_rows(self, step: Call, name: str) -> None:

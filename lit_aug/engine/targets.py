@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_aug.core.batch import SPATIAL_TARGETS, Key, Parts
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, plain, value_scale
+from lit_aug.core.nested import Key
 from lit_aug.engine import backends, points
 from lit_aug.engine.deform import Deform
 from lit_aug.engine.fills import fill_of, with_fill

@@ -1,7 +1,6 @@
 """The reference back end: any device, differentiable, and it never reads a value back."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core.images import to_working
-from lit_aug.engine.frame import canvas_of
+from lit_aug.engine.frame import canvas_of, changed
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.passes import plan_routes
 from lit_aug.engine.pixels import Apply, PixelStep
@@ -71,12 +70,12 @@ def _with_constants(step: PixelStep) -> PixelStep:
     """A tone change with what follows from its amounts worked out on the host, which saves the device tiny ops."""
     match step:
         case Apply(_tones.solarize, (threshold,)):
-            return replace(step, function=_tones.invert_from, parameters=(threshold - _tones.THRESHOLD_SLACK,))
+            return changed(step, function=_tones.invert_from, parameters=(threshold - _tones.THRESHOLD_SLACK,))
         case Apply(_tones.sharpen, (factor,)):
-            return replace(step, function=_tones.add_detail, parameters=(factor - 1,))
+            return changed(step, function=_tones.add_detail, parameters=(factor - 1,))
         case Apply(_tones.posterize, (bits,)):
             depth = np.rint(bits)
-            step = replace(step, function=_tones.keep_bits, parameters=(_tones.upper_bits(depth),))
+            step = changed(step, function=_tones.keep_bits, parameters=(_tones.upper_bits(depth),))
             return step if (depth < 8).all() else step.only(depth < 8)
     return step
 

@@ -1,8 +1,5 @@
 """Walks the NumPy arrays inside steps and passes: to pick rows, or to send them all in one copy."""
 
-import copy
-import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,21 +8,29 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.core.errors import InputTypeError
+from lit_aug.engine.frame import changed
+
 Tree = TypeVar("Tree")
 
 _ALIGNMENT = 16
+_PLAIN = frozenset((type(None), bool, int, float, str))
+_SINGLE = {"b": torch.bool, "i": torch.int64, "u": torch.int64, "f": torch.float32, "c": torch.complex64}
+_DOUBLE = _SINGLE | {"f": torch.float64, "c": torch.complex128}
+_HOST_DTYPES = {dtype: np.dtype(str(dtype).removeprefix("torch.")) for dtype in {*_SINGLE.values(), *_DOUBLE.values()}}
 
 
 def map_arrays(function: Callable[[NDArray], Any], tree: Any) -> Any:
     """A copy of nested tuples, lists and dataclasses with `function` applied to every array."""
-    if isinstance(tree, np.ndarray):
+    kind = type(tree)
+    if issubclass(kind, np.ndarray):
         return function(tree)
-    if isinstance(tree, tuple | list):
-        return getattr(type(tree), "_make", type(tree))([map_arrays(function, item) for item in tree])
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        mapped = copy.copy(tree)
-        vars(mapped).update({name: map_arrays(function, item) for name, item in vars(tree).items()})
-        return mapped
+    if issubclass(kind, (tuple, list)):
+        items = [item if type(item) in _PLAIN else map_arrays(function, item) for item in tree]
+        return getattr(kind, "_make", kind)(items)
+    if hasattr(kind, "__dataclass_fields__"):
+        fields = {name: map_arrays(function, item) for name, item in vars(tree).items() if type(item) not in _PLAIN}
+        return changed(tree, **fields)
     return tree
 
 
@@ -36,34 +41,32 @@ def take_rows(tree: Tree, rows: NDArray | None) -> Tree:
 
 def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
     """`tree` with tensors on `device` for its arrays: floats as `real`, integers as int64."""
-    formats = {
-        "f": (np.float64 if real == torch.float64 else np.float32, real),
-        "i": (np.int64, torch.int64),
-        "u": (np.int64, torch.int64),
-        "b": (np.bool_, torch.bool),
-    }
+    dtypes = _DOUBLE if real == torch.float64 else _SINGLE
     arrays: list[NDArray] = []
     map_arrays(arrays.append, tree)
-    starts, total = [], 0
+    places, total = [], 0
     for array in arrays:
-        starts.append(total)
-        size = array.size * np.dtype(formats[array.dtype.kind][0]).itemsize
-        total += -(-size // _ALIGNMENT) * _ALIGNMENT
+        if (dtype := dtypes.get(array.dtype.kind)) is None:
+            raise InputTypeError(f"a step's arrays must hold numbers, got {array.dtype}")
+        places.append((dtype, total))
+        total += -(-array.size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
 
     # From pinned memory the copy does not wait, and torch keeps the block until it is done.
     pinned = device.type == "cuda" and not torch.compiler.is_exporting()
     length = max(total, _ALIGNMENT)
     host = torch.empty(length, dtype=torch.uint8, device="cpu", pin_memory=True) if pinned else None
     buffer = np.empty(length, np.uint8) if host is None else host.numpy()
-    for array, start in zip(arrays, starts, strict=True):
-        np.ndarray(array.shape, formats[array.dtype.kind][0], buffer, start)[...] = array
+    views = []
+    for array, (dtype, start) in zip(arrays, places, strict=True):
+        view = np.ndarray(array.shape, _HOST_DTYPES[dtype], buffer, start)
+        view[...] = array
+        views.append((dtype, [stride // view.itemsize for stride in view.strides], start // view.itemsize))
     parcel = (torch.from_numpy(buffer) if host is None else host).to(device, non_blocking=pinned)
-    typed = {dtype: parcel.view(dtype) for dtype in {formats[array.dtype.kind][1] for array in arrays}}
-    places = iter(starts)
+    typed = {dtype: parcel.view(dtype) for dtype in {dtype for dtype, _ in places}}
+    remaining = iter(views)
 
     def unpack(array: NDArray) -> Tensor:
-        dtype = formats[array.dtype.kind][1]
-        strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
-        return typed[dtype].as_strided(array.shape, strides, next(places) // dtype.itemsize)
+        dtype, strides, offset = next(remaining)
+        return typed[dtype].as_strided(array.shape, strides, offset)
 
     return map_arrays(unpack, tree)

@@ -67,8 +67,12 @@ def filter_taps(
     if antialias:
         weight = weight * (clipped == position)
         # Past the picture's end no tap is left, and the edge pixel is repeated.
-        weight = weight + (steps == 0) * (weight.sum(1)[:, None] <= 0)
-        weight = weight / weight.sum(1)[:, None]
+        whole = weight.sum(1)
+        lost = whole <= 0
+        weight[:, 0] += lost
+        weight = weight / (whole + lost)[:, None]
+    if padding_mode is None:  # the window is the whole extent
+        return Taps(cast(clipped, xp.int64), weight, None)
     index, inside = fold_into(clipped, window, padding_mode)
     if inside is None:
         return Taps(index, weight, None)

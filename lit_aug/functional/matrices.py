@@ -60,7 +60,7 @@ def linear(degrees: Array, scale: Array, shear: Array) -> Array:
 
 
 def affine(degrees: Array, shift: Array, scale: Array, shear: Array, center: Array) -> Array:
-    """`linear` about `center`, then `shift`."""
+    """Shear (`(B, 2)` degrees), scale and turn clockwise about `center`, then move by `shift`."""
     return _about(center, shift, *linear(degrees, scale, shear).reshape(-1, 4).T)
 
 

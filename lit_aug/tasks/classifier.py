@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, MissingDependencyError
+from lit_aug.core.images import to_working
 from lit_aug.nn import SmallResNet
 from lit_aug.tasks import checkpoints
 from lit_aug.tasks.task import Task
@@ -79,7 +80,7 @@ class Classifier(Task):
         if not (keys := parts.keys("label")):
             raise InputError(f"Classifier needs (images, labels) or a 'label' key, got only {list(parts.items)}")
         logits, labels = self(parts.image), parts.items[keys[0]]
-        logits = logits.float() if logits.element_size() < 4 else logits
+        logits = to_working(logits)
         if not self._labels_checked:
             self._check_labels(labels, logits)
         return logits, labels.to(logits.dtype) if labels.ndim > 1 else labels.long()

@@ -73,6 +73,7 @@ class Transform(nn.Module):
     spacing: tuple[float, ...] | None = None
     backend = "auto"
     channels_last = False
+    makes_target = False  # whether a tuple comes out as `(input, target)`, whatever its second item was
 
     def __init__(self, p: float = 1.0) -> None:
         super().__init__()
@@ -112,7 +113,8 @@ class Transform(nn.Module):
         run = Run(parts, sizes, self.backend, not self._range_checked, spacing)
         first = run.frame
         self._run(run, seed)
-        self._range_checked |= run.checked_range
+        if run.checked_range:
+            self._range_checked = True
         if not return_geometry:
             return parts.rebuild()
         if run.moved_by:
@@ -181,6 +183,9 @@ class Transform(nn.Module):
             for key in parts.keys("image", "label", *SPATIAL_TARGETS):
                 parts.items[key] = tree_map_only(Tensor, change, parts.items[key])
 
+        for key in parts.keys(*SPATIAL_TARGETS):
+            if isinstance(parts.items[key], list | tuple) and not parts.items[key]:
+                parts.roles[key] = "ignore"  # one tensor for each of no samples
         change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
         self._run(Run(parts, None, self.backend, False, self.spacing), 0)
         change_rows(lambda part: part[:0])

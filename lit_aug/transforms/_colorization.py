@@ -59,6 +59,8 @@ class ColorHints(Transform):
     (4, 2)
     """
 
+    makes_target = True
+
     def __init__(
         self,
         num_hints: int | Sequence[int] | None = None,

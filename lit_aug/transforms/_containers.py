@@ -67,6 +67,8 @@ class RandomChoice(Container):
                 fuser.frame = fuser.frame.with_values_of(frame)
                 fuser.add(step, name)
         fuser.frame = fuser.frame.with_values_of(*(recorder.frame for recorder in recorders), name=self.name)
+        for recorder in recorders:  # a batch has one dtype
+            fuser.chosen_dtype = recorder.chosen_dtype or fuser.chosen_dtype
         context.end_transform()
 
 

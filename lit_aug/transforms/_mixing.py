@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core import checks
-from lit_aug.core.batch import SPATIAL_TARGETS, Key, Parts
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain, to_working
+from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys
 from lit_aug.engine import Draw, Frame
 from lit_aug.engine.steps import Call

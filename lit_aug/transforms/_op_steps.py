@@ -56,7 +56,7 @@ def slot_steps(slot: Slot, frame: Frame, interpolation: str, border: Border, see
     needs_gradient = isinstance(slot.amount, Tensor)
     if (rows := slot.taking(*_FLIPS, *(() if needs_gradient else _MOVES))) is not None:
         matrix = _flipped(identity(frame.sizes) if needs_gradient else _moves(slot, frame), slot, frame)
-        yield Warp(matrix, interpolation, border.fill, border.mask_fill, rows=rows)
+        yield Warp(matrix, interpolation, border.fill, mask_fill=border.mask_fill, rows=rows)
     if needs_gradient and (rows := slot.taking(*_MOVES)) is not None:
         yield Project(matrices.inverse(_moves(slot, frame)), interpolation=interpolation, padding=border, rows=rows)
     if "saturation" in slot.rows:

@@ -6,7 +6,6 @@ import torch
 
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, Rescale, Step, steps
-from lit_aug.engine.run import Run
 from lit_aug.transforms._base import Context, Transform
 
 
@@ -47,6 +46,8 @@ class InputAndTarget(Transform):
     A tensor or a tuple becomes `(input, target)`, and a dict gains `target`. Later geometry moves both.
     """
 
+    makes_target = True
+
     def __init__(self) -> None:
         super().__init__()
 
@@ -79,5 +80,4 @@ class ToDtype(Transform):
         if not (self.scale or fuser.frame.converted) and fuser.frame.value_scale > 1:
             fuser.add(Rescale(fuser.frame.value_scale), "ToDtype(scale=False)")
         fuser.frame = dataclasses.replace(fuser.frame, converted=True)
-        if isinstance(fuser, Run):
-            fuser.dtype = self.dtype
+        fuser.chosen_dtype = self.dtype

@@ -158,7 +158,7 @@ class RandomRotation(_Turning):
         matrix, sizes = self._about_center(frame, _in_space(linear, angles, 1)), None
         if self.expand:
             matrix, sizes = _options.expanded_canvas(matrix, frame.sizes)
-        return Warp(matrix, self.interpolation, self.fill, self.mask_fill, sizes)
+        return Warp(matrix, self.interpolation, self.fill, mask_fill=self.mask_fill, size=sizes)
 
 
 class RandomAffine(_Turning):
@@ -206,7 +206,7 @@ class RandomAffine(_Turning):
         scale = draw.uniform(*self.scale or (1, 1))
         linear = matrices.linear(angles[:, 0], scale, draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,)))
         matrix = self._about_center(frame, _in_space(linear, angles, scale), shift)
-        return Warp(matrix, self.interpolation, self.fill, self.mask_fill)
+        return Warp(matrix, self.interpolation, self.fill, mask_fill=self.mask_fill)
 
 
 def _in_space(planar: NDArray, angles: NDArray, scale: Any) -> NDArray:

@@ -61,7 +61,7 @@ def test_a_batch_is_a_pure_function_of_the_step():
     torch.rand(1)
     torch.testing.assert_close(dm.held_out_batch(5), first, atol=0, rtol=0)
     assert not torch.equal(first[1], other[1])
-    assert dm.held_out_batch(5, "meta")[0].is_meta
+    assert dm.held_out_batch(5, device="meta")[0].is_meta
 
 
 def test_during_a_step_it_has_the_trainers_precision_and_leaves_the_current_batch_alone():
@@ -70,7 +70,7 @@ def test_during_a_step_it_has_the_trainers_precision_and_leaves_the_current_batc
             trainer.datamodule.hold_out(2)
 
         def on_train_batch_start(self, trainer, model, batch, batch_idx):
-            assert trainer.datamodule.held_out_batch(batch_idx, model.device)[0].dtype == torch.float64
+            assert trainer.datamodule.held_out_batch(batch_idx, device=model.device)[0].dtype == torch.float64
             assert trainer.datamodule.tickets.index.tolist() == batch[1].tolist()
 
     model = Recorder()

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import namedtuple
 
+import numpy as np
 import pytest
 import torch
 from torchvision import tv_tensors
@@ -10,6 +11,7 @@ from torchvision import tv_tensors
 import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug import InputError
+from lit_aug.engine import Apply
 
 IMAGES = torch.rand(2, 3, 8, 10, generator=torch.Generator().manual_seed(0))
 FLIP = T.RandomHorizontalFlip(1)
@@ -127,3 +129,26 @@ def test_forward_mode_and_functional_gradients():
         result = crop(torch.autograd.forward_ad.make_dual(IMAGES, torch.ones_like(IMAGES)))
         assert torch.autograd.forward_ad.unpack_dual(result).tangent.eq(2).all()
     assert torch.func.grad(lambda images: crop(images).sum())(IMAGES).sum() == 2 * 2 * 3 * 16
+
+
+def test_an_empty_batch_may_have_its_boxes_as_a_list():
+    result = T.RandomResizedCrop(5)({"image": torch.zeros(0, 3, 9, 9), "boxes": []})
+    assert (result["image"].shape, result["boxes"]) == ((0, 3, 5, 5), [])
+
+
+@pytest.mark.parametrize("container", [T.Compose, T.RandomApply, T.RandomChoice])
+def test_to_dtype_holds_inside_any_container(container, photos):
+    assert container([T.ToDtype(torch.float16, scale=True)])(photos).dtype == torch.float16
+
+
+def test_a_steps_arrays_arrive_as_tensors_of_their_kind():
+    class Times(T.Transform):
+        def describe(self, draw, frame):
+            return Apply(lambda image, factor: image * factor[:, None, None, None], (self.factors,), pointwise=True)
+
+    transform, images = Times(), torch.ones(2, 1, 5, 5, dtype=torch.complex64)
+    transform.factors = np.array([1j, 2])
+    assert transform(images)[:, 0, 0, 0].tolist() == [1j, 2]
+    transform.factors = np.array(["a", "b"])
+    with pytest.raises(TypeError, match="must hold numbers"):
+        transform(images)

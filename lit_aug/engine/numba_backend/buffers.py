@@ -4,6 +4,7 @@ The system clears fresh memory page by page, which costs a fifth of a stage. So 
 tensor or view of them is gone, as any caching allocator does. A batch that somebody still holds is never touched.
 """
 
+import ctypes
 import math
 import weakref
 from collections.abc import Sequence
@@ -24,7 +25,10 @@ def new_images(count: int, channels: int, size: Sequence[int]) -> NDArray:
     if block is None:
         block = np.empty(length + _LINE, np.uint8)  # NumPy asks for huge pages, and torch does not
     # Through a memoryview, so that every view keeps `images` alive and not just `block`.
-    images = np.frombuffer(block.data, np.float32, length // 4, -block.__array_interface__["data"][0] % _LINE)
+    memory = block.data
+    images = np.frombuffer(
+        memory, np.float32, length // 4, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _LINE
+    )
     if _MIN_BYTES <= length <= _MAX_BYTES:
         weakref.finalize(images, _keep, length, block).atexit = False
     return images.reshape(shape)
