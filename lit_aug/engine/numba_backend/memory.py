@@ -178,7 +178,7 @@ def gather_pairs(typing: Any, array: Any, offset: Any, table: Any, at: Any) -> A
 
 @intrinsic
 def gather_fours(typing: Any, words: Any, table: Any, at: Any) -> Any:
-    """`gather` at each index and at the three after it, with one load for all four."""
+    """The four words from twice each index on, with one load for all four."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def mixed(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
@@ -187,7 +187,7 @@ def gather_fours(typing: Any, words: Any, table: Any, at: Any) -> Any:
 
         four = ir.VectorType(INT32, 4)
         loads = [
-            builder.load(_address(context, builder, words, arguments[0], index, four), align=4)
+            builder.load(_address(context, builder, words, arguments[0], builder.add(index, index), four), align=4)
             for index in _indices(context, builder, table, *arguments[1:])
         ]
         # 4 by 4 transposes, side by side.

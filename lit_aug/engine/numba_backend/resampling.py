@@ -11,8 +11,9 @@ from lit_aug.engine.fusion import Stage
 from lit_aug.engine.geometry import Crop
 from lit_aug.engine.mapping import Move
 from lit_aug.engine.numba_backend.layout import Size, dense, planes_of
+from lit_aug.engine.numba_backend.packed import MAX_HEIGHT, sample_rgb
 from lit_aug.engine.numba_backend.planning import ALIGNED, EXACT, FIRST_PASS, RESTING, plan_passes, rules_of
-from lit_aug.engine.numba_backend.sampling import sample_planes, sample_rgb
+from lit_aug.engine.numba_backend.sampling import sample_planes
 from lit_aug.engine.numba_backend.separable import separable
 from lit_aug.engine.pixels import Rescale
 
@@ -38,15 +39,13 @@ class Resampling:
         fill = np.zeros(channels, np.float32) if self._fill is None else dense(self._fill)
         source, source_size = planes_of(source)
         target = *planes_of(out), fill, rescaling_table(rescale, count, channels)
+        packs = source.dtype == np.uint8 and out.ndim == 4 and channels == 3 and source_size[1] <= MAX_HEIGHT
         routes: list[tuple[NDArray, list[Callable]]] = []
         for route in self._taken:
             if route & ALIGNED:
                 last = partial(separable, *target, plan.lines[1], plan.bounds, plan.reach, plan.blank[1], self._rules)
             else:
-                packs = (
-                    source.dtype == np.uint8 and out.ndim == 4 and channels == 3 and not route & (EXACT | FIRST_PASS)
-                )
-                sample = sample_rgb if packs else sample_planes
+                sample = sample_rgb if packs and not route & (EXACT | FIRST_PASS) else sample_planes
                 last = partial(sample, *target, plan.planes, plan.window, plan.bounds, plan.reach)
             call: Callable = partial(self._in_two_passes, fill) if route & FIRST_PASS else self._in_one_pass
             calls: list[Callable] = [] if route == RESTING else [partial(call, last, source, source_size)]

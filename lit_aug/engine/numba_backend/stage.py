@@ -25,7 +25,7 @@ Routes = list[tuple[NDArray, list[Call]]]  # samples that take the same calls
 
 # Of a chunk's output: enough to be worth a call, and little enough to stay in cache from one call to the next.
 _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 400_000, 2_500_000
-_MAX_PIXELS = 2**29  # per channel; positions in the kernels' tables have 32 bits
+_MAX_PIXELS, _MAX_SIDE = 2**29, 2**24  # per channel: the kernels' positions are int32, and their coordinates float32
 
 
 def runs_on(device: torch.device) -> bool:
@@ -35,7 +35,8 @@ def runs_on(device: torch.device) -> bool:
 def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result in the working dtype, in a buffer of its own unless it may overwrite `image`."""
     shape, canvas, steps = image.shape, canvas_of(stage.sizes), stage.pixel_steps
-    if image.is_complex() or image.dtype == torch.float64 or shape[2:].numel() > _MAX_PIXELS:
+    too_large = shape[2:].numel() > _MAX_PIXELS or max(*shape, *canvas) > _MAX_SIDE
+    if too_large or image.is_complex() or image.dtype == torch.float64:
         return torch_backend.run_stage(image, stage)
     keeps_canvas = canvas == shape[:1:-1]
     if not stage.moves and not keeps_canvas:

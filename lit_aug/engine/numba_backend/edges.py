@@ -1,15 +1,14 @@
-"""Where the pixels of one output row come from under a general matrix, and which of them show the picture."""
+"""Which pixels of an output row show the picture under a general matrix, and the fill around them."""
 
 from typing import NamedTuple
 
 from numpy.typing import NDArray
 
 from lit_aug.engine.mapping import UNBOUNDED
-from lit_aug.engine.numba_backend.arithmetic import Vector, blend, padded, smaller, within
+from lit_aug.engine.numba_backend.arithmetic import blend, padded, within
 from lit_aug.engine.numba_backend.compiler import LANES, inlined
-from lit_aug.engine.numba_backend.lanes import absolute, counting, floats, ints
-from lit_aug.engine.numba_backend.layout import Size
-from lit_aug.engine.numba_backend.memory import load, store, store_padded
+from lit_aug.engine.numba_backend.lanes import absolute, counting, floats
+from lit_aug.engine.numba_backend.memory import load, store
 
 
 class Span(NamedTuple):
@@ -22,7 +21,7 @@ class Span(NamedTuple):
 
 
 @inlined
-def _row_start(plane: NDArray, y: int, z: int) -> float:
+def row_start(plane: NDArray, y: int, z: int) -> float:
     """A linear function's value at the centre of a row's first pixel."""
     start = plane[0] * 0.5 + plane[1] * (y + 0.5) + plane[len(plane) - 1]
     return start + plane[2] * (z + 0.5) if len(plane) == 4 else start
@@ -35,7 +34,7 @@ def span_of(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> Span
         if reach[k] == UNBOUNDED:
             continue
         per_step = 1 / bounds[k, 0] if abs(bounds[k, 0]) > 1e-12 else 1e12
-        middle = -_row_start(bounds[k], y, z) * per_step
+        middle = -row_start(bounds[k], y, z) * per_step
         outer, inner = reach[k] * abs(per_step), (reach[k] - 1) * abs(per_step)
         begin, end = max(begin, middle - outer), min(end, middle + outer + 1)
         solid_begin, solid_end = max(solid_begin, middle - inner + 1), min(solid_end, middle + inner)
@@ -44,6 +43,12 @@ def span_of(bounds: NDArray, reach: NDArray, y: int, z: int, width: int) -> Span
     first, last = int(begin) // LANES * LANES, min(padded(int(end)), padded(width))
     solid = min(padded(int(min(solid_begin, end))), last)
     return Span(first, solid, max(solid, int(max(solid_end, 0)) // LANES * LANES), last)
+
+
+@inlined
+def rescale_fill(fill: NDArray, terms: NDArray, empty: NDArray) -> None:
+    for c in range(len(fill)):
+        empty[c] = fill[c] * terms[c, 0] + terms[c, 1]
 
 
 @inlined
@@ -56,42 +61,10 @@ def fill_outside(
             cover, columns = floats(1), floats(counting() + x)
             for k in range(len(reach)):
                 if reach[k] != UNBOUNDED:
-                    cover *= within(reach[k] - absolute(columns * bounds[k, 0] + _row_start(bounds[k], y, z)), 1)
+                    cover *= within(reach[k] - absolute(columns * bounds[k, 0] + row_start(bounds[k], y, z)), 1)
             for c in range(len(out)):
                 store(out[c], at + x, blend(empty[c], load(out[c], at + x), cover))
     for c in range(len(out)):
         for start, stop in ((0, span.begin), (span.end, width)):
             for x in range(at + start, at + stop, LANES):
                 store(out[c], x, floats(empty[c]))
-
-
-@inlined
-def _line(planes: NDArray, window: NDArray, axis: int, y: int, z: int) -> tuple[Vector, Vector, Vector, Vector]:
-    last = window[1, axis] - window[0, axis] - 1
-    start = _row_start(planes[axis], y, z) - window[0, axis] - 0.5
-    return floats(planes[axis, 0]), floats(start), floats(last), floats(max(last - 1, 0))
-
-
-@inlined
-def _cell(line: tuple, columns: Vector, fractions: NDArray, x: int) -> Vector:
-    slope, start, last, last_cell = line
-    position = within(columns * slope + start, last)
-    cell = ints(smaller(position, last_cell))
-    store_padded(fractions, x, position - floats(cell))
-    return cell
-
-
-@inlined
-def locate(
-    planes: NDArray, window: NDArray, strides: Size, y: int, z: int, span: Span, corners: NDArray, shares: NDArray
-) -> None:
-    """Within `span`: each pixel's first tap, counted from the window's corner, and its fraction along each axis."""
-    across, down = _line(planes, window, 0, y, z), _line(planes, window, 1, y, z)
-    behind = _line(planes, window, 2, y, z) if strides[2] else down
-    columns = floats(counting() + span.begin)
-    for x in range(span.begin, span.end, LANES):
-        corner = _cell(across, columns, shares[0], x) * strides[0] + _cell(down, columns, shares[1], x) * strides[1]
-        if strides[2]:
-            corner += _cell(behind, columns, shares[2], x) * strides[2]
-        store_padded(corners, x, corner)
-        columns += LANES
