@@ -13,7 +13,8 @@ from lit_aug.engine.mapping import ANTIALIAS_FROM, UNBOUNDED, Mapping, box_bound
 from lit_aug.engine.transfer import take_rows
 from lit_aug.functional._arrays import Array
 
-HALF = 0.5 + 1e-6  # added before rounding down, so that dust does not settle a tie
+SLACK = 1e-6  # more than rounding can add up to
+HALF = 0.5 + SLACK  # added before rounding down, so that rounding does not settle a tie
 SHRINKS_FROM = 2**0.5  # below this factor, a first pass only copies the picture out
 
 
@@ -66,6 +67,8 @@ def plan_routes(mapping: Mapping, resting: NDArray | None = None) -> list[Route]
     if mapping.filter is not None:
         aligned = is_aligned(mapping.matrix) & is_aligned(mapping.planes)
         whole = is_whole_pixel(mapping.matrix) & ~aligned
+        if whole.any():
+            whole &= _cut_between_pixels(mapping.planes, mapping.reach)
         kinds = aligned + 2 * whole + 4 * _needs_first_pass(mapping, aligned, whole)
     routes = []
     if resting is not None:
@@ -82,6 +85,12 @@ def plan_routes(mapping: Mapping, resting: NDArray | None = None) -> list[Route]
         last = _separable(part, canvas) if kind & 1 else _sampling(part, canvas, exact=kind == 2)
         routes.append(Route(rows, (*first, last)))
     return routes
+
+
+def _cut_between_pixels(bounds: NDArray, reach: NDArray) -> NDArray:
+    """`(B,)`: whether no bound leaves part of a pixel, as that of two turns which add up to a quarter would."""
+    terms = np.dstack([bounds[..., :-1], reach + bounds[..., -1] + 0.5, 2 * reach])
+    return ((abs(terms - np.rint(terms)) < SLACK).all(axis=2) | (reach > UNBOUNDED / 2)).all(axis=1)
 
 
 def _needs_first_pass(mapping: Mapping, aligned: NDArray, whole: NDArray) -> NDArray:

@@ -44,6 +44,16 @@ def test_back_ends_agree_on_random_volumes(dtype):
         assert (ours - reference).abs().max() < (1 / 255 if dtype == torch.uint8 else 1) / 20, steps
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("angles", [(90, 90), (30, 60)])
+def test_turns_that_add_up_to_whole_quarters_still_fade_their_edges(backend, angles):
+    images, steps = torch.ones(1, 3, 17, 30), [T.RandomRotation((angle, angle)) for angle in angles]
+    nearly = [T.RandomRotation((angles[0] + 1e-4,) * 2), steps[1]]
+    result, expected = (T.Compose(each, backend=backend)(images) for each in (steps, nearly))
+    assert ((expected > 0.1) & (expected < 0.9)).any()
+    torch.testing.assert_close(result, expected, atol=1e-3, rtol=0)
+
+
 def test_back_ends_agree_at_every_width_and_factor():
     """The kernels have a way of their own for short rows, for each number of taps, and for far-apart taps."""
     for width in (1, 7, 15, 16, 17, 33, 100, 259):

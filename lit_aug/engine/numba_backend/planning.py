@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.engine.geometry import Border, Crop, Filter, Flip, Stretch, Warp
-from lit_aug.engine.mapping import ANTIALIAS_FROM, Move
+from lit_aug.engine.mapping import ANTIALIAS_FROM, UNBOUNDED, Move
 from lit_aug.engine.numba_backend import folding
 from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.folding import Folded, Moves, fold, is_aligned, is_whole_pixel, length, set_bound
 from lit_aug.engine.numba_backend.taps import INTERPOLATIONS, PADDINGS, Rules, mirrors
-from lit_aug.engine.passes import HALF, SHRINKS_FROM
+from lit_aug.engine.passes import HALF, SHRINKS_FROM, SLACK
 
 ALIGNED, EXACT, FIRST_PASS = 1, 2, 4  # the bits of a route
 RESTING = 8
@@ -114,7 +114,7 @@ def _plan(
 @routine
 def _route(to: Folded, radius: int, antialias: int) -> int:
     aligned = is_aligned(to.planes) and is_aligned(to.bounds)
-    exact = not aligned and is_whole_pixel(to.planes)
+    exact = not aligned and is_whole_pixel(to.planes) and _cut_between_pixels(to.bounds, to.reach)
     first = radius == 2 and not aligned and not exact
     for axis in range(len(to.planes)):
         spacing, step = length(to.planes[axis]), 0.0
@@ -123,6 +123,15 @@ def _route(to: Folded, radius: int, antialias: int) -> int:
         first |= radius > 0 and to.coarsest[axis] >= ANTIALIAS_FROM * max(spacing, 1)
         first |= antialias != 0 and not aligned and max(math.sqrt(step), spacing) >= ANTIALIAS_FROM
     return ALIGNED * aligned + EXACT * exact + FIRST_PASS * first
+
+
+@inlined
+def _cut_between_pixels(bounds: NDArray, reach: NDArray) -> bool:
+    dims, between = bounds.shape[1] - 1, True
+    for k in range(len(reach)):
+        for term in (bounds[k, 0], bounds[k, 1], bounds[k, dims - 1], reach[k] + bounds[k, dims] + 0.5, 2 * reach[k]):
+            between &= abs(term - np.rint(term)) < SLACK or reach[k] > UNBOUNDED / 2
+    return between
 
 
 @routine
