@@ -7,6 +7,10 @@ import pytest
 import skimage.data
 import torch
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores already
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():

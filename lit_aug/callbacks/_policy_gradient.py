@@ -60,6 +60,7 @@ class TracedBatch:
         """Give the policies the gradient that an optimiser descends to raise the scores. `packed` is on the host."""
         sent = self._uploads.sent
         scores, *slopes = packed.split([len(packed) - sum(map(torch.numel, sent)), *map(torch.numel, sent)])
+        scores = scores - scores[0]  # equal scores become zeros, which their rounded mean would not make them
         advantage = (scores - scores.mean()) / scores.std(correction=0).clamp(min=1e-12)
         with torch.enable_grad():
             objective = sum((each.flatten() * slope).sum() for each, slope in zip(sent, slopes, strict=True))

@@ -100,3 +100,14 @@ def test_the_compiled_planner_agrees_with_the_reference():
                 np.testing.assert_allclose(plan.reach[rows][:, : real.shape[1]][real], last.reach[real], atol=1e-8)
                 np.testing.assert_allclose(plan.bounds[rows][:, : real.shape[1]][real], last.bounds[real], atol=1e-8)
     assert routes_seen >= {0, ALIGNED, EXACT, FIRST_PASS, FIRST_PASS + ALIGNED}
+
+
+def test_a_terminal_is_told_of_compiling_but_not_of_loading(tmp_path):
+    code = """
+        import sys, numpy
+        from lit_aug.engine.numba_backend.arithmetic import aligned
+        sys.stderr.isatty = lambda: True
+        aligned(numpy.zeros(32, "f4")), aligned(numpy.zeros(32, "i4"))
+    """
+    counts = [run_python(code, NUMBA_CACHE_DIR=str(tmp_path)).stderr.count("is compiling") for _ in range(2)]
+    assert counts == [1, 0]

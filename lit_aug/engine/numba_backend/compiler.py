@@ -1,12 +1,14 @@
 """How every kernel is compiled."""
 
 import os
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.registry import cpu_target
 
 FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
@@ -16,6 +18,24 @@ LANES = {"8": 8, "16": 16}.get(os.environ.get("LIT_AUG_LANES", ""), 16 if "+avx5
 # No fastmath: it assumes that there is no NaN, and would reorder sums by batch shape.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+class _Notice(event.Listener):
+    """Tells a person at a terminal, once, why the first batch takes so long."""
+
+    given = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.given and str(happening.data["dispatcher"].py_func.__module__).startswith(f"{__package__}."):
+            self.given = True
+            if sys.stderr and sys.stderr.isatty():
+                print("lit_aug is compiling its CPU kernels, and keeps them for later runs.", file=sys.stderr)
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Callable[..., Any]) -> Any:
