@@ -41,8 +41,8 @@ def checked_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]
     for label, run in ours.items():
         for result, expected in zip(tree_leaves(run(seed=0)), reference, strict=True):
             # Posterize, solarize and equalize are steps: a pixel within rounding of one may fall on either side.
-            wrong = ((result.cpu() - expected).abs() > 1 / 255).float().mean()
-            if wrong > (1e-3 if name.endswith("randaug") else 0):
+            wrong = (~((result.cpu() - expected).abs() <= 1 / 255)).float().mean()
+            if not result.isfinite().all() or wrong > (1e-3 if name.endswith("randaug") else 0):
                 raise RuntimeError(f"{label} differs from the reference on {wrong:.2%} of {name}'s values")
     others = peers.installed(name, images)
     for peer, run in others.items():
@@ -62,8 +62,8 @@ def _plain_copy(count: int, device: torch.device) -> Callable[[], Any]:
 def comparison(results: dict[str, dict[str, Time]]) -> str:
     def row(name: str, times: dict[str, Time]) -> list[object]:
         ranked = sorted(times, key=lambda library: times[library].median)
-        best = next((library for library in ranked if peers.sets_a_ratio(library, name)), None)
-        rest = ", ".join(f"{each} {times[each].median:.0f}" for each in ranked if each not in (OURS, FLOOR, best))
+        best = next((library for library in ranked if peers.sets_a_ratio(library)), None)
+        rest = "; ".join(f"{each} {times[each].median:.0f}" for each in ranked if each not in (OURS, FLOOR, best))
         rival = [f"{best} {times[best]}", f"**{times[best].median / times[OURS].median:.1f}**"] if best else ["", ""]
         return [name, times[OURS], *rival, f"{times[FLOOR].median:.1f}", rest]
 

@@ -25,14 +25,16 @@ import lit_aug.transforms as T
 _CPU = torch.device("cpu")
 _COLD_START = """
 import time, torch
-images, times = torch.zeros(64, 3, 256, 256, dtype=torch.uint8, device="{device}"), [time.perf_counter()]
+start = time.perf_counter()
 import lit_aug.transforms as T
-times.append(time.perf_counter())
-pipeline = T.Compose([T.RandomResizedCrop(224), T.RandomAffine(30), T.ColorJitter(0.4, 0.4, 0.4), T.Normalize(0, 1)])
-for _ in range(2):
-    float(pipeline(images)[0, 0, 0, 0])
-    times.append(time.perf_counter())
-print(*(f"{{later - earlier:.2f}}" for earlier, later in zip(times, times[1:])))
+times = [time.perf_counter() - start]
+from workloads import WORKLOADS
+pipeline, images = T.Compose(WORKLOADS["{name}"].transforms), WORKLOADS["{name}"].batch().to("{device}")
+for seed in range(2):
+    start = time.perf_counter()
+    float(pipeline(images, seed=seed)[0, 0, 0, 0])
+    times.append(time.perf_counter() - start)
+print(*(f"{{each:.2f}}" for each in times))
 """
 
 
@@ -133,11 +135,12 @@ def _kornias_ops(name: str, batch: torch.Tensor) -> int | str:
 
 
 def cold_start(device: torch.device) -> str:
-    rows = []
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("never compiled", "compiled before"):
-            command = [sys.executable, "-c", _COLD_START.format(device=device)]
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": str(Path(T.__file__).parents[2])}
-            done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-            rows.append((state, *done.stdout.split()))
-    return table(["Kernels", "Import after torch, s", "First batch, s", "Second batch, s"], rows)
+    rows, path = [], os.pathsep.join(map(str, [Path(T.__file__).parents[2], Path(__file__).parent]))
+    for name in ("crop-affine", "crop-randaug"):
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("never compiled", "compiled before"):
+                command = [sys.executable, "-c", _COLD_START.format(name=name, device=device)]
+                environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": path}
+                done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+                rows.append((name, state, *done.stdout.split()))
+    return table(["Workload", "Kernels", "Import after torch, s", "First batch, s", "Second batch, s"], rows)

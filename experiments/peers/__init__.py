@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map
 
 NAMES = ("torchvision", "kornia", "albumentations", "torchtransform", "dali", "monai", "opencv", "skimage")
 ON_HOST = ("albumentations", "dali", "opencv", "skimage")  # on a GPU run, they work on the CPU and upload
+PER_BATCH = "kornia with one op per batch"  # its RandAugment, which is less work
 
 
 def installed(workload: str, images: Tensor) -> dict[str, Callable[[], Any]]:
@@ -24,12 +25,19 @@ def installed(workload: str, images: Tensor) -> dict[str, Callable[[], Any]]:
         run = module and module.build(workload, images.cpu() if name in ON_HOST else images)
         if run:
             runs[name] = _uploading(run, images.device) if name in ON_HOST else run
-    return runs
+        if run and name == "albumentations":
+            runs[f"{name} with np.stack"] = _uploading(module.build(workload, images.cpu(), stacks=True), images.device)
+    return {_label(name, workload, images.device): run for name, run in runs.items()}
 
 
-def sets_a_ratio(name: str, workload: str) -> bool:
-    """kornia's RandAugment draws one op for the whole batch, which is less work."""
-    return name in NAMES and not (name == "kornia" and workload.endswith("randaug"))
+def _label(name: str, workload: str, device: torch.device) -> str:
+    if name == "kornia" and workload.endswith("randaug"):
+        return PER_BATCH
+    return f"{name} on the CPU" if name in ON_HOST and device.type != "cpu" else name
+
+
+def sets_a_ratio(name: str) -> bool:
+    return name.split()[0] in NAMES and name != PER_BATCH
 
 
 @functools.cache

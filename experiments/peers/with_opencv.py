@@ -18,4 +18,5 @@ def build(workload: str, images: torch.Tensor) -> Callable | None:
         return None
     cv2.setNumThreads(torch.get_num_threads())
     pictures = images.permute(0, 2, 3, 1).contiguous().numpy()
-    return lambda: hinted(map(_lab, pictures), np, images.numpy())
+    kept = hinted(map(_lab, pictures), np, images.numpy())  # lit_aug reuses freed memory too
+    return lambda: hinted(map(_lab, pictures), np, images.numpy(), kept)

@@ -56,11 +56,13 @@ def preset_models(args: list[str]) -> list[str]:
 
 
 def newest_checkpoint(name: str, args: list[str]) -> str:
-    """`best.ckpt` or `last.ckpt` of the latest run that has one."""
+    """`best.ckpt` or `last.ckpt` of the latest run that saved anything. An older one may be of other data."""
     logs = Path(["", *values_of(args, "--trainer.default_root_dir")][-1], "lightning_logs")
-    if not (found := list(logs.glob(f"version_*/checkpoints/{name}.ckpt"))):
-        raise MissingDataError(f"--ckpt_path {name} means the latest run's {name}.ckpt, but {logs} has none")
-    return str(max(found, key=lambda path: path.stat().st_mtime))
+    newest = max(logs.glob("version_*/checkpoints/*.ckpt"), key=lambda path: path.stat().st_mtime, default=None)
+    if newest is None or not newest.with_name(f"{name}.ckpt").exists():
+        found = f"{logs} has none" if newest is None else f"that run has only others, such as {newest}"
+        raise MissingDataError(f"--ckpt_path {name} means the latest run's {name}.ckpt, but {found}")
+    return str(newest.with_name(f"{name}.ckpt"))
 
 
 def layered(args: list[str], stored: dict[str, Any] | None) -> list[str]:

@@ -113,11 +113,17 @@ class Draw:
 
     def uniform(self, low: ArrayLike = 0, high: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Floats in `[low, high)`; the ends broadcast against the result."""
-        return self._unit(shape) * _difference(high, low) + low
+        return self._unit(shape) * np.subtract(high, low, dtype=np.float64) + low
 
     def integers(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] = ()) -> NDArray:
         """Whole numbers from `low` to `high`, both included."""
-        return (self._unit(shape) * (_difference(high, low) + 1)).astype(np.int64) + low
+        try:
+            span = np.subtract(high, low, dtype=np.int64)
+        except TypeError:
+            raise InputTypeError(f"integers needs whole numbers as its ends, got {low!r} and {high!r}") from None
+        if np.count_nonzero(span < 0):
+            raise InputError(f"integers needs low <= high, got {low!r} and {high!r}")
+        return np.add((self._unit(shape) * (span + 1)).astype(np.int64), low, dtype=np.int64)
 
     def normal(self, mean: ArrayLike = 0, std: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Gaussian floats."""
@@ -163,10 +169,6 @@ class Draw:
         accepted = np.log1p(-self.uniform(shape=(8,))) < normal**2 / 2 + centre * (1 - cube + np.log(cube))
         first = cube[np.arange(len(cube)), accepted.argmax(axis=1)]
         return np.log(centre * first) + np.log1p(-self.uniform()) / alpha
-
-
-def _difference(high: Any, low: Any) -> Any:
-    return np.subtract(high, low) if isinstance(high, list | tuple) or isinstance(low, list | tuple) else high - low
 
 
 def device_generator(seed: int, device: torch.device) -> torch.Generator | None:

@@ -23,5 +23,5 @@ def with_fill(step: Any, fill: Any) -> Any:
     if isinstance(step, Warp):
         return dataclasses.replace(step, fill=numbers("fill", fill))
     if isinstance(step, Crop | Deform) and step.padding is not None:
-        return dataclasses.replace(step, padding=step.padding._replace(fill=numbers("fill", fill)))
+        return dataclasses.replace(step, padding=dataclasses.replace(step.padding, fill=numbers("fill", fill)))
     return step

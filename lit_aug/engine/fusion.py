@@ -13,7 +13,6 @@ from lit_aug.engine.fills import fill_of, with_fill
 from lit_aug.engine.frame import Frame, changed, size_text
 from lit_aug.engine.geometry import Border, Filter, Geometric, Turn, Warp
 from lit_aug.engine.mapping import Mapping, Move, fold
-from lit_aug.engine.passes import Route, Separable
 from lit_aug.engine.pixels import PixelStep
 from lit_aug.engine.steps import Barrier, Call, Step
 from lit_aug.functional import _options
@@ -77,11 +76,6 @@ class Stage:
         """Whether resampling can take a uint8 picture outside 0..1, which must then be clamped."""
         return self.frame.value_scale > 1 and self.filter is not None and self.filter.interpolation == "bicubic"
 
-    def has_plain_filter(self, routes: list[Route]) -> bool:
-        """Whether kernels can resample this. Turned nearest sampling would round to other pixels than torch."""
-        bilinear = self.filter is None or self.filter.interpolation == "bilinear"
-        return bilinear or all(isinstance(each, Separable) for route in routes for each in route.passes)
-
     def conflict(self, step: Geometric) -> str | None:
         """Why fusing `step` into this stage would change the result, if it would."""
         if self.pixel_steps:
@@ -142,7 +136,9 @@ class Fuser:
             self.ended_by = name if step.ends_pipeline else None
             self._stage = Stage(self.frame)
         else:
-            raise InputTypeError(f"{name}.describe must give steps from lit_aug.engine, got {step!r}")
+            raise InputTypeError(
+                f"{name} gave a {type(step).__name__}, which is no kind of step that the engine can run"
+            )
 
     def flush(self, reason: str | None) -> None:
         """End the current stage."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine.steps import Step
 from lit_aug.functional import _options, matrices
@@ -29,16 +30,23 @@ class Filter(NamedTuple):
         return cls(name, antialias and name != "nearest")
 
 
-class Border(NamedTuple):
-    """What a step finds outside the picture. `fill` is on the scale of the pipeline's input."""
+@dataclass(init=False)
+class Border:
+    """What a step finds outside the picture.
 
-    mode: str = "constant"
-    fill: tuple[float, ...] = (0,)
-    mask_fill: float = 0
+    Args:
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        mask_fill: The fill for masks.
+    """
 
-    @classmethod
-    def of(cls, fill: float | Sequence[float] | None, mask_fill: float = 0, mode: str = "constant") -> "Border":
-        return cls(mode, _options.fill_values(fill), mask_fill)
+    fill: tuple[float, ...]
+    mode: str
+    mask_fill: float
+
+    def __init__(self, fill: _options.Fill = 0, *, mode: str = "constant", mask_fill: float = 0) -> None:
+        self.fill, self.mode = _options.fill_values(fill), _options.padding_mode_name(mode)
+        self.mask_fill = checks.number("mask_fill", mask_fill)
 
 
 def identity(sizes: NDArray) -> NDArray:
@@ -85,6 +93,10 @@ class Flip(Geometric):
     """Mirror along one axis: 0 is x, 1 is y and 2 is z."""
 
     axis: int
+
+    def sizes_after(self, sizes: NDArray) -> NDArray:
+        checks.integer("Flip's axis, in (x, y, z) order,", self.axis, 0, sizes.shape[1] - 1)
+        return sizes
 
     def locate(self, sizes: NDArray) -> NDArray:
         matrix = identity(sizes)
@@ -181,7 +193,7 @@ class Warp(Geometric):
 
     @property
     def border(self) -> Border:
-        return Border.of(self.fill, self.mask_fill)
+        return Border(self.fill, mask_fill=self.mask_fill)
 
     def sizes_after(self, sizes: NDArray) -> NDArray:
         matrix, unit = np.asarray(self.matrix, np.float64), _UNITS[sizes.shape[1]][0]
@@ -208,5 +220,8 @@ def _determinant(matrix: NDArray) -> NDArray:
 def _for_each(point: ArrayLike, sizes: NDArray) -> NDArray:
     """`(B, n)` whole numbers, from one point for all samples or one for each."""
     points = np.empty(sizes.shape, np.int64)
-    points[...] = point
+    try:
+        points[...] = point
+    except ValueError:
+        raise InputError(f"a step's corner or size must fit the shape {sizes.shape}, got {np.shape(point)}") from None
     return points

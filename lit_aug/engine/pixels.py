@@ -66,7 +66,7 @@ def _per_sample(name: str, value: Array, *shape: int) -> Array:
 class Recolor(PixelStep):
     """`matrix @ pixel + mean_matrix @ (the image's mean pixel) + offset`, clamped to 0..1.
 
-    The matrices are `(B, C, C)` and the offset `(B, C)`; anything that broadcasts to those will do.
+    The matrices are `(B, C, C)` or `(C, C)`. The offset is `(B, C)`, or anything that broadcasts to that.
     """
 
     matrix: Array
@@ -80,6 +80,9 @@ class Recolor(PixelStep):
     def prepare(self, frame: Frame, name: str) -> Any:
         require_real(name, frame.is_complex)
         shape = frame.batch_size, frame.channels, frame.channels
+        for matrix in (self.matrix, self.mean_matrix):
+            if matrix is not None and np.shape(matrix)[-2:] != shape[1:]:  # a factor would broadcast to a sum
+                raise InputError(f"{name}'s matrices must have shape {shape} or {shape[1:]}, got {np.shape(matrix)}")
         return PreparedRecolor(
             _per_sample(f"{name}'s matrix", self.matrix, *shape) - unit_matrix(frame.channels),
             _per_sample(f"{name}'s offset", self.offset, *shape[:2])[..., None],
@@ -109,7 +112,10 @@ class PreparedRecolor(PixelStep):
 
 @dataclass(eq=False)
 class Rescale(PixelStep):
-    """`pixel * scale + shift` with `(B, C)` parameters, or any that broadcast to that. Nothing is clamped."""
+    """`pixel * scale + shift` with `(B, C)` parameters, or any that broadcast to that. Nothing is clamped.
+
+    As after `Normalize`, later fills are on the new scale, and colour ops are refused unless this `restores` 0..1.
+    """
 
     scale: Array
     shift: Array = 0.0
@@ -137,14 +143,18 @@ class Rescale(PixelStep):
 
 @dataclass(eq=False)
 class Erase(PixelStep):
-    """Set the box between the (x, y) corners `start` and `stop` to `value`, on the pipeline input's scale."""
+    """Set the box between the (x, y) corners `start` and `stop` to `value`.
+
+    That is one number or one per channel, on the scale of the pipeline's input.
+    """
 
     start: Array
     stop: Array
-    value: Array = (0,)
+    value: Array = 0
 
     def prepare(self, frame: Frame, name: str) -> Self:
-        value = _options.scaled_fill(self.value, frame.channels, frame.value_scale, f"{name}'s value")
+        values = _options.fill_values(self.value, f"{name}'s value")
+        value = _options.scaled_fill(values, frame.channels, frame.value_scale, f"{name}'s value")
         return changed(
             self,
             start=np.full_like(frame.sizes, self.start).clip(0, frame.sizes),
@@ -178,6 +188,7 @@ class Repeat(PixelStep):
 class Apply(PixelStep):
     """Call `function(image, *parameters)`, which returns a new image of the same shape and moves no pixel.
 
+    The function must not change `image`, nor return a tensor that it keeps: later steps write to the result.
     Parameters that are arrays have one row per sample, and arrive as tensors on the image's device. A function
     that looks at other pixels needs a batch without filler, unless it `takes_sizes`: then it gets `sizes=`, the
     true (x, y) sizes or None.
@@ -221,4 +232,10 @@ class Apply(PixelStep):
         return changed(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
-        return self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))
+        result = self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))
+        if getattr(result, "shape", None) != image.shape:  # kernels that follow would write out of bounds
+            got = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+            raise InputError(
+                f"Apply's function must keep the image's shape {tuple(image.shape)}, got {got}; T.Lambda may change it"
+            )
+        return result

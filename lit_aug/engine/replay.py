@@ -50,7 +50,7 @@ class Geometry:
         matrix = np.eye(self._sizes.shape[1] + 1)[None].repeat(len(self._sizes), axis=0)
         for _, how in self._legs:
             if isinstance(how, Deform):
-                raise InputError("an elastic or perspective transform has no affine matrix; use move_points")
+                raise InputError("an elastic or perspective transform has no affine matrix; use move_keypoints")
             matrix = invert(how.mapping.matrix) @ matrix
         return torch.from_numpy(matrix)
 
@@ -95,7 +95,7 @@ class Geometry:
         stand_in = torch.zeros((), device=mask.device).expand(len(mask), 1, *mask.shape[-self._sizes.shape[1] :])
         return self.apply({"image": stand_in, "mask": mask}, fill=0)["mask"]
 
-    def move_points(self, keypoints: Any) -> Any:
+    def move_keypoints(self, keypoints: Any) -> Any:
         """Keypoints in the output's frame, whether they are inside it or not."""
         return self._move("keypoints", keypoints)
 
@@ -111,8 +111,8 @@ class Geometry:
             return torch.nn.functional.pad(each[..., :dims].to(real_dtype(each)), (0, 1), value=1)
 
         if isinstance(keypoints, Tensor):
-            return self.move_points(flagged(keypoints))[..., dims] > 0
-        return [each[..., dims] > 0 for each in self.move_points([flagged(each) for each in keypoints])]
+            return self.move_keypoints(flagged(keypoints))[..., dims] > 0
+        return [each[..., dims] > 0 for each in self.move_keypoints([flagged(each) for each in keypoints])]
 
     def _move(self, role: str, target: Any) -> Any:
         check_coordinates(role, role, target, torch.Size([len(self._sizes), 1, *canvas_of(self._sizes)]))

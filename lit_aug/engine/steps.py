@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.batch import Parts
@@ -16,6 +17,13 @@ class Step:
     """What a transform does to one batch, with its random parameters already drawn."""
 
     rows: NDArray | None = field(default=None, kw_only=True)  # (B,) bool: who takes the step; None is all
+
+    def with_checked_rows(self, count: int, name: str) -> Self:
+        """Numbers are refused as `rows`, because they could be a mask or the samples' places."""
+        rows = np.asarray(self.rows)
+        if rows.dtype != bool or rows.shape != (count,):
+            raise InputError(f"{name}'s rows must be a bool mask of shape ({count},), got {rows.dtype} {rows.shape}")
+        return self if rows is self.rows else changed(self, rows=rows)
 
     def only(self, rows: NDArray) -> Self:
         """The same step for just those of its samples where `rows` is true."""

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from lit_aug.core import checks
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.config import init_parameters
-from lit_aug.core.errors import InputError
+from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.engine.explanation import Explanation
@@ -140,8 +140,11 @@ class Transform(nn.Module):
         rows = context.within(self.chosen(draw)).rows
         steps = self.describe(draw, context.fuser.frame)
         for step in steps if isinstance(steps, tuple | list | Iterator) else [steps]:
-            narrowed = step.only(rows) if rows is not None and isinstance(step, Step) else step
-            context.fuser.add(narrowed, self.name)  # type: ignore[arg-type]
+            if not isinstance(step, Step):
+                raise InputTypeError(f"{self.name}.describe must give steps from lit_aug.engine, got {step!r}")
+            if step.rows is not None:
+                step = step.with_checked_rows(context.fuser.frame.batch_size, self.name)
+            context.fuser.add(step if rows is None else step.only(rows), self.name)
         context.end_transform()
 
     def chosen(self, draw: Draw) -> NDArray | None:

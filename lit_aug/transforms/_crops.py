@@ -58,7 +58,7 @@ class CenterCrop(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         size = frame.sides("size", self.size)
-        border = Border.of(self.fill, self.mask_fill)
+        border = Border(self.fill, mask_fill=self.mask_fill)
         return Crop(_options.centred_corner(frame.sizes, size), size, border if (frame.sizes < size).any() else None)
 
 
@@ -81,7 +81,7 @@ class Pad(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         before, after = _options.padding_sides(self.padding, frame.spatial_dims)
-        border = Border.of(self.fill, self.mask_fill, self.padding_mode)
+        border = Border(self.fill, mode=self.padding_mode, mask_fill=self.mask_fill)
         return Crop(-before, frame.sizes + before + after, border)
 
 
@@ -147,7 +147,7 @@ class RandomCrop(_RandomWindow):
             corner = self.drawn_or_central(draw, corner, central)
         if self.padding is None and not self.pad_if_needed:
             return Crop(corner, size)
-        return Crop(corner, size, Border.of(self.fill, self.mask_fill, self.padding_mode))
+        return Crop(corner, size, Border(self.fill, mode=self.padding_mode, mask_fill=self.mask_fill))
 
 
 class RandomResizedCrop(_RandomWindow):
@@ -182,7 +182,7 @@ class RandomResizedCrop(_RandomWindow):
     def describe(self, draw: Draw, frame: Frame) -> tuple[Crop, Stretch]:
         size = frame.sides("size", self.size)
         window, found = random_box(draw, frame, self.scale, self.ratio, 1, frame.sizes)
-        corner = draw.integers(0, frame.sizes - window, shape=window.shape[1:])
+        corner = draw.integers(0, (frame.sizes - window) * found, shape=window.shape[1:])
         if np.count_nonzero(found) < len(found):
             window = np.where(found, window, _largest_window(frame, *self.ratio))
             corner = np.where(found, corner, (frame.sizes - window) // 2)

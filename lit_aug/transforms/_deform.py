@@ -55,7 +55,7 @@ class RandomPerspective(Transform):
             torch.from_numpy(each * frame.sizes[:, None].astype(float)) for each in (_CORNERS, _CORNERS + moves)
         )
         matrix = homography(start, end)
-        border = Border.of(self.fill, self.mask_fill)
+        border = Border(self.fill, mask_fill=self.mask_fill)
         return Project(matrix, interpolation=self.interpolation, padding=border)
 
 
@@ -107,5 +107,5 @@ class ElasticTransform(Transform):
         counts = [Displace.knot_count(side, least) for side, least in zip(size, spacing.min(axis=0), strict=True)]
         reach = (deviation * math.sqrt(3 / _SPLINE_VARIANCE**dims)).reshape(-1, dims, *[1] * dims)
         knots = draw.uniform(-reach, reach, shape=(dims, *counts[::-1]))
-        border = Border.of(self.fill, self.mask_fill)
+        border = Border(self.fill, mask_fill=self.mask_fill)
         return Displace(knots, spacing, tuple(size), interpolation=self.interpolation, padding=border)

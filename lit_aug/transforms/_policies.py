@@ -50,7 +50,7 @@ class Policy(Transform):
         raise NotImplementedError
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
-        border, pool = Border.of(self.fill, self.mask_fill), _op_table.as_arrays(tuple(self._pool))
+        border, pool = Border(self.fill, mask_fill=self.mask_fill), _op_table.as_arrays(tuple(self._pool))
         for number, (chosen, magnitude) in enumerate(self.slots(draw)):
             own = draw.fork("slot", number)
             rows: dict[str, Any] = dict(zip(pool.actions, pool.takes[:, chosen], strict=True))

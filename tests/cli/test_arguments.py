@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -114,3 +115,11 @@ def test_computed_statistics_are_evaluated_without_a_false_alarm(recwarn):
     lit_aug("validate", "--ckpt_path=last", *QUIET)
     lit_aug("predict", "--ckpt_path=last", root, *QUIET)
     assert not [each for each in recwarn if "Normalize" in str(each.message)]
+
+
+def test_best_is_never_taken_from_an_older_run(capsys):
+    for age, name in enumerate(["version_0/checkpoints/best.ckpt", "version_1/checkpoints/last.ckpt"]):
+        (path := Path("lightning_logs", name)).parent.mkdir(parents=True)
+        path.touch()
+        os.utime(path, (age, age))
+    assert "version_1" in refusal(capsys, "predict", "--ckpt_path", "best")

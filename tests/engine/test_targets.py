@@ -67,7 +67,7 @@ def test_random_pipelines_keep_everything_in_line_and_invert(dims, seed):
         assert ((at[inside] > box[:dims] - 1) & (at[inside] < box[dims:] + 1)).all()
         assert mask.any() or not inside.any()
 
-    back = geometry.inverse().move_points(result["keypoints"])
+    back = geometry.inverse().move_keypoints(result["keypoints"])
     torch.testing.assert_close(back[shown], batch["keypoints"][shown], atol=0.01, rtol=0)
     torch.testing.assert_close(geometry.apply(batch), result, atol=1e-3, rtol=0)
     restored = geometry.inverse().apply(result["image"])

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from lit_aug.engine.mapping import UNBOUNDED
 from lit_aug.engine.numba_backend.arithmetic import blend, padded, within
 from lit_aug.engine.numba_backend.compiler import LANES, inlined
-from lit_aug.engine.numba_backend.lanes import absolute, counting, floats
+from lit_aug.engine.numba_backend.lanes import absolute, counting, floats, where
 from lit_aug.engine.numba_backend.memory import load, store
 
 
@@ -63,7 +63,7 @@ def fill_outside(
                 if reach[k] != UNBOUNDED:
                     cover *= within(reach[k] - absolute(columns * bounds[k, 0] + row_start(bounds[k], y, z)), 1)
             for c in range(len(out)):
-                store(out[c], at + x, blend(empty[c], load(out[c], at + x), cover))
+                store(out[c], at + x, where(cover > 0, blend(empty[c], load(out[c], at + x), cover), empty[c]))
     for c in range(len(out)):
         for start, stop in ((0, span.begin), (span.end, width)):
             for x in range(at + start, at + stop, LANES):

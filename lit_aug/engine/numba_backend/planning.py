@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
 def rules_of(filter: Filter | None, border: Border | None) -> Rules:
     interpolation, antialias = filter or ("nearest", False)
-    return INTERPOLATIONS.index(interpolation), int(antialias), PADDINGS.index(border and border.mode)
+    return INTERPOLATIONS.index(interpolation), int(antialias), PADDINGS.index(border.mode if border else None)
 
 
 def plan_passes(moves: Sequence[Move], rules: Rules, may_rest: bool) -> Plan:
@@ -47,7 +47,7 @@ def plan_passes(moves: Sequence[Move], rules: Rules, may_rest: bool) -> Plan:
     for k, (step, sizes, _) in enumerate(moves):
         kind, axis, active[k] = folding.STRETCH, 0, True if step.rows is None else step.rows
         if isinstance(step, Flip):
-            kind, axis = folding.FLIP, range(dims)[step.axis]
+            kind, axis = folding.FLIP, step.axis
         elif isinstance(step, Crop):
             kind, terms[k, :, :, -1] = folding.CROP, step.corner
         elif isinstance(step, Warp):

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from lit_aug.engine.numba_backend.arithmetic import Vector, blend, on_working_scale, padded, smaller, within
 from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routine
 from lit_aug.engine.numba_backend.edges import Span, fill_outside, rescale_fill, row_start, span_of
+from lit_aug.engine.numba_backend.folding import is_whole_pixel
 from lit_aug.engine.numba_backend.lanes import counting, floats, ints
 from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import gather, gather_pairs, load_padded, prefetch, store, store_padded
@@ -39,10 +40,10 @@ def sample_planes(
 
 
 @inlined
-def _line(planes: NDArray, window: NDArray, axis: int, y: int, z: int) -> tuple[Vector, Vector, Vector, Vector]:
+def _line(planes: NDArray, window: NDArray, axis: int, y: int, z: int, exact: bool) -> tuple[Vector, ...]:
     last = window[1, axis] - window[0, axis] - 1
     start = row_start(planes[axis], y, z) - window[0, axis] - 0.5
-    return floats(planes[axis, 0]), floats(start), floats(last), floats(max(last - 1, 0))
+    return floats(planes[axis, 0]), floats(start), floats(last), floats(last if exact else max(last - 1, 0))
 
 
 @inlined
@@ -56,11 +57,19 @@ def _cell(line: tuple, columns: Vector, fractions: NDArray, x: int) -> Vector:
 
 @inlined
 def _locate(
-    planes: NDArray, window: NDArray, strides: Size, y: int, z: int, span: Span, corners: NDArray, shares: NDArray
+    planes: NDArray,
+    window: NDArray,
+    strides: Size,
+    y: int,
+    z: int,
+    span: Span,
+    exact: bool,
+    corners: NDArray,
+    shares: NDArray,
 ) -> None:
     """Within `span`: each pixel's first tap, counted from the window's corner, and its fraction along each axis."""
-    across, down = _line(planes, window, 0, y, z), _line(planes, window, 1, y, z)
-    behind = _line(planes, window, 2, y, z) if strides[2] else down
+    across, down = _line(planes, window, 0, y, z, exact), _line(planes, window, 1, y, z, exact)
+    behind = _line(planes, window, 2, y, z, exact) if strides[2] else down
     columns = floats(counting() + span.begin)
     for x in range(span.begin, span.end, LANES):
         corner = _cell(across, columns, shares[0], x) + _cell(down, columns, shares[1], x) * strides[1]
@@ -106,16 +115,20 @@ def _sample(
     strides, origin = (1, source_size[0], source_size[0] * source_size[1] if len(planes) == 3 else 0), 0
     for axis in range(len(planes)):
         origin += window[0, axis] * strides[axis]
+    exact = is_whole_pixel(planes)  # then nothing is blended, which would spread NaN
     steps = _step(window, strides, 0), _step(window, strides, 1), _step(window, strides, 2)
     for z in range(size[2]):
         for y in range(size[1]):
             span, at = span_of(bounds, reach, y, z, size[0]), (z * size[1] + y) * size[0]
-            _locate(planes, window, strides, y, z, span, corners, shares)
+            _locate(planes, window, strides, y, z, span, exact, corners, shares)
             for c in range(len(out)):
                 plane, result, scale, shift = image[c], out[c], terms[c, 0], terms[c, 1]
                 for x in range(span.begin, span.end, LANES):
-                    value = _bilinear(plane, origin, steps, corners, shares, x)
-                    if steps[2]:
+                    if exact:
+                        value = floats(gather(plane, origin, corners, x))
+                    else:
+                        value = _bilinear(plane, origin, steps, corners, shares, x)
+                    if steps[2] and not exact:
                         further = _bilinear(plane, origin + steps[2], steps, corners, shares, x)
                         value = blend(value, further, load_padded(shares[2], x))
                     prefetch(result, at + x + _AHEAD)

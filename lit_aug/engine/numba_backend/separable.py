@@ -38,7 +38,7 @@ _AHEAD = 512  # pixels that are fetched in advance
 _RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
-class Tables(NamedTuple):
+class OwnTaps(NamedTuple):
     """One sample's taps along x, y and z."""
 
     taps: Any  # (3,)
@@ -71,7 +71,7 @@ def separable(
     for b in rows:
         for axis in range(lines.shape[1]):
             most = max(most, tap_count(rules[0], lines[b, axis, 2]))
-    tables = Tables(
+    tables = OwnTaps(
         np.empty(3, np.int64),
         np.empty((3, most, length), np.int32),
         np.empty((3, most, length), np.float32),
@@ -115,7 +115,7 @@ def _moves_whole_pixels(lines: NDArray, reach: NDArray) -> bool:
 
 
 @routine
-def _prepare(tables: Tables, lines: NDArray, bounds: NDArray, reach: NDArray, rules: Rules, size: Size) -> None:
+def _prepare(tables: OwnTaps, lines: NDArray, bounds: NDArray, reach: NDArray, rules: Rules, size: Size) -> None:
     tables.taps[2], tables.source[2, 0, 0], tables.weight[2, 0, 0], tables.cover[2, 0] = 1, 0, 1, 1
     for axis in range(len(lines)):
         cover = tables.cover[axis]
@@ -124,7 +124,7 @@ def _prepare(tables: Tables, lines: NDArray, bounds: NDArray, reach: NDArray, ru
 
 
 @inlined
-def _find_windows(tables: Tables, source_width: int, width: int) -> bool:
+def _find_windows(tables: OwnTaps, source_width: int, width: int) -> bool:
     """False if the taps lie too far apart, as they do from a shrinking by about 3."""
     fits, columns = source_width >= WINDOW, tables.source[0]
     for x in range(0, width, LANES):
@@ -142,7 +142,7 @@ def _find_windows(tables: Tables, source_width: int, width: int) -> bool:
 
 
 @inlined
-def _find_straight(tables: Tables, width: int) -> None:
+def _find_straight(tables: OwnTaps, width: int) -> None:
     for tap in range(tables.taps[0]):
         for x in range(0, width, LANES):
             columns = load_padded(tables.source[0, tap], x)
@@ -150,7 +150,7 @@ def _find_straight(tables: Tables, width: int) -> None:
 
 
 @inlined
-def _read(row: NDArray, tables: Tables, tap: int, x: int) -> Vector:
+def _read(row: NDArray, tables: OwnTaps, tap: int, x: int) -> Vector:
     """One tap of the outputs from `x` on."""
     columns = tables.source[0, np.uintp(tap)]
     if tables.straight[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]:
@@ -160,7 +160,7 @@ def _read(row: NDArray, tables: Tables, tap: int, x: int) -> Vector:
 
 @routine
 def _copy(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Tables, picks: bool
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, picks: bool
 ) -> None:
     """Each output pixel is one source pixel, or fill."""
     (fill, scale, shift), at, across, places = terms, 0, tables.cover[0], tables.place[0]
@@ -182,7 +182,7 @@ def _copy(
 
 @routine
 def _filter_x_first(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Tables, ring: NDArray, held: Any
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, ring: NDArray, held: Any
 ) -> None:
     """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
     x_taps, y_taps, _ = tables.taps
@@ -212,7 +212,7 @@ def _filter_x_first(
 
 
 @inlined
-def _narrow(row: NDArray, source_width: int, tables: Tables, taps: int, narrowed: NDArray, width: int) -> None:
+def _narrow(row: NDArray, source_width: int, tables: OwnTaps, taps: int, narrowed: NDArray, width: int) -> None:
     weights, places = tables.weight[0], tables.place
     for x in range(tables.window[0], tables.window[width - 1] + 64, 64):
         prefetch(row, 4 * source_width + x)
@@ -227,7 +227,7 @@ def _narrow(row: NDArray, source_width: int, tables: Tables, taps: int, narrowed
 
 
 @inlined
-def _blend_rows(ring: NDArray, tables: Tables, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
+def _blend_rows(ring: NDArray, tables: OwnTaps, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
     (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
     rows, weights, unit = tables.source[1], tables.weight[1], tables.weight[2, 0, 0] * np.float32(1 / 255)
     share = tables.cover[2, 0] * tables.cover[1, y]
@@ -247,7 +247,7 @@ def _blend_rows(ring: NDArray, tables: Tables, taps: int, y: int, out: NDArray, 
 
 @routine
 def _filter_x_last(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Tables, line: NDArray
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, line: NDArray
 ) -> None:
     """Add whole source rows up into one `line`, so that the slow reading along x happens once per output row."""
     (fill, scale, shift), (x_taps, y_taps, z_taps) = terms, tables.taps

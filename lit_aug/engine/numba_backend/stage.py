@@ -20,8 +20,8 @@ from lit_aug.engine.numba_backend.layout import source_of
 from lit_aug.engine.numba_backend.resampling import Resampling
 from lit_aug.engine.pixels import Rescale
 
-Call = Callable[[NDArray], None]  # runs the samples with these numbers
-Routes = list[tuple[NDArray, list[Call]]]  # samples that take the same calls
+Kernel = Callable[[NDArray], None]  # runs the samples with these numbers
+Routes = list[tuple[NDArray, list[Kernel]]]  # samples that take the same calls
 
 # Of a chunk's output: enough to be worth a call, and little enough to stay in cache from one call to the next.
 _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 400_000, 2_500_000
@@ -68,7 +68,7 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     return result
 
 
-def _run(out: Tensor, routes: Routes, finishes: Sequence[Call]) -> Routes:
+def _run(out: Tensor, routes: Routes, finishes: Sequence[Kernel]) -> Routes:
     """Take each chunk of the batch through all calls while it is in cache. Returns the routes left: none."""
     if routes or finishes:
         count, threads = out.shape[0], torch.get_num_threads()
@@ -84,6 +84,6 @@ def _run(out: Tensor, routes: Routes, finishes: Sequence[Call]) -> Routes:
     return []
 
 
-def _call_all(calls: list[Call], rows: NDArray) -> None:
+def _call_all(calls: list[Kernel], rows: NDArray) -> None:
     for call in calls:
         call(rows)

@@ -54,7 +54,8 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     """The stage's result; in the pipeline's final form if the kernel takes all of its steps."""
     is_rgb = image.ndim == 4 and image.shape[1] == 3 and image.dtype in _DTYPES
     routes = plan_routes(stage.mapping) if is_rgb and stage.moves else []
-    if not routes or not stage.has_plain_filter(routes):
+    turns = any(isinstance(route.passes[-1], Sampling) for route in routes)
+    if not routes or (turns and stage.filter and stage.filter.interpolation != "bilinear"):
         return torch_backend.run_stage(image, stage)
     run: list[Any] = list(takewhile(colour_tables.is_rgb_recolouring, stage.pixel_steps))
     rest = stage.pixel_steps[len(run) :]
