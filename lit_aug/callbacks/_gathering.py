@@ -1,20 +1,14 @@
 """Joins what the ranks have found, also when some have found nothing. Every rank must make the same calls."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-Value = TypeVar("Value")
-
-
-def from_all_ranks(value: Value, group: Any = None) -> list[Value]:
-    values: list[Any] = [None] * distributed.get_world_size(group)
-    distributed.all_gather_object(values, value, group)
-    return values
+from lit_aug.datamodules.ranks import from_all_ranks
 
 
 def computed(metric: Metric, across_ranks: bool) -> Any:

@@ -48,10 +48,8 @@ def our_datamodule(trainer: Trainer) -> AugmentingHooks | None:
 
 
 def roles_of(trainer: Trainer, split: str) -> Any:
-    if (datamodule := our_datamodule(trainer)) is None:
-        return None
-    pipeline = datamodule.pipeline(split)
-    return pipeline.roles if pipeline else datamodule.roles
+    datamodule = our_datamodule(trainer)
+    return None if datamodule is None else datamodule.roles_for(split)
 
 
 def save_png(picture: Image.Image, path: str | Path) -> None:

@@ -93,10 +93,10 @@ class Comparison:
     @classmethod
     def of(cls, batch: Any, envelope: Envelope | None, datamodule: Any, count: int, task: Any = None) -> "Comparison":
         pipeline = None if envelope is None else datamodule.pipeline(envelope.split)
-        roles = pipeline.roles if pipeline else None if envelope is None else datamodule.roles
+        roles = None if envelope is None else datamodule.roles_for(envelope.split)
         before = None if envelope is None else View.of(envelope.raw, roles, count, envelope.sizes)
         transforms = _applied(pipeline, 0)
-        if any(isinstance(each, T.ColorHints | T.InputAndTarget) for each in transforms) and isinstance(batch, tuple):
+        if any(each.makes_target for each in transforms) and isinstance(batch, tuple):
             roles = None  # positions in the new pair do not mean what `roles` says
         results = {}
         for number, (title, view) in enumerate(_views_in(batch, envelope, pipeline).items()):

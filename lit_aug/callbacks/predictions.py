@@ -11,7 +11,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
-from lit_aug.callbacks._gathering import from_all_ranks
 from lit_aug.callbacks._observing import class_names, datamodule_of
 from lit_aug.callbacks._values import are_probabilities, two_classes
 from lit_aug.core.errors import DataError, InputError
@@ -19,6 +18,7 @@ from lit_aug.core.files import replacing
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.indexed import IndexedLoader
 from lit_aug.datamodules.inspection import file_names
+from lit_aug.datamodules.ranks import from_all_ranks
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -7,10 +7,10 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from torch.utils._pytree import tree_leaves
 
-from lit_aug.callbacks._gathering import from_all_ranks
 from lit_aug.callbacks._observing import Observer, our_datamodule
 from lit_aug.callbacks._timeline import Timeline
 from lit_aug.core import checks
+from lit_aug.datamodules.ranks import from_all_ranks
 
 _PHASES = {
     "data": "waiting for data",

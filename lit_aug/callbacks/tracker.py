@@ -16,13 +16,13 @@ from lit_aug.callbacks import _finding as finding
 from lit_aug.callbacks._calls import Call
 from lit_aug.callbacks._confusion import draw_confusion
 from lit_aug.callbacks._extraction import for_metrics, no_predictions, preds_and_target, was_skipped
-from lit_aug.callbacks._gathering import from_all_ranks
 from lit_aug.callbacks._observing import PredictionObserver, class_names, datamodule_of, roles_of, stage_of
 from lit_aug.callbacks._scoring import TASKS, Form, Score, Scorer, guess_task, named_metrics
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.random import preserved_rng
 from lit_aug.datamodules.padding import EVERY_ROW, real_rows
+from lit_aug.datamodules.ranks import from_all_ranks
 
 _PATIENCE = 10  # first steps that may be skipped, before the predictions are given up for lost
 

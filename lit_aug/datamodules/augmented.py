@@ -136,10 +136,10 @@ class AugmentedDataModule(FeedingDataModule):
             chosen = [pool[row] for row in shuffled(len(pool), 0, 0)[: normalization.MAX_SAMPLES]]
             options = recipe.options | {"persistent_workers": False, "pin_memory": False}
             recipe = dataclasses.replace(recipe, sampler=chosen, drop_last=False, options=options)
-            plan = Plan(recipe, Packer("train", self._roles_for("train"), recipe.collate_fn), seed=0)
+            plan = Plan(recipe, Packer("train", self.roles_for("train"), recipe.collate_fn), seed=0)
             if self.on_error == "skip":
                 plan.fetcher.skip_damaged(plan.order)
-            self._statistics = normalization.measure(plan.loader(Shard(), 0), self._roles_for("train"))
+            self._statistics = normalization.measure(plan.loader(Shard(), 0), self.roles_for("train"))
         return self._statistics
 
     def state_dict(self) -> dict[str, Any]:
@@ -239,7 +239,7 @@ class AugmentedDataModule(FeedingDataModule):
         # Workers each get a copy of an iterable, so by default only one that is known to shard has any.
         options: dict[str, Any] = self._options(dataset, math.inf if litdata else 0) | {
             "batch_size": self.batch_size,
-            "collate_fn": Packer(split, self._roles_for(split), self.collate_fn),
+            "collate_fn": Packer(split, self.roles_for(split), self.collate_fn),
             "generator": torch.Generator().manual_seed(hash_seed(self.seed, split, Shard.of(self.trainer).rank)),
         }
         if self.drop_last and split == "train":

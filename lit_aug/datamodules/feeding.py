@@ -159,7 +159,7 @@ class FeedingDataModule(AugmentingHooks):
         return combined, as_given
 
     def _loader(self, reader: Any, split: str, number: int, trainer: Trainer | None, epoch: int) -> Any:
-        shard, roles = Shard.of(trainer), self._roles_for(split)
+        shard, roles = Shard.of(trainer), self.roles_for(split)
         may_shard = trainer is None or trainer._accelerator_connector.use_distributed_sampler
         recipe = reader if isinstance(reader, Recipe) else Recipe.of(reader, shard, may_shard)
         held = self._held_count if split == "train" and number == 0 else 0

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from torch import nn
 
 from lit_aug import transforms as T
@@ -14,6 +13,7 @@ from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.hooks import SPLITS, Pipeline
+from lit_aug.datamodules.ranks import from_all_ranks
 from lit_aug.datasets import DemoScenes, Photos, layout
 from lit_aug.datasets.cache import CachedPhotos
 from lit_aug.datasets.files import gather_images
@@ -106,9 +106,8 @@ class FolderDataModule(AugmentedDataModule):
         split, trainer = _EVALUATED.get(getattr(stage, "value", stage) or ""), self.trainer
         if split and trainer and trainer.world_size > 1 and self._is_checked_first(split):
             # The ranks share the work, and agree even where their copies of the data differ.
-            dataset, shares = self._whole(split), [dict[int, str]()] * trainer.world_size
-            mine = dataset._damaged(range(trainer.global_rank, len(dataset), trainer.world_size))
-            torch.distributed.all_gather_object(shares, mine)
+            dataset = self._whole(split)
+            shares = from_all_ranks(dataset._damaged(range(trainer.global_rank, len(dataset), trainer.world_size)))
             self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
             self._readable.pop(split, None)
         if stage == "fit" and not self.compute_statistics:

@@ -89,6 +89,10 @@ class AugmentingHooks(LightningDataModule):
             return self.predict_transform
         return self.train_transform if split == "train" else self.eval_transform
 
+    def roles_for(self, split: str) -> Roles | None:
+        pipeline = self.pipeline(split)
+        return self.roles if pipeline is None else pipeline.roles
+
     def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
         """Finished batches without a Trainer: the ones that the model would get in `epoch`."""
         split, epoch = checks.one_of("split", split, SPLITS), checks.integer("epoch", epoch, 0)
@@ -177,10 +181,6 @@ class AugmentingHooks(LightningDataModule):
                 stacklevel=3,
             )
 
-    def _roles_for(self, split: str) -> Roles | None:
-        pipeline = self.pipeline(split)
-        return self.roles if pipeline is None else pipeline.roles
-
     def _keys(self, envelope: Envelope, epoch: int) -> Tensor:
         assert envelope.tickets is not None
         index, repeat, real = envelope.tickets
@@ -189,7 +189,7 @@ class AugmentingHooks(LightningDataModule):
 
     def _one_ticket_a_row(self, envelope: Envelope) -> Envelope:
         """A `collate_fn` or a hook may have dropped samples, or made several rows of each."""
-        image, tickets = image_of(envelope.raw, self._roles_for(envelope.split)), envelope.tickets
+        image, tickets = image_of(envelope.raw, self.roles_for(envelope.split)), envelope.tickets
         assert tickets is not None
         if not isinstance(image, Tensor) or image.ndim == 0 or len(image) == len(tickets.index):
             return envelope
@@ -217,7 +217,7 @@ class AugmentingHooks(LightningDataModule):
     def _transfer(self, batch: Any, device: torch.device, dataloader_idx: int, trainer: Trainer | None) -> Any:
         if owners := self._owners("transfer_batch_to_device", trainer):
             return closed_again(batch, owners[0].transfer_batch_to_device(opened(batch), device, dataloader_idx))
-        if isinstance(batch, Envelope) and "spacing" in (roles := self._roles_for(batch.split) or {}).values():
+        if isinstance(batch, Envelope) and "spacing" in (roles := self.roles_for(batch.split) or {}).values():
             on_host = Parts(batch.raw, roles).keys("spacing")  # the pipeline draws with it
             return batch.holding(
                 with_fields(batch.raw, lambda key, item: item if key in on_host else moved(item, device))
@@ -247,7 +247,7 @@ class AugmentingHooks(LightningDataModule):
         """Lightning's own cast, which the envelope put off. Coordinates and classes stay exact."""
         if trainer is None or trainer.precision == "32-true":
             return batch
-        cast, roles = trainer.precision_plugin.convert_input, self._roles_for(envelope.split)
+        cast, roles = trainer.precision_plugin.convert_input, self.roles_for(envelope.split)
         if fields_of(batch) is None or image_of(envelope.raw, roles) is None:
             return cast(batch)
         raw, pipeline = Parts(envelope.raw, roles), self.pipeline(envelope.split)

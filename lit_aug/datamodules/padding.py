@@ -36,10 +36,11 @@ def real_rows(
     It is `EVERY_ROW` unless some are padding, since a mask makes the host wait for the device. Where the padding
     cannot be told apart, `warn` is given the reason.
     """
-    if trainer.world_size == 1 and _tickets(trainer) is None:  # ours also pad for damaged files
+    tickets = _tickets(trainer)
+    if trainer.world_size == 1 and tickets is None:  # ours also pad for damaged files
         return EVERY_ROW
     real: NDArray | None
-    if (tickets := _tickets(trainer)) is not None:
+    if tickets is not None:
         real = tickets.real
     elif (real := real_samples(counters.running_loaders(trainer)[loader_index], batch_index)) is None:
         warn("counts the ranks' padding, since the loader's batch_sampler does not say where it is")

@@ -1,8 +1,8 @@
-"""What the ranks must tell each other about a stream, since none knows another's share."""
+"""What the ranks must tell each other, since none knows another's share."""
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +10,14 @@ from torch import distributed
 
 from lit_aug.core.errors import DataError
 from lit_aug.datamodules.envelope import Envelope
+
+Value = TypeVar("Value")
+
+
+def from_all_ranks(value: Value, group: Any = None) -> list[Value]:
+    values: list[Any] = [None] * distributed.get_world_size(group)
+    distributed.all_gather_object(values, value, group)
+    return values
 
 
 class Ranks:
@@ -20,9 +28,7 @@ class Ranks:
         self._warned = False
 
     def all_equal(self, value: Any) -> bool:
-        values: list[Any] = [None] * distributed.get_world_size()
-        distributed.all_gather_object(values, value, self.group)
-        return len(set(values)) == 1
+        return len(set(from_all_ranks(value, self.group))) == 1
 
     def until_one_ends(self, envelopes: Iterator[Envelope]) -> Iterator[Envelope]:
         """For training, where a rank that went on alone would wait for ever."""

@@ -14,14 +14,6 @@ def is_rgb_recolouring(step: PixelStep) -> bool:
     return isinstance(step, PreparedRecolor) and step.change.shape[1] == 3
 
 
-def active_rows(steps: Sequence[PixelStep], count: int) -> NDArray:
-    """`(K, B)`: which samples take each step."""
-    active = np.empty((len(steps), count), bool)
-    for k, step in enumerate(steps):
-        active[k] = True if step.rows is None else step.rows
-    return active
-
-
 def recolouring_table(steps: Sequence[PreparedRecolor], count: int) -> NDArray:
     """`(K, B, 3, 7)`."""
     table, keep = np.zeros((len(steps), count, 3, 7), np.float32), unit_matrix(3)

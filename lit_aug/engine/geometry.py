@@ -191,7 +191,7 @@ class Warp(Geometric):
     def filter(self) -> Filter:
         return Filter.of(self.interpolation, antialias=True)
 
-    @property
+    @functools.cached_property
     def border(self) -> Border:
         return Border(self.fill, mask_fill=self.mask_fill)
 

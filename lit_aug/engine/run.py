@@ -10,6 +10,7 @@ from torch import Tensor
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, check_unit_range, result_dtype, to_working, without_autocast
+from lit_aug.core.nested import Key
 from lit_aug.engine import backends
 from lit_aug.engine.deform import Deform
 from lit_aug.engine.frame import Frame, canvas_of, frame_of, size_text
@@ -37,13 +38,17 @@ class Run(Fuser):
         self.legs: list[tuple[Frame, Stage | Deform]] = []  # the geometry so far
         self.moved_by: str | None = None  # a call whose geometry is unknown
         self._paired_dtypes = {key: check_images(parts.items[key]).dtype for key in parts.keys("paired")}
-        self._unlike = {key for key, dtype in self._paired_dtypes.items() if dtype != image.dtype}
         self._check_range = check_range and not (image.is_meta or torch.compiler.is_exporting())
         self._range_is_known = image.dtype == torch.uint8
         self._targets_checked = False
         self._owns_image = False
         if sizes is not None and not self.frame.is_mixed and canvas_of(self.frame.sizes) != image.shape[:1:-1]:
             self.add(Crop(0, self.frame.sizes), "sizes")  # from here on, only mixed sizes mean filler
+
+    @property
+    def _unlike(self) -> set[Key]:
+        """The paired images that came in another dtype than the image."""
+        return {key for key, dtype in self._paired_dtypes.items() if dtype != self._input_dtype}
 
     def watch_range(self, step: PixelStep, name: str) -> None:
         if step.needs_unit_range and self._check_range and not self._range_is_known:
@@ -96,7 +101,7 @@ class Run(Fuser):
         other = Run(parts, self.frame.sizes[:, ::-1], self.backend, self._check_range)
         Fuser.__init__(other, self.frame)
         other.chosen_dtype, other.channels_last = self.chosen_dtype, self.channels_last
-        other._input_dtype, other._paired_dtypes, other._unlike = self._input_dtype, self._paired_dtypes, self._unlike
+        other._input_dtype, other._paired_dtypes = self._input_dtype, self._paired_dtypes
         other._range_is_known = self._range_is_known
         return other
 

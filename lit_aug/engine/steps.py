@@ -1,6 +1,6 @@
 """The base of all steps, and those that end a stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -32,6 +32,14 @@ class Step:
     def require_all_rows(self, name: str) -> None:
         if self.rows is not None:
             raise InputError(f"{name} changes the whole batch, so it cannot be applied to some samples only")
+
+
+def active_rows(steps: Sequence[Step], count: int) -> NDArray:
+    """`(K, B)`: which samples take each step."""
+    active = np.empty((len(steps), count), bool)
+    for k, step in enumerate(steps):
+        active[k] = True if step.rows is None else step.rows
+    return active
 
 
 @dataclass(eq=False)

@@ -132,16 +132,13 @@ class RandomCrop(_RandomWindow):
         size = frame.sides("size", self.size)
         before, after = _options.padding_sides(self.padding or 0, frame.spatial_dims)
         spare = frame.sizes + (before + after - size)
-        if not np.count_nonzero(spare < 0):
-            corner = draw.integers(0, spare, shape=spare.shape[1:]) - before
-        elif self.pad_if_needed:
-            corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=spare.shape[1:]) - before
-        else:
+        if not self.pad_if_needed and np.count_nonzero(spare < 0):
             padded = (spare + size)[(spare < 0).any(axis=1)][0]
             raise InputError(
                 f"RandomCrop's size {size[::-1]} must fit inside the image, which is {size_text(padded)} with "
                 "its padding; resize first, or pass pad_if_needed=True"
             )
+        corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=spare.shape[1:]) - before
         if self.p < 1:
             central = _options.centred_corner(frame.sizes, size)
             corner = self.drawn_or_central(draw, corner, central)

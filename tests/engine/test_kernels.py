@@ -84,7 +84,7 @@ def test_the_compiled_planner_agrees_with_the_reference():
         rng, dims = random.Random(seed), 2 + (seed % 5 == 0)
         steps = [any_step(rng) if dims == 2 else volume_step(rng) for _ in range(rng.randint(1, 4))]
         for stage in stages_of(steps, np.random.default_rng(seed).integers(5, 200, (6, dims)), seed):
-            plan = plan_passes(stage.moves, rules_of(stage.filter, stage.border), may_rest=False)
+            plan = plan_passes(stage.moves, rules_of(stage.filter, stage.border))
             routes_seen |= set(plan.routes.tolist())
             for rows, (*first, last) in plan_routes(stage.mapping):
                 rows, aligned = ... if rows is None else rows, isinstance(last, Separable)

@@ -1,19 +1,18 @@
 """Turns pixel steps into kernel calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.engine.colour_tables import active_rows, is_rgb_recolouring, recolouring_table, rescaling_table
+from lit_aug.engine.colour_tables import is_rgb_recolouring, recolouring_table, rescaling_table
 from lit_aug.engine.lab import FromLab, ToLab
 from lit_aug.engine.numba_backend import colours, lab, tones, values
-from lit_aug.engine.numba_backend.layout import dense, in_three_axes, planes_of
+from lit_aug.engine.numba_backend.layout import Kernel, dense, in_three_axes, planes_of
 from lit_aug.engine.pixels import Apply, Erase, PixelStep, PreparedRecolor, Rescale
-
-Finish = Callable[[NDArray], None]  # runs the samples with these numbers
+from lit_aug.engine.steps import active_rows
 
 
 def has_kernel(step: PixelStep) -> bool:
@@ -22,10 +21,10 @@ def has_kernel(step: PixelStep) -> bool:
     return is_rgb_recolouring(step) or isinstance(step, Rescale | Erase | ToLab | FromLab)
 
 
-def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray, bounded: bool) -> list[Finish]:
+def finishes_for(steps: Sequence[PixelStep], images: NDArray, sizes: NDArray, bounded: bool) -> list[Kernel]:
     """Calls that apply `steps` to `images` in place. `bounded` says that those lie within 0..1."""
     (out, canvas), sizes, count = planes_of(images), in_three_axes(sizes, 1), len(images)
-    finishes: list[Finish] = []
+    finishes: list[Kernel] = []
     for run in _runs(steps):
         first, last = run[0], run[-1]
         if isinstance(first, PreparedRecolor):

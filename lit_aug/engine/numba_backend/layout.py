@@ -1,5 +1,7 @@
 """Puts arrays into the one form that each kernel is compiled for."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
@@ -7,6 +9,7 @@ from torch import Tensor
 
 from lit_aug.core.images import to_working
 
+Kernel = Callable[[NDArray], None]  # with its arguments bound: runs the samples with these numbers
 Size = tuple[int, int, int]  # (x, y, z)
 
 

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 from lit_aug.engine.numba_backend.compiler import FEATURES, LANES
 from lit_aug.engine.numba_backend.lanes import INT32, INTS, Lanes, as_lanes, call, constant
 
+AHEAD = 512  # pixels that the kernels prefetch in advance
 WINDOW = 16  # bytes that four lanes can pick from
 PLACE = 0x80808000 - 2**32  # a byte shuffle writes zero where the top bit is set
 _SHUFFLES = (

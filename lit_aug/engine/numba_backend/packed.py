@@ -9,6 +9,7 @@ from lit_aug.engine.numba_backend.edges import fill_outside, rescale_fill, span_
 from lit_aug.engine.numba_backend.lanes import counting, dot_halves, floats, ints, reinterpret
 from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import (
+    AHEAD,
     gather_fours,
     interleave,
     load,
@@ -22,7 +23,6 @@ _BITS = 15  # of a row's fraction, which is blended as a 16-bit integer
 _ONE = 2**_BITS - 1
 MAX_HEIGHT = 2 ** (31 - _BITS)
 _LOW_BYTES = 0x00FF00FF
-_AHEAD = 512  # pixels of the output that are fetched in advance
 
 
 @kernel
@@ -125,7 +125,7 @@ def _sample_packed(
             green = _channel(left >> 8 & _LOW_BYTES, right >> 8 & _LOW_BYTES, down, across)
             blue = _channel(left_blue, right_blue, down, across)
             for c in range(3 if LANES == 16 else 0):  # with fewer, the arithmetic hides the wait for memory
-                prefetch(out[c], at + x + _AHEAD)
+                prefetch(out[c], at + x + AHEAD)
             store(out[0], at + x, red * scale[0] + shift[0])
             store(out[1], at + x, green * scale[1] + shift[1])
             store(out[2], at + x, blue * scale[2] + shift[2])

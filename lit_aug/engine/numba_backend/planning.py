@@ -18,9 +18,9 @@ from lit_aug.engine.numba_backend.compiler import inlined, kernel, routine
 from lit_aug.engine.numba_backend.folding import Folded, Moves, fold, is_aligned, is_whole_pixel, length, set_bound
 from lit_aug.engine.numba_backend.taps import INTERPOLATIONS, PADDINGS, Rules, mirrors
 from lit_aug.engine.passes import HALF, SHRINKS_FROM, SLACK
+from lit_aug.engine.steps import active_rows
 
 ALIGNED, EXACT, FIRST_PASS = 1, 2, 4  # the bits of a route
-RESTING = 8
 
 
 class Plan(NamedTuple):
@@ -40,12 +40,11 @@ def rules_of(filter: Filter | None, border: Border | None) -> Rules:
     return INTERPOLATIONS.index(interpolation), int(antialias), PADDINGS.index(border.mode if border else None)
 
 
-def plan_passes(moves: Sequence[Move], rules: Rules, may_rest: bool) -> Plan:
-    """With `may_rest`, a sample that takes no move gets the route `RESTING`."""
+def plan_passes(moves: Sequence[Move], rules: Rules) -> Plan:
     count, dims = moves[0].sizes.shape
-    kinds, active, terms = [], np.empty((len(moves), count), bool), np.empty((len(moves), count, dims, dims + 1))
+    kinds, terms = [], np.empty((len(moves), count, dims, dims + 1))
     for k, (step, sizes, _) in enumerate(moves):
-        kind, axis, active[k] = folding.STRETCH, 0, True if step.rows is None else step.rows
+        kind, axis = folding.STRETCH, 0
         if isinstance(step, Flip):
             kind, axis = folding.FLIP, step.axis
         elif isinstance(step, Crop):
@@ -67,7 +66,8 @@ def plan_passes(moves: Sequence[Move], rules: Rules, may_rest: bool) -> Plan:
         np.empty((count, bounds, dims + 1)),
         np.empty((count, bounds)),
     )
-    _plan(np.array(kinds, np.int64), active, terms, sizes, (0,) * dims, rules, may_rest, *plan)
+    active = active_rows([move.step for move in moves], count)
+    _plan(np.array(kinds, np.int64), active, terms, sizes, (0,) * dims, rules, *plan)
     return plan
 
 
@@ -79,7 +79,6 @@ def _plan(
     sizes: NDArray,
     axes: tuple[int, ...],
     rules: Rules,
-    may_rest: bool,
     routes: NDArray,
     lines: NDArray,
     blank: NDArray,
@@ -105,10 +104,7 @@ def _plan(
             slope = to.planes[axis, axis]
             spacing = max(abs(slope), 1) if antialias and (resized or abs(slope) >= ANTIALIAS_FROM) else 1
             _set_line(lines[1, b, axis], slope, to.planes[axis, dims], spacing, size[axis], to, axis)
-        rests = may_rest
-        for k in range(len(kinds)):
-            rests &= not active[k, b]
-        routes[b] = RESTING if rests else route
+        routes[b] = route
 
 
 @routine

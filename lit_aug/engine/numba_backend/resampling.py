@@ -12,26 +12,29 @@ from lit_aug.engine.geometry import Crop
 from lit_aug.engine.mapping import Move
 from lit_aug.engine.numba_backend.layout import Size, dense, planes_of
 from lit_aug.engine.numba_backend.packed import MAX_HEIGHT, sample_rgb
-from lit_aug.engine.numba_backend.planning import ALIGNED, EXACT, FIRST_PASS, RESTING, plan_passes, rules_of
+from lit_aug.engine.numba_backend.planning import ALIGNED, EXACT, FIRST_PASS, plan_passes, rules_of
 from lit_aug.engine.numba_backend.sampling import sample_planes
 from lit_aug.engine.numba_backend.separable import separable
 from lit_aug.engine.pixels import Rescale
 
 _BILINEAR = 1
+_RESTING = 8  # a route beside those of the plan, with no pass
 
 
 class Resampling:
-    """With `in_place`, the samples that take no move are left where they are."""
+    """If `resting` samples are given, the source is the output too, and they are left where they are."""
 
-    def __init__(self, stage: Stage, in_place: bool) -> None:
-        self._rules, self._fill, self._in_place = rules_of(stage.filter, stage.border), stage.fill, in_place
-        self._plan = plan_passes(stage.moves or [Move.of(Crop(0, stage.sizes), stage.sizes)], self._rules, in_place)
+    def __init__(self, stage: Stage, resting: NDArray | None) -> None:
+        self._rules, self._fill, self._in_place = rules_of(stage.filter, stage.border), stage.fill, resting is not None
+        self._plan = plan_passes(stage.moves or [Move.of(Crop(0, stage.sizes), stage.sizes)], self._rules)
+        if resting is not None:
+            self._plan.routes[resting] = _RESTING
         self._taken = [route for route, count in enumerate(np.bincount(self._plan.routes)) if count]
 
     @property
     def has_kernels(self) -> bool:
         """Turned nearest sampling would round to other pixels than torch's."""
-        return self._rules[0] == _BILINEAR or all(route & (ALIGNED | RESTING) for route in self._taken)
+        return self._rules[0] == _BILINEAR or all(route & (ALIGNED | _RESTING) for route in self._taken)
 
     def routes(self, source: NDArray, out: NDArray, rescale: Rescale | None) -> list[tuple[NDArray, list[Callable]]]:
         """For each route its samples, and the calls that write some of them to `out`."""
@@ -48,7 +51,7 @@ class Resampling:
                 sample = sample_rgb if packs and not route & (EXACT | FIRST_PASS) else sample_planes
                 last = partial(sample, *target, plan.planes, plan.window, plan.bounds, plan.reach)
             call: Callable = partial(self._in_two_passes, fill) if route & FIRST_PASS else self._in_one_pass
-            calls: list[Callable] = [] if route == RESTING else [partial(call, last, source, source_size)]
+            calls: list[Callable] = [] if route == _RESTING else [partial(call, last, source, source_size)]
             routes.append((np.flatnonzero(plan.routes == route) if len(self._taken) > 1 else np.arange(count), calls))
         return routes
 

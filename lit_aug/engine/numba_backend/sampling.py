@@ -9,9 +9,7 @@ from lit_aug.engine.numba_backend.edges import Span, fill_outside, rescale_fill,
 from lit_aug.engine.numba_backend.folding import is_whole_pixel
 from lit_aug.engine.numba_backend.lanes import counting, floats, ints
 from lit_aug.engine.numba_backend.layout import Size
-from lit_aug.engine.numba_backend.memory import gather, gather_pairs, load_padded, prefetch, store, store_padded
-
-_AHEAD = 512  # pixels of the output that are fetched in advance
+from lit_aug.engine.numba_backend.memory import AHEAD, gather, gather_pairs, load_padded, prefetch, store, store_padded
 
 
 @kernel
@@ -131,6 +129,6 @@ def _sample(
                     if steps[2] and not exact:
                         further = _bilinear(plane, origin + steps[2], steps, corners, shares, x)
                         value = blend(value, further, load_padded(shares[2], x))
-                    prefetch(result, at + x + _AHEAD)
+                    prefetch(result, at + x + AHEAD)
                     store(result, at + x, on_working_scale(value, plane) * scale + shift)
             fill_outside(out, at, size[0], empty, span, bounds, reach, y, z)

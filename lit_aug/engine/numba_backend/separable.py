@@ -18,6 +18,7 @@ from lit_aug.engine.numba_backend.compiler import LANES, inlined, kernel, routin
 from lit_aug.engine.numba_backend.lanes import any_of, counting, floats, lane, swapped, where
 from lit_aug.engine.numba_backend.layout import Size
 from lit_aug.engine.numba_backend.memory import (
+    AHEAD,
     PLACE,
     WINDOW,
     gather,
@@ -34,7 +35,6 @@ from lit_aug.engine.numba_backend.taps import Rules, cover_of_bounds, make_table
 
 Terms = tuple[float, float, float]  # one channel's fill, scale and shift
 
-_AHEAD = 512  # pixels that are fetched in advance
 _RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
@@ -169,8 +169,8 @@ def _copy(
             row = plane[np.uintp((tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]) :]
             needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
             for x in range(0, size[0], LANES):
-                prefetch(out, at + x + _AHEAD)
-                prefetch(row, x + 2 * _AHEAD)
+                prefetch(out, at + x + AHEAD)
+                prefetch(row, x + 2 * AHEAD)
                 if holds_bytes(plane) and picks:
                     pixels = floats(pick(load_windows(row, tables.window, x), load_padded(places, x)))
                 else:
@@ -235,7 +235,7 @@ def _blend_rows(ring: NDArray, tables: OwnTaps, taps: int, y: int, out: NDArray,
     second, second_weight = (rows[1, y] & (_RING - 1)) * stride, weights[1, y] * unit
     last, last_weight = (rows[taps - 1, y] & (_RING - 1)) * stride, weights[taps - 1, y] * unit
     for x in range(0, width, LANES):
-        prefetch(out, x + _AHEAD)
+        prefetch(out, x + AHEAD)
         value = fill * (1 - share * load_padded(across, x))
         value = value + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
         for tap in range(np.uintp(2), np.uintp(taps - 1)):
@@ -266,7 +266,7 @@ def _filter_x_last(
                         store_padded(line, x, floats(load(plane, row + x)) * weight + earlier)
             at, share = (z * size[1] + y) * size[0], tables.cover[2, z] * tables.cover[1, y]
             for x in range(0, size[0], LANES):
-                prefetch(out, at + x + _AHEAD)
+                prefetch(out, at + x + AHEAD)
                 value = floats(0)
                 for tap in range(x_taps):
                     value += load_padded(tables.weight[0, np.uintp(tap)], x) * _read(line, tables, tap, x)

@@ -1,7 +1,7 @@
 """Turns a stage into kernel calls."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 
@@ -16,11 +16,10 @@ from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.numba_backend.buffers import new_images
 from lit_aug.engine.numba_backend.finishes import finishes_for, has_kernel
-from lit_aug.engine.numba_backend.layout import source_of
+from lit_aug.engine.numba_backend.layout import Kernel, source_of
 from lit_aug.engine.numba_backend.resampling import Resampling
 from lit_aug.engine.pixels import Rescale
 
-Kernel = Callable[[NDArray], None]  # runs the samples with these numbers
 Routes = list[tuple[NDArray, list[Kernel]]]  # samples that take the same calls
 
 # Of a chunk's output: enough to be worth a call, and little enough to stay in cache from one call to the next.
@@ -41,8 +40,8 @@ def run_stage(image: Tensor, stage: Stage) -> Tensor:
     keeps_canvas = canvas == shape[:1:-1]
     if not stage.moves and not keeps_canvas:
         return torch_backend.run_stage(image, stage)  # the targets keep the larger canvas, so the image must
-    in_place = stage.may_overwrite and keeps_canvas and image.dtype == torch.float32 and stage.resting is not None
-    resampling, routes, bounded = Resampling(stage, in_place), [], False
+    resting = stage.resting if stage.may_overwrite and keeps_canvas and image.dtype == torch.float32 else None
+    resampling, in_place, routes, bounded = Resampling(stage, resting), resting is not None, [], False
     if resampling.has_kernels:
         source, rescale = source_of(image), None
         if steps and isinstance(steps[0], Rescale) and not (in_place or stage.overshoots):

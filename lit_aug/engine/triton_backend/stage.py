@@ -15,6 +15,7 @@ from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.fusion import Stage
 from lit_aug.engine.passes import Route, Sampling, Separable, plan_routes
 from lit_aug.engine.pixels import Rescale
+from lit_aug.engine.steps import active_rows
 from lit_aug.engine.tables import Tables, tables_of
 from lit_aug.engine.transfer import send
 from lit_aug.engine.triton_backend.kernel import fused_stage
@@ -97,7 +98,7 @@ def _run(source: Tensor, out: Tensor, launch: Launch, colours: Colours, stage: S
 
 def _colours_of(stage: Stage, run: list[Any], rescale: Rescale | None) -> Colours:
     count = stage.frame.batch_size
-    steps, active = colour_tables.recolouring_table(run, count), colour_tables.active_rows(run, count)
+    steps, active = colour_tables.recolouring_table(run, count), active_rows(run, count)
     if not run:  # a kernel's pointers must point at something
         steps, active = np.zeros((1, count, 3, 7)), np.zeros((1, count), bool)
     phases = (steps[..., colour_tables.MEAN :].any(axis=(2, 3)) & active).cumsum(axis=0)
