@@ -1,0 +1,55 @@
+"""A program written against a release keeps working, and a seed keeps its draws. `release_1` is from commit 1795981."""
+
+import inspect
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import lit_aug.transforms as T
+from tests.stored import cases
+
+STORED = Path(__file__).with_name("release_1")
+OUTPUTS = np.load(STORED / "outputs.npz")
+SIGNATURES = json.loads((STORED / "signatures.json").read_text())
+
+
+def check_case(name, backend, device="cpu"):
+    results = cases.results(name, torch.from_numpy(OUTPUTS["images"]), device, backend=backend)
+    assert len(results) == sum(key.startswith(f"{name}/") for key in OUTPUTS)
+    for number, result in enumerate(results):
+        stored = torch.from_numpy(OUTPUTS[f"{name}/{number}"])
+        if result.is_floating_point():
+            torch.testing.assert_close(result.float(), stored.float(), atol=1 / 255, rtol=0)
+        else:
+            torch.testing.assert_close(result, stored)
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("name", cases.CASES)
+def test_the_same_seed_gives_the_same_pixels(name, backend):
+    check_case(name, backend)
+
+
+@pytest.mark.parametrize("name", cases.NOISY)
+def test_the_same_seed_gives_noise_of_the_same_strength(name):
+    torch.testing.assert_close(cases.noise_strengths(name), torch.from_numpy(OUTPUTS[name]), atol=0, rtol=0.02)
+
+
+def test_every_released_transform_has_a_case():
+    released = {name.split(".")[2] for name in SIGNATURES if name.startswith("lit_aug.transforms.")}
+    classes = {name for name in released if inspect.isclass(cls := getattr(T, name)) and issubclass(cls, T.Transform)}
+    assert classes - {*cases.CASES, *cases.NOISY} == {"Transform"}
+
+
+def test_released_names_take_the_same_arguments():
+    """New parameters need a default, and must not move the positional ones."""
+    current = cases.signatures()
+    assert SIGNATURES.keys() <= current.keys()
+    for name, released in SIGNATURES.items():
+        positional = [each for each in released if "POSITIONAL" in each[1]]
+        assert current[name][: len(positional)] == positional, name
+        assert [each for each in released if each not in current[name]] == [], name
+        assert [each for each in current[name] if each not in released and each[2] is None] == [], name
