@@ -1,6 +1,8 @@
 """Shared by the tests and the doctests."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ import torch
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores already
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+if not torch.cuda.is_available():  # it must be set before Triton's kernels are declared
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -31,6 +35,16 @@ def real_data() -> Path:
     if not (folder := os.environ.get("LIT_AUG_TEST_DATA")):
         pytest.skip("needs real data; set LIT_AUG_TEST_DATA to its folder")
     return Path(folder)
+
+
+@pytest.fixture
+def triton_device() -> Iterator[str]:
+    """Where the Triton kernels run: on a GPU, or else on the CPU under an interpreter that checks every address."""
+    pytest.importorskip("triton")
+    from tests.engine.interpreter import checked_interpreter
+
+    with contextlib.nullcontext() if torch.cuda.is_available() else checked_interpreter():
+        yield "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @pytest.fixture

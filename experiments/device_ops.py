@@ -15,7 +15,8 @@ class DeviceOps(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.names: list[str] = []
-        self.bytes_written = self.peak_bytes = 0
+        self.sizes: list[int] = []  # the bytes that each writes
+        self.peak_bytes = 0
         self._alive: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -23,10 +24,14 @@ class DeviceOps(TorchDispatchMode):
         written = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor) and leaf.is_meta]
         if written and not func.is_view and func is not torch.ops.aten._unsafe_view.default:
             self.names.append(str(func))
-            self.bytes_written += sum(each.nbytes for each in written)
+            self.sizes.append(sum(each.nbytes for each in written))
             self._alive.update(each.untyped_storage() for each in written)
             self.peak_bytes = max(self.peak_bytes, sum(storage.nbytes() for storage in self._alive))
         return result
+
+    def on_pixels(self, output_bytes: int) -> list[int]:
+        """The bytes of the ops that write a twentieth of the output or more. The others make taps and parameters."""
+        return [size for size in self.sizes if size >= output_bytes / 20]
 
 
 def device_ops(function: Callable[..., Any], *arguments: Any, **options: Any) -> list[str]:

@@ -117,9 +117,19 @@ def device_costs(names: list[str]) -> str:
         batch = WORKLOADS[name].batch().to("meta")
         with DeviceOps() as ours:
             output = sum(each.nbytes for each in tree_leaves(T.Compose(WORKLOADS[name].transforms)(batch, seed=0)))
-        shares = (f"{size / output:.2f}" for size in (ours.peak_bytes, ours.bytes_written))
-        rows.append((name, len(ours.names), _kornias_ops(name, batch), *shares))
-    return table(["Workload", "lit_aug's ops", "kornia's ops", "Peak memory / output", "Bytes written / output"], rows)
+        shares = (f"{size / output:.2f}" for size in (ours.peak_bytes, sum(ours.on_pixels(output))))
+        rows.append((name, len(ours.names), len(ours.on_pixels(output)), _kornias_ops(name, batch), *shares))
+    return table(
+        [
+            "Workload",
+            "lit_aug's ops",
+            "Those on pixels",
+            "kornia's ops",
+            "Peak memory / output",
+            "Bytes written / output",
+        ],
+        rows,
+    )
 
 
 def _kornias_ops(name: str, batch: torch.Tensor) -> int | str:

@@ -16,6 +16,7 @@ from lit_aug.callbacks._values import SOFT_LABEL_SLACK, are_probabilities
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, plain, to_working
+from lit_aug.core.ragged import Picture
 from lit_aug.datamodules.envelope import Envelope, with_fields
 
 _UNHINTED_BRIGHTNESS = 0.5
@@ -73,7 +74,7 @@ class View:
         return [" ".join(f"{share:.0%} {names.get(i, i)}" for share, i in mix if share >= 0.005) for mix in mixes]
 
     def _planes(self, batch: Tensor) -> list[Tensor]:
-        """Each sample without its filler, and of a volume the middle slice."""
+        """Each sample without its padding, and of a volume the middle slice."""
         samples = [sample[(..., *map(slice, size))] for sample, size in zip(batch, self.sizes, strict=True)]
         return [sample[:, sample.shape[1] // 2] if sample.ndim == 4 else sample for sample in samples]
 
@@ -94,7 +95,7 @@ class Comparison:
     def of(cls, batch: Any, envelope: Envelope | None, datamodule: Any, count: int, task: Any = None) -> "Comparison":
         pipeline = None if envelope is None else datamodule.pipeline(envelope.split)
         roles = None if envelope is None else datamodule.roles_for(envelope.split)
-        before = None if envelope is None else View.of(envelope.raw, roles, count, envelope.sizes)
+        before = None if envelope is None else View.of(envelope.padded(count), roles, count, envelope.sizes)
         transforms = _applied(pipeline, 0)
         if any(each.makes_target for each in transforms) and isinstance(batch, tuple):
             roles = None  # positions in the new pair do not mean what `roles` says
@@ -147,10 +148,10 @@ def _views_in(batch: Any, envelope: Envelope | None, pipeline: T.Compose | None)
     multi = next((each for each in pipeline.modules() if isinstance(each, T.MultiView)), None) if pipeline else None
     if envelope is None or pipeline is None or multi is None:
         return {"batch" if envelope is None else "after": batch}
-    keys = Parts(envelope.raw, pipeline.roles).keys("image", *SPATIAL_TARGETS)
+    keys = Parts(envelope.contents, pipeline.roles).keys("image", *SPATIAL_TARGETS)
 
     def view(number: int) -> Any:
-        if isinstance(envelope.raw, Tensor):
+        if isinstance(envelope.contents, Picture):
             return batch[number]
         return with_fields(batch, lambda key, item: item[number] if key in keys else item)
 

@@ -168,7 +168,7 @@ class PolicyLearner(PredictionObserver):
         optimizer, is_scored = self._optimizer, False
         assert optimizer is not None
         optimizer.zero_grad()
-        if envelope is not None and envelope.raw is not None and (self.forward or self._route) is not None:
+        if envelope is not None and envelope.contents is not None and (self.forward or self._route) is not None:
             self._find_gradients(trainer, module, envelope)
             if not (is_scored := optimizer.has_finite_gradients()):
                 self._say_once("finite", "skips batches whose scores are not finite")

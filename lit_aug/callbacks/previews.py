@@ -86,7 +86,7 @@ class BatchPreview(PredictionObserver):
 
     @contextlib.contextmanager
     def _keep(self, envelope: Envelope) -> Iterator[None]:
-        if envelope.raw is not None:  # else the step is skipped, and no hook would take it
+        if envelope.contents is not None:  # else the step is skipped, and no hook would take it
             self._envelopes.append(envelope)
         yield
 

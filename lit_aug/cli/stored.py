@@ -105,6 +105,8 @@ class Stored:
             return from_run
         data["init_args"] |= settings
         data["init_args"].pop("classes", None)
+        if subcommand != "fit":  # it suited the device that trained
+            data["init_args"].pop("backend", None)
         pipeline = self.data.get("eval_transform")
         if subcommand == "predict":
             pipeline = self.data.get("predict_transform", pipeline)

@@ -52,6 +52,11 @@ class Parts:
     def image(self, image: Any) -> None:
         self.items[self.image_key] = image
 
+    @property
+    def has_names(self) -> bool:
+        """Whether the batch keeps its items when it gains a target."""
+        return isinstance(self.container, Mapping) or "target" in self.items
+
     def keys(self, *roles: str) -> list[Key]:
         """The keys of the items that have one of `roles`."""
         return [key for key, role in self.roles.items() if role in roles and self.items[key] is not None]
@@ -76,9 +81,9 @@ class Parts:
                     f"{advice} to move it with the image, or pass roles={{{key!r}: 'ignore'}} to leave it"
                 )
 
-    def become_pair(self, inputs: Tensor, target: Tensor) -> None:
+    def become_pair(self, inputs: Any, target: Any) -> None:
         """Turn into `(inputs, target)`. A batch with named items keeps them, and gains a `target`."""
-        if isinstance(self.container, Mapping) or "target" in self.items:
+        if self.has_names:
             self.image, self.items["target"], self.roles["target"] = inputs, target, "paired"
         else:
             self.container, self.image_key = (), 0

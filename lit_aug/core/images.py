@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.ragged import Picture, Ragged
 
 _INTEGER_DTYPES = (torch.uint8, torch.int16)
 _INEXACT_DTYPES = (
@@ -26,6 +27,14 @@ def plain(tensor: Tensor) -> Tensor:
     return tensor if type(tensor) is Tensor or torch.compiler.is_exporting() else tensor.as_subclass(Tensor)
 
 
+def check_picture(image: Any) -> Picture:
+    """`check_images` for pipelines, which also take mixed sizes without padding."""
+    if not isinstance(image, Ragged):
+        return check_images(image)
+    _check_form(image)
+    return image
+
+
 def check_images(image: Any) -> Tensor:
     """Return `image` as a plain tensor if it is a batch of images or volumes."""
     if not isinstance(image, Tensor):
@@ -33,6 +42,11 @@ def check_images(image: Any) -> Tensor:
         if isinstance(image, list | tuple):
             advice = "Stack the images; lit_aug's data modules do, also for mixed sizes, if no collate_fn is given"
         raise InputTypeError(f"image must be a tensor of shape (B, C, H, W), got {type(image).__name__}. {advice}")
+    _check_form(image)
+    return plain(image)
+
+
+def _check_form(image: Picture) -> None:
     shape = tuple(image.shape)
     if image.ndim not in (4, 5):
         hint = "; add the batch axis with image[None]" if image.ndim == 3 else ""
@@ -48,7 +62,6 @@ def check_images(image: Any) -> Tensor:
         raise InputTypeError(
             f"image dtype must be uint8, int16, floating or complex, got {image.dtype}; image.float() keeps its values"
         )
-    return plain(image)
 
 
 def check_unit_range(image: Tensor, user: str) -> None:

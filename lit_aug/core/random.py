@@ -15,29 +15,29 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.lazy import compiled
 
 Keys = NDArray[np.uint64]
 
-_GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+GAMMA, FIRST_FACTOR, SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_STREAMS = "lit_aug.core.streams"
 # NumPy takes arrays as operands faster than it takes numbers.
-_WORDS = {number: np.array(number, np.uint64) for number in (_GAMMA, _FIRST, _SECOND, 11, 27, 30, 31)}
-_NOTHING, _STEP = np.empty(0), np.array(2.0**-53)
-_AHEAD, _AHEAD_IN_ALL = 24, 1024  # numbers that are hashed before they are asked for: for each sample, and in all
+_WORDS = {number: np.array(number, np.uint64) for number in (GAMMA, FIRST_FACTOR, SECOND_FACTOR, 27, 30, 31)}
 
 
 def _mix(state: Keys) -> Keys:
     """The SplitMix64 finaliser (Steele, Lea and Flood, 2014), in place."""
     state ^= state >> _WORDS[30]
-    state *= _WORDS[_FIRST]
+    state *= _WORDS[FIRST_FACTOR]
     state ^= state >> _WORDS[27]
-    state *= _WORDS[_SECOND]
+    state *= _WORDS[SECOND_FACTOR]
     state ^= state >> _WORDS[31]
     return state
 
 
 def _mix_one(state: int) -> int:
     """`_mix` of one number, for which Python is faster than NumPy."""
-    for shift, factor in ((30, _FIRST), (27, _SECOND)):
+    for shift, factor in ((30, FIRST_FACTOR), (27, SECOND_FACTOR)):
         state = (state ^ state >> shift) * factor % 2**64
     return state ^ state >> 31
 
@@ -48,9 +48,9 @@ def hash_keys(*parts: int | str | NDArray[Any]) -> Keys:
     for part in parts:
         word: Any = zlib.crc32(part.encode()) if isinstance(part, str) else part
         if isinstance(word, int) and isinstance(state, int):
-            state = _mix_one(((state ^ word) + _GAMMA) % 2**64)
+            state = _mix_one(((state ^ word) + GAMMA) % 2**64)
         else:
-            state = _mix((_as_keys(state) ^ _as_keys(word)) + _WORDS[_GAMMA])
+            state = _mix((_as_keys(state) ^ _as_keys(word)) + _WORDS[GAMMA])
     return _as_keys(state)
 
 
@@ -61,11 +61,6 @@ def _as_keys(value: Any) -> Keys:
 
 
 _hash_labels = functools.lru_cache(1024)(hash_keys)
-
-
-@functools.lru_cache(256)
-def _counters(start: int, stop: int) -> Keys:
-    return np.arange(start + 1, stop + 1, dtype=np.uint64)[:, None] * _WORDS[_GAMMA]
 
 
 def hash_seed(*parts: int | str) -> int:
@@ -96,9 +91,8 @@ class Draw:
     """
 
     def __init__(self, keys: Keys | Callable[[], Keys]) -> None:
-        self._keys = keys
-        self._hashed = 0
-        self._ahead: NDArray = _NOTHING  # (numbers, B): hashed, and not yet given out
+        self._keys = keys if callable(keys) else np.array(keys, np.uint64)
+        self._used = 0  # of each sample's numbers
 
     @property
     def keys(self) -> Keys:
@@ -109,21 +103,26 @@ class Draw:
 
     def fork(self, *labels: int | str) -> "Draw":
         """An independent stream, the same for the same labels whatever has been drawn so far."""
-        return Draw(lambda: _mix(self.keys ^ _hash_labels(*labels)))
+        return Draw(functools.partial(self._forked, _hash_labels(*labels)))
 
     def uniform(self, low: ArrayLike = 0, high: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Floats in `[low, high)`; the ends broadcast against the result."""
+        if type(low) is int and type(high) is int and (low, high) == (0, 1):
+            return self._unit(shape)
         return self._unit(shape) * np.subtract(high, low, dtype=np.float64) + low
 
     def integers(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] = ()) -> NDArray:
         """Whole numbers from `low` to `high`, both included."""
+        if type(low) is int and type(high) is int and low <= high:
+            return (self._unit(shape) * (high - low + 1)).astype(np.int64) + low
         try:
             span = np.subtract(high, low, dtype=np.int64)
         except TypeError:
             raise InputTypeError(f"integers needs whole numbers as its ends, got {low!r} and {high!r}") from None
         if np.count_nonzero(span < 0):
             raise InputError(f"integers needs low <= high, got {low!r} and {high!r}")
-        return np.add((self._unit(shape) * (span + 1)).astype(np.int64), low, dtype=np.int64)
+        offsets = (self._unit(shape) * (span + 1.0)).astype(np.int64)
+        return offsets if type(low) is int and not low else np.add(offsets, low, dtype=np.int64)
 
     def normal(self, mean: ArrayLike = 0, std: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
         """Gaussian floats."""
@@ -132,43 +131,45 @@ class Draw:
 
     def beta(self, alpha: float) -> NDArray:
         """Floats from the symmetric Beta distribution."""
-        return 0.5 + 0.5 * np.tanh((self._log_gamma(alpha) - self._log_gamma(alpha)) / 2)
+        values = np.empty(len(self.keys))
+        compiled(_STREAMS).beta(self.keys, self._used, float(alpha), values)
+        self._used += compiled(_STREAMS).PER_BETA
+        return values
 
     def choice(self, weights: NDArray) -> NDArray:
         """Positions in `weights`, each as likely as its share of their sum."""
-        ends = np.cumsum(weights)
-        return ends.searchsorted(self.uniform(0, ends[-1]), side="right").clip(max=np.flatnonzero(weights)[-1])
+        ends = np.asarray(weights).cumsum()
+        # The last position that has any weight takes what rounding puts past the end.
+        return ends[: ends.searchsorted(ends[-1])].searchsorted(self._unit(()) * ends[-1], side="right")
 
     def chance(self, p: float) -> NDArray[np.bool_]:
         """True with probability `p`."""
-        return self._unit((), ahead=0) < p
+        return self._unit(()) < p
 
     def permutation(self, count: int) -> NDArray:
         """The numbers below `count`, in each sample's own order."""
         return self._unit((count,)).argsort(axis=1)
 
     def batch_seed(self) -> int:
-        """One seed for what is drawn for the batch as a whole, such as dense noise."""
+        """One seed for what is drawn for the batch as a whole."""
         return int(_mix(self.keys.copy()).sum(keepdims=True)[0] >> np.uint64(1))
 
-    def _unit(self, shape: tuple[int, ...], ahead: int = _AHEAD) -> NDArray:
-        """The next numbers in `[0, 1)`. A call to NumPy costs more than a few numbers do, so some are made ahead."""
-        keys, count = self.keys, math.prod(shape)
-        if count > len(self._ahead):
-            start = self._hashed - len(self._ahead)
-            self._hashed = start + max(count, min(ahead, _AHEAD_IN_ALL // max(len(keys), 1)))
-            bits = _mix(keys + _counters(start, self._hashed)) >> _WORDS[11]
-            self._ahead = bits.view(np.int64) * _STEP
-        numbers, self._ahead = self._ahead[:count], self._ahead[count:]
-        return numbers.T.reshape(len(keys), *shape)
+    def noise_keys(self) -> NDArray:
+        """`(B, 2)` keys for dense noise. Each has 24 bits, which a float32 holds exactly."""
+        return self.fork("noise").keys.view(np.uint32).reshape(-1, 2) >> 8
 
-    def _log_gamma(self, alpha: float) -> NDArray:
-        """Marsaglia and Tsang's method for `alpha + 1`, brought down to `alpha`. An attempt fails once in 20."""
-        centre, normal = alpha + 2 / 3, self.normal(shape=(8,))
-        cube = ((1 + normal / math.sqrt(9 * centre)) ** 3).clip(1e-300)
-        accepted = np.log1p(-self.uniform(shape=(8,))) < normal**2 / 2 + centre * (1 - cube + np.log(cube))
-        first = cube[np.arange(len(cube)), accepted.argmax(axis=1)]
-        return np.log(centre * first) + np.log1p(-self.uniform()) / alpha
+    def _forked(self, label: Keys) -> Keys:
+        keys = np.empty_like(self.keys)
+        compiled(_STREAMS).fork(self.keys, label, keys)
+        return keys
+
+    def _unit(self, shape: tuple[int, ...]) -> NDArray:
+        """The next numbers in `[0, 1)`."""
+        keys = self.keys
+        numbers = np.empty((len(keys), math.prod(shape)))
+        compiled(_STREAMS).uniform(keys, self._used, numbers)
+        self._used += numbers.shape[1]
+        return numbers if len(shape) == 1 else numbers.reshape(len(keys), *shape)
 
 
 def device_generator(seed: int, device: torch.device) -> torch.Generator | None:

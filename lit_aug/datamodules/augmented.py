@@ -52,6 +52,7 @@ class AugmentedDataModule(FeedingDataModule):
         on_error: With `"skip"`, a sample whose file is damaged is left out, with a warning, and listed in `skipped`.
         on_device: Read each set once and keep it on the device, with no workers. For small sets.
         compute_statistics: Give each `Normalize` in the pipelines the training set's own mean and deviation.
+        backend: As for `Compose`. It is for the pipelines that do not name one themselves, the defaults included.
     """
 
     def __init__(
@@ -75,8 +76,9 @@ class AugmentedDataModule(FeedingDataModule):
         on_error: Literal["raise", "skip"] = "raise",
         on_device: bool = False,
         compute_statistics: bool = False,
+        backend: str = "auto",
     ) -> None:
-        super().__init__(train_transform, eval_transform, predict_transform, seed)
+        super().__init__(train_transform, eval_transform, predict_transform, seed, backend)
         self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.num_workers = None if num_workers is None else checks.integer("num_workers", num_workers, 0)
@@ -239,9 +241,9 @@ class AugmentedDataModule(FeedingDataModule):
         # Workers each get a copy of an iterable, so by default only one that is known to shard has any.
         options: dict[str, Any] = self._options(dataset, math.inf if litdata else 0) | {
             "batch_size": self.batch_size,
-            "collate_fn": Packer(split, self.roles_for(split), self.collate_fn),
             "generator": torch.Generator().manual_seed(hash_seed(self.seed, split, Shard.of(self.trainer).rank)),
         }
+        options["collate_fn"] = Packer(split, self.roles_for(split), self.collate_fn, options["pin_memory"])
         if self.drop_last and split == "train":
             options["drop_last"] = True
         if hasattr(dataset, "set_epoch"):

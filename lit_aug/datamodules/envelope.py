@@ -14,6 +14,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
 from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
+from lit_aug.core.ragged import Ragged
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
 
@@ -66,11 +67,25 @@ class Envelope:
         self.salt = 0  # tells apart batches whose tickets alone would give the same keys
 
     @property
-    def raw(self) -> Any:
-        """The batch as the loader made it."""
+    def contents(self) -> Any:
+        """The batch as the loader made it. Pictures of mixed sizes may be a `Ragged`."""
         if self.error is not None:
             raise self.error
         return self._raw
+
+    @property
+    def raw(self) -> Any:
+        """The batch as users' code gets it: pictures of mixed sizes sit at the top left of zeros."""
+        return self.padded()
+
+    def padded(self, count: int | None = None) -> Any:
+        """`raw`, with only the first `count` of any pictures of mixed sizes."""
+        contents = self.contents
+        if isinstance(contents, Ragged):
+            return contents.padded(count)
+        if not any(isinstance(item, Ragged) for item in (fields_of(contents) or {}).values()):
+            return contents
+        return with_fields(contents, lambda _, item: item.padded(count) if isinstance(item, Ragged) else item)
 
     def holding(self, raw: Any) -> "Envelope":
         other = copy.copy(self)

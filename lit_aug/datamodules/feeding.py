@@ -37,9 +37,14 @@ class FeedingDataModule(AugmentingHooks):
     """A subclass says in `_readers` what there is to read."""
 
     def __init__(
-        self, train_transform: Pipeline, eval_transform: Pipeline, predict_transform: Pipeline, seed: int | None
+        self,
+        train_transform: Pipeline,
+        eval_transform: Pipeline,
+        predict_transform: Pipeline,
+        seed: int | None,
+        backend: str,
     ) -> None:
-        super().__init__(train_transform, eval_transform, predict_transform, seed)
+        super().__init__(train_transform, eval_transform, predict_transform, seed, backend)
         self._held_count = 0
         self._held_plan: Plan | None = None
         self._bookmark: Bookmark | None = None
@@ -166,7 +171,9 @@ class FeedingDataModule(AugmentingHooks):
         loader: IndexedLoader | Stream
         if recipe is not None:
             seed = hash_seed(self.seed, "loader", number) if number else self.seed
-            plan = Plan(recipe, Packer(split, roles, recipe.collate_fn), seed, held)
+            plan = Plan(
+                recipe, Packer(split, roles, recipe.collate_fn, recipe.options.get("pin_memory", False)), seed, held
+            )
             if held:
                 self._held_plan = plan
             loader = plan.loader(shard, epoch, _overfits(trainer))

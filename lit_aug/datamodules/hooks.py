@@ -1,6 +1,7 @@
 """The batch hooks and the seed that every lit_aug data module shares."""
 
 import contextlib
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.config import to_config
 from lit_aug.core.errors import DataError, InputTypeError
 from lit_aug.core.nested import fields_of
+from lit_aug.core.ragged import Picture
 from lit_aug.core.random import hash_keys, hash_seed
 from lit_aug.datamodules.envelope import (
     UNKNOWN,
@@ -30,6 +32,7 @@ from lit_aug.datamodules.envelope import (
     with_fields,
 )
 from lit_aug.datamodules.normalization import normalizers
+from lit_aug.engine.backends.choice import BACKENDS
 from lit_aug.transforms import Compose
 
 Pipeline = nn.Module | list[nn.Module] | None
@@ -52,11 +55,13 @@ class AugmentingHooks(LightningDataModule):
         eval_transform: Pipeline,
         predict_transform: Pipeline,
         seed: int | None,
+        backend: str,
     ) -> None:
         super().__init__()
-        self.train_transform = _as_pipeline("train_transform", train_transform)
-        self.eval_transform = _as_pipeline("eval_transform", eval_transform)
-        self.predict_transform = _as_pipeline("predict_transform", predict_transform)
+        self._backend = checks.one_of("backend", backend, BACKENDS)
+        self.train_transform = _as_pipeline("train_transform", train_transform, backend)
+        self.eval_transform = _as_pipeline("eval_transform", eval_transform, backend)
+        self.predict_transform = _as_pipeline("predict_transform", predict_transform, backend)
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
         self.tickets: Tickets | None = None  # of the batch that the model has now
         self.observers: list[Callable[[Envelope], contextlib.AbstractContextManager[Any]]] = []
@@ -105,14 +110,14 @@ class AugmentingHooks(LightningDataModule):
 
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
-        raw, pipeline = envelope.raw, self.pipeline(envelope.split)
+        raw, pipeline = envelope.contents, self.pipeline(envelope.split)
         if raw is None:  # a collate_fn's way to skip a step
             return None
         if pipeline is None:
             is_uint8 = getattr(image_of(raw, self.roles), "dtype", None) == torch.uint8
             if not is_uint8 and envelope.sizes is None:
                 return raw
-            pipeline = Compose([], roles=self.roles)  # type: ignore[arg-type]
+            pipeline = Compose([], roles=self.roles, backend=self._backend)  # type: ignore[arg-type]
         return pipeline(raw, seed=self._keys(self._one_ticket_a_row(envelope), epoch), sizes=envelope.sizes)
 
     def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:
@@ -144,6 +149,8 @@ class AugmentingHooks(LightningDataModule):
         pipelines = {"eval_transform": Compose([]) if self.eval_transform is None else self.eval_transform}
         if self.predict_transform is not None:
             pipelines["predict_transform"] = self.predict_transform
+        # The back end suits this run's device, and the checkpoint may be opened on another.
+        pipelines = {name: _with_backend(each, self._backend, "auto") for name, each in pipelines.items()}
         configs = {name: to_config(pipeline, same_tensors=True) for name, pipeline in pipelines.items()}
         return {"format_version": FORMAT_VERSION, "seed": self.seed} | configs
 
@@ -189,9 +196,9 @@ class AugmentingHooks(LightningDataModule):
 
     def _one_ticket_a_row(self, envelope: Envelope) -> Envelope:
         """A `collate_fn` or a hook may have dropped samples, or made several rows of each."""
-        image, tickets = image_of(envelope.raw, self.roles_for(envelope.split)), envelope.tickets
+        image, tickets = image_of(envelope.contents, self.roles_for(envelope.split)), envelope.tickets
         assert tickets is not None
-        if not isinstance(image, Tensor) or image.ndim == 0 or len(image) == len(tickets.index):
+        if not isinstance(image, Picture) or image.ndim == 0 or len(image) == len(tickets.index):
             return envelope
         if envelope.split != "train" and not tickets.real.all():
             self._warn_once(
@@ -199,7 +206,7 @@ class AugmentingHooks(LightningDataModule):
                 f"{len(tickets.index)} {envelope.split} samples became {len(image)} rows, so the padding that keeps "
                 "the ranks in step cannot be told apart, and metrics count it",
             )
-        other = envelope.holding(envelope.raw)
+        other = envelope.holding(envelope.contents)
         other.salt = hash_seed(envelope.salt, int(hash_keys(tickets.index, tickets.repeat).sum()))
         other.tickets = Tickets(np.full(len(image), UNKNOWN), np.arange(len(image)), np.ones(len(image), bool))
         return other
@@ -218,9 +225,9 @@ class AugmentingHooks(LightningDataModule):
         if owners := self._owners("transfer_batch_to_device", trainer):
             return closed_again(batch, owners[0].transfer_batch_to_device(opened(batch), device, dataloader_idx))
         if isinstance(batch, Envelope) and "spacing" in (roles := self.roles_for(batch.split) or {}).values():
-            on_host = Parts(batch.raw, roles).keys("spacing")  # the pipeline draws with it
+            on_host = Parts(batch.contents, roles).keys("spacing")  # the pipeline draws with it
             return batch.holding(
-                with_fields(batch.raw, lambda key, item: item if key in on_host else moved(item, device))
+                with_fields(batch.contents, lambda key, item: item if key in on_host else moved(item, device))
             )
         return moved(batch, device)
 
@@ -248,9 +255,9 @@ class AugmentingHooks(LightningDataModule):
         if trainer is None or trainer.precision == "32-true":
             return batch
         cast, roles = trainer.precision_plugin.convert_input, self.roles_for(envelope.split)
-        if fields_of(batch) is None or image_of(envelope.raw, roles) is None:
+        if fields_of(batch) is None or image_of(envelope.contents, roles) is None:
             return cast(batch)
-        raw, pipeline = Parts(envelope.raw, roles), self.pipeline(envelope.split)
+        raw, pipeline = Parts(envelope.contents, roles), self.pipeline(envelope.split)
         exact = raw.keys("boxes", "keypoints", "mask", "spacing")
         exact += [key for key in raw.keys("label") if _is_whole(raw.items[key])]  # mixing may have made them soft
         paired = isinstance(batch, tuple) and pipeline and any(each.makes_target for each in pipeline.leaves())
@@ -276,9 +283,20 @@ def _is_whole(labels: Any) -> bool:
     return isinstance(labels, Tensor) and not labels.is_floating_point()
 
 
-def _as_pipeline(name: str, transform: Any) -> Compose | None:
-    if transform is None or isinstance(transform, Compose):
-        return transform
+def _as_pipeline(name: str, transform: Any, backend: str) -> Compose | None:
+    if transform is None:
+        return None
     if isinstance(transform, str):
         raise InputTypeError(f"{name} must be a lit_aug transform or a list of them, got {transform!r}")
-    return Compose(transform if isinstance(transform, list | tuple) else [transform])
+    if not isinstance(transform, Compose):
+        transform = Compose(transform if isinstance(transform, list | tuple) else [transform])
+    return _with_backend(transform, "auto", backend)
+
+
+def _with_backend(pipeline: Compose, old: str, new: str) -> Compose:
+    """`pipeline`, or if it has the back end `old` a copy with `new`. The transforms in it are shared."""
+    if old == new or pipeline.backend != old:
+        return pipeline
+    other = copy.copy(pipeline)
+    other.backend = new
+    return other

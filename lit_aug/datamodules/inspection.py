@@ -16,6 +16,7 @@ from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import fields_of
+from lit_aug.core.ragged import Ragged
 
 _PROBES = 16  # samples of in-memory data that go into a fingerprint
 
@@ -101,6 +102,8 @@ def _bytes_of(value: Any) -> Iterator[bytes]:
     if isinstance(value, Tensor):
         if value.layout == torch.strided and not value.is_meta:
             yield plain(value).detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
+    elif isinstance(value, Ragged):
+        yield from _bytes_of((value.pixels, value.sizes))
     elif isinstance(value, str | int | float):
         yield f"{value!r},".encode()
     elif (fields := fields_of(value)) is not None:

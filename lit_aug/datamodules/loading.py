@@ -31,10 +31,14 @@ _MAX_WORKERS = 8
 
 
 class Packer:
-    """A `collate_fn` that gives an envelope. Without a function of the user's, it stacks mixed sizes too."""
+    """A `collate_fn` that gives an envelope. Without a function of the user's, it takes mixed sizes too.
 
-    def __init__(self, split: str, roles: Roles | None, collate_fn: Callable | None) -> None:
+    If the loader pins, `pins` has the pictures put straight into pinned memory, which saves a copy.
+    """
+
+    def __init__(self, split: str, roles: Roles | None, collate_fn: Callable | None, pins: bool = False) -> None:
         self.split = split
+        self.pins = pins and torch.cuda.is_available()
         self.roles = roles
         self.collate_fn = collate_fn
         self.is_default = collate_fn in (None, default_collate)
@@ -42,7 +46,8 @@ class Packer:
     def __call__(self, samples: Any, in_colour: bool = False) -> Envelope:
         if self.collate_fn is not None and not (self.collate_fn is default_collate and self._too_hard(samples)):
             return Envelope(self.collate_fn(samples), self.split)
-        return self.wrap(*collate(samples, self.roles, in_colour))
+        pinned = self.pins and get_worker_info() is None
+        return self.wrap(*collate(samples, self.roles, in_colour, flat=True, pinned=pinned))
 
     def wrap(self, batch: Any, sizes: Tensor | None) -> Envelope:
         # A list, as from any DataLoader: hooks assign to its items.
@@ -119,7 +124,7 @@ class Fetcher(Dataset):
                 raise DataError(str(self._resident.errors[min(damaged)]))
             envelope = self._pack.wrap(*self._resident.take(indices))
         elif self._pack.is_default and type(self._dataset) in (Photos, CachedPhotos):
-            parcel = _Parcel(self._dataset._packed(indices), self._pack.split, tickets)
+            parcel = _Parcel(self._dataset._packed(indices), self._pack.split, tickets, self._pack.pins)
             return parcel if get_worker_info() is not None else _unpacked(*parcel.contents)
         else:
             return self._collated(self._read(indices), tickets)
@@ -199,7 +204,7 @@ class Fetcher(Dataset):
 
 
 class _Parcel:
-    """Leaves a worker without filler, and from a cache without any pixels. Unpickling makes it an envelope."""
+    """Leaves a worker without padding, and from a cache without any pixels. Unpickling makes it an envelope."""
 
     def __init__(self, *contents: Any) -> None:
         self.contents = contents
@@ -208,8 +213,8 @@ class _Parcel:
         return _unpacked, self.contents
 
 
-def _unpacked(packed: Packed, split: str, tickets: Tickets) -> Envelope:
-    batch, sizes = packed.unpack()
+def _unpacked(packed: Packed, split: str, tickets: Tickets, pinned: bool) -> Envelope:
+    batch, sizes = packed.unpack(pinned)
     return Envelope(batch, split, tickets, sizes)
 
 

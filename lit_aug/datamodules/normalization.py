@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputTypeError
+from lit_aug.core.ragged import Picture
 from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datasets.statistics import Statistics, channel_statistics
 from lit_aug.transforms import Compose, Normalize
@@ -17,11 +18,11 @@ MAX_SAMPLES = 10_000  # pin a mean down to about 0.002
 
 
 def measure(loader: Iterable[Envelope], roles: Roles | None) -> Statistics:
-    def batches() -> Iterator[tuple[Tensor, Tensor | None]]:
+    def batches() -> Iterator[tuple[Picture, Tensor | None]]:
         for envelope in loader:
             if envelope.tickets is not None and not envelope.tickets.real.any():
                 continue  # stands in for damaged files
-            if not isinstance(images := image_of(envelope.raw, roles), Tensor):
+            if not isinstance(images := image_of(envelope.contents, roles), Picture):
                 raise InputTypeError(f"statistics need batches that hold an image tensor, got {type(images).__name__}")
             yield images, envelope.sizes
 

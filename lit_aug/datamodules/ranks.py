@@ -68,6 +68,6 @@ def _as_padding(envelope: Envelope | None) -> Envelope:
             f"every rank needs at least one evaluation batch from an iterable, but rank {distributed.get_rank()} "
             "got none; use a map-style dataset, or fewer ranks"
         )
-    padding = envelope.holding(envelope.raw)
+    padding = envelope.holding(envelope.contents)
     padding.tickets = envelope.tickets._replace(real=np.zeros_like(envelope.tickets.real))
     return padding

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from lightning.fabric.utilities.data import _set_sampler_epoch, has_iterable_dataset, sized_len
 from lightning.pytorch import Trainer
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lit_aug.core.batch import Roles
+from lit_aug.core.ragged import Picture
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules import counters, inspection, litdata_support
 from lit_aug.datamodules.envelope import UNKNOWN, Envelope, Tickets, image_of
@@ -107,8 +107,8 @@ class Stream:
         done = 0
         for step, batch in enumerate(batches, start.steps):
             envelope = batch if isinstance(batch, Envelope) else Envelope(batch, self.split)
-            image = image_of(envelope.raw, self.roles)
-            rows = np.arange(len(image)) if isinstance(image, Tensor) and image.ndim else None
+            image = image_of(envelope.contents, self.roles)
+            rows = np.arange(len(image)) if isinstance(image, Picture) and image.ndim else None
             if rows is None or self.split == "train":
                 envelope.tickets = Tickets.for_rows(np.array([UNKNOWN]) if rows is None else rows)
                 envelope.salt = hash_seed(self.number, start.lap, self.shard.rank, step)
@@ -158,8 +158,8 @@ class Stream:
         yield from batches
 
     def _digest(self, batches: list[Any]) -> str | None:
-        raws = [batch.raw if isinstance(batch, Envelope) else batch for batch in batches]
-        return inspection.digest(raws) if raws and isinstance(image_of(raws[0], self.roles), Tensor) else None
+        raws = [batch.contents if isinstance(batch, Envelope) else batch for batch in batches]
+        return inspection.digest(raws) if raws and isinstance(image_of(raws[0], self.roles), Picture) else None
 
     def _warn_of_copies(self, who: str, remedy: str) -> None:
         warnings.warn(

@@ -28,6 +28,7 @@ class DataModuleWrapper(FeedingDataModule):
         eval_transform: The pipeline for validation and testing.
         predict_transform: The pipeline for prediction; by default `eval_transform`.
         seed: Decides the order and the augmentation. By default it follows `seed_everything`.
+        backend: As for `Compose`. It is for the pipelines that do not name one themselves.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class DataModuleWrapper(FeedingDataModule):
         eval_transform: Pipeline = None,
         predict_transform: Pipeline = None,
         seed: int | None = None,
+        backend: str = "auto",
     ) -> None:
         if isinstance(datamodule, AugmentingHooks):
             raise InputError(
@@ -50,7 +52,7 @@ class DataModuleWrapper(FeedingDataModule):
             raise InputTypeError(
                 f"datamodule must be an instance of lightning.pytorch.LightningDataModule, got a {got}; {remedy}"
             )
-        super().__init__(train_transform, eval_transform, predict_transform, seed)
+        super().__init__(train_transform, eval_transform, predict_transform, seed, backend)
         self._stages_set_up: set[str] = set()
         for name in _INNER_SETTINGS:
             vars(self).pop(name, None)

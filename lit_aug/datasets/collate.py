@@ -1,6 +1,7 @@
 """Stacks samples into a batch, also when their images differ in size."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,25 @@ from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import fields_of
+from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.datasets.decode import to_rgb, to_tensor
 
 
-def collate(samples: Sequence[Any], roles: Roles | None = None, in_colour: bool = False) -> tuple[Any, Tensor | None]:
-    """The batch, and each image's `(height, width)` if they differ. Smaller images sit top left in zeros.
+def collate(
+    samples: Sequence[Any],
+    roles: Roles | None = None,
+    in_colour: bool = False,
+    flat: bool = False,
+    pinned: bool = False,
+) -> tuple[Any, Tensor | None]:
+    """The batch, and each image's `(height, width)` if they differ. Items that differ in length come as lists.
 
-    Items that differ in length, such as boxes, come as lists. `in_colour` gives grey images three channels.
+    Args:
+        samples: Images, or tuples or dicts that hold them.
+        roles: As for `Compose`.
+        in_colour: Give grey images three channels.
+        flat: Pictures of mixed sizes come as a `Ragged`, and not at the top left of zeros.
+        pinned: Put the pictures straight into pinned memory.
     """
     parts = Parts(samples[0], roles)
     rows: list[dict[Any, Any]] = [
@@ -29,14 +42,15 @@ def collate(samples: Sequence[Any], roles: Roles | None = None, in_colour: bool 
         raise InputError(f"every sample must have the same items, got {list(rows[0])} and {list(odd)}")
     images = _pictures([row[parts.image_key] for row in rows], in_colour)
     dims = images[0].ndim - 1
+    stack = partial(_stack, spatial_dims=dims, flat=flat, pinned=pinned)
     for key in parts.items:
         column = [row[key] for row in rows]
         if key == parts.image_key:
-            parts.items[key] = _stack(images, "image", dims)
+            parts.items[key] = stack(images, "image")
         elif key in parts.keys("mask"):
-            parts.items[key] = _stack(_aligned([_tensor(each) for each in column], images, "mask"), "mask", dims)
+            parts.items[key] = stack(_aligned([_tensor(each) for each in column], images, "mask"), "mask")
         elif key in parts.keys("paired"):
-            parts.items[key] = _stack(_aligned(_pictures(column), images, "paired image"), "paired image", dims)
+            parts.items[key] = stack(_aligned(_pictures(column), images, "paired image"), "paired image")
         elif key in parts.keys("boxes", "keypoints"):
             parts.items[key] = _coordinates(column, dims * (2 if parts.roles[key] == "boxes" else 1))
         else:
@@ -102,20 +116,26 @@ def stacked_if_alike(column: list[Any]) -> Any:
         return column
 
 
-def _stack(tensors: list[Tensor], role: str, spatial_dims: int) -> Tensor:
+def _stack(tensors: list[Tensor], role: str, spatial_dims: int, flat: bool, pinned: bool) -> Picture:
     kinds = {(tuple(tensor.shape[:-spatial_dims]), tensor.ndim, tensor.dtype) for tensor in tensors}
     if len(kinds) > 1:
         found = " and ".join(sorted(f"{channels} {dtype}" for channels, _, dtype in kinds))
         raise InputError(f"every {role} in a batch must have the same channels and dtype, got {found}")
-    if len({tensor.shape for tensor in tensors}) == 1:
+    first, is_mixed = tensors[0], len({tensor.shape for tensor in tensors}) > 1
+    if not is_mixed and (not pinned or first.requires_grad or not first.is_cpu):
         return default_collate(tensors)
-    canvas = tensors[0].new_empty(len(tensors), *np.max([tensor.shape for tensor in tensors], axis=0))
-    canvas = canvas.zero_() if get_worker_info() is None else _shared_zeros(canvas)
-    for row, tensor in zip(canvas, tensors, strict=True):
-        row[tuple(map(slice, tensor.shape))] = tensor
-    return canvas
+    pixels, start = _new_buffer(sum(tensor.numel() for tensor in tensors), first, pinned), 0
+    for tensor in tensors:
+        pixels[start : (start := start + tensor.numel())].view(tensor.shape).copy_(tensor)
+    if not is_mixed:
+        return pixels.view(len(tensors), *first.shape)
+    sizes = np.array([tensor.shape[: -spatial_dims - 1 : -1] for tensor in tensors], np.int64)
+    ragged = Ragged(pixels, first.shape[:-spatial_dims], sizes)
+    return ragged if flat else ragged.padded()
 
 
-def _shared_zeros(like: Tensor) -> Tensor:
-    """Built where the main process can see it, as `default_collate` does, to save a copy. Its pages start blank."""
-    return like.new_empty(0).set_(torch.UntypedStorage._new_shared(like.nbytes), 0, like.shape, like.stride())
+def _new_buffer(count: int, like: Tensor, pinned: bool) -> Tensor:
+    """Unset. A worker's is made where the main process can see it, as in `default_collate`, to save a copy."""
+    if get_worker_info() is not None and like.is_cpu:
+        return like.new_empty(0).set_(torch.UntypedStorage._new_shared(count * like.element_size()), 0, (count,), (1,))
+    return like.new_empty(count, pin_memory=pinned and like.is_cpu)

@@ -1,4 +1,4 @@
-"""A batch of photographs without its filler, which is how it leaves a worker."""
+"""A batch of photographs as it leaves a worker, and the one copy that makes it a batch of tensors."""
 
 import mmap
 import os
@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from lit_aug.core.ragged import Ragged
 from lit_aug.core.threads import run_all
 from lit_aug.datasets.decode import planes_of
 
@@ -25,7 +26,7 @@ _BYTES_A_THREAD = 2**21  # less is copied sooner than a thread wakes
 class Packed(NamedTuple):
     """Pictures that lie in a flat buffer, each as its three planes."""
 
-    pixels: Any  # `numpy()` gives the buffer
+    pixels: Any  # `numpy()` gives the buffer; or, within one process, a list of the planes
     starts: NDArray
     sizes: NDArray  # (B, 2): height and width
     labels: NDArray | None
@@ -40,37 +41,51 @@ class Packed(NamedTuple):
                 shapes.append((picture.height, picture.width))
                 yield from planes_of(picture)
 
-        is_sent = get_worker_info() is not None and hasattr(os, "memfd_create")
-        pixels = (_MemoryFile if is_sent else _Buffer)(planes())
+        if get_worker_info() is None:
+            pixels: Any = list(planes())
+        elif hasattr(os, "memfd_create"):
+            pixels = _MemoryFile(planes())
+        else:
+            pixels = torch.frombuffer(bytearray().join(planes()), dtype=torch.uint8)  # a tensor travels shared
         sizes = np.array(shapes, np.int64)
         return cls(pixels, np.cumsum([0, *3 * sizes[:-1].prod(1)]), sizes, labels)
 
-    def unpack(self) -> tuple[Any, Tensor | None]:
-        """What `collate` gives for the same samples."""
-        source, is_mixed = self.pixels.numpy(), bool((self.sizes != self.sizes[0]).any())
+    def unpack(self, pinned: bool) -> tuple[Any, Tensor | None]:
+        """What `collate` gives for the same samples, with `flat`."""
+        lengths = (3 * self.sizes.prod(1)).tolist()
+        if isinstance(self.pixels, list):
+            pieces = [np.frombuffer(plane, np.uint8) for plane in self.pixels]
+        else:
+            source = self.pixels.numpy()
+            pieces = [
+                source[start : start + length] for start, length in zip(self.starts.tolist(), lengths, strict=True)
+            ]
         # NumPy asks for huge pages, which makes a fresh batch several times cheaper than torch's.
-        canvas = np.empty((len(self.sizes), 3, *self.sizes.max(0)), np.uint8)
-        places = list(zip(canvas, self.starts.tolist(), self.sizes.tolist(), strict=True))
+        flat = (
+            torch.empty(sum(lengths), dtype=torch.uint8, device="cpu", pin_memory=True)
+            if pinned
+            else torch.from_numpy(np.empty(sum(lengths), np.uint8))
+        )
+        places = list(
+            zip(
+                np.split(flat.numpy(), np.cumsum([len(piece) for piece in pieces[:-1]], dtype=int)), pieces, strict=True
+            )
+        )
 
         def copy(share: list[Any]) -> None:
-            for row, start, (height, width) in share:
-                if is_mixed:
-                    row.fill(0)
-                row[:, :height, :width] = source[start : start + 3 * height * width].reshape(3, height, width)
+            for place, piece in share:
+                place[:] = piece
 
-        threads = max(1, min(torch.get_num_threads(), canvas.nbytes // _BYTES_A_THREAD))
+        threads = max(1, min(torch.get_num_threads(), flat.nbytes // _BYTES_A_THREAD))
         run_all([partial(copy, places[first::threads]) for first in range(threads)])
-        images = torch.from_numpy(canvas)
+        is_mixed = bool((self.sizes != self.sizes[0]).any())
+        images = (
+            Ragged(flat, [3], self.sizes[:, ::-1].copy())
+            if is_mixed
+            else flat.view(len(lengths), 3, *self.sizes[0].tolist())
+        )
         batch = images if self.labels is None else [images, torch.from_numpy(self.labels)]
         return batch, torch.from_numpy(self.sizes) if is_mixed else None
-
-
-class _Buffer:
-    def __init__(self, planes: Iterable[bytes]) -> None:
-        self._pixels = torch.frombuffer(bytearray().join(planes), dtype=torch.uint8)  # a tensor travels shared
-
-    def numpy(self) -> NDArray:
-        return self._pixels.numpy()
 
 
 class _MemoryFile:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from lit_aug.core.errors import DataError, InputTypeError
-from lit_aug.core.images import check_images, value_scale
+from lit_aug.core.images import check_picture, value_scale
+from lit_aug.core.ragged import Picture, Ragged
 
 _DIGITS = 6
 
@@ -19,13 +20,13 @@ class Statistics(NamedTuple):
     std: tuple[float, ...]
 
 
-def channel_statistics(batches: Iterable[tuple[Tensor, Tensor | None]]) -> Statistics:
-    """From `(images, sizes)` pairs. Filler does not count, and a constant channel gets a deviation of 1."""
+def channel_statistics(batches: Iterable[tuple[Picture, Tensor | None]]) -> Statistics:
+    """From `(images, sizes)` pairs. Padding does not count, and a constant channel gets a deviation of 1."""
     counts, means, variances = [], [], []
     for images, sizes in batches:
-        if check_images(images).is_complex():
+        if check_picture(images).is_complex():
             raise InputTypeError("statistics need real images, got complex ones; use NormalizeMagnitude")
-        for row, image in enumerate(images):
+        for row, image in enumerate(images.samples() if isinstance(images, Ragged) else images):
             true = image if sizes is None else image[(slice(None), *map(slice, sizes[row].tolist()))]
             mean, variance = _moments(true.cpu().flatten(1))
             counts.append(true[0].numel())

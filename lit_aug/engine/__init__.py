@@ -2,10 +2,10 @@
 
 from lit_aug.core.random import Draw
 from lit_aug.engine.frame import Frame
-from lit_aug.engine.geometry import Border, Crop, Flip, Stretch, Warp
-from lit_aug.engine.pixels import Apply, Erase, Recolor, Rescale
-from lit_aug.engine.replay import Geometry
-from lit_aug.engine.steps import Step
+from lit_aug.engine.steps.base import Step
+from lit_aug.engine.steps.geometry import Border, Crop, Flip, Stretch, Warp
+from lit_aug.engine.steps.values import Apply, Erase, Recolor, Rescale
+from lit_aug.engine.targets.replay import Geometry
 
 __all__ = [
     "Apply",

@@ -1,5 +1,6 @@
 """What the host knows about the batch at one point of a pipeline."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import value_scale
+from lit_aug.core.ragged import Picture, Ragged
 
 Record = TypeVar("Record")
 
@@ -17,7 +19,7 @@ Record = TypeVar("Record")
 def changed(record: Record, **fields: Any) -> Record:
     """`dataclasses.replace` in a fifth of the time, which counts where every step makes a few."""
     copy = object.__new__(type(record))
-    vars(copy).update(vars(record), **fields)
+    copy.__dict__.update(record.__dict__, **fields)
     return copy
 
 
@@ -70,6 +72,8 @@ class Frame:
     def with_values_of(self, *others: "Frame", name: str = "") -> "Frame":
         """This geometry, with what is known of the values when each sample is as in one of `others`."""
         first = others[0]
+        if all(each is self or _values_of(each) == _values_of(self) for each in others):
+            return self
         rescaled_by = next(filter(None, (each.rescaled_by for each in others)), None)
         same_scale = len({each.value_scale for each in others}) == 1
         return changed(
@@ -96,6 +100,9 @@ class Frame:
         return _differ(self.sizes)
 
 
+_values_of = operator.attrgetter("value_scale", "converted", "rescaled_by", "windowed_by", "split_by")
+
+
 def _differ(sizes: NDArray) -> bool:
     return sizes.tobytes() != sizes[0].tobytes() * len(sizes)  # several times as fast as NumPy's comparison
 
@@ -110,12 +117,15 @@ def size_text(size: NDArray) -> str:
     return str(tuple(int(side) for side in size[::-1]))
 
 
-def frame_of(image: Tensor, sizes: Any, spacing: Any = None) -> Frame:
+def frame_of(image: Picture, sizes: Any, spacing: Any = None) -> Frame:
     """The frame of `image`. `sizes` and `spacing` are a pipeline's arguments, in the tensor's order of axes."""
     shape = image.shape
-    true_sizes = (
-        np.array([tuple(shape)[:1:-1]]).repeat(shape[0], axis=0) if sizes is None else _checked_sizes(sizes, image)
-    )
+    if isinstance(image, Ragged):
+        true_sizes = image.sizes
+    elif sizes is None:
+        true_sizes = np.array([tuple(shape)[:1:-1]]).repeat(shape[0], axis=0)
+    else:
+        true_sizes = _checked_sizes(sizes, image)
     spacing = None if spacing is None else _checked_spacing(spacing, true_sizes.shape)
     return Frame(true_sizes, shape[1], value_scale(image.dtype), image.is_complex(), spacing=spacing)
 
@@ -148,4 +158,4 @@ def _checked_sizes(sizes: Any, image: Tensor) -> NDArray:
             f"sizes must lie between 1 and the tensor's {tuple(image.shape[2:])}, "
             f"got {size_text(array[wrong][0][::-1])}"
         )
-    return array[:, ::-1].astype(np.int64)
+    return array[:, ::-1].astype(np.int64, order="C")

@@ -13,11 +13,15 @@ from lit_aug.engine.frame import changed
 
 Tree = TypeVar("Tree")
 
+BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # kernels copy a mask of any dtype as these
+
 _ALIGNMENT = 16
 _PLAIN = frozenset((type(None), bool, int, float, str))
 _SINGLE = {"b": torch.bool, "i": torch.int64, "u": torch.int64, "f": torch.float32, "c": torch.complex64}
 _DOUBLE = _SINGLE | {"f": torch.float64, "c": torch.complex128}
-_HOST_DTYPES = {dtype: np.dtype(str(dtype).removeprefix("torch.")) for dtype in {*_SINGLE.values(), *_DOUBLE.values()}}
+_HOST_DTYPES = {
+    dtype: np.dtype(str(dtype).removeprefix("torch.")) for dtype in {*_SINGLE.values(), *_DOUBLE.values(), torch.int32}
+}
 
 
 def map_arrays(function: Callable[[NDArray], Any], tree: Any) -> Any:
@@ -37,6 +41,20 @@ def map_arrays(function: Callable[[NDArray], Any], tree: Any) -> Any:
 def take_rows(tree: Tree, rows: NDArray | None) -> Tree:
     """`tree` for some samples only."""
     return tree if rows is None else map_arrays(lambda array: array[rows], tree)
+
+
+def tap_dtype(device: torch.device) -> torch.dtype:
+    """The precision of coordinates along one axis. They are few, so doubles cost little where there are any."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def upload(array: NDArray, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """`send` for one array, with less work for the host."""
+    if device.type != "cuda" or torch.compiler.is_exporting():
+        return torch.from_numpy(array.astype(_HOST_DTYPES[dtype], order="C")).to(device)
+    host = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=True)
+    host.numpy()[...] = array
+    return host.to(device, non_blocking=True)
 
 
 def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:

@@ -22,10 +22,6 @@ def namespace(array: Array) -> Any:
     return torch if isinstance(array, Tensor) else np
 
 
-def cast(array: Array, dtype: Any) -> Array:
-    return array.to(dtype) if isinstance(array, Tensor) else array.astype(dtype, copy=False)
-
-
 def arange(count: int, like: Array) -> Array:
     return namespace(like).arange(count, dtype=like.dtype, device=like.device)
 

@@ -15,6 +15,9 @@ from lit_aug.functional._call import image_function, join_complex, require_real,
 from lit_aug.functional._options import Size
 from lit_aug.functional._taps import Taps, fold_into, resample_axes
 
+SMALLEST_SIGMA = math.ulp(1) ** 0.5
+BLUR_REACH = 6  # sigmas, beyond which a tap is lost in float32's rounding
+
 
 @image_function
 def gaussian_blur(inpt: Tensor, kernel_size: Size, sigma: PerSample | Sequence[PerSample] | None = None) -> Tensor:
@@ -39,7 +42,11 @@ def gaussian_noise(
     if clip:
         require_real("gaussian_noise with clip", inpt.is_complex())
     mean, sigma = per_sample("mean", mean, inpt), per_sample("sigma", sigma, inpt, check=within(0))
-    return add_noise(to_working(inpt), mean, sigma, clip, None if seed is None else checks.integer("seed", seed))
+    image = to_working(inpt)
+    generator = None if seed is None else device_generator(checks.integer("seed", seed), image.device)
+    noise = torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
+    noisy = add_noise(image, noise, mean, sigma)
+    return noisy.clamp_(0, 1) if clip else noisy
 
 
 def kernel_lengths(kernel_size: Size) -> tuple[int, ...]:
@@ -60,20 +67,12 @@ def blur(image: Tensor, sigma: Tensor, lengths: Sequence[int], sizes: Tensor | N
     axes = []
     for axis, length in enumerate(lengths):
         side, offsets = image.shape[-1 - axis], arange(length, sigma) - length // 2
-        weight = (-0.5 * (offsets / sigma[:, axis, None].clamp(min=math.ulp(1) ** 0.5)).square()).softmax(1)
+        weight = (-0.5 * (offsets / sigma[:, axis, None].clamp(min=SMALLEST_SIGMA)).square()).softmax(1)
         end = torch.full_like(sigma[:, 0], side) if sizes is None else sizes[:, axis]
         index, _ = fold_into((arange(side, sigma) + offsets[:, None])[None], (torch.zeros_like(end), end), "reflect")
         axes.append(Taps(index, weight[..., None].expand(index.shape), None))
     return join_complex(resample_axes(split_complex(image), axes, None), image)
 
 
-def noise_like(image: Tensor, seed: int | None, uniform: bool = False) -> Tensor:
-    """Standard normal, or uniform in 0..1. Without a seed it comes from the global generator."""
-    generator = None if seed is None else device_generator(seed, image.device)
-    draw = torch.rand if uniform else torch.randn
-    return draw(image.shape, generator=generator, dtype=image.dtype, device=image.device)
-
-
-def add_noise(image: Tensor, mean: Tensor, sigma: Tensor, clip: bool, seed: int | None) -> Tensor:
-    noisy = (image + spread(mean, image)).addcmul_(noise_like(image, seed), spread(sigma, image))
-    return noisy.clamp_(0, 1) if clip else noisy
+def add_noise(image: Tensor, noise: Tensor, mean: Tensor, sigma: Tensor) -> Tensor:
+    return (image + spread(mean, image)).addcmul_(noise, spread(sigma, image))

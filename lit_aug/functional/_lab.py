@@ -16,8 +16,8 @@ L_MIDDLE, L_SCALE, AB_SCALE = 50.0, 100.0, 110.0  # a network sees (L - 50) / 10
 
 RGB_TO_XYZ = np.array([(0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227)])
 RGB_TO_XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
-_XYZ_TO_RGB = np.linalg.inv(RGB_TO_XYZ)
-_KNEE, _SLOPE, _BLACK = 0.008856, 7.787, 4 / 29  # below the knee, a straight line stands in for the cube root
+XYZ_TO_RGB = np.linalg.inv(RGB_TO_XYZ)
+KNEE, SLOPE, BLACK = 0.008856, 7.787, 4 / 29  # below the knee, a straight line stands in for the cube root
 
 
 def rgb_to_lab(inpt: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def rgb_to_lab(inpt: Tensor) -> Tensor:
     # One name throughout, so that each result frees the one before.
     image = rgb_to_linear_rgb(_three_channels("rgb_to_lab", inpt))
     image = mix_channels(image, beside(image, RGB_TO_XYZ[None]))
-    image = torch.where(image > _KNEE, image.clamp(min=_KNEE).pow_(1 / 3), torch.add(_BLACK, image, alpha=_SLOPE))
+    image = torch.where(image > KNEE, image.clamp(min=KNEE).pow_(1 / 3), torch.add(BLACK, image, alpha=SLOPE))
     x, y, z = image.unbind(1)
     return torch.stack([torch.add(-16, y, alpha=116), (x - y).mul_(500), (y - z).mul_(200)], dim=1).view(inpt.shape)
 
@@ -43,8 +43,8 @@ def lab_to_rgb(inpt: Tensor, *, clip: bool = True) -> Tensor:
     lightness, a, b = _three_channels("lab_to_rgb", inpt).unbind(1)
     y = (lightness + 16) / 116
     image = torch.stack([y.add(a, alpha=1 / 500), y, y.sub(b, alpha=1 / 200).clamp(min=0)], dim=1)
-    image = torch.where(image > _KNEE ** (1 / 3), image**3, (image - _BLACK) / _SLOPE)
-    image = linear_rgb_to_rgb(mix_channels(image, beside(image, _XYZ_TO_RGB[None]))).view(inpt.shape)
+    image = torch.where(image > KNEE ** (1 / 3), image**3, (image - BLACK) / SLOPE)
+    image = linear_rgb_to_rgb(mix_channels(image, beside(image, XYZ_TO_RGB[None]))).view(inpt.shape)
     return image.clamp(0, 1) if clip else image
 
 

@@ -12,36 +12,36 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from lit_aug.core.images import to_working
-from lit_aug.functional._arrays import Array, arange, cast, namespace
+from lit_aug.functional._arrays import arange
 
-Span = tuple[Array, Array]  # per sample, the first pixel and the one past the last: two (B,) arrays
+Span = tuple[Tensor, Tensor]  # per sample, the first pixel and the one past the last: two (B,) tensors
 
 
 class Taps(NamedTuple):
     """The table for one axis."""
 
-    index: Array  # (B, taps, length), always inside the image
-    weight: Array | None  # the same shape; None for a plain copy
-    cover: Array | None  # (B, length): the share of a pixel that is image and not fill; None if all of it
+    index: Tensor  # type: ignore[assignment]  # (B, taps, length), always inside the image
+    weight: Tensor | None  # the same shape; None for a plain copy
+    cover: Tensor | None  # (B, length): the share of a pixel that is image and not fill; None if all of it
 
 
 class Bags(NamedTuple):
     """A table with weights, as `embedding_bag` takes it: the batch's slices along the axis are counted through."""
 
-    index: Array  # (B, length, taps)
-    weight: Array
-    cover: Array | None
+    index: Tensor  # type: ignore[assignment]  # (B, length, taps)
+    weight: Tensor
+    cover: Tensor | None
 
 
-def copy_taps(position: Array, window: Span, padding_mode: str | None) -> Taps:
+def copy_taps(position: Tensor, window: Span, padding_mode: str | None) -> Taps:
     """Copy the whole pixels at `position`, `(B, length)`, padding where that is outside `window`."""
     index, inside = fold_into(position[:, None], window, padding_mode)
     return Taps(index, None, None if inside is None else inside[:, 0])
 
 
 def filter_taps(
-    centre: Array,
-    spacing: Array,
+    centre: Tensor,
+    spacing: Tensor,
     max_spacing: float,
     *,
     cubic: bool,
@@ -54,12 +54,11 @@ def filter_taps(
 
     `extent` is the picture being resized and `window` the part of it that is real pixels, not padding.
     """
-    xp = namespace(centre)
     radius = 2 if cubic else 1
     spacing = spacing[:, None, None]
     centre = centre[:, None] - 0.5
     steps = arange(math.ceil(2 * radius * max_spacing), centre)[:, None]
-    position = xp.floor(centre - radius * spacing) + 1 + steps
+    position = torch.floor(centre - radius * spacing) + 1 + steps
     distance = abs(position - centre) / spacing
     # torchvision's bicubic follows Pillow when it antialiases, and OpenCV when it does not.
     weight = _cubic(distance, -0.5 if antialias else -0.75) if cubic else (1 - distance).clip(0, None)
@@ -72,7 +71,7 @@ def filter_taps(
         weight[:, 0] += lost
         weight = weight / (whole + lost)[:, None]
     if padding_mode is None:  # the window is the whole extent
-        return Taps(cast(clipped, xp.int64), weight, None)
+        return Taps(clipped.long(), weight, None)
     index, inside = fold_into(clipped, window, padding_mode)
     if inside is None:
         return Taps(index, weight, None)
@@ -80,23 +79,22 @@ def filter_taps(
     return Taps(index, kept, kept.sum(1) / weight.sum(1))
 
 
-def _cubic(distance: Array, a: float) -> Array:
+def _cubic(distance: Tensor, a: float) -> Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return namespace(distance).where(distance < 1, near, far * (distance < 2))
+    return torch.where(distance < 1, near, far * (distance < 2))
 
 
-def fold_into(position: Array, window: Span, padding_mode: str | None) -> tuple[Array, Array | None]:
+def fold_into(position: Tensor, window: Span, padding_mode: str | None) -> tuple[Tensor, Tensor | None]:
     """Bring positions into the window; for constant padding, also tell which were inside."""
-    xp = namespace(position)
-    position = cast(position, xp.int64)
-    start, stop = (cast(end, xp.int64)[:, None, None] for end in window)
+    position = position.long()
+    start, stop = (end.long()[:, None, None] for end in window)
     if padding_mode in ("reflect", "symmetric"):
         repeats_edge = int(padding_mode == "symmetric")
         period = (2 * (stop - start - 1 + repeats_edge)).clip(1, None)
         phase = (position - start) % period
-        return start + xp.minimum(phase, period - repeats_edge - phase), None
-    index = xp.minimum(xp.maximum(position, start), stop - 1)
+        return start + torch.minimum(phase, period - repeats_edge - phase), None
+    index = torch.minimum(torch.maximum(position, start), stop - 1)
     return index, (index == position if padding_mode == "constant" else None)
 
 
@@ -112,8 +110,8 @@ def copy_axes(image: Tensor, axes: Sequence[Taps]) -> Tensor:
 def bags_of(taps: Taps, side: int) -> Bags:
     """For images that are `side` long on the table's axis."""
     assert taps.weight is not None
-    first_slice = arange(len(taps.index), taps.index)[:, None, None] * side
-    return Bags(taps.index.mT + first_slice, taps.weight.mT, taps.cover)
+    first_slice = torch.arange(0, len(taps.index) * side, side, device=taps.index.device)[:, None, None]
+    return Bags((taps.index.mT + first_slice).contiguous(), taps.weight.mT.contiguous(), taps.cover)
 
 
 def filter_axes(image: Tensor, axes: Sequence[Bags], fill: Tensor | None) -> Tensor:

@@ -1,7 +1,6 @@
 """The colour ops of augmentation policies, on working images in 0..1. Pillow is the reference.
 
 Each takes a `(B,)` amount, whether it uses it or not, and the true (x, y) `sizes` if some pixels are filler.
-`add_detail`, `keep_bits` and `invert_from` are what is left of an op once its amount has been prepared.
 """
 
 import torch
@@ -9,10 +8,11 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from lit_aug.functional import matrices
-from lit_aug.functional._arrays import Array, cast, namespace, spread
+from lit_aug.functional._arrays import spread
 from lit_aug.functional._pixelwise import flat_pixels, from_levels, inside_boxes, levels, mean_pixel, with_gradient_of
 
 THRESHOLD_SLACK = 1e-6  # a level that equals the threshold is inverted, however its division was rounded
+FLAT_SPAN = 0.5 / 255  # the rounding of a resampled flat picture, which autocontrast must not stretch
 _SOFTNESS = 0.02  # the width of the step that stands in for solarize's when its threshold needs a gradient
 
 
@@ -45,10 +45,6 @@ def saturate(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tens
 
 
 def sharpen(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return add_detail(image, factor - 1, sizes)
-
-
-def add_detail(image: Tensor, gain: Tensor, sizes: Tensor | None = None) -> Tensor:
     """Pooling rather than a convolution, which TF32 would round. The outermost pixels stay."""
     if min(image.shape[2:]) < 3:
         return image.clamp(0, 1)
@@ -56,7 +52,7 @@ def add_detail(image: Tensor, gain: Tensor, sizes: Tensor | None = None) -> Tens
     if sizes is not None:
         detail = detail.where(inside_boxes(torch.zeros_like(sizes), sizes - 1, image), 0)
     # Pillow's smoothing (centre 5, others 1) is 9 parts of the plain mean and 4 of the pixel.
-    return image.addcmul(detail, spread(gain, image), value=9 / 13).clamp_(0, 1)
+    return image.addcmul(detail, spread(factor - 1, image), value=9 / 13).clamp_(0, 1)
 
 
 def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tensor:
@@ -64,7 +60,9 @@ def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tenso
     fixed, depth = image.detach(), bits.detach().round()
 
     def at(depth: Tensor) -> Tensor:
-        return keep_bits(fixed, upper_bits(depth)).where(spread(depth < 8, image), fixed)
+        upper_bits = 256 - (256 >> depth.clamp(0, 8).long())
+        kept = from_levels(levels(fixed).bitwise_and_(spread(upper_bits, image)), image)
+        return kept.where(spread(depth < 8, image), fixed)
 
     result = with_gradient_of(at(depth), image)
     if bits.requires_grad:
@@ -73,32 +71,19 @@ def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tenso
     return result
 
 
-def upper_bits(depth: Array) -> Array:
-    """The masks that keep a whole number of a level's bits."""
-    return 256 - (256 >> cast(depth.clip(0, 8), namespace(depth).int64))
-
-
-def keep_bits(image: Tensor, mask: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return with_gradient_of(from_levels(levels(image).bitwise_and_(spread(mask, image)), image), image)
-
-
 def solarize(image: Tensor, threshold: Tensor, sizes: Tensor | None = None) -> Tensor:
-    result = invert_from(image, threshold - THRESHOLD_SLACK)
+    result = image.where(image < spread(threshold - THRESHOLD_SLACK, image), 1 - image)
     if threshold.requires_grad:
         fixed = image.detach()
         result = with_gradient_of(result, ((fixed - spread(threshold, image)) / _SOFTNESS).sigmoid() * (1 - 2 * fixed))
     return result
 
 
-def invert_from(image: Tensor, limit: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return image.where(image < spread(limit, image), 1 - image)
-
-
 def autocontrast(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:
     first_pixel = spread(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never filler
     low, high = (spread(end, image) for end in flat_pixels(image, sizes, first_pixel).aminmax(dim=2))
     span = high - low
-    flat = span <= 0.5 / 255  # that much is the rounding of a resampled flat picture
+    flat = span <= FLAT_SPAN
     return (image - low.masked_fill(flat, 0)).div_(span.masked_fill_(flat, 1)).clamp_(0, 1)
 
 

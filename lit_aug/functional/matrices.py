@@ -45,7 +45,8 @@ def translation(shift: Array) -> Array:
 def rotation(degrees: Array, center: Array) -> Array:
     """Turn counter-clockwise by `degrees`, `(B,)`, about `center`, `(B, 2)`."""
     xp = namespace(degrees)
-    cos, sin = xp.cos(xp.deg2rad(degrees)), xp.sin(xp.deg2rad(degrees))
+    angle = xp.deg2rad(degrees)
+    cos, sin = xp.cos(angle), xp.sin(angle)
     return _about(center, 0, cos, sin, -sin, cos)
 
 
@@ -78,6 +79,11 @@ def hue_rotation(turns: Array) -> Array:
     shared = (1 - cos) / 3
     own, ahead, behind = shared + cos, shared + sin, shared - sin
     return _matrix([[own, behind, ahead], [ahead, own, behind], [behind, ahead, own]])
+
+
+def grey_matrix(channels: int) -> Array:
+    """`(C, C)`: sets every channel to the pixel's grey."""
+    return np.full((channels, channels), grey_weights(channels))
 
 
 def grey_weights(channels: int) -> tuple[float, ...]:

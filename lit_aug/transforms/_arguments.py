@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.core.lazy import compiled
 from lit_aug.engine import Draw, Frame
 from lit_aug.functional import _options
 
 Size = _options.Size
 Range = float | Sequence[float]
 Fill = float | Sequence[float] | dict[Any, Any] | None
-
-_ATTEMPTS = 10  # at a random box, as in torchvision
 
 
 def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], float]:
@@ -39,16 +38,15 @@ def spatial_axis(axis: int, frame: Frame) -> int:
 
 
 def random_box(
-    draw: Draw, frame: Frame, scale: Sequence[float], ratio: Sequence[float], low: int, high: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Each sample's first box with sides in `low..high`, `(B, n)`, and `(B, 1)` whether it found one.
+    draw: Draw, frame: Frame, scale: Sequence[float], ratio: Sequence[float], low: int, margin: int
+) -> tuple[NDArray, NDArray, bool]:
+    """The `(B, n)` corners and sides of each sample's first box that fits, and whether all found one.
 
+    A side fits from `low` up to the picture's less `margin`. Without a box, the sides are 0.
     `scale` is the box's share of the area or volume, and `ratio` its width over its height.
     """
-    share = draw.uniform(scale[0], scale[1], shape=(_ATTEMPTS,)).T ** (1 / frame.spatial_dims)
-    stretch = np.exp(draw.uniform(math.log(ratio[0]) / 2, math.log(ratio[1]) / 2, shape=(_ATTEMPTS,)).T)
-    side = np.sqrt(frame.width * frame.height) * share
-    tried = np.rint(np.array([side * stretch, side / stretch, *[depth * share for depth in frame.sizes.T[2:]]]))
-    fitting = np.logical_and.reduce((tried >= low) & (tried <= high.T[:, None]))
-    rows, first = np.arange(frame.batch_size), fitting.argmax(axis=0)
-    return tried[:, first, rows].T.astype(np.int64), fitting[first, rows, None]
+    search, sizes = compiled("lit_aug.transforms._boxes"), np.array(frame.sizes, np.int64, order="C")
+    ranges = float(scale[0]), float(scale[1]), math.log(ratio[0]) / 2, math.log(ratio[1]) / 2
+    numbers, boxes = draw.uniform(shape=(2 * search.ATTEMPTS + sizes.shape[1],)), np.empty((2, *sizes.shape), np.int64)
+    missing = search.first_fitting(numbers, ranges, sizes, low, margin, boxes)
+    return boxes[0], boxes[1], not missing

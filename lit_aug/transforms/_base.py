@@ -15,14 +15,16 @@ from lit_aug.core import checks
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.images import check_images
+from lit_aug.core.images import check_picture
 from lit_aug.core.random import Draw, sample_keys
-from lit_aug.engine.explanation import Explanation
+from lit_aug.engine.backends.choice import choose
+from lit_aug.engine.describe import Branch, Description
+from lit_aug.engine.execute import Run, View
+from lit_aug.engine.explain import explain
 from lit_aug.engine.frame import Frame, changed, frame_of
-from lit_aug.engine.fusion import Fuser
-from lit_aug.engine.replay import Geometry
-from lit_aug.engine.run import Run
-from lit_aug.engine.steps import Step
+from lit_aug.engine.schedule import schedule
+from lit_aug.engine.steps.base import Step
+from lit_aug.engine.targets.replay import Geometry
 
 _EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enough for any crop
 
@@ -31,10 +33,12 @@ _EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enoug
 class Context:
     """What the transforms of one call share."""
 
-    fuser: Fuser
+    description: Description
     draw: Draw
     fuse: bool = True
+    channels_last: bool = False
     rows: NDArray | None = None  # the samples that a container chose; None is all
+    branch: Branch = ()
     seen: Counter[str] = dataclasses.field(default_factory=Counter)
 
     def draw_for(self, transform: "Transform") -> Draw:
@@ -50,7 +54,7 @@ class Context:
 
     def end_transform(self) -> None:
         if not self.fuse:
-            self.fuser.flush("fuse=False")
+            self.description.stop_fusion("fuse=False")
 
     def within(self, rows: NDArray | None) -> "Context":
         """The same call, for just those of its samples where `rows` is true."""
@@ -106,45 +110,55 @@ class Transform(nn.Module):
         return call(Parts(batch[0] if len(batch) == 1 else batch, self.roles), seed, sizes, spacing, return_geometry)
 
     def _transform(self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool) -> Any:
-        if check_images(parts.image).shape[0] == 0 and not return_geometry:
+        if check_picture(parts.image).shape[0] == 0 and not return_geometry:
             return self._transform_empty(parts)
         if spacing is None:
             spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
-        run = Run(parts, sizes, self.backend, not self._range_checked, spacing)
-        first = run.frame
-        self._run(run, seed)
+        run = Run(parts, self.backend, not self._range_checked)
+        description = run.begin(sizes, spacing)
+        first = description.frame
+        self._describe_all(description, seed)
         if run.checked_range:
             self._range_checked = True
         if not return_geometry:
             return parts.rebuild()
-        if run.moved_by:
-            raise InputError(f"return_geometry needs to know every move, but {run.moved_by} does not tell its own")
-        return parts.rebuild(), Geometry(first.sizes, run.legs)
+        if description.moved_by:
+            raise InputError(
+                f"return_geometry needs to know every move, but {description.moved_by} does not tell its own"
+            )
+        return parts.rebuild(), Geometry(first.sizes, run.legs())
 
-    def explain(self, example: Tensor | None = None) -> str:
-        """Say which steps fuse, for images like `example` (by default large ones). Nothing is computed."""
+    def explain(self, example: Any = None, *, device: Any = None) -> str:
+        """Say which steps fuse, which back end runs each kernel, and why anything falls to torch. Nothing is computed.
+
+        Args:
+            example: A batch like those to come, with its targets. By default it is large images.
+            device: Where they will be. By default that is where `example` is; without one, CUDA if there is any.
+        """
         if example is None:
             hints = [each.example_hints() for each in self.leaves()]
             shape: dict[str, Any] = {"channels": 3, "dims": len(self.spacing or "xy"), "dtype": torch.uint8}
             shape |= {key: value for each in reversed(hints) for key, value in each.items()}
             sides = [_EXAMPLE_SIDES[shape["dims"]]] * shape["dims"]
             example = torch.empty(1, shape["channels"], *sides, dtype=shape["dtype"], device="meta")
-        explanation = Explanation(frame_of(check_images(example), None, self.spacing))
-        self.extend(Context(explanation, Draw(sample_keys(0, len(example)))))
-        explanation.flush(None)
-        return str(explanation)
+            device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        view = View.of(Parts(example, None if isinstance(example, Tensor) else self.roles))
+        description = Description(frame_of(view.parts.image, None, self.spacing))
+        self._describe_all(description, 0)
+        choice = choose(self.backend, view.parts.image, None if device is None else torch.device(device))
+        return explain(schedule(description.signatures, [view.form()], choice), description.signatures)
 
     def extend(self, context: Context) -> None:
         """Add this transform's steps to a call. Containers override this instead of `describe`."""
         draw = context.draw_for(self)
         rows = context.within(self.chosen(draw)).rows
-        steps = self.describe(draw, context.fuser.frame)
+        steps = self.describe(draw, context.description.frame)
         for step in steps if isinstance(steps, tuple | list | Iterator) else [steps]:
             if not isinstance(step, Step):
                 raise InputTypeError(f"{self.name}.describe must give steps from lit_aug.engine, got {step!r}")
             if step.rows is not None:
-                step = step.with_checked_rows(context.fuser.frame.batch_size, self.name)
-            context.fuser.add(step if rows is None else step.only(rows), self.name)
+                step = step.with_checked_rows(context.description.frame.batch_size, self.name)
+            context.description.add(step if rows is None else step.only(rows), self.name, context.branch)
         context.end_transform()
 
     def chosen(self, draw: Draw) -> NDArray | None:
@@ -173,11 +187,10 @@ class Transform(nn.Module):
                 shown.append(f"{parameter.name}={value!r}")
         return ", ".join(shown)
 
-    def _run(self, run: Run, seed: int | Tensor | None) -> None:
-        run.channels_last = self.channels_last
-        keys = functools.partial(sample_keys, seed, run.frame.batch_size)
-        self.extend(Context(run, Draw(keys if seed is None else keys())))
-        run.finish()
+    def _describe_all(self, description: Description, seed: int | Tensor | None) -> None:
+        keys = functools.partial(sample_keys, seed, description.frame.batch_size)
+        self.extend(Context(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last))
+        description.finish(self.channels_last)
 
     def _transform_empty(self, parts: Parts) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""
@@ -190,7 +203,7 @@ class Transform(nn.Module):
             if isinstance(parts.items[key], list | tuple) and not parts.items[key]:
                 parts.roles[key] = "ignore"  # one tensor for each of no samples
         change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
-        self._run(Run(parts, None, self.backend, False, self.spacing), 0)
+        self._describe_all(Run(parts, self.backend, False).begin(None, self.spacing), 0)
         change_rows(lambda part: part[:0])
         return parts.rebuild()
 

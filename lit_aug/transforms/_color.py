@@ -1,37 +1,18 @@
 """Colour transforms. They expect values in 0..1, and clamp to that after every step."""
 
-import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lit_aug.core import checks
-from lit_aug.engine import Draw, Frame, Recolor
-from lit_aug.functional import matrices
+from lit_aug.engine import Draw, Frame, ops
+from lit_aug.engine.steps.values import Slot
 from lit_aug.functional._call import require_colour
 from lit_aug.transforms._arguments import Range
 from lit_aug.transforms._base import Transform
 
-
-@functools.cache
-def to_grey(channels: int) -> NDArray:
-    """The matrix that sets every channel to the pixel's grey."""
-    matrix = np.full((channels, channels), matrices.grey_weights(channels))
-    matrix.flags.writeable = False
-    return matrix
-
-
-@functools.cache
-def _blends(ops: tuple[str, ...], channels: int) -> tuple[NDArray, NDArray]:
-    """`(ops, 2, C, C)`: the matrices on the pixel and on the mean pixel at factor 0, and their change up to 1."""
-    start = np.zeros((len(ops), 2, channels, channels))
-    for matrix, op in zip(start, ops, strict=True):
-        if op in ("saturation", "hue"):
-            require_colour(op, channels)
-        matrix[:] = to_grey(channels) * [[[op == "saturation"]], [[op == "contrast"]]]
-    return start, np.eye(channels) * [[[1]], [[0]]] - start
+_JITTER = ops.brightness, ops.contrast, ops.saturation, ops.hue
 
 
 class ColorJitter(Transform):
@@ -61,17 +42,26 @@ class ColorJitter(Transform):
         turns = (0, 0) if hue is None else checks.symmetric_interval("hue", hue, 0.5)
         self.hue = None if turns == (0, 0) else turns
 
-    def describe(self, draw: Draw, frame: Frame) -> Iterator[Recolor]:
-        ranges = {op: limits for op in ("brightness", "contrast", "saturation", "hue") if (limits := getattr(self, op))}
-        if not ranges:
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Slot]:
+        pool = tuple(op for op in _JITTER if getattr(self, op.name))
+        if not pool:
             return
-        (start, change), (low, high) = _blends(tuple(ranges), frame.channels), np.array(list(ranges.values())).T
-        amounts = draw.uniform(low, high, shape=low.shape)
-        table = start + amounts[..., None, None, None] * change
-        if self.hue:
-            table[:, -1, 0] = matrices.hue_rotation(amounts[:, -1]) if frame.channels == 3 else 1
-        for step in table[np.arange(frame.batch_size), draw.permutation(len(ranges)).T]:
-            yield Recolor(step[:, 0], mean_matrix=step[:, 1] if self.contrast else None)
+        for op in (op for op in pool if op in (ops.saturation, ops.hue)):
+            require_colour(op.name, frame.channels)
+        low, high = np.array([getattr(self, op.name) for op in pool]).T
+        amounts, order = draw.uniform(low, high, shape=low.shape), draw.permutation(len(pool)).T
+        rows = np.arange(frame.batch_size)
+        codes, amounts = np.array([op.code for op in pool])[order], amounts[rows, order]
+        if not self.contrast:
+            yield from (Slot(pool, (amount,), code) for code, amount in zip(codes, amounts, strict=True))
+            return
+        # Each sample's ops are shifted so that all have contrast in the middle, and one statistic serves the batch.
+        middle, others = len(pool) - 1, tuple(op for op in pool if op is not ops.contrast)
+        places = np.arange(middle, 2 * middle + 1)[:, None] - (codes == ops.contrast.code).argmax(axis=0), rows
+        slots = np.zeros((2, 2 * middle + 1, frame.batch_size))
+        slots[0][places], slots[1][places] = codes, amounts
+        for place, (code, amount) in enumerate(slots.swapaxes(0, 1)):
+            yield Slot((ops.contrast,), (amount,)) if place == middle else Slot(others, (amount,), code)
 
 
 class RandomGrayscale(Transform):
@@ -84,9 +74,9 @@ class RandomGrayscale(Transform):
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
 
-    def describe(self, draw: Draw, frame: Frame) -> Recolor:
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
         require_colour(self.name, frame.channels)
-        return Recolor(to_grey(frame.channels))
+        return Slot((ops.saturation,), (0,))
 
 
 def _factor_range(name: str, value: Range | None) -> tuple[float, float] | None:

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core import checks
-from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Draw, Frame, backends
+from lit_aug.engine import Draw, Frame
 from lit_aug.engine.frame import size_text
-from lit_aug.engine.lab import FromLab, Hints, ToLab
-from lit_aug.engine.steps import Call
+from lit_aug.engine.steps.batches import Hints
+from lit_aug.engine.steps.values import FromLab, ToLab
 from lit_aug.functional._call import require_flat, require_real, require_rgb
 from lit_aug.transforms._base import Transform
 
@@ -83,16 +82,9 @@ class ColorHints(Transform):
     def chosen(self, draw: Draw) -> None:
         return None  # every sample is converted; `p` only decides on its hints
 
-    def describe(self, draw: Draw, frame: Frame) -> Call:
+    def describe(self, draw: Draw, frame: Frame) -> Hints:
         self._check(frame)
-        hints = self._draw_hints(draw, frame)
-
-        def call(parts: Parts, backend: str) -> None:
-            parts.become_pair(*backends.paint_hints(parts.image, hints, backend))
-
-        return Call(
-            call, takes_bytes=True, restructures=True, needs_unit_range=True, rescales=True, channels=3 + self.mask
-        )
+        return self._draw_hints(draw, frame)
 
     def _check(self, frame: Frame) -> None:
         require_flat(self.name, frame.spatial_dims)

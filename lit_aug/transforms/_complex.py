@@ -22,7 +22,7 @@ class _ComplexOnly(Transform):
         return {"dtype": torch.complex64}
 
     def extend(self, context: Context) -> None:
-        require_complex(self.name, context.fuser.frame.is_complex)
+        require_complex(self.name, context.description.frame.is_complex)
         super().extend(context)
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from lit_aug.core import checks
 from lit_aug.core.batch import check_roles
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.engine.backends import BACKENDS
+from lit_aug.engine.backends.choice import BACKENDS
 from lit_aug.transforms._base import Context, Transform
 from lit_aug.transforms._foreign import Lambda
 
@@ -55,15 +55,17 @@ class Compose(Container):
             `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry),
             `"spacing"` (each sample's own) or `"ignore"`.
         fuse: With False each transform runs by itself, with the same draws.
-        backend: `"auto"`, `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient).
+        backend: `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient). `"auto"` takes the fastest
+            of them that can run.
         spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.
         channels_last: Return images in the channels-last memory format. `ToDtype` chooses their precision.
 
     >>> import lit_aug.transforms as T
     >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
-    >>> print(pipeline.explain())
+    >>> print(pipeline.explain(device="cpu"))
     stage 1  one bilinear resampling: RandomResizedCrop + RandomHorizontalFlip
              values: Normalize
+             kernel 1 on numba: resample, rescale
     """
 
     def __init__(
@@ -85,7 +87,7 @@ class Compose(Container):
 
     def extend(self, context: Context) -> None:
         if not self.fuse:
-            context.fuser.flush("fuse=False")
+            context.description.stop_fusion("fuse=False")
             context = dataclasses.replace(context, fuse=False)
         for transform in self:
             transform.extend(context)

@@ -1,22 +1,18 @@
 """Transforms that decide, for each sample, which others it goes through."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, zip_longest
 
 import numpy as np
 from torch import nn
 
 from lit_aug.core import checks
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError
-from lit_aug.engine.explanation import Explanation
-from lit_aug.engine.frame import Frame
-from lit_aug.engine.geometry import Geometric
-from lit_aug.engine.run import Run
-from lit_aug.engine.steps import Call, Step
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.engine.describe import Branch, Description
+from lit_aug.engine.frame import Frame, changed
+from lit_aug.engine.steps.base import Step
+from lit_aug.engine.steps.geometry import Geometric
+from lit_aug.transforms._base import Context
 from lit_aug.transforms._compose import Container, as_transform
 
 Members = Sequence[nn.Module | Callable]
@@ -35,11 +31,11 @@ class RandomApply(Container):
 
     def extend(self, context: Context) -> None:
         context = context.within(self.chosen(context.draw_for(self)))
-        fuser, before = context.fuser, context.fuser.frame
+        description, before = context.description, context.description.frame
         for transform in self:
             transform.extend(context)
         if self.p < 1:
-            fuser.frame = fuser.frame.with_values_of(before, fuser.frame, name=self.name)
+            description.frame = description.frame.with_values_of(before, description.frame, name=self.name)
 
 
 class RandomChoice(Container):
@@ -58,32 +54,36 @@ class RandomChoice(Container):
 
     def extend(self, context: Context) -> None:
         choice = context.draw_for(self).choice(np.array(self.p or [1.0] * len(self.transforms)))
-        fuser, recorders = context.fuser, [_Recorder(context.fuser.frame) for _ in self]
+        description, own = context.description, context.seen[type(self).__name__]
+        recorders = [_Recorder(description.frame) for _ in self]
         for number, (transform, recorder) in enumerate(zip(self, recorders, strict=True)):
-            transform.extend(dataclasses.replace(context.within(choice == number), fuser=recorder))
+            branch = *context.branch, (f"{type(self).__name__} {own}", number)
+            transform.extend(changed(context.within(choice == number), description=recorder, branch=branch))
         # The branches have different samples, so they may take turns: all moves, then all the rest, and again.
         for turn in zip_longest(*(recorder.runs() for recorder in recorders), fillvalue=[]):
-            for step, name, frame in (entry for run in turn for entry in run):
-                fuser.frame = fuser.frame.with_values_of(frame)
-                fuser.add(step, name)
-        fuser.frame = fuser.frame.with_values_of(*(recorder.frame for recorder in recorders), name=self.name)
+            for step, name, branch, frame in (entry for run in turn for entry in run):
+                description.frame = description.frame.with_values_of(frame)
+                description.add(step, name, branch)
+        description.frame = description.frame.with_values_of(
+            *(recorder.frame for recorder in recorders), name=self.name
+        )
         for recorder in recorders:  # a batch has one dtype
-            fuser.chosen_dtype = recorder.chosen_dtype or fuser.chosen_dtype
+            description.chosen_dtype = recorder.chosen_dtype or description.chosen_dtype
         context.end_transform()
 
 
-class _Recorder(Explanation):
+class _Recorder(Description):
     """Follows the frame through steps, and keeps them."""
 
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
-        self.steps: list[tuple[Step, str, Frame]] = []
+        self.steps: list[tuple[Step, str, Branch, Frame]] = []
 
-    def add(self, step: Step, name: str) -> None:
-        self.steps.append((step, name, self.frame))
-        super().add(step, name)
+    def add(self, step: Step, name: str, branch: Branch = ()) -> None:
+        self.steps.append((step, name, branch, self.frame))
+        super().add(step, name, branch)
 
-    def runs(self) -> list[list[tuple[Step, str, Frame]]]:
+    def runs(self) -> list[list[tuple[Step, str, Branch, Frame]]]:
         """Moves and other steps in turn, moves first."""
         runs = [list(run) for _, run in groupby(self.steps, key=lambda entry: isinstance(entry[0], Geometric))]
         return runs if not runs or isinstance(self.steps[0][0], Geometric) else [[], *runs]
@@ -111,38 +111,9 @@ class MultiView(Container):
             raise InputError(f"transforms must be one transform, or one for each of {self.views} views, got {count}")
 
     def extend(self, context: Context) -> None:
-        def call(parts: Parts, backend: str) -> None:
-            assert isinstance(context.fuser, Run)
-            views = list(self._views(context.fuser, context))
-            if list(views[0].items) != list(parts.items) or type(views[0].container) is not type(parts.container):
-                raise InputError(f"the transforms in {self.name} must keep the structure of the batch")
-            for key in parts.keys("image", *SPATIAL_TARGETS):
-                parts.items[key] = tuple(view.items[key] for view in views)
-
-        if type(context.fuser) is Explanation:
-            self._explain_views(context)
-        step = Call(call, takes_bytes=True, moves_pixels=True, ends_pipeline=True, rows=context.rows)
-        context.fuser.add(step, self.name)
-
-    def _each_view(self) -> list[Transform]:
-        return list(self) * (self.views // len(self.transforms))
-
-    def _explain_views(self, context: Context) -> None:
-        context.fuser.flush("the views begin")
-        for number, transform in enumerate(self._each_view(), 1):
-            branch = copy.copy(context.fuser)  # it has its own frame, and writes to the same text
-            branch.flush(None)
-            transform.extend(dataclasses.replace(context, fuser=branch))
-            branch.flush(f"view {number} ends")
-
-    def _views(self, run: Run, context: Context) -> Iterator[Parts]:
-        for transform in self._each_view():
-            parts = copy.copy(run.parts)
-            parts.items, parts.roles = dict(parts.items), dict(parts.roles)
-            branch = run.branch(parts)
-            transform.extend(dataclasses.replace(context, fuser=branch))
-            branch.finish()
-            run.checked_range |= branch.checked_range
-            if any(parts.items[key] is not run.parts.items[key] for key in parts.keys("label")):
-                raise InputError(f"the views of {self.name} share their label, so they cannot be mixed")
-            yield parts
+        Step(rows=context.rows).require_all_rows(self.name)
+        for transform in list(self) * (self.views // len(self.transforms)):
+            context.description.open_view(self.name)
+            transform.extend(context)
+            context.description.finish(context.channels_last)
+        context.description.join_views(self.name)

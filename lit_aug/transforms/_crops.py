@@ -10,6 +10,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
 from lit_aug.engine.frame import size_text
+from lit_aug.engine.steps.geometry import CropOrPad
 from lit_aug.functional import _options
 from lit_aug.transforms._arguments import Fill, Size, fills, random_box
 from lit_aug.transforms._base import Transform
@@ -58,8 +59,8 @@ class CenterCrop(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         size = frame.sides("size", self.size)
-        border = Border(self.fill, mask_fill=self.mask_fill)
-        return Crop(_options.centred_corner(frame.sizes, size), size, border if (frame.sizes < size).any() else None)
+        border = Border(self.fill, mask_fill=self.mask_fill) if (frame.sizes < size).any() else None
+        return CropOrPad(_options.centred_corner(frame.sizes, size), size, border)
 
 
 class Pad(Transform):
@@ -178,9 +179,9 @@ class RandomResizedCrop(_RandomWindow):
 
     def describe(self, draw: Draw, frame: Frame) -> tuple[Crop, Stretch]:
         size = frame.sides("size", self.size)
-        window, found = random_box(draw, frame, self.scale, self.ratio, 1, frame.sizes)
-        corner = draw.integers(0, (frame.sizes - window) * found, shape=window.shape[1:])
-        if np.count_nonzero(found) < len(found):
+        corner, window, all_found = random_box(draw, frame, self.scale, self.ratio, 1, 0)
+        if not all_found:
+            found = window > 0
             window = np.where(found, window, _largest_window(frame, *self.ratio))
             corner = np.where(found, corner, (frame.sizes - window) // 2)
         if self.p < 1:

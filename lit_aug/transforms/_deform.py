@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Draw, Frame
-from lit_aug.engine.deform import Displace, Project
+from lit_aug.engine.steps.deformations import Displace, Project
 from lit_aug.functional import _options
 from lit_aug.functional._call import require_flat
 from lit_aug.functional._deform import homography

@@ -1,10 +1,9 @@
 """Blur and noise."""
 
-import numpy as np
-
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Apply, Draw, Frame
+from lit_aug.engine import Draw, Frame, ops
+from lit_aug.engine.steps.values import Slot
 from lit_aug.functional import _filters
 from lit_aug.transforms._arguments import Range, Size
 from lit_aug.transforms._base import Transform
@@ -24,13 +23,13 @@ class GaussianBlur(Transform):
         self.kernel_size = _filters.kernel_lengths(kernel_size)
         self.sigma = checks.positive_interval("sigma", checks.number_or_interval("sigma", sigma))
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
         lengths = _filters.for_each_axis("kernel_size", self.kernel_size, frame.spatial_dims)
-        return Apply(_filters.blur, (draw.uniform(*self.sigma)[:, None] / frame.aspect, lengths), takes_sizes=True)
+        return Slot((ops.blur,), (draw.uniform(*self.sigma)[:, None] / frame.aspect, lengths))
 
 
 class GaussianNoise(Transform):
-    """Add noise. The noise itself is drawn on the device, for the batch as a whole.
+    """Add noise, which follows from each sample's key alone.
 
     Args:
         mean: On a 0..1 scale for uint8 images, as in torchvision.
@@ -49,8 +48,8 @@ class GaussianNoise(Transform):
     def name(self) -> str:
         return "GaussianNoise(clip=True)" if self.clip else super().name
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
         if self.clip and frame.is_complex:
             raise InputError(f"{self.name} needs real images, got complex ones; use ComplexNoise")
-        parameters = np.full(frame.batch_size, float(self.mean)), draw.uniform(*self.sigma), self.clip
-        return Apply(_filters.add_noise, (*parameters, draw.batch_seed()), pointwise=True, unit_range=self.clip)
+        op = ops.add_clipped_noise if self.clip else ops.add_noise
+        return Slot((op,), (draw.uniform(*self.sigma), draw.noise_keys(), self.mean))

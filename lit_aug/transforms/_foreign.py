@@ -13,7 +13,7 @@ from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.random import Draw, seeded_globally
 from lit_aug.engine.frame import Frame
-from lit_aug.engine.steps import Call
+from lit_aug.engine.steps.base import Call
 from lit_aug.transforms._base import Transform
 
 
@@ -46,7 +46,7 @@ class Lambda(Transform):
         return getattr(self.lambd, "__name__", type(self.lambd).__name__)
 
     def describe(self, draw: Draw, frame: Frame) -> Call:
-        def call(parts: Parts, backend: str) -> None:
+        def call(parts: Parts) -> None:
             if self.moves_pixels:
                 self._refuse_targets(parts)
             if parts.keys("label") and _mixes_samples(self.lambd):

@@ -1,29 +1,26 @@
 """Transforms that mix each sample with the one before it in the batch."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import plain, to_working
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys
-from lit_aug.engine import Draw, Frame
-from lit_aug.engine.steps import Call
-from lit_aug.engine.targets import check_targets
-from lit_aug.engine.transfer import send
-from lit_aug.functional._arrays import beside, real_dtype, spread
-from lit_aug.functional._pixelwise import inside_boxes
+from lit_aug.engine import Draw, Frame, ops
+from lit_aug.engine.steps.batches import Mix
+from lit_aug.engine.targets.labels import check_class_numbers
 from lit_aug.transforms._base import Context, Transform
 
 
 class _Mix(Transform):
+    _op: ops.Op
     _carries: tuple[str, ...]  # the spatial roles that can be mixed along
 
     def __init__(
@@ -45,43 +42,30 @@ class _Mix(Transform):
         self._labels_checked = False
 
     def extend(self, context: Context) -> None:
-        """The step takes the whole batch even inside a container, because every label must become soft."""
-        draw, frame = context.draw_for(self), context.fuser.frame
+        """Inside a container too, every label becomes soft."""
+        draw, frame = context.draw_for(self), context.description.frame
         if not self.per_sample:
             draw = Draw(hash_keys(draw.batch_seed()).repeat(frame.batch_size))
         rows = context.within(self.chosen(draw)).rows
-        share, *others = self._draw(draw, frame, (1 - draw.beta(self.alpha)) * (1 if rows is None else rows))
+        share = 1 - draw.beta(self.alpha)
+        share, parameters = self._draw(draw, frame, share if rows is None else share * rows)
 
         # A container's other branches may be mixed already, so partners come from this one.
-        partners, own = np.arange(frame.batch_size), ... if context.rows is None else context.rows
-        partners[own] = np.roll(partners[own], 1)
+        partners = np.arange(frame.batch_size)
+        own = partners.copy() if context.rows is None else context.rows.nonzero()[0]
+        partners[own[1:]], partners[own[:1]] = own[:-1], own[-1:]
+        step = Mix((self._op,), (partners, *parameters), rows=rows, share=share, find_labels=self._find_labels)
+        context.description.add(step, self.name, context.branch)
+        context.end_transform()
 
-        def call(parts: Parts, backend: str) -> None:
-            pictures, labels = self._mixable(parts), self._label_keys(parts)
-            partner, weight, *parameters = send((partners, share, *others), parts.image.device, real_dtype(parts.image))
-            mix = self._mixer(parts.image, weight, *parameters)
-            for key in pictures:
-                item = plain(parts.items[key])
-                item = item if parts.roles[key] == "mask" else to_working(item)
-                parts.items[key] = mix(item, item.index_select(0, partner))
-            for key in labels:
-                soft = beside(weight, self._soft(parts.items[key], len(weight)), torch.float32)
-                parts.items[key] = soft.lerp(soft.index_select(0, partner), weight[:, None].float())
+    def _draw(self, draw: Draw, frame: Frame, share: NDArray) -> tuple[NDArray, tuple[NDArray, ...]]:
+        """The partner's true share of each sample, and the op's parameters."""
+        return share, (share,)
 
-        context.fuser.add(Call(call, rescales=False), self.name)
-
-    def _draw(self, draw: Draw, frame: Frame, share: NDArray) -> tuple[NDArray, ...]:
-        """The partner's true share of each sample, then any other parameters."""
-        return (share,)
-
-    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        raise NotImplementedError
-
-    def _mixable(self, parts: Parts) -> list[Key]:
-        check_targets(parts)
-        if refused := parts.keys(*set(SPATIAL_TARGETS) - set(self._carries)):
+    def _find_labels(self, parts: Parts) -> dict[Key, int]:
+        if refused := [key for key in parts.keys(*SPATIAL_TARGETS) if parts.roles[key] not in self._carries]:
             raise InputError(f"{self.name} cannot mix the batch's {parts.roles[refused[0]]}")
-        return parts.keys("image", *self._carries)
+        return {key: self._class_count(parts.items[key], parts.image.shape[0]) for key in self._label_keys(parts)}
 
     def _label_keys(self, parts: Parts) -> list[Key]:
         keys = parts.keys("label")
@@ -95,23 +79,21 @@ class _Mix(Transform):
             )
         return keys
 
-    def _soft(self, labels: Any, count: int) -> Tensor:
+    def _class_count(self, labels: Any, count: int) -> int:
         if not isinstance(labels, Tensor) or labels.shape[:1] != (count,) or not _is_label_form(labels):
             got = f"{labels.dtype} of shape {tuple(labels.shape)}" if isinstance(labels, Tensor) else type(labels)
             raise InputError(f"labels must be whole numbers ({count},) or probabilities ({count}, classes), got {got}")
         if labels.ndim == 2:
             if self.num_classes not in (None, labels.shape[1]):
                 raise InputError(f"labels must have num_classes={self.num_classes} columns, got {labels.shape[1]}")
-            return labels.float()
+            return labels.shape[1]
         if self.num_classes is None:
             raise InputError(f"{self.name} needs num_classes for labels that are class numbers, got None")
-        # A GPU is asked once. After that, its own check in `scatter_` stops a wrong label.
-        if labels.device.type == "cpu" or not (self._labels_checked or labels.is_meta):
-            low, high = map(int, labels.aminmax())
-            if low < 0 or high >= self.num_classes:
-                raise InputError(f"labels must lie below num_classes={self.num_classes}, from 0, got {low}..{high}")
-            self._labels_checked |= labels.device.type != "cpu"
-        return labels.new_zeros(count, self.num_classes, dtype=torch.float32).scatter_(1, labels.long()[:, None], 1)
+        # A GPU is asked once. After that, its own check in `scatter_add_` stops a wrong label.
+        if not (self._labels_checked or labels.is_cpu or labels.is_meta):
+            check_class_numbers(labels, self.num_classes)
+            self._labels_checked = True
+        return self.num_classes
 
 
 def _is_label_form(labels: Tensor) -> bool:
@@ -132,10 +114,7 @@ class MixUp(_Mix):
         p: The chance of being mixed.
     """
 
-    _carries = ("paired",)
-
-    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        return lambda item, partner: item.lerp(partner, spread(share, item).to(item.dtype))
+    _op, _carries = ops.mixup, ("paired",)
 
 
 class CutMix(_Mix):
@@ -149,18 +128,11 @@ class CutMix(_Mix):
         p: The chance of being mixed.
     """
 
-    _carries = ("paired", "mask")
+    _op, _carries = ops.cutmix, ("paired", "mask")
 
-    def _draw(self, draw: Draw, frame: Frame, share: NDArray) -> tuple[NDArray, ...]:
-        centre = draw.integers(0, frame.sizes - 1, shape=(frame.spatial_dims,))
-        half = (share[:, None] ** (1 / frame.spatial_dims) * frame.sizes / 2).astype(np.int64)
-        start, stop = (centre - half).clip(0), np.minimum(centre + half, frame.sizes)
-        return ((stop - start) / frame.sizes).prod(axis=1), start, stop
-
-    def _mixer(self, image: Tensor, share: Tensor, *parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        box = inside_boxes(*parameters, image)  # type: ignore[call-arg]
-
-        def paste(item: Tensor, partner: Tensor) -> Tensor:
-            return partner.where(box.view(len(box), *[1] * (item.ndim - box.ndim + 1), *box.shape[2:]), item)
-
-        return paste
+    def _draw(self, draw: Draw, frame: Frame, share: NDArray) -> tuple[NDArray, tuple[NDArray, ...]]:
+        sizes = frame.sizes
+        centre = draw.integers(0, sizes - 1, shape=sizes.shape[1:])
+        half = (share[:, None] ** (1 / frame.spatial_dims) * sizes / 2).astype(np.int64)
+        start, stop = np.maximum(centre - half, 0), np.minimum(centre + half, sizes)
+        return math.prod(((stop - start) / sizes).T), (start, stop)  # type: ignore[return-value]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lit_aug.engine import ops as engine_ops
+
 
 class Op(NamedTuple):
     """An action with its range. Magnitude 0 gives the `neutral` amount, and magnitude 1 reaches `low..high`."""
@@ -22,23 +24,43 @@ class Op(NamedTuple):
         return not self.harmful and self.low != self.high
 
 
-class Pool(NamedTuple):
-    """Ops as arrays to look a whole batch's choices up in."""
+MOVES = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
+FLIPS = ("flip_x", "flip_y")
+_ENGINE_NAMES = {"sharpness": "sharpen", "noise": "blend_with_noise"}
 
-    actions: tuple[str, ...]
-    takes: NDArray  # (actions, ops + 1): whether each op has that action. The last column is for no op.
-    columns: NDArray  # (7, ops): neutral, low, high, harmful, a share of the width, of the height, a translation
+
+class Pool(NamedTuple):
+    """Ops as arrays to look a whole batch's choices up in. Where they have one more column, it is for no op."""
+
+    columns: NDArray  # (5, ops): neutral, low, high, whether it is harmful, and whether it is a translation
+    ends: NDArray  # (ops, 2): the limit that is not neutral; of two, the high and then the low one
+    shares: NDArray | None  # (ops,): 1 for an amount that is a share of the width, and 2 of the height
+    geometry: NDArray  # (MOVES + FLIPS, ops + 1): whether each op is that one
+    value_ops: tuple[engine_ops.Op, ...]
+    codes: NDArray  # (ops + 1,): of those that change values
+    has_moves: bool
+    has_flips: bool
 
 
 @functools.lru_cache(64)
 def as_arrays(ops: tuple[Op, ...]) -> Pool:
-    def column(op: Op) -> tuple[float, ...]:
-        along = [op.action == f"translate_{axis}" for axis in "xy"]
-        return op.neutral, op.low, op.high, op.harmful, *(each and not op.in_pixels for each in along), any(along)
-
-    actions = tuple(dict.fromkeys(op.action for op in ops))
-    takes = np.array([[op.action == action for op in ops] + [False] for action in actions])
-    return Pool(actions, takes, np.array([column(op) for op in ops], float).T)
+    axes = [{"translate_x": 1, "translate_y": 2}.get(op.action, 0) for op in ops]
+    shares = np.array([axis * (not op.in_pixels) for axis, op in zip(axes, ops, strict=True)])
+    columns = [(op.neutral, op.low, op.high, op.harmful, axis > 0) for axis, op in zip(axes, ops, strict=True)]
+    ends = [(op.low if op.high == op.neutral else op.high, op.high if op.low == op.neutral else op.low) for op in ops]
+    by_name = {op.name: op for op in engine_ops.OPS.values()}
+    found = [by_name.get(_ENGINE_NAMES.get(op.action, op.action)) for op in ops]
+    geometry = np.array([[op.action == action for op in ops] + [False] for action in MOVES + FLIPS])
+    return Pool(
+        np.array(columns, float).T.copy(),
+        np.array(ends, float),
+        shares if shares.any() else None,
+        geometry,
+        tuple(dict.fromkeys(filter(None, found))),
+        np.array([op.code if op else engine_ops.SKIP for op in (*found, None)]),
+        bool(geometry[: len(MOVES)].any()),
+        bool(geometry[len(MOVES) :].any()),
+    )
 
 
 _FACTORS = {"Contrast": "contrast", "Color": "saturation", "Brightness": "brightness", "Sharpness": "sharpness"}

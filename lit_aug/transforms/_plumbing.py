@@ -5,7 +5,8 @@ import dataclasses
 import torch
 
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Draw, Frame, Rescale, Step, steps
+from lit_aug.engine import Draw, Frame, Rescale, Step
+from lit_aug.engine.steps import base
 from lit_aug.transforms._base import Context, Transform
 
 
@@ -16,7 +17,7 @@ class Barrier(Transform):
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
-        return steps.Barrier()
+        return base.Barrier()
 
 
 class Identity(Transform):
@@ -37,7 +38,7 @@ class ToTensor(Identity):
     """Accepted so that torchvision pipelines move over. uint8 becomes float32 in 0..1 anyway."""
 
     def extend(self, context: Context) -> None:
-        context.fuser.frame = dataclasses.replace(context.fuser.frame, converted=True)
+        context.description.frame = dataclasses.replace(context.description.frame, converted=True)
 
 
 class InputAndTarget(Transform):
@@ -52,9 +53,7 @@ class InputAndTarget(Transform):
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
-        return steps.Call(
-            lambda parts, _: parts.become_pair(parts.image, parts.image.clone()), rescales=False, restructures=True
-        )
+        return base.Pair()
 
 
 class ToDtype(Transform):
@@ -76,8 +75,8 @@ class ToDtype(Transform):
     def extend(self, context: Context) -> None:
         if not self.dtype.is_floating_point:
             return
-        fuser = context.fuser
-        if not (self.scale or fuser.frame.converted) and fuser.frame.value_scale > 1:
-            fuser.add(Rescale(fuser.frame.value_scale), "ToDtype(scale=False)")
-        fuser.frame = dataclasses.replace(fuser.frame, converted=True)
-        fuser.chosen_dtype = self.dtype
+        description = context.description
+        if not (self.scale or description.frame.converted) and description.frame.value_scale > 1:
+            description.add(Rescale(description.frame.value_scale), "ToDtype(scale=False)")
+        description.frame = dataclasses.replace(description.frame, converted=True)
+        description.chosen_dtype = self.dtype

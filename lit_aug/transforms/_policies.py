@@ -18,8 +18,8 @@ from lit_aug.transforms import _op_table
 from lit_aug.transforms._arguments import Fill, fills
 from lit_aug.transforms._auto_augment_tables import SUB_POLICIES
 from lit_aug.transforms._base import Transform
-from lit_aug.transforms._op_steps import Slot, slot_steps
-from lit_aug.transforms._op_table import Op
+from lit_aug.transforms._op_steps import Choices, slot_steps
+from lit_aug.transforms._op_table import Op, Pool
 
 OP_NAMES = tuple(_op_table.named_ops())
 NO_OP = -1
@@ -53,20 +53,20 @@ class Policy(Transform):
         border, pool = Border(self.fill, mask_fill=self.mask_fill), _op_table.as_arrays(tuple(self._pool))
         for number, (chosen, magnitude) in enumerate(self.slots(draw)):
             own = draw.fork("slot", number)
-            rows: dict[str, Any] = dict(zip(pool.actions, pool.takes[:, chosen], strict=True))
-            slot = Slot(rows, self._amounts(own, frame, chosen, magnitude))
-            yield from slot_steps(slot, frame, self.interpolation, border, own.batch_seed() if "noise" in rows else 0)
+            choices = Choices(pool, chosen, self._amounts(own, frame, pool, chosen, magnitude))
+            yield from slot_steps(choices, frame, self.interpolation, border, own)
 
-    def _amounts(self, draw: Draw, frame: Frame, chosen: NDArray, magnitude: Array) -> Array:
-        columns: Any = _op_table.as_arrays(tuple(self._pool)).columns[:, chosen]
-        neutral, low, high, harmful, of_width, of_height, translates = columns
+    def _amounts(self, draw: Draw, frame: Frame, pool: Pool, chosen: NDArray, magnitude: Array) -> Array:
+        neutral, low, high, harmful, translates = pool.columns.take(chosen, axis=1)
         if self.ops is None:  # torchvision goes the whole way, in a random direction if there are two
-            end = np.where((high == neutral) | ((low != neutral) & draw.chance(0.5)), low, high)
+            start, end = neutral, pool.ends[chosen, draw.chance(0.5).view(np.uint8)]
         else:
             end = draw.uniform(low, high)
-        unit = np.where(of_width, frame.width, np.where(of_height, frame.height, 1))
-        start = np.where(harmful, end, neutral)
-        start, way = start * unit, (end - start) * unit
+            start = np.where(harmful, end, neutral)
+        way = end - start
+        if pool.shares is not None:
+            unit = pool.shares[chosen].choose((1, frame.width, frame.height))
+            start, way = start * unit, way * unit
         if isinstance(magnitude, Tensor):
             return torch.from_numpy(start) + torch.from_numpy(way) * magnitude
         amount = start + way * magnitude

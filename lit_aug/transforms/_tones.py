@@ -1,30 +1,17 @@
 """Transforms that change tones by a rule other than a colour matrix. They expect values in 0..1."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Apply, Draw, Frame, Recolor
-from lit_aug.functional import _intensity, _tones
+from lit_aug.engine import Draw, Frame, ops
+from lit_aug.engine.steps.values import Slot
 from lit_aug.functional._call import require_flat
 from lit_aug.transforms._arguments import Range
 from lit_aug.transforms._base import Transform
-
-
-def tone_step(
-    function: Callable[..., Tensor], amount: float | NDArray, frame: Frame, rows: NDArray | None = None
-) -> Apply:
-    """A function from `functional._tones`, with one amount or one per sample."""
-    if function is _tones.sharpen:
-        require_flat("a change of sharpness", frame.spatial_dims)
-    amounts = amount if isinstance(amount, np.ndarray) else np.full(frame.batch_size, amount, float)
-    return Apply(function, (amounts,), unit_range=True, takes_sizes=True, rows=rows)
 
 
 class RandomPosterize(Transform):
@@ -39,8 +26,8 @@ class RandomPosterize(Transform):
         super().__init__(p)
         self.bits = checks.integer("bits", bits, 0, 8)
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return tone_step(_tones.posterize, self.bits, frame)
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
+        return Slot((ops.posterize,), (self.bits,))
 
 
 class RandomSolarize(Transform):
@@ -58,12 +45,12 @@ class RandomSolarize(Transform):
     def example_hints(self) -> dict[str, Any]:
         return {"dtype": torch.float32} if self.threshold < 1 else {}
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
         (threshold,) = frame.on_input_scale(self.threshold)
         if (0 < threshold < 1) if frame.value_scale > 1 else (threshold > 1):
             scale = "uint8 input's scale, 0..255" if frame.value_scale > 1 else "float input's scale, 0..1"
             raise InputError(f"threshold must be on the {scale}, got {self.threshold}")
-        return tone_step(_tones.solarize, threshold / frame.value_scale, frame)
+        return Slot((ops.solarize,), (threshold / frame.value_scale,))
 
 
 class RandomAutocontrast(Transform):
@@ -76,8 +63,8 @@ class RandomAutocontrast(Transform):
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return tone_step(_tones.autocontrast, 0, frame)
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
+        return Slot((ops.autocontrast,))
 
 
 class RandomEqualize(Transform):
@@ -90,8 +77,8 @@ class RandomEqualize(Transform):
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return tone_step(_tones.equalize, 0, frame)
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
+        return Slot((ops.equalize,))
 
 
 class RandomAdjustSharpness(Transform):
@@ -106,8 +93,9 @@ class RandomAdjustSharpness(Transform):
         super().__init__(p)
         self.sharpness_factor = checks.number("sharpness_factor", sharpness_factor, 0)
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return tone_step(_tones.sharpen, self.sharpness_factor, frame)
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
+        require_flat("a change of sharpness", frame.spatial_dims)
+        return Slot((ops.sharpen,), (self.sharpness_factor,))
 
 
 class RandomInvert(Transform):
@@ -120,8 +108,8 @@ class RandomInvert(Transform):
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
-    def describe(self, draw: Draw, frame: Frame) -> Recolor:
-        return Recolor(-np.eye(frame.channels), offset=1)
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
+        return Slot((ops.invert,))
 
 
 class RandomGamma(Transform):
@@ -136,6 +124,6 @@ class RandomGamma(Transform):
         super().__init__(p)
         self.gamma = checks.positive_interval("gamma", checks.number_or_interval("gamma", gamma))
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
         gamma = np.exp(draw.uniform(*np.log(self.gamma)))
-        return Apply(_intensity.power, (gamma, np.ones_like(gamma)), pointwise=True, unit_range=True)
+        return Slot((ops.gamma,), (gamma,))

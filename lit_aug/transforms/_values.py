@@ -4,18 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from lit_aug.core import checks
-from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step
-from lit_aug.engine.pixels import Repeat
+from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step, ops
+from lit_aug.engine.steps.values import Repeat, Slot, Window
 from lit_aug.functional import _intensity, _options
-from lit_aug.functional._call import require_real
-from lit_aug.functional._filters import noise_like
-from lit_aug.functional._pixelwise import inside_boxes
 from lit_aug.transforms._arguments import Range, random_box
 from lit_aug.transforms._base import Transform
 
@@ -106,10 +101,8 @@ class IntensityWindow(Transform):
     def example_hints(self) -> dict[str, Any]:
         return {"dtype": torch.float32}
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
-        require_real(self.name, frame.is_complex)
-        limits = tuple(np.full(frame.batch_size, value / frame.value_scale) for value in (self.center, self.width))
-        return Apply(_intensity.window, limits, pointwise=True, result_range="unit")
+    def describe(self, draw: Draw, frame: Frame) -> Window:
+        return Window(self.center / frame.value_scale, self.width / frame.value_scale)
 
 
 class RepeatChannels(Transform):
@@ -161,13 +154,7 @@ class RandomErasing(Transform):
         self.inplace = bool(inplace)
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
-        size, found = random_box(draw, frame, self.scale, (1 / self.ratio[1], 1 / self.ratio[0]), 0, frame.sizes - 1)
-        size = size * found
-        start = draw.integers(0, frame.sizes - size, shape=size.shape[1:])
+        start, size, _ = random_box(draw, frame, self.scale, (1 / self.ratio[1], 1 / self.ratio[0]), 0, 1)
         if self.value == "random":
-            return Apply(_erase_with_noise, (start, start + size, draw.batch_seed()), pointwise=True)
+            return Slot((ops.erase_with_noise,), (start, start + size, draw.noise_keys()))
         return Erase(start, start + size, checks.numbers("value", self.value))
-
-
-def _erase_with_noise(image: Tensor, start: Tensor, stop: Tensor, seed: int) -> Tensor:
-    return torch.where(inside_boxes(start, stop, image), noise_like(image, seed), image)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Flip, Frame, Warp
-from lit_aug.engine.geometry import Turn, identity
+from lit_aug.engine.steps.geometry import Turn, identity
 from lit_aug.functional import _options, matrices
 from lit_aug.functional._call import require_volume
 from lit_aug.transforms._arguments import Fill, Range, fills, spatial_axis

@@ -1,10 +1,6 @@
 """Transforms with random arguments, for property tests."""
 
 import lit_aug.transforms as T
-from lit_aug.core.random import sample_keys
-from lit_aug.engine import Draw, Frame
-from lit_aug.engine.fusion import Fuser
-from lit_aug.transforms._base import Context
 
 
 def exact_step(rng):
@@ -49,12 +45,3 @@ def volume_step(rng):
             T.RandomAffine(rng.choice([0, 40]), (0.2, 0.2, 0.2), (0.3, 2), p=0.7),
         ]
     )
-
-
-def stages_of(transforms, sizes, seed):
-    """Those that move pixels, for samples of `sizes`."""
-    stages, fuser = [], Fuser(Frame(sizes, 3, 255))
-    fuser.run_stage = lambda stage, reason: stages.append(stage)
-    T.Compose(transforms).extend(Context(fuser, Draw(sample_keys(seed, len(sizes)))))
-    fuser.flush(None)
-    return [stage for stage in stages if stage.moves]

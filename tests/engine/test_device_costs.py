@@ -2,21 +2,23 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import lit_aug.transforms as T
 from experiments.device_ops import DeviceOps, device_ops
 from experiments.workloads import WORKLOADS
+from lit_aug.cli.doctor.recipes import RECIPES
 
-# Ops, then peak memory and bytes written in units of the output.
+# All ops; those on pixels, the rest being small ones that make taps; then peak memory and bytes written per output.
 LIMITS = {
-    "small-crop": (7, 2.2, 3.7),
-    "small-randaug": (129, 3.0, 20.6),
-    "crop-jitter": (30, 2.5, 19.0),
-    "crop-affine": (25, 3.0, 17.7),
-    "crop-randaug": (132, 3.4, 21.7),
-    "lab-hints": (56, 2.3, 11.2),
-    "volume": (5, 4.1, 5.1),
+    "small-crop": (22, 6, 2.2, 3.7),
+    "small-randaug": (196, 78, 3.0, 20.6),
+    "crop-jitter": (66, 19, 2.5, 19.0),
+    "crop-affine": (40, 18, 3.0, 17.7),
+    "crop-randaug": (241, 57, 3.4, 21.7),
+    "lab-hints": (56, 29, 2.3, 11.2),
+    "volume": (15, 3, 4.1, 5.1),
 }
 
 
@@ -30,30 +32,47 @@ def meta_batch(name, count=None):
 def costs(transforms, batch):
     with DeviceOps() as ops:
         output = sum(each.nbytes for each in tree_leaves(T.Compose(transforms)(batch, seed=0)))
-    return ops.names, ops.peak_bytes / output, ops.bytes_written / output
+    return ops.names, ops.peak_bytes / output, [size / output for size in ops.on_pixels(output)]
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workloads_stay_within_their_costs(name):
     names, peak, written = costs(WORKLOADS[name].transforms, meta_batch(name))
-    most_ops, highest_peak, most_written = LIMITS[name]
+    most_ops, most_on_pixels, highest_peak, most_written = LIMITS[name]
     assert len(names) <= most_ops
     assert peak <= highest_peak
-    assert written <= most_written
+    assert len(written) <= most_on_pixels
+    assert sum(written) <= most_written
     assert not any("conv" in each for each in names)  # TF32 would round it, and is on by default
 
 
 def test_crop_affine_needs_few_device_ops_at_any_batch_size():
     pipeline = T.Compose(WORKLOADS["crop-affine"].transforms)
-    few, many = (device_ops(pipeline, meta_batch("crop-affine", count), seed=0) for count in (8, 256))
+    few, many = (device_ops(pipeline, meta_batch("crop-affine", count), seed=0) for count in (32, 256))
     assert few == many
-    assert len(few) <= 25
 
 
 def test_crop_affine_needs_little_device_memory():
-    names, peak, _ = costs(WORKLOADS["crop-affine"].transforms, meta_batch("crop-affine"))
+    _, peak, _ = costs(WORKLOADS["crop-affine"].transforms, meta_batch("crop-affine"))
     assert 1 < peak <= 3
-    assert names.count("aten._to_copy.default") == 1
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_taps_are_made_on_the_device(name):
+    """So what is sent for a sample is little, whatever the size of its picture."""
+    sent = []
+
+    class Uploads(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            if func is torch.ops.aten._to_copy.default and args[0].is_cpu and result.is_meta:
+                sent.append(result.nbytes)
+            return result
+
+    batch = RECIPES[name].batch(meta_batch("crop-affine", 256))
+    with Uploads():
+        T.Compose(RECIPES[name].transforms())(batch, seed=0)
+    assert 0 < sum(sent) / 256 < 1500
 
 
 def test_volumes_with_bounds_and_fill_need_little_more_than_their_coordinates():

@@ -156,9 +156,11 @@ def test_half_precision_and_channels_last_output(backend, photos):
 
 
 def test_explain_and_print():
-    assert crop_affine().explain() == (
+    assert crop_affine().explain(device="cpu") == (
         "stage 1  one bilinear resampling: RandomResizedCrop + RandomAffine + RandomHorizontalFlip\n"
-        "         values: ColorJitter + Normalize"
+        "         values: ColorJitter + Normalize\n"
+        "         kernel 1 on numba: resample, 2 x brightness|saturation\n"
+        "         kernel 2 on numba: contrast, 2 x brightness|saturation, rescale"
     )
     split = T.Compose([T.Resize(8), T.RandomRotation(5, "nearest"), T.Barrier(), T.RandomVerticalFlip()])
     assert split.explain().count("stage") == 3

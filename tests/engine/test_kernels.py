@@ -1,21 +1,16 @@
-"""The CPU kernels in other processes, on other processors and threads, and their planner."""
+"""The CPU kernels in other processes, on other processors and threads."""
 
 import os
-import random
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import lit_aug
 import lit_aug.transforms as T
-from lit_aug.engine.numba_backend.compiler import LANES
-from lit_aug.engine.numba_backend.planning import ALIGNED, EXACT, FIRST_PASS, plan_passes, rules_of
-from lit_aug.engine.passes import Separable, plan_routes
-from tests.engine.random_steps import any_step, stages_of, volume_step
+from lit_aug.engine.backends.numba.lanes import LANES
 
 
 def run_python(code, **environment):
@@ -78,34 +73,10 @@ def test_memory_is_reused_only_after_its_last_view_is_gone():
     assert flip(images).data_ptr() == address
 
 
-def test_the_compiled_planner_agrees_with_the_reference():
-    routes_seen = set()
-    for seed in range(300):
-        rng, dims = random.Random(seed), 2 + (seed % 5 == 0)
-        steps = [any_step(rng) if dims == 2 else volume_step(rng) for _ in range(rng.randint(1, 4))]
-        for stage in stages_of(steps, np.random.default_rng(seed).integers(5, 200, (6, dims)), seed):
-            plan = plan_passes(stage.moves, rules_of(stage.filter, stage.border))
-            routes_seen |= set(plan.routes.tolist())
-            for rows, (*first, last) in plan_routes(stage.mapping):
-                rows, aligned = ... if rows is None else rows, isinstance(last, Separable)
-                assert (plan.routes[rows] & ~EXACT == ALIGNED * aligned + FIRST_PASS * len(first)).all(), steps
-                for lines, blank, each in zip(plan.lines, plan.blank, (first and first[0], last), strict=True):
-                    if isinstance(each, Separable):
-                        np.testing.assert_allclose(lines[rows], each.lines, atol=1e-8)
-                        assert (blank[rows] == each.blank).all()
-                if not aligned:
-                    np.testing.assert_allclose(plan.planes[rows], last.planes, atol=1e-8)
-                    assert (plan.window[rows] == last.window).all()
-                real = (last.reach < 1e6) & (last.reach != -1)
-                np.testing.assert_allclose(plan.reach[rows][:, : real.shape[1]][real], last.reach[real], atol=1e-8)
-                np.testing.assert_allclose(plan.bounds[rows][:, : real.shape[1]][real], last.bounds[real], atol=1e-8)
-    assert routes_seen >= {0, ALIGNED, EXACT, FIRST_PASS, FIRST_PASS + ALIGNED}
-
-
 def test_a_terminal_is_told_of_compiling_but_not_of_loading(tmp_path):
     code = """
         import sys, numpy
-        from lit_aug.engine.numba_backend.arithmetic import aligned
+        from lit_aug.engine.backends.numba.arithmetic import aligned
         sys.stderr.isatty = lambda: True
         aligned(numpy.zeros(32, "f4")), aligned(numpy.zeros(32, "i4"))
     """

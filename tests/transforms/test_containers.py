@@ -32,15 +32,17 @@ def test_each_branch_has_its_own_size_and_scale(backend, photos):
 
 def test_explain_shows_the_stages_of_each_view():
     views = T.MultiView([T.Compose([T.RandomCrop(8), T.Normalize(0, 1)]), T.ColorJitter(0.4)])
-    assert T.Compose([T.Resize(16), views]).explain().splitlines() == [
+    assert T.Compose([T.Resize(16), views]).explain(device="cpu").splitlines() == [
         "stage 1  one bilinear resampling: Resize",
+        "         kernel 1 on numba: resample",
         "         (fusion stops: the views begin)",
         "stage 2  one exact copy: RandomCrop",
         "         values: Normalize",
+        "         kernel 2 on numba: resample, rescale",
         "         (fusion stops: view 1 ends)",
         "stage 3  values: ColorJitter",
+        "         kernel 3 on numba: brightness",
         "         (fusion stops: view 2 ends)",
-        "stage 4  called by itself: MultiView",
     ]
 
 

@@ -14,7 +14,7 @@ from lit_aug import DataError, InputError
 from lit_aug.core.random import sample_keys
 from lit_aug.engine import Draw
 from lit_aug.engine.frame import frame_of
-from lit_aug.transforms._op_table import named_ops
+from lit_aug.transforms._op_table import as_arrays, named_ops
 
 BACKENDS = ["torch", "numba"]
 TABLE = named_ops()
@@ -37,8 +37,8 @@ PILLOW = {
 def drawn(policy, images, seed=0):
     """For each slot, every sample's position in the pool and its amount."""
     draw, frame = Draw(sample_keys(seed, len(images))).fork(type(policy).__name__, 1), frame_of(images, None)
-    slots = enumerate(policy.slots(draw))
-    return [(chosen, policy._amounts(draw.fork("slot", n), frame, chosen, size)) for n, (chosen, size) in slots]
+    slots, pool = enumerate(policy.slots(draw)), as_arrays(tuple(policy._pool))
+    return [(chosen, policy._amounts(draw.fork("slot", n), frame, pool, chosen, size)) for n, (chosen, size) in slots]
 
 
 def assert_like_pillow(result, images, action, amounts):

@@ -1,0 +1,110 @@
+"""Kernels that pick the nearest pixel: for any pass of a mask, and for an image's under a general matrix."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lit_aug.core.compiler import inlined, kernel, routine
+from lit_aug.engine.backends.numba.arithmetic import Vector, larger, padded, smaller
+from lit_aug.engine.backends.numba.lanes import LANES, counting, doubles, floats, ints, where
+from lit_aug.engine.backends.numba.loads import holds_bytes, load_padded, store_padded
+from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of
+from lit_aug.engine.backends.numba.taps import cover_of_bounds, line_of, make_table
+from lit_aug.engine.table import ALIGNED, UNBOUNDED, Pass
+
+
+@kernel
+def pick_labels(
+    table: NDArray,
+    how: How,
+    source: NDArray,
+    source_place: Place,
+    out: NDArray,
+    place: Place,
+    fill: NDArray,
+    first: int,
+    last: int,
+) -> None:
+    """`fill` is one value of the arrays' own type."""
+    for b in range(first, last):
+        if not is_for(table, how, b):
+            continue
+        (mask, source_size), (result, size) = sample_of(source, table, source_place, b), sample_of(out, table, place, b)
+        own, length = pass_of(table[b], how), padded(max(size))
+        places, index, cover = (
+            np.empty(length, np.int32),
+            np.empty((3, 1, length), np.int32),
+            np.empty((4, length), np.float32),
+        )
+        index[2, 0, 0], cover[2, 0] = 0, 1
+        for axis in range(len(own.matrix) if own.route & ALIGNED else 0):
+            cover_of_bounds(own.bounds, own.reach, axis, size[axis], True, cover[axis])
+            make_table(line_of(own, axis), (0, 0, how[7]), size[axis], index[axis], cover[3:], cover[axis])
+        for z in range(size[2]):
+            for y in range(size[1]):
+                if own.route & ALIGNED:
+                    start = (index[2, 0, z] * source_size[1] + index[1, 0, y]) * source_size[0]
+                    _along(index[0, 0], cover[0], start, cover[2, z] * cover[1, y], size[0], places)
+                else:
+                    _locate(own, source_size, size[0], y, z, places)
+                for c in range(len(result)):
+                    plane, line, empty = mask[c], result[c, (z * size[1] + y) * size[0] :], fill[0]
+                    for x in range(np.uintp(size[0])):
+                        line[x] = plane[np.uintp(places[x])] if places[x] >= 0 else empty
+
+
+@kernel
+def sample_nearest(
+    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+) -> None:
+    terms, top = np.empty((place[1], 3), np.float32), np.float32(255 if holds_bytes(source) else 1)
+    for b in range(first, last):
+        if not is_for(table, how, b):
+            continue
+        (image, source_size), (result, size) = (
+            sample_of(source, table, source_place, b),
+            sample_of(out, table, place, b),
+        )
+        own, places = pass_of(table[b], how), np.empty(padded(size[0]), np.int32)
+        read_terms(table[b], how[8], how[9], terms)
+        for z in range(size[2]):
+            for y in range(size[1]):
+                _locate(own, source_size, size[0], y, z, places)
+                for c in range(len(result)):
+                    plane, line, (scale, shift, fill) = image[c], result[c, (z * size[1] + y) * size[0] :], terms[c]
+                    for x in range(np.uintp(size[0])):
+                        line[x] = (
+                            np.float32(plane[np.uintp(places[x])]) / top if places[x] >= 0 else fill
+                        ) * scale + shift
+
+
+@inlined
+def _along(columns: NDArray, cover: NDArray, start: int, shown: float, width: int, places: NDArray) -> None:
+    for x in range(0, width, LANES):
+        store_padded(places, x, where(load_padded(cover, x) * shown > 0, load_padded(columns, x) + start, -1))
+
+
+@inlined
+def _rounded(plane: NDArray, sign: float, reach: float, centres: Vector, y: int, z: int) -> Vector:
+    """Each axis' term is rounded by itself, as in torch, so that all back ends pick the same pixel."""
+    along, shift = floats(centres * (sign * plane[0])), sign * plane[len(plane) - 1] + reach
+    if len(plane) == 3:
+        return along + (sign * plane[1] * (y + 0.5) + shift)
+    return along + sign * plane[1] * (y + 0.5) + (sign * plane[2] * (z + 0.5) + shift)
+
+
+@routine
+def _locate(own: Pass, source_size: Size, width: int, y: int, z: int, places: NDArray) -> None:
+    """Each pixel of a row: its place in a source plane, or -1 for fill."""
+    for x in range(0, width, LANES):
+        centres, found, stride = doubles(counting() + x) + 0.5, ints(0), 1
+        for axis in range(len(own.matrix)):
+            position = larger(_rounded(own.matrix[axis], 1.0, 0.0, centres, y, z), own.window[0, axis])
+            found, stride = (
+                found + ints(smaller(position, own.window[1, axis] - 1)) * stride,
+                stride * source_size[axis],
+            )
+        for k in range(len(own.reach)):
+            if own.reach[k] != UNBOUNDED:
+                for sign in (1.0, -1.0):
+                    found = where(_rounded(own.bounds[k], sign, own.reach[k], centres, y, z) >= 0.5, found, -1)
+        store_padded(places, x, found)

@@ -1,0 +1,255 @@
+"""The kernel for axis-aligned passes. See `records` for the conventions.
+
+Here and under a general matrix, a row's last lanes may spill into the next row, which is written afterwards.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lit_aug.core.compiler import inlined, kernel, routine
+from lit_aug.engine.backends.numba.arithmetic import Vector, aligned, on_working_scale, padded, smaller
+from lit_aug.engine.backends.numba.lanes import LANES, any_of, counting, floats, lane, swapped, where
+from lit_aug.engine.backends.numba.loads import (
+    AHEAD,
+    PLACE,
+    WINDOW,
+    gather,
+    holds_bytes,
+    load,
+    load_padded,
+    load_windows,
+    pick,
+    prefetch,
+    store,
+    store_padded,
+)
+from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of, size_of
+from lit_aug.engine.backends.numba.taps import Rules, cover_of_bounds, line_of, make_table, tap_count
+from lit_aug.engine.table import EXACT, Pass
+
+Terms = tuple[float, float, float]  # one channel's fill, scale and shift
+
+_RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
+
+
+class OwnTaps(NamedTuple):
+    """One sample's taps along x, y and z."""
+
+    taps: Any  # (3,)
+    source: Any  # (3, taps, length)
+    weight: Any  # (3, taps, length)
+    cover: Any  # (3, length)
+    window: Any  # (length,): along x, where the bytes begin that hold every tap of four outputs
+    place: Any  # (taps, length): each tap's place among those bytes
+    straight: Any  # (taps, length / LANES): without such windows, whether the lanes' sources lie side by side
+
+
+@kernel
+def separable(
+    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+) -> None:
+    length = source_width = most = 0
+    for b in range(first, last):
+        if is_for(table, how, b):
+            length, source_width = (
+                max(length, padded(max(size_of(table, place, b)))),
+                max(source_width, size_of(table, source_place, b)[0]),
+            )
+            for stretch in pass_of(table[b], how).stretch:
+                most = max(most, tap_count(how[5], stretch))
+    tables = OwnTaps(
+        np.empty(3, np.int64),
+        np.empty((3, most, length), np.int32),
+        np.empty((3, most, length), np.float32),
+        np.empty((3, length), np.float32),
+        np.empty(length, np.int32),
+        np.empty((most, length), np.int32),
+        np.empty((most, length // LANES), np.bool_),
+    )
+    scratch = aligned(np.empty(max(_RING * length, source_width) + 32, np.float32))
+    held, all_terms = np.empty(_RING, np.int32), np.empty((place[1], 3), np.float32)
+    for b in range(first, last):
+        if not is_for(table, how, b):
+            continue
+        (image, source_size), (results, size) = (
+            sample_of(source, table, source_place, b),
+            sample_of(out, table, place, b),
+        )
+        own = pass_of(table[b], how)
+        radius = 0 if own.route & EXACT else how[5]
+        read_terms(table[b], how[8], how[9], all_terms)
+        _prepare(tables, own, (radius, how[6], how[7]), size)
+        flat = size[2] == 1 and tables.taps[2] == 1 and tables.taps[1] <= _RING
+        picks = holds_bytes(source) and (flat or not radius) and _find_windows(tables, source_size[0], size[0])
+        if not picks:
+            _find_straight(tables, size[0])
+        for c in range(len(results)):
+            plane, result, terms = image[c], results[c], (all_terms[c, 2], all_terms[c, 0], all_terms[c, 1])
+            if not radius:
+                _copy(plane, source_size, result, size, terms, tables, picks)
+            elif holds_bytes(source) and picks:
+                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held)
+            else:
+                _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
+
+
+@routine
+def _prepare(tables: OwnTaps, own: Pass, rules: Rules, size: Size) -> None:
+    tables.taps[2], tables.source[2, 0, 0], tables.weight[2, 0, 0], tables.cover[2, 0] = 1, 0, 1, 1
+    for axis in range(len(own.matrix)):
+        line, cover = line_of(own, axis), tables.cover[axis]
+        cover_of_bounds(own.bounds, own.reach, axis, size[axis], rules[0] == 0, cover)
+        tables.taps[axis] = make_table(line, rules, size[axis], tables.source[axis], tables.weight[axis], cover)
+
+
+@inlined
+def _find_windows(tables: OwnTaps, source_width: int, width: int) -> bool:
+    """False if the taps lie too far apart, as they do from a shrinking by about 3."""
+    fits, columns = source_width >= WINDOW, tables.source[0]
+    for x in range(0, width, LANES):
+        first = smaller(load_padded(columns[0], x), source_width - WINDOW)
+        for tap in range(1, tables.taps[0]):
+            first = smaller(first, load_padded(columns[tap], x))
+        first = smaller(first, swapped(first, 1))
+        first = smaller(first, swapped(first, 2))
+        store_padded(tables.window, x, first)
+        for tap in range(tables.taps[0]):
+            position = load_padded(columns[tap], x) - first
+            store_padded(tables.place[tap], x, position + PLACE)
+            fits &= not any_of(position >= WINDOW)
+    return fits
+
+
+@inlined
+def _find_straight(tables: OwnTaps, width: int) -> None:
+    for tap in range(tables.taps[0]):
+        for x in range(0, width, LANES):
+            columns = load_padded(tables.source[0, tap], x)
+            tables.straight[tap, x // LANES] = not any_of(columns != counting() + lane(columns, 0))
+
+
+@inlined
+def _read(row: NDArray, tables: OwnTaps, tap: int, x: int) -> Vector:
+    """One tap of the outputs from `x` on."""
+    columns = tables.source[0, np.uintp(tap)]
+    if tables.straight[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]:
+        return floats(load_padded(row, columns[np.uintp(x)]))
+    return floats(gather(row, 0, columns, x))
+
+
+@routine
+def _copy(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, picks: bool
+) -> None:
+    """Each output pixel is one source pixel, or fill."""
+    (fill, scale, shift), at, across, places = terms, 0, tables.cover[0], tables.place[0]
+    for z in range(size[2]):
+        for y in range(size[1]):
+            row = plane[np.uintp((tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]) :]
+            needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
+            for x in range(0, size[0], LANES):
+                prefetch(out, at + x + AHEAD)
+                prefetch(row, x + 2 * AHEAD)
+                if holds_bytes(plane) and picks:
+                    pixels = floats(pick(load_windows(row, tables.window, x), load_padded(places, x)))
+                else:
+                    pixels = _read(row, tables, 0, x)
+                pixels = where(load_padded(across, x) > needed, on_working_scale(pixels, plane), fill)
+                store(out, at + x, pixels * scale + shift)
+            at += size[0]
+
+
+@routine
+def _filter_x_first(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, ring: NDArray, held: Any
+) -> None:
+    """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
+    x_taps, y_taps, _ = tables.taps
+    width, stride = size[0], padded(size[0])
+    plane, rows = plane[tables.source[2, 0, 0] * source_size[1] * source_size[0] :], tables.source[1]
+    held[:] = -1
+    # The usual numbers of taps are spelt out, so that the compiler unrolls their loops.
+    for y in range(size[1]):
+        for tap in range(y_taps):
+            row = rows[np.uintp(tap), np.uintp(y)]
+            slot = np.uintp(row & (_RING - 1))
+            if held[slot] != row:
+                held[slot] = row
+                source, narrowed = plane[np.uintp(row * source_size[0]) :], ring[slot * np.uintp(stride) :]
+                if x_taps == 2:
+                    _narrow(source, source_size[0], tables, 2, narrowed, width)
+                elif x_taps == 3:
+                    _narrow(source, source_size[0], tables, 3, narrowed, width)
+                else:
+                    _narrow(source, source_size[0], tables, x_taps, narrowed, width)
+        if y_taps == 2:
+            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+        elif y_taps == 3:
+            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+        else:
+            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+
+
+@inlined
+def _narrow(row: NDArray, source_width: int, tables: OwnTaps, taps: int, narrowed: NDArray, width: int) -> None:
+    weights, places = tables.weight[0], tables.place
+    for x in range(tables.window[0], tables.window[width - 1] + 64, 64):
+        prefetch(row, 4 * source_width + x)
+    for x in range(tables.window[width - 1], tables.window[0] + 64, 64):  # mirrored
+        prefetch(row, 4 * source_width + x)
+    for x in range(0, width, LANES):
+        windows = load_windows(row, tables.window, x)
+        value = load_padded(weights[0], x) * floats(pick(windows, load_padded(places[0], x)))
+        for tap in range(np.uintp(1), np.uintp(taps)):
+            value += load_padded(weights[tap], x) * floats(pick(windows, load_padded(places[tap], x)))
+        store_padded(narrowed, x, value)
+
+
+@inlined
+def _blend_rows(ring: NDArray, tables: OwnTaps, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
+    (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
+    rows, weights, unit = tables.source[1], tables.weight[1], tables.weight[2, 0, 0] * np.float32(1 / 255)
+    share = tables.cover[2, 0] * tables.cover[1, y]
+    first, first_weight = (rows[0, y] & (_RING - 1)) * stride, weights[0, y] * unit
+    second, second_weight = (rows[1, y] & (_RING - 1)) * stride, weights[1, y] * unit
+    last, last_weight = (rows[taps - 1, y] & (_RING - 1)) * stride, weights[taps - 1, y] * unit
+    for x in range(0, width, LANES):
+        prefetch(out, x + AHEAD)
+        value = fill * (1 - share * load_padded(across, x))
+        value = value + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
+        for tap in range(np.uintp(2), np.uintp(taps - 1)):
+            value += weights[tap, y] * unit * load_padded(ring, (rows[tap, y] & (_RING - 1)) * stride + x)
+        if taps > 2:
+            value += last_weight * load_padded(ring, last + x)
+        store(out, x, value * scale + shift)
+
+
+@routine
+def _filter_x_last(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, line: NDArray
+) -> None:
+    """Add whole source rows up into one `line`, so that the slow reading along x happens once per output row."""
+    (fill, scale, shift), (x_taps, y_taps, z_taps) = terms, tables.taps
+    left, right = source_size[0], 0
+    for tap in range(x_taps):
+        for x in range(size[0]):
+            left, right = min(left, tables.source[0, tap, x]), max(right, tables.source[0, tap, x] + 1)
+    for z in range(size[2]):
+        for y in range(size[1]):
+            for z_tap in range(z_taps):
+                for y_tap in range(y_taps):
+                    row = (tables.source[2, z_tap, z] * source_size[1] + tables.source[1, y_tap, y]) * source_size[0]
+                    weight = tables.weight[2, z_tap, z] * tables.weight[1, y_tap, y]
+                    for x in range(left, right, LANES):
+                        earlier = load_padded(line, x) if z_tap or y_tap else floats(0)
+                        store_padded(line, x, floats(load(plane, row + x)) * weight + earlier)
+            at, share = (z * size[1] + y) * size[0], tables.cover[2, z] * tables.cover[1, y]
+            for x in range(0, size[0], LANES):
+                prefetch(out, at + x + AHEAD)
+                value = floats(0)
+                for tap in range(x_taps):
+                    value += load_padded(tables.weight[0, np.uintp(tap)], x) * _read(line, tables, tap, x)
+                value = on_working_scale(value, plane) + fill * (1 - share * load_padded(tables.cover[0], x))
+                store(out, at + x, value * scale + shift)

@@ -1,0 +1,137 @@
+"""The tuned CUDA back end. Which kernels are launched follows from the program alone, and never from a batch."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from lit_aug.core.ragged import Picture, Ragged, values_of
+from lit_aug.engine import ops
+from lit_aug.engine.backends.triton.hints import make_hints
+from lit_aug.engine.backends.triton.launches import BLOCK, OPTIONS, launches_of
+from lit_aug.engine.backends.triton.statistics import measure
+from lit_aug.engine.backends.triton.values import KNOWN_OPS, STATISTICS
+from lit_aug.engine.plan import Plan
+from lit_aug.engine.program import Chain, FinalForm, ItemForm, Kernel, PaintHints
+from lit_aug.engine.transfer import BITS, upload
+
+__all__ = ["CONVERTS", "lacks", "paint_hints", "run", "runs_on", "takes"]
+
+CONVERTS = True  # the kernels read any strides, and write half precision and channels-last
+
+_DEVICES = ("cuda",) if isinstance(measure, triton.JITFunction) else ("cuda", "cpu")  # the latter under the interpreter
+_MAX_PIXELS, _MAX_SIDE = 2**29, 2**22  # per channel: the kernels' positions are int32, and their coordinates float32
+_FLAT = -1, 0, 0, 0, 0  # in place of strides
+_OUTPUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def runs_on(device: torch.device) -> bool:
+    return device.type in _DEVICES
+
+
+def takes(canvas: Sequence[int]) -> bool:
+    return math.prod(canvas) <= _MAX_PIXELS and max(canvas) <= _MAX_SIDE
+
+
+def lacks(op: ops.Op, item: ItemForm) -> str | None:
+    """What there is no kernel for, if anything."""
+    if op in (ops.recolor, ops.recolor_by_mean) and item.channels != 3:
+        return f"a colour matrix on {item.channels} channels"
+    return None if op in KNOWN_OPS else op.name
+
+
+def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Picture:
+    """The chain's result: an image in float32 or in its final form, or a mask in its own dtype."""
+    device, dims, is_mask, count = source.device, plan.dims, chain.role == "mask", len(plan.table)
+    table, (values, strides) = _table_on(plan, device), _readable(source, dims)
+    values = values.view(BITS[values.dtype.itemsize]) if is_mask else values
+    leading = tuple(source.shape)[1:-dims]
+    may_overwrite = may_overwrite and values.numel() == plan.layouts[chain.kernels[0].source_at].pixels * math.prod(
+        leading
+    )
+    with _current(device):
+        for kernel in chain.kernels:
+            dtype, layout = _form_of(chain.final if kernel is chain.kernels[-1] else None)
+            is_last_axis = layout != torch.contiguous_format
+            statistic, sweeps, in_place = launches_of(kernel, dims, is_mask, is_last_axis)
+            inputs = table, plan.table.shape[1], values, *strides, kernel.source_at, kernel.channels
+            extra = plan.mask_fill_bits(kernel) if is_mask else table  # a pointer that is not followed may be any
+            if statistic is not None:
+                extra = torch.empty((count * kernel.channels, STATISTICS.value), dtype=torch.float32, device=device)
+                measure[(count * kernel.channels,)](*inputs, statistic[0], extra, **statistic[1])
+            sizes, pixels, is_mixed = plan.layouts[kernel.target_at]
+            if not (in_place and may_overwrite and dtype == values.dtype == torch.float32 and not is_last_axis):
+                shape = (pixels * kernel.channels,) if is_mixed else (count, *leading, *sizes[0, ::-1].tolist())
+                values = torch.empty(
+                    shape, dtype=values.dtype if is_mask else dtype, device=device, memory_format=layout
+                )
+            _sweep(kernel, sweeps, inputs, values, extra, plan, values.dtype if is_mask else torch.float32)
+            strides, may_overwrite = _FLAT, True
+    values = values.view(source.dtype) if is_mask else values
+    return Ragged(values, leading, sizes) if is_mixed else values
+
+
+def _sweep(
+    kernel: Kernel, sweeps: list, inputs: tuple, result: Tensor, extra: Any, plan: Plan, dtype: torch.dtype
+) -> None:
+    count, staged = len(plan.table), None
+    for sweep in sweeps:
+        target, pixels = result, plan.layouts[kernel.target_at].pixels
+        if sweep is not sweeps[-1]:
+            pixels = plan.routes[kernel.resampling].staged_pixels if kernel.resampling else pixels
+            target = torch.empty(max(1, pixels * kernel.channels), dtype=dtype, device=result.device)
+        programs = max(1, -(-pixels // (count * sweep.constants["BLOCK"])))  # as a sample of the mean size has blocks
+        arguments = *inputs, programs, target, target if staged is None else staged, *sweep.columns, extra
+        sweep.function[(count * programs, sweep.groups)](*arguments, **sweep.constants)
+        staged = target
+
+
+def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
+    (count, _, height, width), mask = image.shape, int(plan.entries[instruction.step].step.mask)
+    table, patches = _table_on(plan, image.device), upload(plan.hints[instruction], image.device, torch.int32)
+    (source, strides), (dtype, layout) = _readable(image, 2), _form_of(instruction.final)
+    inputs, target = (
+        torch.empty((count, channels, height, width), dtype=dtype, device=image.device, memory_format=layout)
+        for channels in (3 + mask, 2)
+    )
+    arguments = table, table.shape[1], source, *strides[:4], width, height, instruction.at, patches, inputs, target
+    constants = {"MASK": mask, "CHANNELS_LAST": layout != torch.contiguous_format, "BLOCK": BLOCK}
+    with _current(image.device):
+        make_hints[(count * -(-height * width // BLOCK),)](*arguments, **constants, **OPTIONS)
+    return inputs, target
+
+
+def _table_on(plan: Plan, device: torch.device) -> Tensor:
+    """It is sent once, for all kernels."""
+    if (table := plan.uploads.get(device)) is None:
+        dtype = torch.float64 if plan.program.needs_doubles else torch.float32
+        table = plan.uploads[device] = upload(plan.table, device, dtype)
+    return table
+
+
+def _readable(picture: Picture, dims: int) -> tuple[Tensor, tuple[int, ...]]:
+    """The values, with their strides along the batch, channels, x, y and z."""
+    values = values_of(picture).detach() if values_of(picture).requires_grad else values_of(picture)
+    if isinstance(picture, Ragged):
+        return values, _FLAT
+    if values.ndim != dims + 2:  # a mask
+        values = values.reshape(len(values), math.prod(values.shape[1:-dims]), *values.shape[-dims:])
+    if not values.is_contiguous() and max(values.stride()[2:]) * max(values.shape[2:]) >= 2**30:
+        values = values.contiguous()  # offsets within a plane are int32
+    strides = values.stride()
+    return values, (*strides[:2], *strides[:1:-1], 0)[:5]
+
+
+def _form_of(final: FinalForm | None) -> tuple[torch.dtype, torch.memory_format]:
+    """What a kernel writes."""
+    dtype, layout = final or (torch.float32, None)
+    return dtype if dtype in _OUTPUT_DTYPES else torch.float32, layout or torch.contiguous_format
+
+
+def _current(device: torch.device) -> Any:
+    """Triton launches on the current device, whichever its arguments are on."""
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()

@@ -1,0 +1,189 @@
+"""The ops that need only the pixel, and perhaps a statistic. `engine.ops` has the references.
+
+An op is known by its bit, `1 << code`. A kernel's `OPS` has the bits of all that its slots can hold, and the others
+are not compiled in. All pixels of a program belong to one sample, so they take the same branch.
+"""
+
+import triton
+import triton.language as tl
+
+from lit_aug.engine import ops
+from lit_aug.engine.backends.triton.formulas import (
+    LUMA,
+    cosine,
+    from_lab,
+    from_level,
+    grey_weight,
+    level_of,
+    noise_words,
+    normal_noise,
+    power,
+    to_lab,
+    uniform_noise,
+)
+from lit_aug.engine.backends.triton.records import SLOT_HEADER, in_box, number, unit
+from lit_aug.functional import _tones
+
+KNOWN_OPS: set[ops.Op] = set()
+
+
+def bits(*members: ops.Op) -> tl.constexpr:
+    KNOWN_OPS.update(members)
+    return tl.constexpr(sum(1 << op.code for op in members))
+
+
+BRIGHTNESS, SATURATION, HUE, INVERT = map(bits, (ops.brightness, ops.saturation, ops.hue, ops.invert))
+POSTERIZE, SOLARIZE, GAMMA, CLAMP = map(bits, (ops.posterize, ops.solarize, ops.gamma, ops.clamp))
+AUTOCONTRAST, EQUALIZE, ROUNDED_CONTRAST = map(bits, (ops.autocontrast, ops.equalize, ops.rounded_contrast))
+RESCALE, WINDOW, ERASE, ERASE_WITH_NOISE = map(bits, (ops.rescale, ops.window, ops.erase, ops.erase_with_noise))
+ADD_NOISE, CLIPS_NOISE = bits(ops.add_noise, ops.add_clipped_noise), bits(ops.add_clipped_noise)
+CONTRAST, BLEND_WITH_NOISE = bits(ops.contrast), bits(ops.blend_with_noise)
+RECOLOR, BY_MEAN = bits(ops.recolor, ops.recolor_by_mean), bits(ops.recolor_by_mean)
+TO_LAB, FROM_LAB = bits(ops.to_lab), bits(ops.from_lab)
+_ACROSS_CHANNELS = bits(ops.saturation, ops.hue, ops.recolor, ops.recolor_by_mean, ops.to_lab, ops.from_lab)
+
+STATISTICS = tl.constexpr(256)  # numbers for each channel of a sample: its mean, its ends, or a curve over the levels
+_THRESHOLD_SLACK = tl.constexpr(_tones.THRESHOLD_SLACK)
+
+
+@triton.jit
+def apply_slots(
+    colour: tl.tuple,
+    row: tl.tensor,
+    at: tl.tensor,
+    end: tl.tensor,
+    lanes: tl.tuple,
+    pixels: tl.tuple,
+    sample: tl.tuple,
+    OPS: tl.constexpr,
+    DIMS: tl.constexpr,
+    LANES: tl.constexpr,
+) -> tl.tuple:
+    """The slots from the column `at` up to `end`. `sample` is its channels, its pixels and its statistics."""
+    red, green, blue = colour
+    while at < end:
+        code, terms = tl.load(row + at).to(tl.int32), row + at + SLOT_HEADER
+        bit = (code * 0 + 1) << code
+        if LANES == 3 and _ACROSS_CHANNELS & OPS != 0 and bit & _ACROSS_CHANNELS != 0:
+            red, green, blue = _change_colour(red, green, blue, bit, terms, sample[2], OPS)
+        elif code != 0:
+            red = _change_value(red, lanes[0], bit, terms, pixels, sample, OPS, DIMS)
+            if LANES == 3:
+                green = _change_value(green, lanes[1], bit, terms, pixels, sample, OPS, DIMS)
+                blue = _change_value(blue, lanes[2], bit, terms, pixels, sample, OPS, DIMS)
+        at += tl.load(row + at + 1).to(tl.int32)
+    return red, green, blue
+
+
+@triton.jit
+def _change_value(
+    value: tl.tensor,
+    channel: tl.tensor,
+    bit: tl.tensor,
+    terms: tl.tensor,
+    pixels: tl.tuple,
+    sample: tl.tuple,
+    OPS: tl.constexpr,
+    DIMS: tl.constexpr,
+) -> tl.tensor:
+    channels, count, statistics = sample
+    own, places = statistics + channel * STATISTICS, pixels[3].to(tl.int64) + channel.to(tl.int64) * count
+    if RESCALE & OPS != 0 and bit == RESCALE:
+        value = value * number(terms + channel) + number(terms + channels + channel)
+    if BRIGHTNESS & OPS != 0 and bit == BRIGHTNESS:
+        value = unit(value * number(terms))
+    if (CONTRAST | ROUNDED_CONTRAST) & OPS != 0 and bit & (CONTRAST | ROUNDED_CONTRAST) != 0:
+        mean = tl.load(statistics) * 0
+        for each in range(channels):
+            mean += tl.load(statistics + each * STATISTICS) * grey_weight(channels * 0 + each, channels)
+        value = unit(mean + (value - mean) * number(terms))
+    if INVERT & OPS != 0 and bit == INVERT:
+        value = unit(1 - value)
+    if (CLAMP | SATURATION | HUE) & OPS != 0 and bit & (CLAMP | SATURATION | HUE) != 0:  # of grey, for the last two
+        value = unit(value)
+    if POSTERIZE & OPS != 0 and bit == POSTERIZE:
+        value = _posterized(value, number(terms))
+    if SOLARIZE & OPS != 0 and bit == SOLARIZE:
+        value = tl.where(value < number(terms) - _THRESHOLD_SLACK, value, 1 - value)
+    if AUTOCONTRAST & OPS != 0 and bit == AUTOCONTRAST:
+        value = unit((value - tl.load(own)) / tl.load(own + 1))
+    if EQUALIZE & OPS != 0 and bit == EQUALIZE:
+        equalized = tl.load(own + level_of(value))
+        value = tl.where(equalized < 0, value, equalized)
+    if GAMMA & OPS != 0 and bit == GAMMA:
+        value = unit(tl.where(value > 0, power(value, number(terms)), value * 0))
+    if WINDOW & OPS != 0 and bit == WINDOW:
+        value = unit((value - (number(terms) - number(terms + 1) / 2)) / number(terms + 1))
+    if ERASE & OPS != 0 and bit == ERASE:
+        value = tl.where(in_box(terms, pixels, DIMS), number(terms + 2 * DIMS + channel), value)
+    if ERASE_WITH_NOISE & OPS != 0 and bit == ERASE_WITH_NOISE:
+        value = tl.where(in_box(terms, pixels, DIMS), normal_noise(noise_words(places, terms + 2 * DIMS)), value)
+    if ADD_NOISE & OPS != 0 and bit & ADD_NOISE != 0:
+        value = value + number(terms + 3) + normal_noise(noise_words(places, terms + 1)) * number(terms)
+        value = tl.where(bit == CLIPS_NOISE, unit(value), value)
+    if BLEND_WITH_NOISE & OPS != 0 and bit == BLEND_WITH_NOISE:
+        value = value * (1 - number(terms)) + uniform_noise(noise_words(places, terms + 1)) * number(terms)
+    return value
+
+
+@triton.jit
+def _posterized(value: tl.tensor, amount: tl.tensor) -> tl.tensor:
+    depth = (amount + 0.5).to(tl.int32)
+    depth -= tl.where(depth - amount == 0.5, depth & 1, 0)  # a half rounds to even
+    kept = level_of(value) & (256 - ((depth * 0 + 256) >> tl.minimum(depth, 8)))
+    return tl.where(depth < 8, from_level(kept), value)
+
+
+@triton.jit
+def _change_colour(
+    red: tl.tensor,
+    green: tl.tensor,
+    blue: tl.tensor,
+    bit: tl.tensor,
+    terms: tl.tensor,
+    statistics: tl.tensor,
+    OPS: tl.constexpr,
+) -> tl.tuple:
+    if SATURATION & OPS != 0 and bit == SATURATION:
+        factor = number(terms)
+        grey = (red * LUMA[0] + green * LUMA[1] + blue * LUMA[2]) * (1 - factor)
+        red, green, blue = unit(red * factor + grey), unit(green * factor + grey), unit(blue * factor + grey)
+    if HUE & OPS != 0 and bit == HUE:
+        turns = number(terms)
+        cos = cosine(turns)
+        sin = cosine(tl.abs(turns) - 0.25) * tl.where(turns < 0, -0.57735027, 0.57735027)  # over the root of 3
+        grey = (red + green + blue) * ((1 - cos) / 3)
+        red, green, blue = (
+            unit(grey + red * cos + (blue - green) * sin),
+            unit(grey + green * cos + (red - blue) * sin),
+            unit(grey + blue * cos + (green - red) * sin),
+        )
+    if RECOLOR & OPS != 0 and bit & RECOLOR != 0:
+        red, green, blue = (
+            _recolored(red, green, blue, 0, bit, terms, statistics, OPS),
+            _recolored(red, green, blue, 1, bit, terms, statistics, OPS),
+            _recolored(red, green, blue, 2, bit, terms, statistics, OPS),
+        )
+    if TO_LAB & OPS != 0 and bit == TO_LAB:
+        red, green, blue = to_lab(red, green, blue)
+    if FROM_LAB & OPS != 0 and bit == FROM_LAB:
+        red, green, blue = from_lab(red, green, blue)
+    return red, green, blue
+
+
+@triton.jit
+def _recolored(
+    red: tl.tensor,
+    green: tl.tensor,
+    blue: tl.tensor,
+    CHANNEL: tl.constexpr,
+    bit: tl.tensor,
+    terms: tl.tensor,
+    statistics: tl.tensor,
+    OPS: tl.constexpr,
+) -> tl.tensor:
+    factors, offset = terms + 3 * CHANNEL, number(terms + 9 + CHANNEL)
+    if BY_MEAN & OPS != 0 and bit == BY_MEAN:
+        for each in tl.static_range(3):
+            offset += number(factors + 12 + each) * tl.load(statistics + STATISTICS * each)
+    return unit(red * number(factors) + green * number(factors + 1) + blue * number(factors + 2) + offset)

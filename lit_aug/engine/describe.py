@@ -1,0 +1,221 @@
+"""Describe: the steps of one call, checked against the frame that each one meets. No pixel is touched here."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.ragged import Picture
+from lit_aug.engine.frame import Frame, changed, frame_of, size_text
+from lit_aug.engine.ops import Op
+from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, OpenView, Pair, Step
+from lit_aug.engine.steps.batches import Hints, Mix
+from lit_aug.engine.steps.deformations import Deform
+from lit_aug.engine.steps.fills import fill_of, with_fill
+from lit_aug.engine.steps.geometry import Border, Filter, Geometric, Move, Warp
+from lit_aug.engine.steps.values import PixelStep, Slot
+
+Branch = tuple[tuple[str, int], ...]  # for each enclosing RandomChoice: its name in the call, and the choice taken
+
+
+class Signature(NamedTuple):
+    """What the schedule knows of a step: all that is the same from batch to batch."""
+
+    kind: type[Step]
+    name: str
+    value_scale: float = 1  # of the frame before the step
+    # Of a step that moves pixels:
+    filter: Filter | None = None
+    border: tuple[str, int] | None = None  # its mode, and a number that it shares with equal borders
+    axis: int = 0
+    keeps_size: bool = True
+    # Of a step that changes values:
+    ops: tuple[Op, ...] = ()  # none if it is a `TorchStep`
+    needs_unit_range: bool = False
+    gives_unit_range: bool = False
+    channels: int = 0  # of its result
+    is_complex: bool = False
+    branch: Branch = ()
+    # Of `Finish`:
+    form: tuple[torch.dtype | None, bool] = (None, False)
+
+
+class Entry(NamedTuple):
+    """A step with its drawn numbers."""
+
+    step: Any
+    frame: Frame  # that it meets
+    sizes: NDArray  # that it leaves
+
+
+class Description:
+    """Takes steps one at a time, and follows the frame through them.
+
+    Args:
+        frame: Of the input.
+        run: Runs the steps so far, and returns the image. Without it this is a dry run, which takes opaque code to
+            change nothing.
+    """
+
+    def __init__(self, frame: Frame, run: Callable[["Description"], Picture] | None = None) -> None:
+        self.frame = frame
+        self.entries: list[Entry] = []
+        self.signatures: list[Signature] = []
+        self.chosen_dtype: torch.dtype | None = None  # of the result, if not that of the input
+        self.ended_by: str | None = None
+        self.moved_by: str | None = None  # a transform whose geometry cannot be told
+        self._run = run
+        self._borders: list[tuple] = []
+        self._outer: list[tuple[Frame, torch.dtype | None]] = []  # from which the open views began
+
+    def add(self, step: Step, name: str, branch: Branch = ()) -> None:
+        """Append the step of the transform called `name`."""
+        self._check_open(name)
+        if (self.frame.converted or self.frame.split_by) and any(fill := fill_of(step)):
+            step = with_fill(step, self.frame.on_input_scale(*fill))
+        if isinstance(step, Geometric):
+            self._add_move(step, name)
+        elif isinstance(step, PixelStep):
+            self._add_pixel_step(step, name, branch)
+        elif isinstance(step, Deform):
+            self._check_bicubic(step.interpolation, name, self.frame.is_mixed)
+            self._check_fill(step.padding, name)
+            self._append(step, Signature(type(step), name, filter=Filter(step.interpolation, False)))
+        elif isinstance(step, Barrier):
+            self.stop_fusion(name)
+        elif isinstance(step, Call):
+            self._add_call(step, name)
+        elif isinstance(step, Pair | Hints):
+            self._add_target(step, name)
+        else:
+            raise InputTypeError(
+                f"{name} gave a {type(step).__name__}, which is no kind of step that the engine can run"
+            )
+
+    def stop_fusion(self, reason: str) -> None:
+        self._append(None, Signature(Barrier, reason))
+
+    def open_view(self, name: str) -> None:
+        """What follows, up to `finish`, happens to a copy of the batch."""
+        self._check_open(name)
+        self._outer.append((self.frame, self.chosen_dtype))
+        self._append(None, Signature(OpenView, name))
+
+    def join_views(self, name: str) -> None:
+        self._append(None, Signature(JoinViews, name))
+        self.ended_by = self.moved_by = name
+
+    def finish(self, channels_last: bool) -> None:
+        """End the open view, or else the call."""
+        if not self.ended_by:
+            self._require_one_size("the pipeline must end with images of one size")
+        step = Finish(self.chosen_dtype, channels_last)
+        self._append(step, Signature(Finish, self.ended_by or "", form=(step.dtype, channels_last)))
+        if self._outer:
+            (self.frame, self.chosen_dtype), self.ended_by = self._outer.pop(), None
+        elif self._run is not None:
+            self._run(self)
+
+    def _append(self, step: Step | None, signature: Signature, sizes: NDArray | None = None) -> None:
+        self.entries.append(Entry(step, self.frame, self.frame.sizes if sizes is None else sizes))
+        self.signatures.append(signature)
+
+    def _add_move(self, step: Geometric, name: str) -> None:
+        frame, border = self.frame, step.border
+        if isinstance(step, Warp):
+            self._check_bicubic(step.interpolation, name, False)
+        self._check_fill(border, name)
+        move = Move.of(step, frame.sizes)
+        if move.sizes is not frame.sizes and np.count_nonzero(move.sizes < 1):
+            raise InputError(f"{name} leaves nothing of an image of size {size_text(frame.sizes[0])}")
+        padding, axis = (border.mode, self._number_of(border)) if border else None, getattr(step, "axis", 0)
+        signature = Signature(type(step), name, frame.value_scale, step.filter, padding, axis, step.keeps_size)
+        self._append(step, signature, move.sizes)
+        spacing = frame.spacing
+        if spacing is not None and not isinstance(step, Warp):  # a warp moves the subject through a fixed grid
+            spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
+        if spacing is not None or move.sizes is not frame.sizes:
+            self.frame = changed(frame, sizes=move.sizes, spacing=spacing)
+
+    def _number_of(self, border: Border) -> int:
+        """A fill may be drawn, so only whether it equals another belongs to the signature."""
+        look = border.mode, border.mask_fill, border.fill[:1] if len(set(border.fill)) == 1 else border.fill
+        if look not in self._borders:
+            self._borders.append(look)
+        return self._borders.index(look)
+
+    def _add_pixel_step(self, step: PixelStep, name: str, branch: Branch) -> None:
+        frame, needs_unit_range = self.frame, step.needs_unit_range
+        if needs_unit_range:
+            self._check_order(name)
+        if isinstance(step, Mix):
+            self._require_one_size(f"{name} needs images of one size")
+        prepared, after = step.prepare(frame, name), step.after(frame, name)
+        signature = Signature(
+            type(prepared),
+            name,
+            frame.value_scale,
+            ops=prepared.ops if isinstance(prepared, Slot) else (),
+            needs_unit_range=needs_unit_range,
+            gives_unit_range=step.gives_unit_range and step.rows is None,
+            channels=after.channels,
+            is_complex=after.is_complex,
+            branch=branch,
+        )
+        self._append(prepared, signature)
+        self.frame = after
+
+    def _add_target(self, step: Pair | Hints, name: str) -> None:
+        if isinstance(step, Hints):
+            self._check_order(name)
+        self._require_one_size(f"{name} needs images of one size")
+        step.require_all_rows(name)
+        channels = 3 + step.mask if isinstance(step, Hints) else self.frame.channels
+        self._append(step, Signature(type(step), name, channels=channels))
+        if isinstance(step, Hints):
+            self.frame = changed(self.frame, channels=channels, value_scale=1, rescaled_by=name)
+
+    def _add_call(self, step: Call, name: str) -> None:
+        self._require_one_size(f"{name} needs images of one size")
+        self._append(step, Signature(Call, name))
+        self.frame, self.moved_by = changed(self.frame, rescaled_by=None), name if step.moves_pixels else self.moved_by
+        if self._run is not None:
+            found = frame_of(self._run(self), None)
+            spacing = self.frame.spacing if found.sizes.shape == self.frame.sizes.shape else None
+            self.frame = changed(
+                self.frame, sizes=found.sizes, channels=found.channels, is_complex=found.is_complex, spacing=spacing
+            )
+            self.entries, self.signatures = [], []
+
+    def _check_open(self, name: str) -> None:
+        if self.ended_by:
+            raise InputError(f"{self.ended_by} must end the pipeline, but {name} follows it; move {name} inside it")
+
+    def _check_fill(self, border: Border | None, name: str) -> None:
+        window = None if self.frame.rescaled_by else self.frame.windowed_by
+        if window and border and not all(0 <= value <= 1 for value in border.fill):
+            raise InputError(f"{name}'s fill must be in 0..1 after {window}, got {border.fill}; or move it before")
+
+    def _check_bicubic(self, interpolation: str, name: str, is_mixed: bool) -> None:
+        if interpolation == "bicubic" and (is_mixed or self.frame.spatial_dims > 2):
+            raise InputError(f"{name} cannot be bicubic on {'mixed sizes' if is_mixed else 'volumes'}; use 'bilinear'")
+
+    def _check_order(self, name: str) -> None:
+        if self.frame.rescaled_by:
+            raise InputError(
+                f"{name} expects values in 0..1, but comes after {self.frame.rescaled_by}; "
+                f"move {self.frame.rescaled_by} to the end of the pipeline"
+            )
+
+    def _require_one_size(self, requirement: str) -> None:
+        """A dry run may follow one branch of a choice, whose other samples have other sizes."""
+        sizes = self.frame.sizes
+        if self._run is not None and self.frame.is_mixed:
+            other = sizes[(sizes != sizes[0]).any(axis=1)][0]
+            raise InputError(
+                f"{requirement}, got {size_text(sizes[0])} and {size_text(other)}; "
+                "add CenterCrop, RandomResizedCrop or Resize((height, width))"
+            )

@@ -1,0 +1,147 @@
+"""Plan: a batch's drawn numbers, as the table that its program's kernels read. See `engine.table`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lit_aug.core.errors import InputError
+from lit_aug.core.lazy import compiled
+from lit_aug.engine.describe import Entry
+from lit_aug.engine.ops import Op
+from lit_aug.engine.program import Chain, Fill, Kernel, PaintHints, Program, Resampling, SlotAt
+from lit_aug.engine.steps.batches import Hints
+from lit_aug.engine.steps.fills import fill_of
+from lit_aug.engine.table import SLOT_HEADER
+from lit_aug.engine.targets.checks import checked_mask_fill
+from lit_aug.engine.transfer import BITS
+from lit_aug.functional import _options
+
+_PLANNER = "lit_aug.engine.planner"
+
+
+class Layout(NamedTuple):
+    """The sizes of the samples in a buffer."""
+
+    sizes: NDArray  # (B, n)
+    pixels: int  # of all together
+    is_mixed: bool
+
+
+class Routes(NamedTuple):
+    """What a resampling's samples need."""
+
+    taken: int  # one bit for each route
+    staged_pixels: int  # that the first passes make
+
+
+class Plan:
+    """The table of one batch, with the few facts about it that the host needs to launch kernels."""
+
+    def __init__(self, program: Program, entries: Sequence[Entry]) -> None:
+        self.program, self.entries, self.dims = program, entries, program.dims
+        self.table = program.blank_row[None].repeat(entries[0].frame.batch_size, axis=0)
+        self.layouts: dict[int, Layout] = {}  # by column
+        self.canvas = np.zeros(self.dims, np.int64)  # the largest side along each axis, in any layout
+        self.routes: dict[Resampling, Routes] = {}
+        self.hints: dict[PaintHints, NDArray] = {}  # (N, 3): every sample's tops, lefts and sides in turn
+        self.uploads: dict[Any, Any] = {}  # a back end's copies on its device
+        for at, step in program.layouts:
+            sizes = np.ascontiguousarray(entries[step].frame.sizes, np.int64)
+            self.layouts[at] = Layout(sizes, *compiled(_PLANNER).lay_out(self.table, at, sizes, self.canvas))
+        for instruction in program.instructions:
+            if isinstance(instruction, Chain):
+                for kernel in instruction.kernels:
+                    self._write_kernel(kernel, instruction.role)
+            elif isinstance(instruction, PaintHints):
+                self._write_hints(instruction, entries[instruction.step].step)
+
+    def fill(self, fill: Fill, channels: int, role: str) -> NDArray:
+        """One value for each channel, on the working scale."""
+        step, frame, _ = self.entries[fill.step]
+        values = fill_of(step)
+        if role == "paired" and (fill.is_foreign or len(values) not in (1, channels)):
+            values = (0,)
+        scaled = _scaled_fill(values, channels, frame.value_scale)
+        if fill.unit_range_for and any(values) and abs(scaled).max() > 1:
+            raise InputError(
+                f"{fill.unit_range_for} expects values in 0..1, but the float images were filled with {scaled.max():g}"
+            )
+        return scaled
+
+    def mask_fill(self, kernel: Kernel) -> float:
+        assert kernel.fill is not None
+        step = self.entries[kernel.fill.step].step
+        border = step.border if kernel.deformation is None else step.padding
+        return checked_mask_fill(border.mask_fill, kernel.source_dtype)
+
+    def mask_fill_bits(self, kernel: Kernel) -> int:
+        """The fill as a whole number with the same bits."""
+        return 0 if kernel.fill is None else _bits(self.mask_fill(kernel), kernel.source_dtype)
+
+    def _write_kernel(self, kernel: Kernel, role: str) -> None:
+        if kernel.resampling is not None and kernel.resampling not in self.routes:
+            self._write_passes(kernel.resampling)
+        if (fill := kernel.fill) is not None and fill.at is not None:
+            self.table[:, fill.at : fill.at + kernel.channels] = self.fill(fill, kernel.channels, role)
+        for slot in kernel.slots:
+            for step in slot.steps if slot.ops else ():
+                self._write_slot(slot, self.entries[step])
+
+    def _write_passes(self, resampling: Resampling) -> None:
+        moves, count, dims = [self.entries[step] for step in resampling.steps], len(self.table), self.dims
+        active, terms = np.empty((len(moves), count), bool), np.empty((len(moves), count, dims, dims + 1))
+        sizes = np.empty((len(moves) + 1, count, dims), np.int64)
+        sizes[0] = moves[0].frame.sizes
+        for k, (step, frame, after) in enumerate(moves):
+            active[k], sizes[k + 1] = True if step.rows is None else step.rows, after
+            step.write_terms(terms[k], frame.sizes)
+        columns = resampling.at, resampling.bounds, -1 if resampling.first_at is None else resampling.first_at
+        arguments = columns, resampling.rules, (0,) * dims, resampling.kinds, active, terms, sizes
+        self.routes[resampling] = Routes(*compiled(_PLANNER).plan_passes(self.table, *arguments))
+
+    def _write_slot(self, slot: SlotAt, entry: Entry) -> None:
+        step, table, at = entry.step, self.table, slot.at
+        codes, rows = step.ops[0].code if step.codes is None else step.codes, ...
+        if len(slot.steps) > 1:  # the other rows are another step's
+            rows = step.rows.nonzero()[0]
+            table[rows, at] = codes
+        elif step.rows is not None:
+            table[:, at] = codes * step.rows
+        elif step.codes is not None:
+            table[:, at] = codes
+        places = parameter_columns(step.ops, at, entry.frame.channels, self.dims)
+        for (start, stop, shape), values in zip(places, step.parameters, strict=False):
+            if len(shape) == 2:
+                table[:, start:stop].reshape(-1, *shape)[...] = values
+            else:
+                table[rows, slice(start, stop) if shape else start] = values if rows is ... else values[rows]
+
+    def _write_hints(self, instruction: PaintHints, hints: Hints) -> None:
+        used = hints.side > 0
+        counts, at = used.sum(axis=1), instruction.at
+        self.table[:, at + 1] = ends = counts.cumsum()
+        self.table[:, at] = ends - counts
+        self.table[:, at + 2] = 0 if hints.revealed is None else hints.revealed
+        self.hints[instruction] = np.stack([hints.top[used], hints.left[used], hints.side[used]], axis=1)
+
+
+@functools.lru_cache(1024)
+def parameter_columns(ops: tuple[Op, ...], at: int, channels: int, dims: int) -> list[tuple[int, int, tuple[int, ...]]]:
+    """For the slot in column `at`: where each parameter of its longest op begins and ends, and its shape."""
+    places, start = [], at + SLOT_HEADER
+    for parameter in max((op.parameters for op in ops), key=len):
+        shape = parameter.shape(channels, dims)
+        places.append((start, start := start + int(np.prod(shape)), shape))
+    return places
+
+
+@functools.lru_cache(64)
+def _bits(value: float, dtype: torch.dtype) -> int:
+    return int(torch.tensor([value], dtype=dtype, device="cpu").view(BITS[dtype.itemsize]).numpy()[0])
+
+
+_scaled_fill = functools.lru_cache(64)(_options.scaled_fill)

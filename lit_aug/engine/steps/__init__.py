@@ -1,0 +1,1 @@
+"""What transforms describe: steps, with their random parameters already drawn."""

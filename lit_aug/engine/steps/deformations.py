@@ -1,0 +1,74 @@
+"""Steps that move pixels in ways that no affine matrix describes. Each is a resampling of its own."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.engine.steps.base import Step
+from lit_aug.engine.steps.geometry import Border
+from lit_aug.engine.transfer import send, tap_dtype
+from lit_aug.functional._arrays import arange, beside
+from lit_aug.functional._deform import Displacement, Homography
+from lit_aug.functional._taps import Taps, resample_axes
+
+
+@dataclass(eq=False, kw_only=True)
+class Deform(Step):
+    """Keeps the size, and fills what is uncovered."""
+
+    interpolation: str = "bilinear"
+    padding: Border = field(default_factory=Border)
+    inverted: bool = False
+
+    def point_map(self, rows: NDArray, like: Tensor) -> Homography | Displacement:
+        """The map of the samples numbered `rows`, on the device and in the precision of `like`."""
+        raise NotImplementedError
+
+    def inverse(self) -> Self:
+        return dataclasses.replace(self, inverted=not self.inverted)
+
+    def mover(self, rows: NDArray, like: Tensor, forward: bool) -> Callable[[Tensor], Tensor]:
+        """What takes `(B, n, ...)` points to the output, or back to their source."""
+        point_map = self.point_map(rows, like)
+        return point_map.to_source if forward == self.inverted else point_map.to_output
+
+
+@dataclass(eq=False)
+class Project(Deform):
+    """A perspective change by `(B, 3, 3)` matrices from output to input points. They may need a gradient."""
+
+    matrix: Tensor  # on the host
+
+    def point_map(self, rows: NDArray, like: Tensor) -> Homography:
+        return Homography(beside(like, self.matrix[torch.from_numpy(rows)]))
+
+
+@dataclass(eq=False)
+class Displace(Deform):
+    """Read each pixel a smooth way off: a cubic B-spline through `(B, n, ...)` knots, in pixels."""
+
+    knots: NDArray
+    knot_spacing: NDArray  # (B, n): in pixels, along x, y and z
+    size: Sequence[int]
+
+    @staticmethod
+    def knot_count(side: int, spacing: float) -> int:
+        return math.floor((side - 1) / spacing) + 4
+
+    def point_map(self, rows: NDArray, like: Tensor) -> Displacement:
+        spacing = send(self.knot_spacing[rows], like.device, tap_dtype(like.device))
+        axes = [_spline(side, spacing[:, axis], like.dtype) for axis, side in enumerate(self.size)]
+        return Displacement(resample_axes(send(self.knots[rows], like.device, like.dtype), axes, None))
+
+
+def _spline(side: int, spacing: Tensor, dtype: torch.dtype) -> Taps:
+    position = (arange(side, spacing) / spacing[:, None])[:, None] + 1
+    index = position.floor() + (arange(4, spacing) - 1)[:, None]
+    distance = (position - index).abs()
+    return Taps(index.long(), (((2 - distance) ** 3 - 4 * (1 - distance).clamp(min=0) ** 3) / 6).to(dtype), None)

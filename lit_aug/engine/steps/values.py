@@ -1,0 +1,284 @@
+"""Steps that change values and leave pixels in place. All but `Apply` and `Repeat` come down to a `Slot`."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.errors import InputError
+from lit_aug.engine import ops
+from lit_aug.engine.frame import Frame, changed
+from lit_aug.engine.ops import Op
+from lit_aug.engine.steps.base import Step
+from lit_aug.functional import _options
+from lit_aug.functional._arrays import Array
+from lit_aug.functional._call import require_real, require_rgb
+from lit_aug.functional._intensity import require_one_channel
+
+
+class PixelStep(Step):
+    """A step that leaves every pixel where it is."""
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return False
+
+    @property
+    def gives_unit_range(self) -> bool:
+        """Whether the result lies in 0..1 whatever came in."""
+        return False
+
+    def prepare(self, frame: Frame, name: str) -> "PixelStep":
+        """Check the step against `frame`, and return what the back ends get of it: a `Slot` or a `TorchStep`."""
+        raise NotImplementedError
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        """The frame that the next step sees."""
+        return frame
+
+
+@dataclass(eq=False)
+class Slot(PixelStep):
+    """One op for each sample: the first of `ops`, or with `codes` its own, which may also be `ops.SKIP`.
+
+    The `parameters` follow the ops' declarations, with one row for each sample or one for all. An op that has fewer
+    than another takes the first ones.
+    """
+
+    ops: tuple[Op, ...]
+    parameters: tuple[Array, ...] = ()
+    codes: NDArray | None = None
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return any(op.unit_range for op in self.ops)
+
+    def prepare(self, frame: Frame, name: str) -> "Slot":
+        if frame.is_complex and self.needs_unit_range:
+            require_real(name, frame.is_complex)
+        return self
+
+
+class TorchStep(PixelStep):
+    """A step that no kernel knows.
+
+    Every array in it has one row per sample. The torch back end takes the rows that the step applies to, sends them to
+    the device, and calls `apply` on a copy of the step that holds tensors instead.
+    """
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        """A new image. `sizes` holds the true (x, y) sizes when some of `image` is padding."""
+        raise NotImplementedError
+
+
+def _fitting(name: str, value: Array, *shape: int) -> NDArray:
+    """A copy of `value`, which must broadcast to `shape`."""
+    array = np.asarray(value, float).copy()
+    sides = zip(array.shape[::-1], shape[::-1], strict=False)
+    if array.ndim > len(shape) or any(side not in (1, full) for side, full in sides):
+        raise InputError(f"{name} must broadcast to shape {shape}, got {array.shape}")
+    return array
+
+
+@dataclass(eq=False)
+class Recolor(PixelStep):
+    """`matrix @ pixel + mean_matrix @ (the image's mean pixel) + offset`, clamped to 0..1.
+
+    The matrices are `(B, C, C)` or `(C, C)`. The offset is `(B, C)`, or anything that broadcasts to that.
+    """
+
+    matrix: Array
+    offset: Array = 0.0
+    mean_matrix: Array | None = None
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return True
+
+    def prepare(self, frame: Frame, name: str) -> Slot:
+        require_real(name, frame.is_complex)
+        shape = frame.batch_size, frame.channels, frame.channels
+        for matrix in (self.matrix, self.mean_matrix):
+            if matrix is not None and np.shape(matrix)[-2:] != shape[1:]:  # a factor would broadcast to a sum
+                raise InputError(f"{name}'s matrices must have shape {shape} or {shape[1:]}, got {np.shape(matrix)}")
+        terms = _fitting(f"{name}'s matrix", self.matrix, *shape), _fitting(f"{name}'s offset", self.offset, *shape[:2])
+        if self.mean_matrix is None:
+            return Slot((ops.recolor,), terms, rows=self.rows)
+        mean_matrix = _fitting(f"{name}'s mean_matrix", self.mean_matrix, *shape)
+        return Slot((ops.recolor_by_mean,), (*terms, mean_matrix), rows=self.rows)
+
+
+@dataclass(eq=False)
+class Rescale(PixelStep):
+    """`pixel * scale + shift` with `(B, C)` parameters, or any that broadcast to that. Nothing is clamped.
+
+    As after `Normalize`, later fills are on the new scale, and colour ops are refused unless this `restores` 0..1.
+    """
+
+    scale: Array
+    shift: Array = 0.0
+    _: KW_ONLY
+    restores: bool = False  # whether this undoes a normalisation
+
+    @property
+    def gives_unit_range(self) -> bool:
+        return self.restores
+
+    def prepare(self, frame: Frame, name: str) -> Slot:
+        shape = frame.batch_size, frame.channels
+        terms = _fitting(f"{name}'s scale", self.scale, *shape), _fitting(f"{name}'s shift", self.shift, *shape)
+        return Slot((ops.rescale,), terms, rows=self.rows)
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return changed(frame, value_scale=1, rescaled_by=None if self.restores else name)
+
+
+@dataclass(eq=False)
+class Erase(PixelStep):
+    """Set the box between the (x, y) corners `start` and `stop` to `value`.
+
+    That is one number or one per channel, on the scale of the pipeline's input.
+    """
+
+    start: Array
+    stop: Array
+    value: Array = 0
+
+    def prepare(self, frame: Frame, name: str) -> Slot:
+        values = _options.fill_values(self.value, f"{name}'s value")
+        value = _options.scaled_fill(values, frame.channels, frame.value_scale, f"{name}'s value")
+        corners = np.empty((2, *frame.sizes.shape), np.int64)
+        corners[0], corners[1] = self.start, self.stop
+        np.minimum(np.maximum(corners, 0, out=corners), frame.sizes, out=corners)
+        return Slot((ops.erase,), (corners[0], corners[1], value), rows=self.rows)
+
+
+@dataclass(eq=False)
+class Window(PixelStep):
+    """Map `center` ± `width` / 2, on the working scale, to 0..1, and clamp."""
+
+    center: float
+    width: float
+
+    @property
+    def gives_unit_range(self) -> bool:
+        return True
+
+    def prepare(self, frame: Frame, name: str) -> Slot:
+        require_real(name, frame.is_complex)
+        return Slot((ops.window,), (self.center, self.width), rows=self.rows)
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return changed(frame, value_scale=1, rescaled_by=None, windowed_by=name)
+
+
+@dataclass(eq=False)
+class ToLab(PixelStep):
+    """RGB, clamped to 0..1, becomes Lab."""
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return True
+
+    def prepare(self, frame: Frame, name: str) -> Slot:
+        require_real(name, frame.is_complex)
+        require_rgb(name, frame.channels)
+        return Slot((ops.to_lab,), rows=self.rows)
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return changed(frame, value_scale=1, rescaled_by=name)
+
+
+@dataclass(eq=False)
+class FromLab(PixelStep):
+    """Lab becomes RGB, clamped to 0..1."""
+
+    @property
+    def gives_unit_range(self) -> bool:
+        return True
+
+    def prepare(self, frame: Frame, name: str) -> Slot:
+        require_real(name, frame.is_complex)
+        require_rgb(name, frame.channels)
+        return Slot((ops.from_lab,), rows=self.rows)
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return changed(frame, rescaled_by=None)
+
+
+@dataclass(eq=False)
+class Repeat(TorchStep):
+    """Show the one channel `count` times. Nothing is copied until a later step writes."""
+
+    count: int
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        require_one_channel(name, frame.channels, frame.spatial_dims)
+        self.require_all_rows(name)
+        return self
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return changed(frame, channels=self.count)
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        return image.expand(-1, self.count, *image.shape[2:])
+
+
+@dataclass(eq=False)
+class Apply(TorchStep):
+    """Call `function(image, *parameters)`, which returns a new image of the same shape and moves no pixel.
+
+    The function must not change `image`, nor return a tensor that it keeps: later steps write to the result.
+    Parameters that are arrays have one row per sample, and arrive as tensors on the image's device. A function
+    that looks at other pixels needs a batch without padding, unless it `takes_sizes`: then it gets `sizes=`, the
+    true (x, y) sizes or None.
+    """
+
+    function: Callable[..., Tensor]
+    parameters: tuple[Any, ...] = ()
+    _: KW_ONLY
+    pointwise: bool = False
+    unit_range: bool = False  # whether the function expects values in 0..1
+    takes_sizes: bool = False
+    result_range: Literal["unit", "other"] | None = None  # if it is not that of the input
+    result_is_complex: bool | None = None  # likewise
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return self.unit_range
+
+    @property
+    def gives_unit_range(self) -> bool:
+        return self.result_range == "unit"
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        if self.unit_range:
+            require_real(name, frame.is_complex)
+        if self.result_is_complex not in (None, frame.is_complex):
+            self.require_all_rows(name)
+        if not (self.pointwise or self.takes_sizes) and frame.is_mixed:
+            raise InputError(f"{name} needs images of one size, got mixed sizes; bring them to one size before it")
+        for parameter in self.parameters:
+            if isinstance(parameter, np.ndarray) and parameter.shape[:1] != (frame.batch_size,):
+                raise InputError(f"{name}'s parameters need one row per sample, got shape {parameter.shape}")
+        return self
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        if self.result_is_complex is not None:
+            frame = changed(frame, is_complex=self.result_is_complex)
+        if self.result_range is None:
+            return frame
+        windowed_by, rescaled_by = (name, None) if self.gives_unit_range else (None, name)
+        return changed(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        result = self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))
+        if getattr(result, "shape", None) != image.shape:  # kernels that follow would write out of bounds
+            got = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+            raise InputError(
+                f"Apply's function must keep the image's shape {tuple(image.shape)}, got {got}; T.Lambda may change it"
+            )
+        return result

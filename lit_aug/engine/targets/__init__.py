@@ -1,0 +1,1 @@
+"""What goes with the image and is not made of pixels: checks, boxes, keypoints, labels, and replay."""

@@ -1,0 +1,145 @@
+"""Moves keypoints and boxes, as padded tensors or as one tensor per sample."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.images import plain
+from lit_aug.engine.describe import Entry
+from lit_aug.engine.frame import Frame
+from lit_aug.engine.steps.deformations import Deform, Displace
+from lit_aug.engine.steps.geometry import Move, invert
+from lit_aug.engine.transfer import send
+from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._sampling import affine_at
+
+_SLACK = 1e-3  # pixels: a point on the picture's edge is still in it
+_POINTS_PER_SIDE = {2: 33, 3: 9}  # of a box whose edges bend
+
+
+class Hop(NamedTuple):
+    """One step as points see it."""
+
+    move: Callable[[Tensor], Tensor]  # on (B, n, ...)
+    sizes: Tensor  # (B, n): of the picture that it leads to
+    bends: bool = False  # whether straight lines may become curves
+
+
+class Journey(NamedTuple):
+    """The steps one by one, since each may cut something off, and all at once, which keeps boxes tight."""
+
+    hops: list[Hop]
+    direct: Hop
+
+
+Planner = Callable[[Tensor], Journey]  # given a tensor with the device and the precision
+
+
+class Leg(NamedTuple):
+    """One resampling."""
+
+    frame: Frame  # of its input
+    how: list[Move] | Deform
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> "Leg":
+        step, frame, _ = entries[0]
+        moves = (Move(each.step, each.frame.sizes, each.sizes) for each in entries)
+        return cls(frame, step if isinstance(step, Deform) else list(moves))
+
+    def move(self, target: Any, role: str) -> Any:
+        """Boxes or keypoints after it."""
+        how, frame = self.how, self.frame
+        plan = _through_deformation(how, frame.sizes) if isinstance(how, Deform) else _through_moves(how)
+        return _move_coordinates(target, role, frame.spatial_dims, plan)
+
+
+def matrix_of(moves: Sequence[Move]) -> NDArray:
+    """From output to input coordinates."""
+    return reduce(np.matmul, [move.matrix for move in moves])
+
+
+def _through_moves(moves: Sequence[Move]) -> Planner:
+    def plan(like: Tensor) -> Journey:
+        steps = [(move.matrix, move.sizes) for move in moves] + [(matrix_of(moves), moves[-1].sizes)]
+        sent = send([(invert(matrix)[:, :-1], sizes * 1.0) for matrix, sizes in steps], like.device, like.dtype)
+        *hops, direct = (Hop(partial(affine_at, matrix), sizes) for matrix, sizes in sent)
+        return Journey(hops, direct)
+
+    return plan
+
+
+def _through_deformation(step: Deform, sizes: NDArray) -> Planner:
+    def plan(like: Tensor) -> Journey:
+        move = step.mover(np.arange(len(sizes)), like, forward=True)
+        rows, device_sizes = send((step.rows, sizes * 1.0), like.device, like.dtype)
+        hop = Hop(
+            move if rows is None else lambda at: move(at).where(spread(rows, at), at),
+            device_sizes,
+            isinstance(step, Displace),
+        )
+        return Journey([hop], hop)
+
+    return plan
+
+
+def _move_coordinates(target: Tensor | Sequence[Tensor], role: str, dims: int, plan: Planner) -> Any:
+    """Keypoints or boxes after the journey. Columns beyond the coordinates are carried along."""
+    if not isinstance(target, Tensor):
+        padded, unpad = _padded([plain(each) for each in target])
+        return type(target)(unpad(_move_coordinates(padded, role, dims, plan)))  # type: ignore[call-arg]
+    shape, width = target.shape, dims * (2 if role == "boxes" else 1)
+    if 0 in shape:
+        return plain(target).to(real_dtype(target))
+    columns = plain(target).to(real_dtype(target)).reshape(shape[0], -1, shape[-1]).mT
+    coordinates, others, journey = columns[:, :width], columns[:, width:], plan(columns)
+    if role == "boxes":
+        coordinates = _moved_boxes(coordinates, journey)
+    else:
+        others = others * stay_in_view(coordinates, journey) if others.shape[1] else others
+        coordinates = journey.direct.move(coordinates)
+    return torch.cat([coordinates, others], dim=1).mT.reshape(shape)
+
+
+def stay_in_view(points: Tensor, journey: Journey) -> Tensor:
+    """`(B, 1, N)`: which of `(B, n, N)` points are inside the picture after every step."""
+    visible = torch.ones_like(points[:, :1], dtype=torch.bool)
+    for move, sizes, _ in journey.hops:
+        points = move(points)
+        visible = visible & ((points >= -_SLACK) & (points <= sizes[..., None] + _SLACK)).all(1, keepdim=True)
+    return visible
+
+
+def _moved_boxes(boxes: Tensor, journey: Journey) -> Tensor:
+    """The upright box around what is left of each. One that has no area, or keeps none, becomes zeros."""
+    low, high = first_low, first_high = boxes.chunk(2, dim=1)
+    alive = (high > low).all(1, keepdim=True)
+    for hop in journey.hops:
+        low, high = _around(low, high, hop)
+        alive = alive & (high > low).all(1, keepdim=True)
+    if len(journey.hops) > 1:
+        tight_low, tight_high = _around(first_low, first_high, journey.direct)
+        low, high = low.maximum(tight_low), high.minimum(tight_high)
+    return torch.cat([low, high], dim=1).where(alive & (high > low).all(1, keepdim=True), 0)
+
+
+def _around(low: Tensor, high: Tensor, hop: Hop) -> tuple[Tensor, Tensor]:
+    dims = low.shape[1]
+    along = torch.linspace(0, 1, _POINTS_PER_SIDE[dims] if hop.bends else 2, dtype=low.dtype, device=low.device)
+    lattice = torch.cartesian_prod(*[along] * dims).T[:, None]
+    moved = hop.move(low[..., None].lerp(high[..., None], lattice))
+    return moved.clamp(min=0).minimum(hop.sizes[..., None, None]).aminmax(dim=-1)
+
+
+def _padded(samples: list[Tensor]) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
+    """One tensor for all samples in a few ops, and the way back."""
+    counts, joined = [len(each) for each in samples], torch.cat(samples)
+    shape = len(samples), max(counts), *joined.shape[1:]
+    places = send(np.flatnonzero(np.arange(shape[1]) < np.array(counts)[:, None]), joined.device, torch.float32)
+    padded = joined.new_zeros(shape).flatten(0, 1).index_copy_(0, places, joined).view(shape)
+    return padded, lambda moved: moved.flatten(0, 1).index_select(0, places).split(counts)

@@ -1,0 +1,121 @@
+"""The geometry of one call, to use again or to undo."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core.batch import Parts, Roles, check_roles
+from lit_aug.core.errors import InputError
+from lit_aug.core.images import check_picture
+from lit_aug.core.ragged import Picture
+from lit_aug.engine.execute import Run
+from lit_aug.engine.frame import canvas_of, changed, size_text
+from lit_aug.engine.steps.deformations import Deform
+from lit_aug.engine.steps.fills import fill_of, with_fill
+from lit_aug.engine.steps.geometry import Move, Stretch, Warp, invert
+from lit_aug.engine.targets.checks import check_coordinates
+from lit_aug.engine.targets.points import Leg, matrix_of
+from lit_aug.functional._arrays import real_dtype
+
+
+class Geometry:
+    """Where a call moved each sample: what `pipeline(batch, return_geometry=True)` gives beside the batch.
+
+    >>> import lit_aug.transforms as T
+    >>> images = torch.rand(4, 3, 8, 8)
+    >>> flipped, geometry = T.RandomHorizontalFlip()(images, return_geometry=True)
+    >>> torch.equal(geometry.inverse().apply(flipped), images)
+    True
+    """
+
+    def __init__(self, sizes: NDArray, legs: list[Leg]) -> None:
+        self._sizes = sizes
+        self._legs = legs
+
+    @property
+    def matrix(self) -> Tensor:
+        """`(B, n + 1, n + 1)` float64 on the host: from a point (x, y, 1) of the input to its place in the output."""
+        matrix = np.eye(self._sizes.shape[1] + 1)[None].repeat(len(self._sizes), axis=0)
+        for _, how in self._legs:
+            if isinstance(how, Deform):
+                raise InputError("an elastic or perspective transform has no affine matrix; use move_keypoints")
+            matrix = invert(matrix_of(how)) @ matrix
+        return torch.from_numpy(matrix)
+
+    def inverse(self) -> "Geometry":
+        """The way back to the input's size. What was cut off comes back as zeros."""
+        legs, sizes = [], self._sizes
+        for frame, how in self._legs:
+            if isinstance(how, Deform):
+                legs.append(Leg(frame, with_fill(how.inverse(), (0,))))
+                continue
+            # Move by move, so that what each one had cut off stays a bound.
+            is_nearest = any(move.step.filter == ("nearest", False) for move in how)
+            sizes, interpolation, back = how[-1].sizes, "nearest" if is_nearest else "bilinear", []
+            for move in reversed(how):
+                size, resizes = move.input_sizes, isinstance(move.step, Stretch)
+                step = Stretch(size, interpolation) if resizes else Warp(move.matrix, interpolation, size=size)
+                back.append(Move.of(step, move.sizes))
+            legs.append(Leg(changed(frame, sizes=sizes), back))
+        return Geometry(sizes, legs[::-1])
+
+    def apply(self, batch: Any, *, roles: Roles | None = None, fill: Any = None) -> Any:
+        """Move another batch of the same size, with its targets, in the same way. No values are changed.
+
+        Args:
+            batch: As for a transform. A mask alone goes through `move_mask`.
+            roles: As for `Compose`.
+            fill: On the scale of this batch. By default that of the original call.
+        """
+        parts = Parts(batch, check_roles(roles))
+        description = Run(parts, "auto", check_range=False).begin(self._sizes_in(check_picture(parts.image)))
+        for frame, how in self._legs:
+            for step in [how] if isinstance(how, Deform) else [move.step for move in how]:
+                scaled = np.array(fill_of(step)) * (description.frame.value_scale / frame.value_scale)
+                description.add(with_fill(step, scaled if fill is None else fill), "Geometry")
+            description.stop_fusion("Geometry")
+        description.finish(channels_last=False)
+        return parts.rebuild()
+
+    def move_mask(self, mask: Tensor) -> Tensor:
+        """A mask in the output's frame, with its dtype and rank."""
+        stand_in = torch.zeros((), device=mask.device).expand(len(mask), 1, *mask.shape[-self._sizes.shape[1] :])
+        return self.apply({"image": stand_in, "mask": mask}, fill=0)["mask"]
+
+    def move_keypoints(self, keypoints: Any) -> Any:
+        """Keypoints in the output's frame, whether they are inside it or not."""
+        return self._move("keypoints", keypoints)
+
+    def move_boxes(self, boxes: Any) -> Any:
+        """Boxes in the output's frame. Those that have left it are zeros."""
+        return self._move("boxes", boxes)
+
+    def keeps(self, keypoints: Any) -> Any:
+        """For keypoints of the input, `(B, N)` or one `(N,)` per sample: whether the output still shows them."""
+        dims = self._sizes.shape[1]
+
+        def flagged(each: Tensor) -> Tensor:
+            return torch.nn.functional.pad(each[..., :dims].to(real_dtype(each)), (0, 1), value=1)
+
+        if isinstance(keypoints, Tensor):
+            return self.move_keypoints(flagged(keypoints))[..., dims] > 0
+        return [each[..., dims] > 0 for each in self.move_keypoints([flagged(each) for each in keypoints])]
+
+    def _move(self, role: str, target: Any) -> Any:
+        check_coordinates(role, role, target, torch.Size([len(self._sizes), 1, *canvas_of(self._sizes)]))
+        for leg in self._legs:
+            target = leg.move(target, role)
+        return target
+
+    def _sizes_in(self, image: Picture) -> NDArray:
+        canvas, given = np.array(canvas_of(self._sizes)), image.shape[:1:-1]
+        mixed = (self._sizes != canvas).any()
+        if (len(image), len(given)) != self._sizes.shape or np.any(given < canvas if mixed else given != canvas):
+            raise InputError(
+                f"this geometry is for {len(self._sizes)} images of size {size_text(canvas)}, "
+                f"got shape {tuple(image.shape)}"
+            )
+        return self._sizes[:, ::-1]
