@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.callbacks import MetricTracker, PredictionWriter
-from lit_aug.cli import arguments, colorize, inspection, preview
+from lit_aug.cli import arguments, colorize, doctor, inspection, preview
 from lit_aug.cli.outputs import SaveRun, default_checkpoints
 from lit_aug.cli.stored import Stored
 from lit_aug.core.errors import InputError
@@ -33,7 +33,9 @@ _SUMMARIES = {
     "preview": "Draw samples before and after augmentation, without training.",
     "colorize": "Colour photographs at their full resolution.",
     "inspect": "Report the classes, sizes, unreadable files and duplicates of a folder or a manifest.",
+    "doctor": "Check each back end that runs on this machine against the reference, and time it.",
 }
+_WITHOUT_CONFIG: dict[str, Any] = {"inspect": inspection, "doctor": doctor}  # they build no model and no data module
 
 
 class SetupError(Exception):
@@ -74,8 +76,8 @@ class Command(LightningCLI):
             choices.add_subcommand(name, self._parser(name), help=summary)
 
     def _fill(self, parser: LightningArgumentParser) -> None:
-        if self.name == "inspect":
-            inspection.add_arguments(parser)
+        if self.name in _WITHOUT_CONFIG:
+            _WITHOUT_CONFIG[self.name].add_arguments(parser)
             return
         if self.name in ("predict", "colorize"):
             choices = Literal["raise", "skip"] | None
@@ -104,7 +106,7 @@ class Command(LightningCLI):
         if self.name not in _SUMMARIES or arguments.asks_for_help(self.args):
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
             return
-        if self.name == "inspect":
+        if self.name in _WITHOUT_CONFIG:
             self.config = parser.parse_args([self.name, *self.args])
             return
         path = self._checkpoint_argument()
@@ -144,7 +146,7 @@ class Command(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         options = self.config[self.name]
-        if self.name in ("fit", "preview", "inspect"):
+        if self.name in ("fit", "preview", *_WITHOUT_CONFIG):
             return
         needs_weights = self.name == "colorize" or options.model.class_path.startswith("lit_aug.")
         if needs_weights and options.get("ckpt_path") is None:
@@ -161,11 +163,11 @@ class Command(LightningCLI):
                 options.data.init_args.on_error = options.on_error
 
     def _set_seed(self) -> None:
-        if self.name != "inspect":
+        if self.name not in _WITHOUT_CONFIG:
             super()._set_seed()
 
     def instantiate_classes(self) -> None:
-        if self.name == "inspect":
+        if self.name in _WITHOUT_CONFIG:
             return
         try:
             self._build()
@@ -218,8 +220,8 @@ class Command(LightningCLI):
             colorize.run(self.model, self.config[subcommand], self.trainer.strategy.root_device)
         elif subcommand == "preview":
             preview.run(self.datamodule, self.config[subcommand])
-        elif subcommand == "inspect":
-            inspection.run(self.config[subcommand])
+        elif subcommand in _WITHOUT_CONFIG:
+            _WITHOUT_CONFIG[subcommand].run(self.config[subcommand])
         else:
             super()._run_subcommand(subcommand)
 

@@ -14,7 +14,7 @@ from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, check_picture, check_unit_range, plain, to_working, without_autocast
 from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Picture, Ragged
-from lit_aug.engine.backends import choice, dispatch
+from lit_aug.engine.backends import choice, dispatch, trial
 from lit_aug.engine.describe import Description, Entry
 from lit_aug.engine.frame import canvas_of, frame_of
 from lit_aug.engine.plan import Plan
@@ -111,7 +111,7 @@ class Run:
         if program.layouts:
             choice.require_usable(self._backend, image)
         plan = Plan(program, entries)
-        on_trial = self._backend == "auto" and dispatch.is_new(program, image.device)
+        on_trial = self._backend == "auto" and trial.is_new(program, image.device)
         for instruction in program.instructions:
             view = self._views[-1]
             match instruction:
@@ -134,7 +134,7 @@ class Run:
                         view, description.signatures[step].kind, description.signatures[step].name, entries[step].step
                     )
         if on_trial:
-            dispatch.note_as_tried(program, image.device)
+            trial.note_as_tried(program, image.device)
         self._done.append((program, entries))
         return self._views[-1].parts.image
 

@@ -1,34 +1,16 @@
-"""Hands a chain to its back end, and tries kernels against torch the first time that they run on a GPU."""
+"""Hands a chain to its back end."""
 
-import weakref
-from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.core.errors import LitAugError
 from lit_aug.core.ragged import Picture, values_of
-from lit_aug.engine.backends import choice
+from lit_aug.engine.backends import choice, trial
 from lit_aug.engine.backends import torch as reference
-from lit_aug.engine.backends.torch.batches import padded_rows, similar_rows
 from lit_aug.engine.plan import Plan
-from lit_aug.engine.program import Chain, PaintHints, Program
-
-_TRIED_FIRST = ("triton",)  # compiled on the user's machine, for hardware that we may never have seen
-_LEVELS, _OUTLIERS = 2.5 / 255, 0.02  # posterize, solarize and equalize are steps, which rounding can fall off
-_tried: "weakref.WeakKeyDictionary[Program, set[torch.device]]" = weakref.WeakKeyDictionary()
-
-
-def is_new(program: Program, device: torch.device) -> bool:
-    return choice.TUNED.get(device.type) in _TRIED_FIRST and device not in _tried.get(program, ())
-
-
-def note_as_tried(program: Program, device: torch.device) -> None:
-    _tried.setdefault(program, set()).add(device)
+from lit_aug.engine.program import Chain, PaintHints
 
 
 def run(chain: Chain, source: Picture, plan: Plan, is_owned: bool, on_trial: bool) -> tuple[Picture, bool]:
@@ -37,7 +19,7 @@ def run(chain: Chain, source: Picture, plan: Plan, is_owned: bool, on_trial: boo
     may_overwrite = is_owned and not values.requires_grad and values.is_contiguous()
     if tuned is not None and not on_trial:
         return tuned.run(chain, source, plan, may_overwrite), True
-    if tuned is not None and (result := _run_on_trial(tuned, chain, source, plan)) is not None:
+    if tuned is not None and (result := trial.run(tuned, chain, source, plan)) is not None:
         return result, True
     is_new = values.dtype == torch.uint8 or any(kernel.resampling for kernel in chain.kernels)
     return reference.run(chain, source, plan, may_overwrite), is_new
@@ -48,10 +30,7 @@ def paint_hints(instruction: PaintHints, image: Any, plan: Plan, on_trial: bool)
     if tuned is not None and not on_trial:
         return tuned.paint_hints(instruction, image, plan)
     expected = reference.paint_hints(instruction, image, plan)
-    if tuned is None:
-        return expected
-    result = _attempt(instruction.backend, lambda: tuned.paint_hints(instruction, image, plan))
-    return result if result is not None and _agree(instruction.backend, result, expected) else expected
+    return expected if tuned is None else trial.paint_hints(tuned, instruction, image, plan, expected)
 
 
 def _tuned(backend: str, source: Picture, role: str, plan: Plan) -> ModuleType | None:
@@ -62,57 +41,3 @@ def _tuned(backend: str, source: Picture, role: str, plan: Plan) -> ModuleType |
     is_real = role == "mask" or not (source.dtype.is_complex or source.dtype == torch.float64)
     fits = module.takes(source.shape[-plan.dims :]) and module.takes(plan.canvas.tolist())
     return module if is_real and fits and module.runs_on(source.device) else None
-
-
-def _run_on_trial(tuned: ModuleType, chain: Chain, source: Picture, plan: Plan) -> Picture | None:
-    """The result if a few rows of each of its kernels are those of torch. The source stays as it is."""
-    for part in chain.parts:
-        result = _attempt(chain.backend, lambda part=part, source=source: tuned.run(part, source, plan, False))  # type: ignore[misc]
-        if result is None:
-            return None
-        sizes = plan.layouts[part.kernels[-1].target_at].sizes
-        for rows in similar_rows(source, _telling_rows(part, plan)):
-            found = padded_rows(result, rows, sizes, plan.dims)
-            if not _agree(chain.backend, [found], [reference.run_rows(part, source, plan, rows, blank_padding=True)]):
-                return None
-        source = result
-    return source
-
-
-def _telling_rows(chain: Chain, plan: Plan) -> NDArray:
-    """The first and last samples, and one for each route and each op that the batch takes."""
-    columns = [kernel.resampling.at for kernel in chain.kernels if kernel.resampling]
-    columns += [slot.at for kernel in chain.kernels for slot in kernel.slots]
-    firsts = [np.unique(plan.table[:, at], return_index=True)[1] for at in columns]
-    return np.unique(np.concatenate([[0, len(plan.table) - 1], *firsts]))
-
-
-def _attempt(backend: str, launch: Callable[[], Any]) -> Any:
-    if choice.is_given_up(backend):
-        return None
-    try:
-        return launch()
-    except (torch.OutOfMemoryError, LitAugError):
-        raise
-    except Exception as error:  # a missing C compiler, an old card, or a fault in this version of Triton
-        choice.give_up(backend, f"cannot be built ({type(error).__name__}: {str(error).strip()[-300:]})")
-        return None
-
-
-def _agree(backend: str, results: Sequence[Tensor], references: Sequence[Tensor]) -> bool:
-    for result, expected in zip(results, references, strict=True):
-        if (share := share_that_differs(result, expected)) > _OUTLIERS:
-            choice.give_up(backend, f"disagree with torch on {share:.0%} of a picture's values")
-            return False
-    return True
-
-
-def share_that_differs(result: Tensor, expected: Tensor) -> float:
-    """In the worst sample, by more than rounding explains. This reads from the device."""
-    if not result.is_floating_point():
-        return float((result != expected).flatten(1).float().mean(1).max())
-    spread = expected.nan_to_num(0, 0, 0).flatten(1).float().aminmax(dim=1)
-    slack = ((spread.max - spread.min).clamp(min=1) * _LEVELS)[:, None]
-    found, wanted = result.flatten(1).float(), expected.flatten(1).float()
-    close = (found - wanted).abs() <= slack + wanted.abs() * 2 * torch.finfo(result.dtype).eps
-    return float((~(close | (found == wanted) | (found.isnan() & wanted.isnan()))).float().mean(1).max())
