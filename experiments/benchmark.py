@@ -1,18 +1,19 @@
 """Times lit_aug beside its peers: a batch in memory to a float32 batch, drawing included.
 
-python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--photos DIR] [--output DIR]
+python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--photos DIR] [--against CHECKOUT] [--output DIR]
 
 With workloads named, only those are compared; without, profile, threads, growth, device costs and cold start follow.
 """
 
 import argparse
-import importlib.util
+import importlib
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import against
 import numpy as np
 import peers
 import scaling
@@ -20,7 +21,7 @@ import torch
 from reporting import OURS, draw_chart, table
 from timing import Time, hardware, interleaved, versions
 from torch.utils._pytree import tree_leaves
-from workloads import WORKLOADS
+from workloads import ON_CPU, WORKLOADS
 
 import lit_aug.transforms as T
 
@@ -29,20 +30,16 @@ FLOOR = "floor"
 
 def checked_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]]:
     """Our back ends must agree with the reference, and every peer must give a batch of the same kind."""
-    workload, backends = WORKLOADS[name], {OURS: "auto"}
-    if device.type == "cpu":
-        backends[f"{OURS}, torch back end"] = "torch"
-    elif importlib.util.find_spec("triton"):
-        backends[f"{OURS}, triton back end"] = "triton"
+    workload, backends = WORKLOADS[name], {OURS: "auto", f"{OURS}, torch back end": "torch"}
     images = workload.batch()
-    reference = tree_leaves(T.Compose(workload.transforms, backend="torch")(images, seed=0))
-    images = images.to(device)
-    ours = {label: partial(T.Compose(workload.transforms, backend=each), images) for label, each in backends.items()}
+    reference = tree_leaves(T.Compose(workload.transforms, backend="torch")(workload.inputs(images), seed=0))
+    batch = workload.inputs(images := images.to(device))
+    ours = {label: partial(T.Compose(workload.transforms, backend=each), batch) for label, each in backends.items()}
     for label, run in ours.items():
         for result, expected in zip(tree_leaves(run(seed=0)), reference, strict=True):
             # Posterize, solarize and equalize are steps: a pixel within rounding of one may fall on either side.
-            wrong = (~((result.cpu() - expected).abs() <= 1 / 255)).float().mean()
-            if not result.isfinite().all() or wrong > (1e-3 if name.endswith("randaug") else 0):
+            wrong = (~((result.cpu().float() - expected).abs() <= 1 / 255)).float().mean()
+            if not result.isfinite().all() or wrong > (1e-3 if name.endswith(("randaug", "-v2")) else 0):
                 raise RuntimeError(f"{label} differs from the reference on {wrong:.2%} of {name}'s values")
     others = peers.installed(name, images)
     for peer, run in others.items():
@@ -72,7 +69,8 @@ def comparison(results: dict[str, dict[str, Time]]) -> str:
 
 
 def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
-    names, device, rounds = options.workloads or list(WORKLOADS), options.device, options.rounds
+    device, rounds = options.device, options.rounds
+    names = options.workloads or list(ON_CPU if device.type == "cpu" else WORKLOADS)
     yield "Hardware and versions", f"{hardware(device)}. {versions()}."
     results = {name: interleaved(checked_runs(name, device), rounds, device) for name in names}
     charted = {name: {each: time for each, time in times.items() if each != FLOOR} for name, times in results.items()}
@@ -84,8 +82,10 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
             yield "Threads", scaling.threads(names, rounds)
         yield "Small batches", scaling.small_batches(names, rounds, device)
         yield "Growth", scaling.growth(rounds, device)
-        yield "Device costs of the torch back end", scaling.device_costs(names)
+        yield "Device costs of the torch back end", scaling.device_costs(list(ON_CPU))
         yield "Cold start", scaling.cold_start(device)
+    if options.against:
+        yield from against.sections(options.against, list(ON_CPU), rounds)
     if options.photos:
         yield (
             "From files",
@@ -101,6 +101,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
     parser.add_argument("--photos", type=Path, help="a folder of classes: also time epochs from files")
+    parser.add_argument("--against", type=Path, help="another checkout: also time the host and the CPU beside it")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")

@@ -103,7 +103,7 @@ def _kernel_times(run: Callable[[], object]) -> Counter[str]:
 
 def small_batches(names: list[str], rounds: int, device: torch.device) -> str:
     """With so few pixels, nearly all of the time is the host's."""
-    rows, backends = [], ["auto", "torch"] if device.type == "cpu" else ["torch"]
+    rows, backends = [], ["auto", "torch"]
     for name in (name for name in names if name.startswith("small")):
         batch = WORKLOADS[name].batch()[:8].to(device)
         runs = (partial(T.Compose(WORKLOADS[name].transforms, backend=each), batch) for each in backends)

@@ -1,6 +1,7 @@
 """The benchmark's inputs, and lit_aug's pipeline for each workload."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import skimage.data
@@ -8,6 +9,7 @@ import torch
 from PIL import Image
 
 import lit_aug.transforms as T
+from lit_aug.cli.doctor.recipes import RECIPES
 
 MEAN, STD = T.IMAGENET_MEAN, T.IMAGENET_STD
 
@@ -17,6 +19,7 @@ class Workload(NamedTuple):
     side: int
     transforms: list[T.Transform]
     is_volume: bool = False
+    inputs: Callable[[torch.Tensor], Any] = lambda images: images  # what a pipeline gets, with any labels or masks
 
     def batch(self) -> torch.Tensor:
         if not self.is_volume:
@@ -37,6 +40,12 @@ WORKLOADS = {
     "lab-hints": Workload(64, 256, [T.ColorHints()]),
     "volume": Workload(4, 96, [T.RandomAffine(17, scale=(0.9, 1.1)), _FLIP, T.Normalize(0.5, 0.25)], is_volume=True),
 }
+ON_CPU = tuple(WORKLOADS)  # those that a run without names takes. On a GPU it takes all.
+WORKLOADS["fixed-crop"] = Workload(
+    64, 256, [_AFFINE, T.RandomCrop(224), _FLIP, T.ColorJitter(0.4, 0.4, 0.4), _NORMALIZE]
+)
+STANDARD = tuple(name for name in RECIPES if name not in WORKLOADS)
+WORKLOADS |= {name: Workload(64, 256, RECIPES[name].transforms(), inputs=RECIPES[name].batch) for name in STANDARD}
 
 
 def photographs(count: int, side: int) -> torch.Tensor:

@@ -13,15 +13,25 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-NAMES = ("torchvision", "kornia", "albumentations", "torchtransform", "dali", "monai", "opencv", "skimage")
-ON_HOST = ("albumentations", "dali", "opencv", "skimage")  # on a GPU run, they work on the CPU and upload
-PER_BATCH = "kornia with one op per batch"  # its RandAugment, which is less work
+NAMES = (
+    "torchvision",
+    "kornia",
+    "albumentations",
+    "torchtransform",
+    "dali",
+    "triton_augment",
+    "monai",
+    "opencv",
+    "skimage",
+)
+ON_HOST = ("albumentations", "opencv", "skimage")  # on a GPU run, they work on the CPU and upload
+PER_BATCH = "kornia with one op per batch"  # its policies, which are less work
 
 
 def installed(workload: str, images: Tensor) -> dict[str, Callable[[], Any]]:
     runs = {}
     for name in NAMES:
-        module = module_of(name)
+        module = None if name == "triton_augment" and not images.is_cuda else module_of(name)
         run = module and module.build(workload, images.cpu() if name in ON_HOST else images)
         if run:
             runs[name] = _uploading(run, images.device) if name in ON_HOST else run
@@ -31,7 +41,7 @@ def installed(workload: str, images: Tensor) -> dict[str, Callable[[], Any]]:
 
 
 def _label(name: str, workload: str, device: torch.device) -> str:
-    if name == "kornia" and workload.endswith("randaug"):
+    if name == "kornia" and workload.endswith(("randaug", "-v2")):
         return PER_BATCH
     return f"{name} on the CPU" if name in ON_HOST and device.type != "cpu" else name
 

@@ -1,4 +1,4 @@
-"""DALI in its CPU mode, without the prefetching that would move its work outside the timer."""
+"""DALI, in its GPU mode for images on CUDA, and without the prefetching that would move its work outside the timer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.auto_aug.rand_augment import rand_augment
-from workloads import MEAN, STD
+from torch.utils._pytree import tree_leaves
+from workloads import MEAN, STD, WORKLOADS
 
 
 def _uniform(low: float, high: float, **options: Any) -> Any:
@@ -47,6 +48,7 @@ def _crop_randaug(images: Any) -> Any:
 _STEPS = {
     "small-crop": _small_crop,
     "small-randaug": _small_randaug,
+    "imagenet": lambda images: fn.random_resized_crop(images, size=224),
     "crop-jitter": _crop_jitter,
     "crop-affine": _crop_affine,
     "crop-randaug": _crop_randaug,
@@ -56,16 +58,30 @@ _STEPS = {
 def build(workload: str, images: torch.Tensor) -> Callable | None:
     if workload not in _STEPS:
         return None
-    arrays = images.permute(0, 2, 3, 1).contiguous().numpy()
+    on_gpu, pictures = images.is_cuda, images.permute(0, 2, 3, 1).contiguous()
+    arrays, labels = pictures if on_gpu else pictures.numpy(), tree_leaves(WORKLOADS[workload].inputs(images))[1:]
     mean, std = ([255 * value for value in values] for values in (MEAN, STD))
 
     @pipeline_def(enable_conditionals=workload.endswith("randaug"), exec_async=False, exec_pipelined=False)
     def graph() -> Any:
-        batch = _STEPS[workload](fn.external_source(lambda: arrays, layout="HWC", no_copy=True))
+        batch = _STEPS[workload](
+            fn.external_source(lambda: arrays, layout="HWC", no_copy=True, device="gpu" if on_gpu else "cpu")
+        )
         return fn.crop_mirror_normalize(batch, mirror=fn.random.coin_flip(), mean=mean, std=std)
 
     pipeline = graph(
-        batch_size=len(arrays), num_threads=torch.get_num_threads(), device_id=None, prefetch_queue_depth=1
+        batch_size=len(arrays),
+        num_threads=torch.get_num_threads(),
+        device_id=images.device.index,
+        prefetch_queue_depth=1,
     )
     pipeline.build()
-    return lambda: np.asarray(pipeline.run()[0].as_tensor())
+
+    def run() -> list[torch.Tensor]:
+        result = pipeline.run()[0].as_tensor()
+        return [
+            torch.as_tensor(result, device=images.device) if on_gpu else torch.from_numpy(np.asarray(result)),
+            *labels,
+        ]
+
+    return run

@@ -4,10 +4,14 @@ from collections.abc import Callable
 
 import torch
 from torchvision.transforms import v2
-from workloads import MEAN, STD
+from workloads import MEAN, STANDARD, STD
+
+from lit_aug.cli.doctor.peers import with_torchvision
 
 
 def build(workload: str, images: torch.Tensor) -> Callable | None:
+    if workload in STANDARD:
+        return with_torchvision(workload, images)
     crop, flip = v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()
     affine = v2.RandomAffine(30, (0.1, 0.1), shear=10, interpolation=v2.InterpolationMode.BILINEAR)
     policy = v2.RandAugment(2, 9, interpolation=v2.InterpolationMode.BILINEAR)
@@ -16,6 +20,7 @@ def build(workload: str, images: torch.Tensor) -> Callable | None:
         "small-randaug": [v2.RandomCrop(32, padding=4), flip, policy],
         "crop-randaug": [crop, flip, policy],
         "crop-jitter": [crop, flip, v2.ColorJitter(0.4, 0.4, 0.4, 0.1)],
+        "fixed-crop": [affine, v2.RandomCrop(224), flip, v2.ColorJitter(0.4, 0.4, 0.4)],
         "crop-affine": [crop, affine, flip, v2.ColorJitter(0.4, 0.4, 0.4)],
     }
     if workload not in steps:

@@ -1,6 +1,7 @@
 """Triton's interpreter, made to check addresses, and ways to watch what a call launches and leaves to torch."""
 
 import contextlib
+import sys
 from unittest import mock
 
 import numpy as np
@@ -54,6 +55,10 @@ def checked_interpreter():
         mock.patch.object(interpreter.GridExecutor, "_init_args_hst", prepared),
         mock.patch.multiple(builder, create_masked_load=checked_load, create_masked_store=checked_store),
         mock.patch.object(interpreter.InterpretedFunction, "__call__", called),
+        # Without debugging, the interpreter works its overflow checks out and then drops them.
+        mock.patch.object(
+            interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)
+        ),
         np.errstate(all="ignore"),
     ):
         yield
@@ -70,15 +75,28 @@ def counted_launches():
 
 
 class TorchOps(TorchDispatchMode):
-    """Collects each op that torch computes, with the largest tensor that it touches."""
+    """Collects each op that torch computes, with the shapes that it touches. Views and allocations are left out."""
 
     def __init__(self):
         super().__init__()
-        self.sizes = []
+        self.calls = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
-        if not func.is_view and not func.__name__.startswith(("empty", "_unsafe_view")):
-            tensors = [each for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor)]
-            self.sizes.append((func.__name__, max(each.numel() for each in tensors)))
+        frame = sys._getframe()
+        while frame and frame.f_code.co_filename != interpreter.__file__:
+            frame = frame.f_back
+        # The interpreter copies its arguments, which a launch does not.
+        if not (frame or func.is_view or func.__name__.startswith(("empty", "_unsafe_view"))):
+            self.calls.append(
+                (func.__name__, [each.shape for each in tree_leaves((args, result)) if torch.is_tensor(each)])
+            )
         return result
+
+    def on_pictures(self):
+        """Tables and labels have two axes at most. A flat buffer of pictures has one, and is long."""
+        return [
+            name
+            for name, shapes in self.calls
+            if any(len(each) > 2 or (len(each) == 1 and each[0] > 999) for each in shapes)
+        ]

@@ -186,3 +186,40 @@ def test_a_users_transform_fuses_like_ours(backend, photos):
 def test_back_ends_agree_on_a_picture_thinner_than_a_pixel():
     steps, images = [T.RandomAffine((10, 10), scale=(0.01, 0.01))], torch.ones(1, 3, 33, 33)
     torch.testing.assert_close(*(T.Compose(steps, backend=backend)(images) for backend in BACKENDS))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_quarter_turns_fused_with_a_resize_are_the_resize_of_the_turned_picture(backend, mode):
+    images = torch.randint(256, (8, 3, 60, 90), dtype=torch.uint8)
+    batch, turn = {"image": images, "mask": images[:, 0]}, T.RandomQuarterTurn()
+    for resize in (T.Resize((45, 40), mode), T.Resize((9, 200), mode), T.RandomResizedCrop(30, interpolation=mode)):
+        for steps in ([turn, resize], [turn, T.Pad(3, 99), resize], [resize, turn, T.CenterCrop(9)]):
+            fused, unfused = (T.Compose(steps, fuse=fuse, backend=backend)(batch, seed=0) for fuse in (True, False))
+            torch.testing.assert_close(fused, unfused, atol=1e-5, rtol=0)
+    expected = V.resize(images.rot90(1, (2, 3)) / 255, (50, 45), antialias=True)
+    for turn in (T.RandomQuarterTurn(1), T.RandomRotation((90, 90), expand=True)):
+        torch.testing.assert_close(
+            T.Compose([turn, T.Resize((50, 45))], backend=backend)(images), expected, atol=1e-5, rtol=0
+        )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_padding_fused_with_a_warp_fades_as_it_does_unfused(backend, photos):
+    for padding in (T.Pad(5, 200), T.RandomCrop(40, padding=6, fill=200)):
+        steps = [padding, T.RandomAffine(30, (0.1, 0.1), (0.7, 1.6), 25, fill=200)]
+        fused, unfused = (
+            T.Compose(steps, fuse=fuse, backend=backend)(photos.repeat(4, 1, 1, 1), seed=0) for fuse in (True, False)
+        )
+        torch.testing.assert_close(fused, unfused, atol=1 / 255, rtol=0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_padding_that_one_sample_needs_does_not_reach_another(backend):
+    images, sizes = torch.full((2, 3, 33, 40), 255, dtype=torch.uint8), [(16, 40), (33, 3)]
+    crops = [T.CenterCrop((33, 1)), T.CenterCrop(21), T.RandomResizedCrop((33, 2))]
+    for steps in (crops, [T.CenterCrop((30, 3)), T.RandomRotation(30)]):
+        pipeline = T.Compose([T.RandomAffine(20, (0.2, 0.2), (0.7, 1.5), 10), *steps], backend=backend)
+        for keys in torch.arange(40).view(20, 2):
+            alone = pipeline(images[1:, :, :, :3].clone(), seed=keys[1:])[0]
+            torch.testing.assert_close(pipeline(images, seed=keys, sizes=sizes)[1], alone, atol=1e-4, rtol=0)

@@ -72,8 +72,8 @@ EXAMPLES = [
     T.WeightedPolicy(["TranslateY", "Sharpness"], probabilities=[1, 3], magnitudes=[1, 0.5]),
 ]
 
-# What spans samples, and so may depend on the batch.
-SPANS_SAMPLES = (T.GaussianNoise,)
+# These have no Triton kernel, and neither has anything on complex images.
+ON_TORCH = (T.ElasticTransform, T.Lambda, T.NormalizeMagnitude, T.RandomPerspective, T.RepeatChannels, T.Standardize)
 # They need labels, and have a suite of their own.
 NEED_LABELS = ("MixUp", "CutMix")
 # Their skipped rows still have to come out in the new size or form.

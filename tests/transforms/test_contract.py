@@ -66,7 +66,7 @@ def test_back_ends_layouts_and_input_dtypes_agree(transform, photos):
         same(T.Compose([transform], backend=backend)(channels_last, seed=1), reference, tolerance)
 
 
-@every(lambda transform: not isinstance(transform, examples.SPANS_SAMPLES))
+@every()
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 def test_a_sample_does_not_depend_on_its_neighbours(transform, backend, photos):
     images, pipeline = example_input(transform, photos), T.Compose([transform], backend=backend)
@@ -101,8 +101,7 @@ def test_skipped_rows_are_unchanged(transform, backend, photos):
     same(never, plain)
     skipped = (half == plain).flatten(1).all(1)
     assert 6 <= skipped.sum() < len(images)
-    if not isinstance(transform, examples.SPANS_SAMPLES):
-        same(half[~skipped], always[~skipped], 1e-4)
+    same(half[~skipped], always[~skipped], 1e-4)
 
 
 @every()
@@ -143,7 +142,33 @@ def test_gradients_reach_the_image(transform, photos):
 
 @every()
 def test_explains_itself(transform):
-    assert "stage" in transform.explain()
+    assert transform.explain().startswith(
+        "no stages" if isinstance(transform, T.Identity | T.Barrier | T.ToDtype) else "stage 1"
+    )
+
+
+@every()
+def test_triton_agrees_and_leaves_nothing_to_torch_unasked(transform, photos, triton_device):
+    from tests.engine.interpreter import TorchOps
+
+    # The interpreter is slow, so the pictures are small. Only a crop needs them as they are.
+    images = example_input(transform, photos[:3] if isinstance(transform, T.RandomCrop) else photos[:3, :, ::3, ::4])
+    on_device, pipeline = images.clone().to(triton_device), T.Compose([transform], backend="triton")
+    with TorchOps() as ops:
+        result = pipeline(on_device, seed=KEYS[:3])
+    result = tree_map(torch.Tensor.cpu, result)
+    same(
+        result,
+        T.Compose([transform], backend="torch")(images, seed=KEYS[:3]),
+        0.05 if isinstance(transform, T.RGBToLab) else 1 / 255,
+    )
+    same(on_device.cpu(), images)
+    alone = pipeline(on_device[2:], seed=KEYS[2:3])
+    same(tree_map(torch.Tensor.cpu, alone), tree_map(lambda part: part[2:], result), 1e-6)
+
+    falls = images.is_complex() or isinstance(transform, examples.ON_TORCH)
+    assert any(words in pipeline.explain(images) for words in ("on torch (", "called by itself")) == falls
+    assert falls or not ops.on_pictures()
 
 
 @pytest.mark.cuda
@@ -157,5 +182,4 @@ def test_cuda_matches_the_cpu_without_waiting(transform, photos):
         result = transform(on_device, seed=0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    if not isinstance(transform, examples.SPANS_SAMPLES):
-        same(tree_map(torch.Tensor.cpu, result), T.Compose([transform], backend="torch")(images, seed=0), 0.02)
+    same(tree_map(torch.Tensor.cpu, result), T.Compose([transform], backend="torch")(images, seed=0), 0.02)

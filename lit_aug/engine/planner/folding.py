@@ -64,7 +64,7 @@ def fold(
         if filters:
             snap(move)
             whole, filtered = whole and is_whole_pixel(move), True
-            for axis in range(dims if nearest else 0):
+            for axis in range(dims if nearest and kind != BACKWARD else 0):  # a quarter turn has no ties
                 move[axis, dims] += TIE_BREAK
         _carry_bounds(to, count, move)
         if moves.kinds[k, 2] and not whole and not (kind == CROP_OR_PAD and _fits(moves, k, b, dims)):

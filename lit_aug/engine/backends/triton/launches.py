@@ -12,9 +12,9 @@ from lit_aug.engine.table import LAYOUT_LENGTH
 
 BLOCK = 512  # pixels that a program makes at a time: four for each thread of Triton's default four warps
 _FILTERED_BLOCK = 256  # a filter's taps need more registers for each pixel
-_MEASURED_BLOCK = 2048  # larger, because one program goes through a whole plane
+_MEASURED_BLOCK = 1024  # larger, because one program goes through a whole plane
 # Left to itself, the assembler spills a few values to fit one more block on a processor. Only NVIDIA's has the option.
-OPTIONS = {} if torch.version.hip else {"maxnreg": 168}
+OPTIONS = {} if torch.version.hip else {"maxnreg": 128}
 
 
 class Sweep(NamedTuple):
@@ -89,7 +89,7 @@ def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: 
             "CHANNELS_LAST": channels_last and is_last,
             "DIMS": dims,
             "LANES": 1 if kernel.channels == 1 else 3,
-            "BLOCK": _FILTERED_BLOCK if radius > 0 else BLOCK,
+            "BLOCK": _FILTERED_BLOCK if radius > 0 or any(ops.sharpen in slot.ops for slot in kernel.slots) else BLOCK,
         }
         columns = target_at, staged_at or 0, at, bounds, fill_at or 0, *slots
         sweeps.append(Sweep(make_images, -(-kernel.channels // 3), columns, constants | OPTIONS))
