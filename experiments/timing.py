@@ -35,10 +35,10 @@ def interleaved(runs: Mapping[Any, Callable[[], Any]], rounds: int, device: torc
     order = random.Random(0)
     for _ in range(WARM_UP_ROUNDS + rounds):
         for name, run in order.sample(list(runs.items()), len(runs)):
-            wait()
+            wait(device)
             start = time.perf_counter()
             run()
-            wait()
+            wait(device)
             times[name].append((time.perf_counter() - start) * 1000)
     return {
         name: Time(*statistics.quantiles(each[WARM_UP_ROUNDS:], method="inclusive")) for name, each in times.items()

@@ -118,6 +118,8 @@ class AugmentingHooks(LightningDataModule):
             if not is_uint8 and envelope.sizes is None:
                 return raw
             pipeline = Compose([], roles=self.roles, backend=self._backend)  # type: ignore[arg-type]
+        if type(pipeline).forward is not Compose.forward or pipeline._forward_pre_hooks or pipeline._forward_hooks:
+            raw = envelope.raw  # the user's own code expects tensors
         return pipeline(raw, seed=self._keys(self._one_ticket_a_row(envelope), epoch), sizes=envelope.sizes)
 
     def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:

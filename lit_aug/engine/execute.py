@@ -104,7 +104,7 @@ class Run:
     def _run(self, description: Description) -> Picture:
         image, entries = self._views[-1].parts.image, description.entries
         forms = [view.form() for view in self._views]
-        program = schedule(description.signatures, forms, choice.choose(self._backend, image))
+        program = program_for(description, forms, self._backend, image)
         if program.moves_targets and not self._targets_checked:
             check_targets(self._views[-1].parts)
             self._targets_checked = True
@@ -183,6 +183,16 @@ class Run:
                 items[key] = torch.from_numpy(spacing[:, ::-1].astype(np.float32))
         if len(self._views) > 1:
             self._views[-2].finished.append(self._views.pop().parts)
+
+
+def program_for(
+    description: Description, forms: list[BatchForm], backend: str, image: Picture, device: torch.device | None = None
+) -> Program:
+    """On the back end that `backend` stands for, with `image` where it is or on `device`."""
+    program = schedule(description.signatures, forms, choice.choose(backend, image, device))
+    if backend == "auto" and (reason := trial.failure(program)):
+        return schedule(description.signatures, forms, choice.Choice("torch", reason))
+    return program
 
 
 def _called(step: Call, name: str, parts: Parts) -> Tensor:

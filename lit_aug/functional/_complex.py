@@ -53,7 +53,7 @@ def unit_magnitude(image: Tensor, quantile: float, sizes: Tensor | None = None) 
     if quantile < 1:
         total = magnitudes.shape[1]
         count = torch.full_like(scale, total, dtype=torch.int64) if sizes is None else sizes.prod(1) * image.shape[1]
-        place = total - count + ((count - 1) * quantile).round().long().minimum(count - 1)  # filler sorts first
+        place = total - count + ((count - 1) * quantile).round().long().minimum(count - 1)  # padding sorts first
         chosen = magnitudes.sort(1).values.gather(1, place[:, None])[:, 0]
         scale = chosen.where(chosen > 0, scale)
     return image / spread(scale.where(scale > 0, 1), image)

@@ -21,13 +21,13 @@ def inside_boxes(start: Tensor, stop: Tensor, image: Tensor) -> Tensor:
 
 
 def true_pixels(image: Tensor, sizes: Tensor) -> Tensor:
-    """`(B, 1, ...)`: which pixels are picture and not filler."""
+    """`(B, 1, ...)`: which pixels are picture and not padding."""
     return inside_boxes(torch.zeros_like(sizes), sizes, image)
 
 
-def flat_pixels(image: Tensor, sizes: Tensor | None, filler: float | Tensor) -> Tensor:
-    """`(B, C, pixels)`, with `filler` outside each sample's true (x, y, z) `sizes`."""
-    return (image if sizes is None else image.where(true_pixels(image, sizes), filler)).flatten(2)
+def flat_pixels(image: Tensor, sizes: Tensor | None, padding: float | Tensor) -> Tensor:
+    """`(B, C, pixels)`, with `padding` outside each sample's true (x, y, z) `sizes`."""
+    return (image if sizes is None else image.where(true_pixels(image, sizes), padding)).flatten(2)
 
 
 def mean_pixel(image: Tensor, sizes: Tensor | None) -> Tensor:

@@ -1,6 +1,6 @@
 """The colour ops of augmentation policies, on working images in 0..1. Pillow is the reference.
 
-Each takes a `(B,)` amount, whether it uses it or not, and the true (x, y) `sizes` if some pixels are filler.
+Each takes a `(B,)` amount, whether it uses it or not, and the true (x, y) `sizes` if some pixels are padding.
 """
 
 import torch
@@ -80,7 +80,7 @@ def solarize(image: Tensor, threshold: Tensor, sizes: Tensor | None = None) -> T
 
 
 def autocontrast(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:
-    first_pixel = spread(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never filler
+    first_pixel = spread(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never padding
     low, high = (spread(end, image) for end in flat_pixels(image, sizes, first_pixel).aminmax(dim=2))
     span = high - low
     flat = span <= FLAT_SPAN

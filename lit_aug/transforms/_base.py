@@ -17,12 +17,10 @@ from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_picture
 from lit_aug.core.random import Draw, sample_keys
-from lit_aug.engine.backends.choice import choose
 from lit_aug.engine.describe import Branch, Description
-from lit_aug.engine.execute import Run, View
+from lit_aug.engine.execute import Run, View, program_for
 from lit_aug.engine.explain import explain
 from lit_aug.engine.frame import Frame, changed, frame_of
-from lit_aug.engine.schedule import schedule
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.targets.replay import Geometry
 
@@ -145,8 +143,10 @@ class Transform(nn.Module):
         view = View.of(Parts(example, None if isinstance(example, Tensor) else self.roles))
         description = Description(frame_of(view.parts.image, None, self.spacing))
         self._describe_all(description, 0)
-        choice = choose(self.backend, view.parts.image, None if device is None else torch.device(device))
-        return explain(schedule(description.signatures, [view.form()], choice), description.signatures)
+        program = program_for(
+            description, [view.form()], self.backend, view.parts.image, None if device is None else torch.device(device)
+        )
+        return explain(program, description.signatures)
 
     def extend(self, context: Context) -> None:
         """Add this transform's steps to a call. Containers override this instead of `describe`."""

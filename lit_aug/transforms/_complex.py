@@ -9,6 +9,7 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Apply, Draw, Frame
+from lit_aug.engine.steps.values import ApplyByRows
 from lit_aug.functional import _complex
 from lit_aug.functional._arrays import spread
 from lit_aug.functional._call import require_complex
@@ -39,7 +40,7 @@ class RandomPhase(_ComplexOnly):
         self.degrees = checks.symmetric_interval("degrees", degrees)
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return Apply(_complex.shift_phase, (draw.uniform(*self.degrees),), pointwise=True)
+        return ApplyByRows(_complex.shift_phase, (draw.uniform(*self.degrees),), pointwise=True)
 
 
 class ComplexNoise(_ComplexOnly, GaussianNoise):
@@ -66,7 +67,7 @@ class NormalizeMagnitude(Transform):
         self.quantile = checks.number("quantile", quantile, 0, 1)
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return Apply(_complex.unit_magnitude, (self.quantile,), takes_sizes=True)
+        return ApplyByRows(_complex.unit_magnitude, (self.quantile,), takes_sizes=True)
 
 
 class Magnitude(Transform):
@@ -76,7 +77,7 @@ class Magnitude(Transform):
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return Apply(torch.abs, pointwise=True, result_is_complex=False)
+        return ApplyByRows(torch.abs, pointwise=True, result_is_complex=False)
 
 
 class CenteredFFT(Transform):
@@ -86,7 +87,7 @@ class CenteredFFT(Transform):
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return Apply(_complex.centered_fft, result_is_complex=True)
+        return ApplyByRows(_complex.centered_fft, result_is_complex=True)
 
 
 class CenteredIFFT(Transform):
@@ -96,7 +97,7 @@ class CenteredIFFT(Transform):
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return Apply(_complex.centered_ifft, result_is_complex=True)
+        return ApplyByRows(_complex.centered_ifft, result_is_complex=True)
 
 
 class RandomUndersample(_ComplexOnly):
@@ -128,7 +129,7 @@ class RandomUndersample(_ComplexOnly):
         lottery, middle = draw.uniform(shape=(count,)), round(count * self.center_fraction)
         lottery[:, count // 2 - middle // 2 :][:, :middle] = -1
         kept = lottery.argsort(axis=1, kind="stable").argsort(axis=1) < wanted[:, None]
-        return Apply(_keep_lines, (kept.reshape(len(kept), *[1] * (frame.spatial_dims - axis), count),))
+        return ApplyByRows(_keep_lines, (kept.reshape(len(kept), *[1] * (frame.spatial_dims - axis), count),))
 
 
 def _keep_lines(kspace: Tensor, kept: Tensor) -> Tensor:

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.engine import Apply, Border, Draw, Frame, Step, Warp, ops
+from lit_aug.engine import Border, Draw, Frame, Step, Warp, ops
 from lit_aug.engine.steps.deformations import Project
 from lit_aug.engine.steps.geometry import identity
-from lit_aug.engine.steps.values import Slot
+from lit_aug.engine.steps.values import ApplyByRows, Slot
 from lit_aug.functional import _tones, matrices
 from lit_aug.functional._arrays import Array, beside
 from lit_aug.functional._call import require_colour, require_flat
@@ -55,7 +55,7 @@ def slot_steps(choices: Choices, frame: Frame, interpolation: str, border: Borde
             yield Slot((op,), (amount.detach().numpy(), *keys), rows=codes == op.code)
         else:
             parameters = np.arange(frame.batch_size), _DIFFERENTIABLE.get(op, op.reference), amount
-            yield Apply(_with_amounts, parameters, unit_range=True, takes_sizes=True, rows=codes == op.code)
+            yield ApplyByRows(_with_amounts, parameters, unit_range=True, takes_sizes=True, rows=codes == op.code)
 
 
 def _geometry(choices: Choices, frame: Frame, interpolation: str, border: Border) -> Iterator[Step]:

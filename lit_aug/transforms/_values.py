@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core import checks
 from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step, ops
-from lit_aug.engine.steps.values import Repeat, Slot, Window
+from lit_aug.engine.steps.values import ApplyByRows, Repeat, Slot, Window
 from lit_aug.functional import _intensity, _options
 from lit_aug.transforms._arguments import Range, random_box
 from lit_aug.transforms._base import Transform
@@ -82,7 +82,7 @@ class Standardize(Transform):
         self.nonzero = bool(nonzero)
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return Apply(_intensity.z_score, (self.nonzero,), takes_sizes=True, result_range="other")
+        return ApplyByRows(_intensity.z_score, (self.nonzero,), takes_sizes=True, result_range="other")
 
 
 class IntensityWindow(Transform):

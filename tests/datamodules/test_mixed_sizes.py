@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug.core.ragged import Ragged
+from lit_aug.engine import Apply
 
 SIZES = [(30, 90), (80, 20), (33, 33), (150, 200), (9, 12), (40, 41)]
 STEPS = [T.ColorJitter(0.3, 0.3), T.RandomRotation(10), T.RandomResizedCrop(16)]
@@ -143,3 +144,20 @@ def test_backend_is_for_the_pipelines_that_name_none_and_is_not_stored(root):
     )
     with pytest.raises(lit_aug.InputError, match="did you mean 'triton'"):
         lit_aug.AugmentedDataModule(pictures(), backend="tritn")
+
+
+def test_a_users_forward_gets_a_tensor_and_a_users_function_the_whole_batch():
+    class Doubling(T.Compose):
+        def forward(self, images, **options):
+            return super().forward(images.float() * 2, **options)
+
+    class Weigh(T.Transform):
+        def describe(self, draw, frame):
+            return Apply(torch.mul, (torch.arange(6.0).view(6, 1, 1, 1),), pointwise=True)
+
+    def first(pipeline):
+        return next(lit_aug.AugmentedDataModule(val=pictures(), eval_transform=pipeline).batches("val"))
+
+    plain = first(T.CenterCrop(8))
+    torch.testing.assert_close(first(Doubling([T.CenterCrop(8)])), plain * 510)
+    torch.testing.assert_close(first([Weigh(), T.CenterCrop(8)]), plain * torch.arange(6).view(6, 1, 1, 1))

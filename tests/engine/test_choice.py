@@ -60,6 +60,7 @@ def auto_takes_triton(triton_device, monkeypatch):
     monkeypatch.setitem(choice.TUNED, triton_device, "triton")
     monkeypatch.setattr(choice, "_given_up", {})
     monkeypatch.setattr(trial, "_tried", {})
+    monkeypatch.setattr(trial, "_failed", {})
     return choice.load("triton")
 
 
@@ -99,4 +100,20 @@ def test_kernels_that_fail_or_disagree_give_one_warning_and_torchs_result(
         results = [call(name, photos, triton_device, seed) for seed in range(2)]
     assert len(caught) == 1
     torch.testing.assert_close(results, [call(name, photos, triton_device, seed, "torch") for seed in range(2)])
-    assert "on torch (lit_aug's triton kernels" in T.Resize(9).explain(device=triton_device)
+    pipeline, example = T.Compose(RECIPES[name].transforms(10)), RECIPES[name].batch(photos.to(triton_device))
+    assert "on torch (lit_aug's triton kernels" in pipeline.explain(example)
+    assert ("on triton" in T.Resize(9).explain(device=triton_device)) == (fault == "pixels")
+
+
+def test_the_trial_takes_wide_masks_and_values_that_are_not_finite(auto_takes_triton, triton_device):
+    images = torch.rand(4, 3, 8, 8, device=triton_device)
+    images[0, 0, 3, 3] = torch.nan
+    steps = [
+        T.RandomHorizontalFlip(),
+        T.RandomAutocontrast(1),
+        T.GaussianBlur(5, (0.1, 0.2)),
+        T.RandomApply([T.CutMix()]),
+    ]
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        result = T.Compose(steps)({"image": images, "mask": (images[:, 1] * 999).to(torch.uint16)}, seed=0)
+    assert result["mask"].dtype == torch.uint16

@@ -176,3 +176,13 @@ def test_boxes_and_keypoints_follow_a_strong_elastic_field():
 def test_an_inverse_zeroes_what_was_cut_off(photos):
     result, geometry = T.Compose([T.RandomCrop(16), T.Resize(32), T.Pad(8)])(photos, return_geometry=True)
     assert geometry.inverse().apply(torch.ones_like(result)).sum((2, 3)).round().eq(256).all()
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("first", [T.RandomPerspective(p=0), T.CutMix(p=0), T.RandomRotation(9, p=0)], ids=repr)
+def test_a_step_that_no_sample_takes_does_not_hand_over_the_callers_tensors(backend, dtype, first, photos):
+    batch = {"image": photos.to(dtype), "mask": photos[:, 0].to(dtype), "pair": photos.to(dtype)}
+    before = {key: item.clone() for key, item in batch.items()}
+    T.Compose([first, T.Barrier(), T.RandomHorizontalFlip()], roles={"pair": "paired"}, backend=backend)(batch, seed=0)
+    torch.testing.assert_close(batch, before, atol=0, rtol=0)

@@ -64,10 +64,10 @@ def run(options: Namespace) -> None:
     if "kornia" in peers.installed():
         print("kornia draws a policy's op once for the whole batch, which is less work.")
 
-    print(f'\nbackend="auto" takes {choice.choose("auto", batch).backend} on {device}.')
-    print(*problems or ["No problems found."], sep="\n")
     if problems:
+        print("", *problems, sep="\n")
         raise SystemExit(1)
+    print(f'\nbackend="auto" takes {choice.choose("auto", batch).backend} on {device}.\nNo problems found.')
 
 
 def _device(name: str | None) -> torch.device:
@@ -135,7 +135,7 @@ def _ours(recipe: Recipe, backend: str, images: Tensor) -> Callable[[], Any]:
 
 def _milliseconds(build: Callable[[], Callable[[], Any] | None], device: torch.device) -> str:
     """The median of the calls after the first."""
-    wait, times = torch.get_device_module(device).synchronize, list[float]()
+    wait, times = torch.cpu.synchronize if device.type == "cpu" else torch.accelerator.synchronize, list[float]()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -144,7 +144,7 @@ def _milliseconds(build: Callable[[], Callable[[], Any] | None], device: torch.d
             while len(times) < 2 or (sum(times[1:]) < _SECONDS_FOR_A_TIME and len(times) < _MAX_CALLS):
                 start = time.perf_counter()
                 call()
-                wait()
+                wait(device)
                 times.append(time.perf_counter() - start)
     except Exception as error:  # such as a peer that runs out of memory
         return type(error).__name__

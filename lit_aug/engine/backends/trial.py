@@ -1,5 +1,6 @@
 """The first time that `"auto"` runs a program on a GPU, a few rows of each kernel's result are held against torch."""
 
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,17 +16,23 @@ from lit_aug.core.errors import LitAugError
 from lit_aug.core.ragged import Picture
 from lit_aug.engine.backends import choice
 from lit_aug.engine.backends import torch as reference
-from lit_aug.engine.backends.torch.batches import padded_rows, similar_rows
+from lit_aug.engine.backends.torch.batches import padded_rows, similar_rows, widened
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import Chain, PaintHints, Program
 
 _TRIED_FIRST = ("triton",)  # compiled on the user's machine, for hardware that we may never have seen
 _LEVELS, OUTLIERS = 2.5 / 255, 0.02  # posterize, solarize and equalize are steps, which rounding can fall off
 _tried: "weakref.WeakKeyDictionary[Program, set[torch.device]]" = weakref.WeakKeyDictionary()
+_failed: "weakref.WeakKeyDictionary[Program, str]" = weakref.WeakKeyDictionary()
 
 
 def is_new(program: Program, device: torch.device) -> bool:
     return choice.TUNED.get(device.type) in _TRIED_FIRST and device not in _tried.get(program, ())
+
+
+def failure(program: Program) -> str | None:
+    """Why torch takes this program's place. Others keep their kernels, since the cause may lie in this one's data."""
+    return _failed.get(program)
 
 
 def note_as_tried(program: Program, device: torch.device) -> None:
@@ -35,13 +42,18 @@ def note_as_tried(program: Program, device: torch.device) -> None:
 def run(tuned: ModuleType, chain: Chain, source: Picture, plan: Plan) -> Picture | None:
     """The result if a few rows of each of its kernels are those of torch. The source stays as it is."""
     for part in chain.parts:
-        result = _attempt(chain.backend, partial(tuned.run, part, source, plan, False))
+        result = _attempt(chain.backend, plan, partial(tuned.run, part, source, plan, False))
         if result is None:
             return None
         sizes = plan.layouts[part.kernels[-1].target_at].sizes
         for rows in similar_rows(source, _telling_rows(part, plan)):
-            found = padded_rows(result, rows, sizes, plan.dims)
-            if not _agree(chain.backend, [found], [reference.run_rows(part, source, plan, rows, blank_padding=True)]):
+            found = padded_rows(widened(result), rows, sizes, plan.dims)
+            if not _agree(
+                chain.backend,
+                plan,
+                [found],
+                [reference.run_rows(part, widened(source), plan, rows, blank_padding=True)],
+            ):
                 return None
         source = result
     return source
@@ -50,8 +62,8 @@ def run(tuned: ModuleType, chain: Chain, source: Picture, plan: Plan) -> Picture
 def paint_hints(
     tuned: ModuleType, instruction: PaintHints, image: Tensor, plan: Plan, expected: tuple[Tensor, Tensor]
 ) -> tuple[Tensor, Tensor]:
-    result = _attempt(instruction.backend, lambda: tuned.paint_hints(instruction, image, plan))
-    return result if result is not None and _agree(instruction.backend, result, expected) else expected
+    result = _attempt(instruction.backend, plan, lambda: tuned.paint_hints(instruction, image, plan))
+    return result if result is not None and _agree(instruction.backend, plan, result, expected) else expected
 
 
 def _telling_rows(chain: Chain, plan: Plan) -> NDArray:
@@ -62,8 +74,8 @@ def _telling_rows(chain: Chain, plan: Plan) -> NDArray:
     return np.unique(np.concatenate([[0, len(plan.table) - 1], *firsts]))
 
 
-def _attempt(backend: str, launch: Callable[[], Any]) -> Any:
-    if choice.is_given_up(backend):
+def _attempt(backend: str, plan: Plan, launch: Callable[[], Any]) -> Any:
+    if choice.is_given_up(backend) or failure(plan.program):
         return None
     try:
         return launch()
@@ -74,10 +86,13 @@ def _attempt(backend: str, launch: Callable[[], Any]) -> Any:
         return None
 
 
-def _agree(backend: str, results: Sequence[Tensor], references: Sequence[Tensor]) -> bool:
+def _agree(backend: str, plan: Plan, results: Sequence[Tensor], references: Sequence[Tensor]) -> bool:
     for result, expected in zip(results, references, strict=True):
         if (share := share_that_differs(result, expected)) > OUTLIERS:
-            choice.give_up(backend, f"disagree with torch on {share:.0%} of a picture's values")
+            reason = f"lit_aug's {backend} kernels disagree with torch on {share:.0%} of a picture's values"
+            if not _failed:
+                warnings.warn(f"{reason}; using torch wherever they do. Run lit-aug doctor", stacklevel=2)
+            _failed[plan.program] = reason
             return False
     return True
 
@@ -87,8 +102,9 @@ def share_that_differs(result: Tensor, expected: Tensor) -> float:
     result, expected = result.reshape(len(result), -1), expected.reshape(len(expected), -1)
     if not result.is_floating_point():
         return float((result != expected).float().mean(1).max())
-    spread = expected.nan_to_num(0, 0, 0).float().aminmax(dim=1)
-    slack = ((spread.max - spread.min).clamp(min=1) * _LEVELS)[:, None]
     found, wanted = result.float(), expected.float()
-    close = (found - wanted).abs() <= slack + wanted.abs() * 2 * torch.finfo(result.dtype).eps
-    return float((~(close | (found == wanted) | (found.isnan() & wanted.isnan()))).float().mean(1).max())
+    low, high = wanted.aminmax(dim=1, keepdim=True)
+    slack = (high - low).clamp(min=1) * _LEVELS + wanted.abs() * 2 * torch.finfo(result.dtype).eps
+    # How far a value that is not finite spreads is left to each back end, so such samples do not count.
+    differs = ~((found - wanted).abs() <= slack) & wanted.isfinite().all(1, keepdim=True)
+    return float(differs.float().mean(1).max())

@@ -245,6 +245,7 @@ class Apply(TorchStep):
     takes_sizes: bool = False
     result_range: Literal["unit", "other"] | None = None  # if it is not that of the input
     result_is_complex: bool | None = None  # likewise
+    needs_whole_batch = True  # the function may hold data of its own for each sample
 
     @property
     def needs_unit_range(self) -> bool:
@@ -282,3 +283,9 @@ class Apply(TorchStep):
                 f"Apply's function must keep the image's shape {tuple(image.shape)}, got {got}; T.Lambda may change it"
             )
         return result
+
+
+class ApplyByRows(Apply):
+    """An `Apply` that may be given any group of samples, so that mixed sizes need little padding."""
+
+    needs_whole_batch = False

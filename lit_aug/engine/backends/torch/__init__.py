@@ -20,14 +20,14 @@ __all__ = ["paint_hints", "run", "run_rows"]
 
 def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Picture:
     """The chain's result: an image in its working dtype, or a mask in its own."""
-    dtype, is_wide = source.dtype, source.dtype in (torch.uint16, torch.uint32, torch.uint64)  # few ops take those
-    source = _cast(source, torch.int64) if is_wide else source
+    dtype, source = source.dtype, batches.widened(source)
+    is_wide = source.dtype != dtype
     for part in chain.parts:
         source = batches.unstacked(
             _run_part(part, batches.stacked(source, plan.dims), plan, may_overwrite), source, plan.dims
         )
         may_overwrite = (may_overwrite or part.kernels[0].resampling is not None) and _is_plain(source)
-    return _cast(source, dtype) if is_wide else source
+    return batches.cast(source, dtype) if is_wide else source
 
 
 def run_rows(part: Chain, source: Picture, plan: Plan, rows: NDArray, blank_padding: bool = False) -> Tensor:
@@ -45,7 +45,9 @@ def _run_part(part: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> 
         with without_autocast(source.device):
             return _run_tensor(part, source, source, plan, None, may_overwrite)
     result = None
-    for rows in batches.similar_rows(source, np.arange(len(source))):
+    steps = (plan.entries[step].step for kernel in part.kernels for slot in kernel.slots for step in slot.steps)
+    everyone, is_whole = np.arange(len(source)), any(getattr(step, "needs_whole_batch", False) for step in steps)
+    for rows in [everyone] if is_whole else batches.similar_rows(source, everyone):
         piece = run_rows(part, source, plan, rows)
         if len(rows) == len(source) and not is_mixed:
             return piece
@@ -77,10 +79,6 @@ def _head(
         return mix(kernel.slots[0], role, image, source, plan, rows)
     working = to_working(image)
     return working.clone() if working is image and not kernel.slots else working
-
-
-def _cast(picture: Picture, dtype: torch.dtype) -> Picture:
-    return picture.holding(picture.pixels.to(dtype)) if isinstance(picture, Ragged) else picture.to(dtype)
 
 
 def _is_plain(picture: Picture) -> bool:

@@ -25,6 +25,15 @@ def similar_rows(picture: Picture, rows: NDArray) -> list[NDArray]:
     return [rows[groups == group] for group in range(groups.max() + 1)]
 
 
+def cast(picture: Picture, dtype: torch.dtype) -> Picture:
+    return picture.holding(picture.pixels.to(dtype)) if isinstance(picture, Ragged) else picture.to(dtype)
+
+
+def widened(picture: Picture) -> Picture:
+    """Few ops take unsigned integers wider than a byte."""
+    return cast(picture, torch.int64) if picture.dtype in (torch.uint16, torch.uint32, torch.uint64) else picture
+
+
 def stacked(picture: Picture, dims: int) -> Picture:
     """With exactly one axis of channels, whatever a mask has."""
     leading = picture.shape[1:-dims]

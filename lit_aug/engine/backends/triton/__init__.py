@@ -1,4 +1,4 @@
-"""The tuned CUDA back end. Which kernels are launched follows from the program alone, and never from a batch."""
+"""The tuned CUDA back end. A program's first batch launches all of its kernels, so no later one waits for a compile."""
 
 import contextlib
 import math
@@ -84,6 +84,10 @@ def _sweep(
         if sweep is not sweeps[-1]:
             pixels = plan.routes[kernel.resampling].staged_pixels if kernel.resampling else pixels
             target = torch.empty(max(1, pixels * kernel.channels), dtype=dtype, device=result.device)
+        if pixels == 0 and result.device in sweep.compiled_on:  # no sample needs a first pass
+            staged = target
+            continue
+        sweep.compiled_on.add(result.device)
         programs = max(1, -(-pixels // (count * sweep.constants["BLOCK"])))  # as a sample of the mean size has blocks
         arguments = *inputs, programs, target, target if staged is None else staged, *sweep.columns, extra
         sweep.function[(count * programs, sweep.groups)](*arguments, **sweep.constants)
@@ -116,6 +120,7 @@ def _table_on(plan: Plan, device: torch.device) -> Tensor:
 def _readable(picture: Picture, dims: int) -> tuple[Tensor, tuple[int, ...]]:
     """The values, with their strides along the batch, channels, x, y and z."""
     values = values_of(picture).detach() if values_of(picture).requires_grad else values_of(picture)
+    values = values.resolve_neg() if values.is_neg() else values
     if isinstance(picture, Ragged):
         return values, _FLAT
     if values.ndim != dims + 2:  # a mask

@@ -24,6 +24,7 @@ class Sweep(NamedTuple):
     groups: int  # of channels, along the grid's second axis
     columns: tuple[int, ...]
     constants: dict[str, Any]
+    compiled_on: set[torch.device]
 
 
 class Launches(NamedTuple):
@@ -92,7 +93,7 @@ def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: 
             "BLOCK": _FILTERED_BLOCK if radius > 0 or any(ops.sharpen in slot.ops for slot in kernel.slots) else BLOCK,
         }
         columns = target_at, staged_at or 0, at, bounds, fill_at or 0, *slots
-        sweeps.append(Sweep(make_images, -(-kernel.channels // 3), columns, constants | OPTIONS))
+        sweeps.append(Sweep(make_images, -(-kernel.channels // 3), columns, constants | OPTIONS, set()))
     return sweeps
 
 
@@ -105,7 +106,7 @@ def _mask_sweep(kernel: Kernel, dims: int, target_at: int, staged_at: int | None
         "DIMS": dims,
         "BLOCK": BLOCK,
     }
-    return Sweep(make_masks, 1, (target_at, staged_at or 0, at, bounds), constants | OPTIONS)
+    return Sweep(make_masks, 1, (target_at, staged_at or 0, at, bounds), constants | OPTIONS, set())
 
 
 def _bits(members: Any) -> int:
