@@ -66,7 +66,8 @@ def fold(
             whole, filtered = whole and is_whole_pixel(move), True
             for axis in range(dims if nearest and kind != BACKWARD else 0):  # a quarter turn has no ties
                 move[axis, dims] += TIE_BREAK
-        _carry_bounds(to, count, move)
+        if count:
+            _carry_bounds(to, count, move)
         if moves.kinds[k, 2] and not whole and not (kind == CROP_OR_PAD and _fits(moves, k, b, dims)):
             _add_bounds(to, count, move, moves.sizes[k, b], antialias)
             count += dims

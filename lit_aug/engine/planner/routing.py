@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine.planner.folding import ANTIALIAS_FROM, Mapping, Moves, begin, fold, set_bound
 from lit_aug.engine.planner.matrices import is_aligned, is_whole_pixel, length, only_axis
+from lit_aug.engine.steps.geometry import STRETCH
 from lit_aug.engine.table import ALIGNED, CONSTANT, DIGIT, EXACT, LAYOUT_LENGTH, STAGED, UNBOUNDED, UNMOVED
 
 _SLACK = 1e-6  # more than rounding can add up to
@@ -59,7 +60,9 @@ def plan_passes(
     )
     to, first = _new_mapping(dims, bounds), _new_mapping(dims, 0)
     move, first_size = np.empty((dims, dims + 1)), np.empty(dims, np.int64)
-    routes = pixels = 0
+    routes, pixels, filters = 0, 0, False
+    for k in range(len(kinds)):
+        filters |= kinds[k, 0] >= STRETCH
     for b in range(len(table)):
         begin(to, sizes[0, b], dims)
         route, moved = ALIGNED | EXACT | UNMOVED, False
@@ -69,7 +72,7 @@ def plan_passes(
             first_size[axis] = 0
         if moved:
             count, resized = fold(moves, b, dims, radius == 0, antialias != 0, padding > CONSTANT, to, move)
-            route = _route(to, radius, antialias)
+            route = _route(to, radius, antialias) if filters else ALIGNED | EXACT
             if first_at >= 0 and resized and _resizes_turned(to, route, radius):
                 _resize_first(to, first, sizes[len(kinds), b], antialias, first_size)
                 route = _route(to, 0, 0) | STAGED
@@ -109,7 +112,7 @@ def _route(to: Mapping, radius: int, antialias: int) -> int:
     return ALIGNED * aligned + EXACT * (exact and not staged) + STAGED * staged
 
 
-@routine
+@inlined
 def _loses_detail(to: Mapping) -> bool:
     """Whether the picture is shrunk and then enlarged. One pass would bring the detail back."""
     loses = False
@@ -184,7 +187,7 @@ def _start_from(to: Mapping, size: NDArray) -> None:
         to.window[1, axis] = to.extent[1, axis] = size[axis]
 
 
-@routine
+@inlined
 def _stretch(to: Mapping, antialias: int, resized: bool) -> None:
     """Finish an aligned pass. A resize antialiases at any factor."""
     for axis in range(len(to.matrix)):
@@ -222,7 +225,7 @@ def _make_readable(to: Mapping) -> bool:
     return empty
 
 
-@routine
+@inlined
 def _write_layout(row: NDArray, at: int, size: NDArray, before: int) -> int:
     """Returns the pixels up to the sample's end."""
     depth = size[2] if len(size) == 3 else 1
@@ -236,7 +239,7 @@ def _write_layout(row: NDArray, at: int, size: NDArray, before: int) -> int:
     return before + size[0] * size[1] * depth
 
 
-@routine
+@inlined
 def _write_pass(row: NDArray, at: int, route: int, to: Mapping) -> None:
     row[at] = route
     at = _write_numbers(row, _write_rows(row, at + 1, to.matrix), to.stretch)

@@ -34,7 +34,8 @@ def _mixed(labels: Tensor, classes: int, partner: np.ndarray, share: np.ndarray,
         )
         return soft.lerp(soft.index_select(0, upload(partner, device, torch.int64)), weights)
     weights = upload(np.array([1 - share, share]).T, device, torch.float32)
-    own = labels.to(device, torch.int64, non_blocking=device.type == "cuda")
+    is_ready = labels.dtype == torch.int64 and labels.device == device
+    own = labels if is_ready else labels.to(device, torch.int64, non_blocking=device.type == "cuda")
     pairs = own.take(upload(np.array([np.arange(len(share)), partner]).T, device, torch.int64))
     try:
         return weights.new_zeros(len(share), classes).scatter_add_(1, pairs, weights)

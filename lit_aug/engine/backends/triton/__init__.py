@@ -83,10 +83,9 @@ def _sweep(
         target, pixels = result, plan.layouts[kernel.target_at].pixels
         if sweep is not sweeps[-1]:
             pixels = plan.routes[kernel.resampling].staged_pixels if kernel.resampling else pixels
+            if not pixels and result.device in sweep.compiled_on and result.dtype == dtype:
+                continue  # no sample needs a first pass, and the result stands in for its pointer
             target = torch.empty(max(1, pixels * kernel.channels), dtype=dtype, device=result.device)
-        if pixels == 0 and result.device in sweep.compiled_on:  # no sample needs a first pass
-            staged = target
-            continue
         sweep.compiled_on.add(result.device)
         programs = max(1, -(-pixels // (count * sweep.constants["BLOCK"])))  # as a sample of the mean size has blocks
         arguments = *inputs, programs, target, target if staged is None else staged, *sweep.columns, extra
