@@ -168,9 +168,7 @@ def test_the_cost_is_not_ops_times_batch():
     with DeviceOps() as ops:
         T.RandAugment(1)(images, seed=0)
     assert ops.names.count("aten.grid_sampler_2d.default") == 1
-    assert (
-        ops.bytes_written < 25 * 4 * images.numel()
-    )  # all 14 ops on the whole batch would write over 100 times its size
+    assert sum(ops.sizes) < 25 * 4 * images.numel()  # all 14 ops on the whole batch would write over 100 times its size
 
 
 def test_random_choice_and_apply_decide_per_sample(photos):
