@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from lit_aug.engine import fusion, table
 from lit_aug.engine.describe import Signature
 from lit_aug.engine.program import Resampling, SlotAt
-from lit_aug.engine.steps.geometry import FORWARD, Filter
+from lit_aug.engine.steps.geometry import Filter
 
 
 class Columns:
@@ -51,5 +51,5 @@ class Columns:
         if fusion.may_need_first_pass(moves, interpolation == "nearest"):
             first_at = self.take(table.LAYOUT_LENGTH + table.pass_length(dims, 0))
         self.needs_doubles |= filter is not None and interpolation == "nearest"
-        at, turns = self.take(table.pass_length(dims, bounds)), bool((kinds[:, 0] >= FORWARD).any())
-        return Resampling(steps, kinds, filter, padding, rules, bounds, at, first_at, turns)
+        at = self.take(table.pass_length(dims, bounds))
+        return Resampling(steps, kinds, filter, padding, rules, bounds, at, first_at)

@@ -56,7 +56,6 @@ class Resampling:
     bounds: int
     at: int
     first_at: int | None  # the layout of the first pass's result, which that pass follows
-    turns: bool  # whether a sample may take a route that is not aligned
 
 
 class Fill(NamedTuple):

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentParser, Namespace
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 import lit_aug
 import lit_aug.transforms as T
@@ -21,6 +20,7 @@ from lit_aug.cli.doctor import peers
 from lit_aug.cli.doctor.recipes import RECIPES, Recipe
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import tensors_in
 from lit_aug.datasets import DemoScenes
 from lit_aug.engine.backends import choice
 from lit_aug.engine.backends.trial import OUTLIERS, share_that_differs
@@ -116,7 +116,7 @@ def _verdict(name: str, backend: str, images: Tensor, device: torch.device, prob
         images, size = images[:_INTERPRETED_ROWS, :, ::12, ::12], _INTERPRETED_SIZE
     try:
         expected, results = (
-            tree_leaves(T.Compose(recipe.transforms(size), backend=each)(recipe.batch(images.to(place)), seed=0))
+            tensors_in(T.Compose(recipe.transforms(size), backend=each)(recipe.batch(images.to(place)), seed=0))
             for each, place in (("torch", "cpu"), (backend, device))
         )
         share = max(share_that_differs(result.cpu(), wanted) for result, wanted in zip(results, expected, strict=True))

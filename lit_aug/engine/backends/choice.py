@@ -19,7 +19,7 @@ from lit_aug.engine.program import ItemForm, Resampling, SlotAt
 BACKENDS = ("auto", "torch", "numba", "triton")
 TUNED = {"cpu": "numba", "cuda": "triton"}  # what "auto" takes on each kind of device
 _DEVICES = {"numba": "the CPU", "triton": "CUDA"}
-_given_up: dict[str, str] = {}  # the back ends that "auto" no longer takes, and why
+_given_up: dict[str, str] = {}  # the back ends that have failed in this process, and why
 
 
 class Choice(NamedTuple):
