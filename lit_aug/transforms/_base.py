@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from lit_aug.core import checks
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts
+from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles, check_roles
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_picture
@@ -93,6 +93,7 @@ class Transform(nn.Module):
         sizes: Any = None,
         spacing: Any = None,
         return_geometry: bool = False,
+        roles: Roles | None = None,
     ) -> Any:
         """Transform a batch, and return it in the structure it came in.
 
@@ -102,10 +103,13 @@ class Transform(nn.Module):
             sizes: Each row's true `(height, width)`, for photographs that sit top left in a larger tensor.
             spacing: The sides of a voxel in the tensor's order of axes, for all samples or `(B, n)`.
             return_geometry: Return `(batch, geometry)`; see `lit_aug.engine.Geometry`.
+            roles: As for `Compose`. They replace the pipeline's own roles, for this call alone.
         """
+        check_roles(roles)  # its copy is not used: a subclass of dict means something to `Parts`
+        parts = Parts(batch[0] if len(batch) == 1 else batch, self.roles if roles is None else roles)
         # Host code cannot be compiled. This is no decorator, which would import the compiler for everyone.
         call = torch.compiler.disable(self._transform) if torch.compiler.is_dynamo_compiling() else self._transform
-        return call(Parts(batch[0] if len(batch) == 1 else batch, self.roles), seed, sizes, spacing, return_geometry)
+        return call(parts, seed, sizes, spacing, return_geometry)
 
     def _transform(self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool) -> Any:
         if check_picture(parts.image).shape[0] == 0 and not return_geometry:

@@ -11,7 +11,9 @@ from torchvision import tv_tensors
 import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug import InputError
+from lit_aug.core.batch import Parts
 from lit_aug.engine import Apply
+from lit_aug.transforms import _base
 
 IMAGES = torch.rand(2, 3, 8, 10, generator=torch.Generator().manual_seed(0))
 FLIP = T.RandomHorizontalFlip(1)
@@ -152,3 +154,20 @@ def test_a_steps_arrays_arrive_as_tensors_of_their_kind():
     transform.factors = np.array(["a", "b"])
     with pytest.raises(TypeError, match="must hold numbers"):
         transform(images)
+
+
+def test_roles_of_a_call_replace_those_of_the_pipeline():
+    pipeline, batch = T.Compose([FLIP], roles={"a": "image", "b": "paired"}), {"a": IMAGES, "b": IMAGES}
+    result = pipeline(batch, roles={"b": "image", "a": "ignore"})
+    torch.testing.assert_close(result, {"a": IMAGES, "b": IMAGES.flip(-1)})
+    torch.testing.assert_close(pipeline({"image": IMAGES}, roles={}), {"image": IMAGES.flip(-1)})
+    torch.testing.assert_close(pipeline(batch), {"a": IMAGES.flip(-1), "b": IMAGES.flip(-1)})
+    with pytest.raises(InputError, match="did you mean 'image'"):
+        pipeline(batch, roles={"a": "imag"})
+
+
+def test_roles_of_a_call_reach_the_batch_as_they_are(monkeypatch):
+    seen, roles = [], type("Special", (dict,), {})({0: "image"})
+    monkeypatch.setattr(_base, "Parts", lambda batch, roles: seen.append(roles) or Parts(batch, roles))
+    FLIP(IMAGES, roles=roles)
+    assert seen[0] is roles
