@@ -12,7 +12,8 @@ import numpy as np
 
 try:
     import numba
-    from numba.core import event
+
+    from lit_aug.compat.numba import ignore_literals, on_compile
 except Exception:  # a broken LLVM or NumPy pairing raises more than ImportError
     numba = None
 
@@ -21,7 +22,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 FORCED_LANES = os.environ.get("LIT_AUG_LANES", "")  # lets tests try the vector width that their processor lacks
 _PACKAGE = Path(__file__).parents[1]
 # Besides a kernel's own folder, the files whose numbers are compiled into it.
-_SHARED = [_PACKAGE / name for name in ("core/compiler.py", "engine/ops.py", "engine/table.py")]
+_SHARED = [_PACKAGE / name for name in ("compat/numba.py", "core/compiler.py", "engine/ops.py", "engine/table.py")]
 
 
 @functools.cache
@@ -32,20 +33,16 @@ def _checksum(folder: Path) -> int:
 @functools.cache
 def _announce_compiling() -> None:
     """Tell a person at a terminal, once, why the first batch takes so long."""
+    given = False
 
-    class Notice(event.Listener):
-        given = False
+    def notice(function: Callable[..., Any]) -> None:
+        nonlocal given
+        if not given and str(function.__module__).startswith(f"{_PACKAGE.name}."):
+            given = True
+            if sys.stderr and sys.stderr.isatty():
+                print("lit_aug is compiling its CPU kernels, and keeps them for later runs.", file=sys.stderr)
 
-        def on_start(self, happening: Any) -> None:
-            if not self.given and str(happening.data["dispatcher"].py_func.__module__).startswith(f"{_PACKAGE.name}."):
-                self.given = True
-                if sys.stderr and sys.stderr.isatty():
-                    print("lit_aug is compiling its CPU kernels, and keeps them for later runs.", file=sys.stderr)
-
-        def on_end(self, happening: Any) -> None:
-            pass
-
-    event.register("numba:compile", Notice())
+    on_compile(notice)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -66,10 +63,7 @@ def routine(function: Callable[..., Any], **options: bool) -> Any:
     if numba is None:
         return function
     compiled = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS, **options)(function)
-    if hasattr(compiled, "get_call_template"):  # not with NUMBA_DISABLE_JIT
-        # Numba would compile it anew for each constant that it is given, and LLVM folds those anyway.
-        template = compiled.get_call_template
-        compiled.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+    ignore_literals(compiled)  # LLVM folds constants anyway
     return compiled
 
 

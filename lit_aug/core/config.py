@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from lit_aug.compat.modules import own_tensors
 from lit_aug.core.errors import DataError
 
 Config = dict[str, Any]
@@ -93,19 +94,14 @@ def _decode(value: Any) -> Any:
 def _settings(module: nn.Module) -> list[Any]:
     """What must be equal for a rebuilt module to stand in for the original."""
     return [
-        (name, type(part), {key: _comparable(value) for key, value in vars(part).items() if _is_setting(key)})
+        (name, type(part), {key: _comparable(getattr(part, key)) for key in vars(part) if _is_setting(key)})
         for name, part in module.named_modules(remove_duplicate=False)
     ]
 
 
 def _tensors(module: nn.Module) -> list[Any]:
     foreign = (part for part in module.modules() if not type(part).__module__.startswith("lit_aug."))
-    return [
-        (key, value.tolist())
-        for part in foreign
-        for key, value in (vars(part) | part._parameters | part._buffers).items()
-        if isinstance(value, torch.Tensor) and _is_setting(key)
-    ]
+    return [(key, value.tolist()) for part in foreign for key, value in own_tensors(part).items() if _is_setting(key)]
 
 
 def _is_setting(attribute: str) -> bool:

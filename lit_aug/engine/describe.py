@@ -112,8 +112,7 @@ class Description:
         """End the open view, or else the call."""
         if not self.ended_by:
             self._require_one_size("the pipeline must end with images of one size")
-        step = Finish(self.chosen_dtype, channels_last)
-        self._append(step, Signature(Finish, self.ended_by or "", form=(step.dtype, channels_last)))
+        self._append(None, Signature(Finish, self.ended_by or "", form=(self.chosen_dtype, channels_last)))
         if self._outer:
             (self.frame, self.chosen_dtype), self.ended_by = self._outer.pop(), None
         elif self._run is not None:

@@ -1,20 +1,21 @@
 """The mean over images of a score, whatever the batch size, precision and number of ranks."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from lit_aug.compat.modules import KeepsDtypes
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, without_autocast
 
 
-class ImageMetric(Metric):
+class ImageMetric(KeepsDtypes, Metric):
     """The base of metrics with one score per image. A subclass writes `score`.
 
-    The state is a sum and a count, so it has the same shape on a rank that saw no image.
+    The state is a sum and a count, so it has the same shape on a rank that saw no image. It follows a parent
+    module to its device, but not to half precision, where a sum soon stops growing.
     """
 
     full_state_update = False
@@ -66,11 +67,3 @@ class ImageMetric(Metric):
     def compute(self) -> Tensor:
         """The mean score; NaN if no rank saw an image."""
         return self.total / self.count
-
-    def _apply(self, fn: Callable, exclude_state: Sequence[str] = "") -> Any:
-        """Follow a parent module to its device, but not to half precision, where a sum soon stops growing."""
-        return super()._apply(lambda state: _cast_undone(state, fn(state)), exclude_state)
-
-
-def _cast_undone(before: Tensor, after: Tensor) -> Tensor:
-    return after if after.dtype == before.dtype else before.to(after.device)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 
+from lit_aug.compat.tensors import needs_derivative
 from lit_aug.core.errors import InputError, MissingDependencyError
 from lit_aug.core.ragged import Picture, values_of
 from lit_aug.engine.program import ItemForm, Resampling, SlotAt
@@ -84,11 +85,7 @@ def require_usable(backend: str, image: Picture) -> None:
 
 
 def needs_gradient(picture: Picture) -> bool:
-    """Backward, forward, or under `torch.func`."""
-    values = values_of(picture)
-    if (values.requires_grad and torch.is_grad_enabled()) or torch._C._are_functorch_transforms_active():
-        return True
-    return values.is_floating_point() and torch.autograd.forward_ad.unpack_dual(values).tangent is not None
+    return needs_derivative(values_of(picture))
 
 
 def is_being_traced(picture: Picture) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from lit_aug.core.batch import Parts
@@ -69,6 +68,3 @@ class JoinViews(Step):
 @dataclass(eq=False)
 class Finish(Step):
     """Give the images of the call, or of a view, their final form."""
-
-    dtype: torch.dtype | None  # if not that of the input
-    channels_last: bool

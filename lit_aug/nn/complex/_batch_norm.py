@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, distributed, nn
 
+from lit_aug.compat.modules import BatchNormBase
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.nn.complex._norms import Norm
@@ -13,7 +14,7 @@ from lit_aug.nn.complex._parts import joined, power, signal_input, widened
 Moments = tuple[Tensor, Tensor, Tensor | None]  # the mean, and the means of |z|² and of z² about it
 
 
-class _Statistics(nn.modules.batchnorm._BatchNorm):
+class _Statistics(BatchNormBase):
     """Holds the running statistics, and is never called.
 
     `sync_batchnorm`, weight averaging and code that freezes batch norms all look for torch's class. What they do to

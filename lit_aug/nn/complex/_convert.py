@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_aug.compat.modules import children_by_name, has_forward_hooks, overrides_computation
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.nn.complex import _activations, _batch_norm, _linear, _norms, _pooling
@@ -108,9 +109,8 @@ class _Conversion:
         if of_torch is not nn.Module and not isinstance(layer, _UNCHANGED):
             raise InputError("has no complex form")
         calls = [] if self.is_tried or type(layer) is of_torch else real_only_calls(layer)
-        for name, child in list(layer._modules.items()):  # named_children() skips a layer's second use
-            if child is not None:
-                layer._modules[name] = self.converted(child, f"{path}.{name}".lstrip("."))
+        for name, child in children_by_name(layer).items():
+            layer.register_module(name, self.converted(child, f"{path}.{name}".lstrip(".")))
         if calls:
             raise InputError(f"calls {', '.join(calls)} in its forward; only layers, such as nn.ReLU(), are converted")
         if not self.is_tried and (own := [name for name, _ in layer.named_parameters(recurse=False)]):
@@ -146,11 +146,10 @@ def _require_plain(layer: nn.Module, known: Any) -> None:
     """Refuse a layer that does more than the one of torch that it comes from, since the rest would be lost."""
     if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
         raise InputError("has no size yet; run the real model once first")
-    if layer._forward_hooks or layer._forward_pre_hooks or layer._modules:
+    if has_forward_hooks(layer) or children_by_name(layer):
         raise InputError("has hooks, sublayers or a parametrization, which would be lost")
-    for method in ("forward", "_conv_forward"):
-        if getattr(type(layer), method, None) is not getattr(known, method, None) or method in vars(layer):
-            raise InputError(f"changes what {known.__name__} computes")
+    if overrides_computation(layer, known):
+        raise InputError(f"changes what {known.__name__} computes")
     if extra := [name for name, _ in layer.named_parameters() if name not in ("weight", "bias")]:
         raise InputError(f"has extra parameters ({', '.join(extra)})")
 

@@ -10,13 +10,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from lit_aug.compat.numba import cpu_features, declared_function
 from lit_aug.core.compiler import FORCED_LANES
 
-FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+FEATURES = cpu_features()
 # Lanes wider than a register spill to memory.
 LANES = {"8": 8, "16": 16}.get(FORCED_LANES, 16 if "+avx512bw" in FEATURES else 8)
 
@@ -56,7 +55,7 @@ def as_lanes(context: Any, builder: Any, value: Any, kind: Any, wanted: Lanes) -
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call one of LLVM's intrinsic functions."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+    return builder.call(declared_function(builder, signature, name), arguments)
 
 
 def _shared(*kinds: Any) -> Lanes | None:

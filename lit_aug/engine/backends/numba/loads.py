@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from lit_aug.compat.numba import array_fields
 from lit_aug.engine.backends.numba.lanes import FEATURES, INT32, INTS, LANES, Lanes, as_lanes, call, constant
 
 AHEAD = 512  # pixels that the kernels prefetch in advance
@@ -20,12 +21,12 @@ _SUFFIXES = {types.uint8: "i8", types.int32: "i32", types.float32: "f32"}
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any = None) -> Any:
-    address = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+    address = builder.gep(array_fields(context, builder, kind, array).data, [at])
     return address if pointee is None else builder.bitcast(address, pointee.as_pointer())
 
 
 def _room(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    return builder.sub(context.make_array(kind)(context, builder, array).nitems, at)
+    return builder.sub(array_fields(context, builder, kind, array).nitems, at)
 
 
 def _lanes_below(context: Any, builder: Any, count: Any) -> Any:

@@ -10,6 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from lit_aug.compat.numba import array_fields, borrowed_array
 from lit_aug.core.compiler import inlined, routine
 from lit_aug.engine.ops import SKIP
 from lit_aug.engine.table import DIGIT, SLOT_HEADER, Pass
@@ -31,14 +32,10 @@ def matrix_at(typing: Any, numbers: Any, at: Any, rows: Any, columns: Any) -> An
     kind = types.Array(numbers.dtype, 2, "C")
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source, view = (
-            context.make_array(numbers)(context, builder, arguments[0]),
-            context.make_array(kind)(context, builder),
-        )
+        source = array_fields(context, builder, numbers, arguments[0])
         shape, strides = list(arguments[2:]), [builder.mul(arguments[3], source.itemsize), source.itemsize]
         data = builder.gep(source.data, [arguments[1]])
-        context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=source.itemsize, meminfo=None)
-        return view._getvalue()
+        return borrowed_array(context, builder, kind, data=data, shape=shape, strides=strides, itemsize=source.itemsize)
 
     return kind(numbers, types.intp, types.intp, types.intp), emit
 
