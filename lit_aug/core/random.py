@@ -116,7 +116,7 @@ class Draw:
         if type(low) is int and type(high) is int and low <= high:
             return (self._unit(shape) * (high - low + 1)).astype(np.int64) + low
         try:
-            span = np.subtract(high, low, dtype=np.int64)
+            span = np.subtract(np.asarray(high), np.asarray(low), dtype=np.int64)  # NumPy 2.0 would cut a plain float
         except TypeError:
             raise InputTypeError(f"integers needs whole numbers as its ends, got {low!r} and {high!r}") from None
         if np.count_nonzero(span < 0):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
+from lit_aug.compat.tensors import extremes, for_average_pooling
 from lit_aug.functional import matrices
 from lit_aug.functional._arrays import spread
 from lit_aug.functional._pixelwise import flat_pixels, from_levels, inside_boxes, levels, mean_pixel, with_gradient_of
@@ -48,7 +49,7 @@ def sharpen(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tenso
     """Pooling rather than a convolution, which TF32 would round. The outermost pixels stay."""
     if min(image.shape[2:]) < 3:
         return image.clamp(0, 1)
-    detail = pad(image[:, :, 1:-1, 1:-1] - avg_pool2d(image, 3, stride=1), (1, 1, 1, 1))
+    detail = pad(image[:, :, 1:-1, 1:-1] - avg_pool2d(for_average_pooling(image), 3, stride=1), (1, 1, 1, 1))
     if sizes is not None:
         detail = detail.where(inside_boxes(torch.zeros_like(sizes), sizes - 1, image), 0)
     # Pillow's smoothing (centre 5, others 1) is 9 parts of the plain mean and 4 of the pixel.
@@ -81,7 +82,7 @@ def solarize(image: Tensor, threshold: Tensor, sizes: Tensor | None = None) -> T
 
 def autocontrast(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:
     first_pixel = spread(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never padding
-    low, high = (spread(end, image) for end in flat_pixels(image, sizes, first_pixel).aminmax(dim=2))
+    low, high = (spread(end, image) for end in extremes(flat_pixels(image, sizes, first_pixel), 2))
     span = high - low
     flat = span <= FLAT_SPAN
     return (image - low.masked_fill(flat, 0)).div_(span.masked_fill_(flat, 1)).clamp_(0, 1)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.compat.tensors import extremes
 from lit_aug.core.images import plain
 from lit_aug.engine.describe import Entry
 from lit_aug.engine.frame import Frame
@@ -133,7 +134,7 @@ def _around(low: Tensor, high: Tensor, hop: Hop) -> tuple[Tensor, Tensor]:
     along = torch.linspace(0, 1, _POINTS_PER_SIDE[dims] if hop.bends else 2, dtype=low.dtype, device=low.device)
     lattice = torch.cartesian_prod(*[along] * dims).T[:, None]
     moved = hop.move(low[..., None].lerp(high[..., None], lattice))
-    return moved.clamp(min=0).minimum(hop.sizes[..., None, None]).aminmax(dim=-1)
+    return extremes(moved.clamp(min=0).minimum(hop.sizes[..., None, None]), -1)
 
 
 def _padded(samples: list[Tensor]) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
