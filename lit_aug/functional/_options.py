@@ -1,7 +1,7 @@
 """torchvision's spellings of options, shared by the functions and the transforms."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -15,7 +15,7 @@ Fill = float | Sequence[float] | None
 Size = int | Sequence[int]
 
 BYTE_SCALE_MEAN = 16  # a mean above this was measured on 0..255
-_PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_CODES: dict[Hashable, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
 class InterpolationMode(StrEnum):
@@ -30,7 +30,8 @@ class InterpolationMode(StrEnum):
 def interpolation_name(interpolation: Any) -> str:
     """Accepts a name, torchvision's `InterpolationMode` or Pillow's code."""
     value = getattr(interpolation, "value", interpolation)
-    name = value.lower() if isinstance(value, str) else _PILLOW_CODES.get(value, value)
+    name: Any = value.lower() if isinstance(value, str) else value
+    name = _PILLOW_CODES.get(name, name) if isinstance(name, Hashable) else name
     name = "nearest" if name == "nearest-exact" else name
     return checks.one_of("interpolation", name, _PILLOW_CODES.values())
 

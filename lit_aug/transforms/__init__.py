@@ -1,5 +1,7 @@
 """Batch transforms with the names and arguments of `torchvision.transforms.v2`, drawn per sample."""
 
+import sys
+
 from lit_aug.functional._options import InterpolationMode
 from lit_aug.transforms._base import Transform
 from lit_aug.transforms._color import ColorJitter, RandomGrayscale
@@ -21,8 +23,8 @@ from lit_aug.transforms._filters import GaussianBlur, GaussianNoise
 from lit_aug.transforms._foreign import Lambda
 from lit_aug.transforms._learnable import LearnablePolicy, WeightedPolicy
 from lit_aug.transforms._loading import load_transform
+from lit_aug.transforms._markers import Barrier, Identity, InputAndTarget, ToDtype, ToImage, ToTensor
 from lit_aug.transforms._mixing import CutMix, MixUp
-from lit_aug.transforms._plumbing import Barrier, Identity, InputAndTarget, ToDtype, ToImage, ToTensor
 from lit_aug.transforms._policies import (
     OP_NAMES,
     AutoAugment,
@@ -58,6 +60,9 @@ from lit_aug.transforms._warps import (
     RandomRotation,
     RandomVerticalFlip,
 )
+
+# Pickles name this module as it was called in the first release.
+sys.modules[f"{__name__}._plumbing"] = sys.modules[Identity.__module__]
 
 __all__ = [
     "IMAGENET_MEAN",

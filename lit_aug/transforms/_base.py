@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
+from lit_aug.compat.tensors import map_tensors
 from lit_aug.core import checks
 from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles, check_roles
 from lit_aug.core.config import init_parameters
@@ -23,6 +23,7 @@ from lit_aug.engine.explain import explain
 from lit_aug.engine.frame import Frame, changed, frame_of
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.targets.replay import Geometry
+from lit_aug.transforms._assignable import Assignable
 
 _EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enough for any crop
 
@@ -61,11 +62,12 @@ class Context:
         return changed(self, rows=rows if self.rows is None else rows & self.rows)
 
 
-class Transform(nn.Module):
+class Transform(Assignable):
     """A transform draws its parameters and describes a step; the engine fuses and runs the steps.
 
     A subclass writes `describe`, and keeps each constructor argument in an attribute of the same name, which
-    is how it is printed and stored in checkpoints.
+    is how it is printed and stored in checkpoints. Assigning an argument of one of our transforms is checked as in its
+    constructor, and holds from the next call on.
 
     Args:
         p: The chance, for each sample, that the transform is applied.
@@ -81,6 +83,11 @@ class Transform(nn.Module):
         super().__init__()
         self.p = checks.number("p", p, 0, 1)
         self._range_checked = False
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name == "p" and name not in self._arguments and name not in dict(self._fixed):
+            value = checks.number("p", value, 0, 1)  # not every constructor takes it
+        super()._assign(name, value)
 
     def describe(self, draw: Draw, frame: Frame) -> Step | Iterable[Step]:
         """The step, or steps, for a batch that looks like `frame`, with randomness from `draw` alone."""
@@ -105,13 +112,15 @@ class Transform(nn.Module):
             return_geometry: Return `(batch, geometry)`; see `lit_aug.engine.Geometry`.
             roles: As for `Compose`. They replace the pipeline's own roles, for this call alone.
         """
-        check_roles(roles)  # its copy is not used: a subclass of dict means something to `Parts`
-        parts = Parts(batch[0] if len(batch) == 1 else batch, self.roles if roles is None else roles)
         # Host code cannot be compiled. This is no decorator, which would import the compiler for everyone.
         call = torch.compiler.disable(self._transform) if torch.compiler.is_dynamo_compiling() else self._transform
-        return call(parts, seed, sizes, spacing, return_geometry)
+        return call(batch[0] if len(batch) == 1 else batch, seed, sizes, spacing, return_geometry, roles)
 
-    def _transform(self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool) -> Any:
+    def _transform(
+        self, batch: Any, seed: Any, sizes: Any, spacing: Any, return_geometry: bool, roles: Roles | None
+    ) -> Any:
+        check_roles(roles)  # its copy is not used: a subclass of dict means something to `Parts`
+        parts = Parts(batch, self.roles if roles is None else roles)
         if check_picture(parts.image).shape[0] == 0 and not return_geometry:
             return self._transform_empty(parts)
         if spacing is None:
@@ -193,15 +202,16 @@ class Transform(nn.Module):
 
     def _describe_all(self, description: Description, seed: int | Tensor | None) -> None:
         keys = functools.partial(sample_keys, seed, description.frame.batch_size)
-        self.extend(Context(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last))
-        description.finish(self.channels_last)
+        context = Context(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last)
+        self.extend(context)
+        description.finish(context.channels_last)
 
     def _transform_empty(self, parts: Parts) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""
 
         def change_rows(change: Callable[[Tensor], Tensor]) -> None:
             for key in parts.keys("image", "label", *SPATIAL_TARGETS):
-                parts.items[key] = tree_map_only(Tensor, change, parts.items[key])
+                parts.items[key] = map_tensors(change, parts.items[key])
 
         for key in parts.keys(*SPATIAL_TARGETS):
             if isinstance(parts.items[key], list | tuple) and not parts.items[key]:

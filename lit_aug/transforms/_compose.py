@@ -1,37 +1,81 @@
 """`Compose`, and what all transforms that hold others share."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 from torch import nn
 
 from lit_aug.core import checks
 from lit_aug.core.batch import check_roles
-from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.errors import InputError
 from lit_aug.engine.backends.choice import BACKENDS
 from lit_aug.transforms._base import Context, Transform
-from lit_aug.transforms._foreign import Lambda
+from lit_aug.transforms._members import Members
+
+
+class _Adopted:
+    """An option of a container. A call has one set of options, so those of inner pipelines hold for the whole of it.
+
+    They are merged whenever the option is read, since a member may have changed.
+    """
+
+    def __init__(self, unset: Any, merge: Callable[[Any, Any], Any]) -> None:
+        self.unset, self.merge = unset, merge
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, container: "Container", value: Any) -> None:
+        vars(container)[self.name] = value
+
+    def __get__(self, container: "Container | None", owner: type) -> Any:
+        if container is None:
+            return self.unset
+        values = [getattr(member, self.name) for member in container]
+        merged = self.unset
+        for value in (*values, vars(container).get(self.name, self.unset)):
+            if value and value != self.unset:
+                merged = value if merged is self.unset else self.merge(merged, value)
+        return merged
+
+
+def _agreed(name: str, first: Any, second: Any) -> Any:
+    if first != second:
+        raise InputError(f"{name} must be the same throughout a pipeline, got {first!r} and {second!r}")
+    return first
+
+
+def _merged_roles(first: dict[Any, str], second: dict[Any, str]) -> dict[Any, str]:
+    return first | {key: _agreed(f"roles[{key!r}]", first.get(key, role), role) for key, role in second.items()}
 
 
 class Container(Transform):
     """A transform that holds others."""
 
+    roles: Any = _Adopted(None, _merged_roles)
+    spacing: Any = _Adopted(None, functools.partial(_agreed, "spacing"))
+    backend: Any = _Adopted("auto", lambda first, second: second)
+    channels_last: Any = _Adopted(False, operator.or_)
+
     def __init__(self, transforms: Sequence[nn.Module | Callable], p: float = 1.0) -> None:
         super().__init__(p)
-        self.transforms = nn.ModuleList(checked_transforms(transforms))
-        self._adopt(*self)
+        self.transforms = Members(transforms)
+        self._set_options(None, None, "auto", False)
 
-    def _adopt(self, *others: Any) -> None:
-        """A call has one set of options, so those of inner pipelines hold for the whole of it."""
-        for other in others:
-            for key, role in (other.roles or {}).items():
-                _agreed(f"roles[{key!r}]", (self.roles or {}).get(key), role)
-                self.roles = (self.roles or {}) | {key: role}
-            self.spacing = _agreed("spacing", self.spacing, other.spacing)
-            self.backend = self.backend if other.backend == "auto" else other.backend
-            self.channels_last |= other.channels_last
+    def _set_options(self, roles: Any, spacing: Any, backend: str, channels_last: bool) -> None:
+        self.roles, self.spacing, self.backend, self.channels_last = roles, spacing, backend, channels_last
+        _ = self.roles, self.spacing  # reading them finds a disagreement
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        given = checks.items(value) if name == "transforms" else []
+        if any(self in each.modules() for each in given if isinstance(each, nn.Module)):
+            raise InputError(f"{self.name} cannot hold itself")
+        super().__setattr__(name, value)
+        if name == "transforms" and isinstance(self.transforms, Members):
+            self.transforms.belong_to(self)
 
     def __iter__(self) -> Iterator[Transform]:
         return iter(self.transforms)  # type: ignore[arg-type]
@@ -68,6 +112,8 @@ class Compose(Container):
              kernel 1 on numba: resample, rescale
     """
 
+    _fixed = (("p", "it applies to every sample; use RandomApply"),)
+
     def __init__(
         self,
         transforms: Sequence[nn.Module | Callable],
@@ -81,8 +127,7 @@ class Compose(Container):
         super().__init__(transforms)
         if spacing is not None:
             spacing = tuple(checks.positive("spacing", side) for side in checks.items(spacing))
-        backend, roles = checks.one_of("backend", backend, BACKENDS), check_roles(roles)
-        self._adopt(SimpleNamespace(roles=roles, spacing=spacing, backend=backend, channels_last=bool(channels_last)))
+        self._set_options(check_roles(roles), spacing, checks.one_of("backend", backend, BACKENDS), bool(channels_last))
         self.fuse = bool(fuse)
 
     def extend(self, context: Context) -> None:
@@ -91,27 +136,3 @@ class Compose(Container):
             context = dataclasses.replace(context, fuse=False)
         for transform in self:
             transform.extend(context)
-
-
-def _agreed(name: str, first: Any, second: Any) -> Any:
-    if None not in (first, second) and first != second:
-        raise InputError(f"{name} must be the same throughout a pipeline, got {first!r} and {second!r}")
-    return second if first is None else first
-
-
-def checked_transforms(transforms: Any) -> list[Transform]:
-    """The members of a container."""
-    if isinstance(transforms, str) or not isinstance(transforms, Sequence | nn.ModuleList):
-        raise InputTypeError(f"transforms must be a list of transforms, got {transforms!r}")
-    return [as_transform(each, f"transforms[{position}]") for position, each in enumerate(transforms)]
-
-
-def as_transform(candidate: Any, name: str) -> Transform:
-    """`candidate` if it is one of our transforms, else wrapped as one if it is a tensor function."""
-    if isinstance(candidate, Transform):
-        return candidate
-    if isinstance(candidate, type):
-        raise InputError(f"{name} must be an instance, got the class; write {candidate.__name__}()")
-    if not callable(candidate):
-        raise InputTypeError(f"{name} must be a transform or a tensor function, got {candidate!r}")
-    return Lambda(candidate)

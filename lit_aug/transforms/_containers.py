@@ -13,9 +13,10 @@ from lit_aug.engine.frame import Frame, changed
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.geometry import Geometric
 from lit_aug.transforms._base import Context
-from lit_aug.transforms._compose import Container, as_transform
+from lit_aug.transforms._compose import Container
+from lit_aug.transforms._members import as_transform
 
-Members = Sequence[nn.Module | Callable]
+Transforms = Sequence[nn.Module | Callable]
 
 
 class RandomApply(Container):
@@ -26,7 +27,7 @@ class RandomApply(Container):
         p: The chance for each sample.
     """
 
-    def __init__(self, transforms: Members, p: float = 0.5) -> None:
+    def __init__(self, transforms: Transforms, p: float = 0.5) -> None:
         super().__init__(transforms, p)
 
     def extend(self, context: Context) -> None:
@@ -46,7 +47,7 @@ class RandomChoice(Container):
         p: A weight for each; by default they are equally likely.
     """
 
-    def __init__(self, transforms: Members, p: Sequence[float] | None = None) -> None:
+    def __init__(self, transforms: Transforms, p: Sequence[float] | None = None) -> None:
         super().__init__(transforms)
         if not len(self.transforms):
             raise InputError("transforms must hold at least one choice, got none")
@@ -102,7 +103,9 @@ class MultiView(Container):
     >>> (first, second), labels = MultiView(T.RandomResizedCrop(8))((torch.rand(4, 3, 16, 16), torch.arange(4)))
     """
 
-    def __init__(self, transforms: nn.Module | Members, views: int | None = None) -> None:
+    _fixed = (("p", "every sample gets every view; put a RandomApply inside it"),)
+
+    def __init__(self, transforms: nn.Module | Transforms, views: int | None = None) -> None:
         listed = isinstance(transforms, Sequence | nn.ModuleList)
         super().__init__(transforms if listed else [as_transform(transforms, "transforms")])  # type: ignore[arg-type]
         count = len(self.transforms)

@@ -38,7 +38,7 @@ class Lambda(Transform):
         if type(lambd).__module__.startswith("torchvision.") and re.search("Rand|Augment|Jitter", repr(lambd)):
             warnings.warn(
                 f"torchvision's {self.name} draws once for the whole batch; lit_aug's transforms draw per sample",
-                stacklevel=2,
+                stacklevel=3,  # past the wrapper that every constructor has
             )
 
     @property

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ import yaml
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from lit_aug.compat.modules import Unmoved
 from lit_aug.core import checks
 from lit_aug.core.config import to_config
 from lit_aug.core.errors import DataError, InputError
@@ -68,7 +69,7 @@ class Trace:
     slots: list[Tensor] = dataclasses.field(default_factory=list)  # (B,) positions in `ops`, -1 for a skipped sample
 
 
-class LearnablePolicy(Policy):
+class LearnablePolicy(Policy, Unmoved):
     """A `WeightedPolicy` whose probabilities and magnitudes `PolicyLearner` trains.
 
     The parameters are `logits` and `magnitudes`, one of each per op. They stay on the host in float32, where ops
@@ -84,6 +85,11 @@ class LearnablePolicy(Policy):
         mask_fill: The fill for masks.
         p: The chance for each sample.
     """
+
+    _fixed = (
+        ("ops", "the parameters belong to them; make a new policy"),
+        ("initial_magnitude", "it has been used; write into the parameter `magnitudes`"),
+    )
 
     def __init__(
         self,
@@ -161,9 +167,6 @@ class LearnablePolicy(Policy):
     def set_extra_state(self, state: list[str]) -> None:
         if list(state) != self.get_extra_state():
             raise DataError(f"the stored policy has the ops {state}, but this one has {self.get_extra_state()}")
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        return self
 
 
 def _one_for_each_op(name: str, value: Range, count: int) -> tuple[float, ...]:

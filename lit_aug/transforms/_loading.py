@@ -9,7 +9,7 @@ from lit_aug.core.config import from_config
 from lit_aug.core.errors import DataError
 from lit_aug.core.yaml_text import read_yaml_text
 from lit_aug.transforms._base import Transform
-from lit_aug.transforms._compose import as_transform
+from lit_aug.transforms._members import as_transform
 
 
 class _Loader(yaml.SafeLoader):

@@ -39,7 +39,7 @@ class _Mix(Transform):
             raise InputError(f"labels_getter must be 'default' or a function of the batch, got {labels_getter!r}")
         self.labels_getter: str | Callable = labels_getter
         self.per_sample = bool(per_sample)
-        self._labels_checked = False
+        self._labels_checked = 0  # against this number of classes
 
     def extend(self, context: Context) -> None:
         """Inside a container too, every label becomes soft."""
@@ -90,9 +90,9 @@ class _Mix(Transform):
         if self.num_classes is None:
             raise InputError(f"{self.name} needs num_classes for labels that are class numbers, got None")
         # A GPU is asked once. After that, its own check in `scatter_add_` stops a wrong label.
-        if not (self._labels_checked or labels.is_cpu or labels.is_meta):
+        if not (self._labels_checked == self.num_classes or labels.is_cpu or labels.is_meta):
             check_class_numbers(labels, self.num_classes)
-            self._labels_checked = True
+            self._labels_checked = self.num_classes
         return self.num_classes
 
 

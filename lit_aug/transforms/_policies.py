@@ -95,6 +95,8 @@ class NamedOp(Policy):
         p: The chance for each sample.
     """
 
+    _fixed = (("ops", "assign `name`"),)
+
     def __init__(
         self,
         name: str,
@@ -120,6 +122,10 @@ class NamedOp(Policy):
     def name(self) -> str:
         assert self.ops is not None
         return self.ops[0]
+
+    @name.setter
+    def name(self, name: str) -> None:
+        vars(self)["ops"] = (name,)  # `Assignable` has checked it, and renews the pool
 
     def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
         magnitude = self.magnitude
@@ -214,6 +220,8 @@ class AutoAugment(Policy):
         mask_fill: The fill for masks.
         p: The chance for each sample.
     """
+
+    _fixed = (("ops", "assign `policy`"),)
 
     def __init__(
         self,

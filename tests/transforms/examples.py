@@ -76,6 +76,7 @@ EXAMPLES = [
 ON_TORCH = (T.ElasticTransform, T.Lambda, T.NormalizeMagnitude, T.RandomPerspective, T.RepeatChannels, T.Standardize)
 # They need labels, and have a suite of their own.
 NEED_LABELS = ("MixUp", "CutMix")
+MIXES = [T.MixUp(num_classes=2), T.CutMix(num_classes=2)]
 # Their skipped rows still have to come out in the new size or form.
 CHANGES_SKIPPED_ROWS = (T.RandomCrop, T.RandomResizedCrop, T.ColorHints)
 # The rows that take each op are only known per batch.

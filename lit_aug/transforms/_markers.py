@@ -1,4 +1,4 @@
-"""Transforms that steer the pipeline rather than change the picture."""
+"""Transforms that mark a place in a pipeline and change no pixel: a barrier, the target, the dtype, and no-ops."""
 
 import dataclasses
 
@@ -9,9 +9,13 @@ from lit_aug.engine import Draw, Frame, Rescale, Step
 from lit_aug.engine.steps import base
 from lit_aug.transforms._base import Context, Transform
 
+_NO_CHANCE = (("p", "it applies to the whole batch"),)
+
 
 class Barrier(Transform):
     """Stop fusion here: what comes after works on finished pixels."""
+
+    _fixed = _NO_CHANCE
 
     def __init__(self) -> None:
         super().__init__()
@@ -22,6 +26,8 @@ class Barrier(Transform):
 
 class Identity(Transform):
     """Do nothing."""
+
+    _fixed = _NO_CHANCE
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,6 +54,7 @@ class InputAndTarget(Transform):
     """
 
     makes_target = True
+    _fixed = _NO_CHANCE
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,6 +70,8 @@ class ToDtype(Transform):
         dtype: A floating dtype or its name. `torch.uint8` is accepted, and does nothing.
         scale: As in torchvision: with False, uint8 values that nothing has scaled yet stay on their 0..255 scale.
     """
+
+    _fixed = _NO_CHANCE
 
     def __init__(self, dtype: torch.dtype | str, scale: bool = False) -> None:
         super().__init__()
