@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from types import UnionType
 from typing import Any
 
@@ -47,6 +47,13 @@ def leaves_in(value: Any, kind: type | UnionType, keys: tuple[Key, ...] = ()) ->
     else:
         for key, item in (fields_of(value) or {}).items():
             yield from leaves_in(item, kind, (*keys, key))
+
+
+def with_plain_lists(value: Any) -> Any:
+    """An argument with Python's lists in the place of other libraries' ones, such as Hydra's, at any depth."""
+    if type(value) is tuple:
+        return tuple(map(with_plain_lists, value))
+    return list(map(with_plain_lists, value)) if isinstance(value, MutableSequence) else value
 
 
 def tensors_in(value: Any) -> list[Tensor]:

@@ -1,17 +1,58 @@
 """Resampling at points that need not lie along the axes."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from lit_aug.compat.tensors import can_grid_sample
 from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._taps import cubic_weight
 
 
 def interpolate_at(image: Tensor, grid: Tensor, mode: str, padding_mode: str = "border") -> Tensor:
     """Read `image` at `grid`, `(B, n, ...)` from -1 to 1; by default the edge is repeated beyond it."""
+    if not can_grid_sample(image, grid):
+        return interpolate_by_gather(image, grid, mode, padding_mode)
     return grid_sample(image, grid.movedim(1, -1), mode, padding_mode, align_corners=False)
+
+
+def interpolate_by_gather(image: Tensor, grid: Tensor, mode: str, padding_mode: str) -> Tensor:
+    """What `grid_sample` gives, in values and gradients, from one `gather` for each tap."""
+    sides = image.shape[:1:-1]
+    axes = [_axis_taps(each, side, mode, padding_mode) for each, side in zip(grid.unbind(1), sides, strict=True)]
+
+    def weighted(taps: tuple[tuple[Tensor, Tensor], ...]) -> Tensor:
+        places, weights = zip(*taps, strict=True)
+        return pick_at(image, torch.stack(places, 1)) * functools.reduce(torch.mul, weights)[:, None]
+
+    return functools.reduce(torch.add, map(weighted, itertools.product(*axes)))
+
+
+def _axis_taps(grid: Tensor, side: int, mode: str, padding_mode: str) -> list[tuple[Tensor, Tensor]]:
+    """Each tap's pixel along one axis, and its weight."""
+    position = ((grid + 1) * side - 1) / 2
+    if mode == "bilinear" and padding_mode == "border":  # unlike `clamp`, no gradient on the edge itself
+        position = position.where((position > 0) & (position < side - 1), position.detach().clamp(0, side - 1))
+    first = position.detach().floor()
+    share = position - first
+    weights = {0: 1 - share, 1: share}
+    if mode == "bicubic":
+        distances = {-1: 1 + share, 0: share, 1: 1 - share, 2: 2 - share}
+        weights = {step: cubic_weight(distance, -0.75) for step, distance in distances.items()}
+    taps = []
+    for step, weight in weights.items():
+        place = (first + step).nan_to_num().clamp(0, side - 1)
+        taps.append((place, weight * (place == first + step) if padding_mode == "zeros" else weight))
+    return taps
+
+
+def product(factors: Tensor) -> Tensor:
+    """`factors.prod(1, keepdim=True)`, but for its backward, which asks the device whether a factor is zero."""
+    return functools.reduce(torch.mul, factors.split(1, 1)) if factors.requires_grad else factors.prod(1, keepdim=True)
 
 
 def pick_at(image: Tensor, coordinates: Tensor) -> Tensor:
@@ -49,7 +90,7 @@ def sample_at(image: Tensor, coordinates: Tensor, sizes: Tensor, mode: str, fill
     if mode == "nearest":
         return fill_uncovered(pick_at(image, inside), (depths >= 0.5).all(1, keepdim=True), fill)
     smooth = interpolate_at(image, normalized(inside, image), mode)
-    return fill_uncovered(smooth, depths.clamp(0, 1).prod(1, keepdim=True), fill)
+    return fill_uncovered(smooth, product(depths.clamp(0, 1)), fill)
 
 
 def affine_at(matrix: Tensor, points: Tensor) -> Tensor:

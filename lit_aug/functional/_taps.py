@@ -61,7 +61,7 @@ def filter_taps(
     position = torch.floor(centre - radius * spacing) + 1 + steps
     distance = abs(position - centre) / spacing
     # torchvision's bicubic follows Pillow when it antialiases, and OpenCV when it does not.
-    weight = _cubic(distance, -0.5 if antialias else -0.75) if cubic else (1 - distance).clip(0, None)
+    weight = cubic_weight(distance, -0.5 if antialias else -0.75) if cubic else (1 - distance).clip(0, None)
     clipped = position.clip(extent[0][:, None, None], extent[1][:, None, None] - 1)
     if antialias:
         weight = weight * (clipped == position)
@@ -79,7 +79,7 @@ def filter_taps(
     return Taps(index, kept, kept.sum(1) / weight.sum(1))
 
 
-def _cubic(distance: Tensor, a: float) -> Tensor:
+def cubic_weight(distance: Tensor, a: float) -> Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return torch.where(distance < 1, near, far * (distance < 2))

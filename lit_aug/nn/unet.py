@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle
 
+from lit_aug.compat.tensors import for_average_pooling
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.nn._blocks import conv_block, lengths
@@ -77,9 +78,11 @@ class HintUNet(nn.Module):
 def _spread(hints: Tensor, mask: Tensor, membership: Tensor) -> tuple[Tensor, Tensor]:
     """Each pixel's mean of the hints, weighted by nearness and by shared `membership`; and the total weight."""
     deposits = torch.cat([hints * mask, mask], 1)[:, :, None] * membership[:, None]
-    levels = [avg_pool2d(deposits.flatten(1, 2).contiguous(memory_format=torch.channels_last), 2)]
+    # Channels last is faster on the CPU, and elsewhere it would only be undone for the pooling.
+    layout = torch.channels_last if deposits.is_cpu else torch.contiguous_format
+    levels = [avg_pool2d(deposits.flatten(1, 2).contiguous(memory_format=layout), 2)]
     while min(levels[-1].shape[2:]) >= 4:
-        levels.append(avg_pool2d(levels[-1], 4, 2, 1))
+        levels.append(avg_pool2d(for_average_pooling(levels[-1]), 4, 2, 1))
     field = _FALLOFF * levels[-1].mean((2, 3), keepdim=True) + levels.pop()
     for level in reversed(levels):
         field = level.add(interpolate(field, level.shape[2:], mode="bilinear"), alpha=_FALLOFF)

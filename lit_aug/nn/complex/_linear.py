@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lit_aug.compat.tensors import needs_deterministic_backward
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.nn.complex._init import complex_kaiming_
@@ -128,10 +129,21 @@ class _Forward(_Convolution):
         if self.padding_mode != "zeros" and padding != "valid":
             totals = self._reaches() if padding == "same" else [2 * width for width in padding]
             widths = [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
-            pairs, padding = functional.pad(pairs, widths, self.padding_mode), 0
+            pairs, padding = _padded(pairs, widths, self.padding_mode), 0
         convolve = getattr(functional, f"conv{self.spatial_dims}d")
         result = convolve(pairs, weight, bias, self.stride, padding, self.dilation, self.groups)
         return self._laid_out_like(value, result)
+
+
+def _padded(signal: Tensor, widths: list[int], mode: str) -> Tensor:
+    if mode != "reflect" or not needs_deterministic_backward(signal):
+        return functional.pad(signal, widths, mode)
+    functional.pad(torch.empty_like(signal, device="meta"), widths, mode)  # torch's own checks of the widths
+    for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
+        last = signal.shape[-axis] - 1
+        places = torch.arange(-before, last + 1 + after, device=signal.device)
+        signal = signal.index_select(-axis, last - (last - places.abs()).abs())
+    return signal
 
 
 class _Transposed(_Convolution):

@@ -2,21 +2,73 @@
 
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lit_aug.compat.tensors import for_average_pooling, needs_deterministic_backward
+from lit_aug.core import checks
+from lit_aug.core.images import without_autocast
+from lit_aug.core.nested import with_plain_lists
 from lit_aug.nn.complex._parts import complex_input, joined
 
 
-class _OnBothParts(nn.Module):
+class _PlainArguments(nn.Module):
+    """torch's constructors store what they are given, and its kernels refuse Hydra's lists."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value if type(value) in (list, tuple) else with_plain_lists(value))
+
+
+class _OnBothParts(_PlainArguments):
     """For a linear layer with real coefficients, which is then the same map on complex numbers."""
 
     def forward(self, input: Tensor) -> Tensor:
         value = complex_input(self, input)
-        return joined(super().forward(value.real), super().forward(value.imag))
+        return joined(self._on_part(value.real), self._on_part(value.imag))
+
+    def _on_part(self, part: Tensor) -> Tensor:
+        return super().forward(part)
 
 
-class _LargestMagnitude(nn.Module):
+class _Average(_OnBothParts):
+    def _on_part(self, part: Tensor) -> Tensor:
+        return super()._on_part(for_average_pooling(part))
+
+
+class _Separable(_OnBothParts):
+    """For a layer whose backward on a GPU is not deterministic. Where it must be, a matrix for each axis stands in."""
+
+    spatial_dims: ClassVar[int | None] = None  # None is all axes after batch and channels
+
+    def _on_columns(self, columns: Tensor, axis: int) -> Tensor:
+        """What the layer does along its spatial `axis`, done along H of `(1, C, H, 1)`."""
+        raise NotImplementedError
+
+    def _on_part(self, part: Tensor) -> Tensor:
+        if not needs_deterministic_backward(part):
+            return super()._on_part(part)
+        super()._on_part(torch.empty_like(part, device="meta"))  # torch's own checks of the shape
+        dims = self.spatial_dims or part.ndim - 2
+        with without_autocast(part.device):
+            for axis in range(dims):
+                identity = torch.eye(part.shape[-dims], dtype=part.dtype, device=part.device)
+                # The finished axis goes last, so that in the end all are in their order again.
+                part = part.movedim(-dims, -1) @ self._on_columns(identity[None, :, :, None], axis)[0, :, :, 0]
+        return part
+
+
+class _AdaptiveAverage(_Separable):
+    def _on_columns(self, columns: Tensor, axis: int) -> Tensor:
+        return functional.adaptive_avg_pool2d(columns, (_for_axis(self.output_size, axis) or columns.shape[2], 1))
+
+
+def _for_axis(value: Any, axis: int) -> Any:
+    values = checks.items(value)
+    return values[axis % len(values)]
+
+
+class _LargestMagnitude(_PlainArguments):
     spatial_dims: ClassVar[int]
 
     def forward(self, input: Tensor) -> Any:
@@ -73,29 +125,48 @@ class ComplexAdaptiveMaxPool3d(_AdaptiveLargestMagnitude, nn.AdaptiveMaxPool3d):
     spatial_dims = 3
 
 
-class ComplexAvgPool1d(_OnBothParts, nn.AvgPool1d):
+class ComplexAvgPool1d(_Average, nn.AvgPool1d):
     """`nn.AvgPool1d` for complex input."""
 
 
-class ComplexAvgPool2d(_OnBothParts, nn.AvgPool2d):
+class ComplexAvgPool2d(_Average, nn.AvgPool2d):
     """`nn.AvgPool2d` for complex input."""
 
 
-class ComplexAvgPool3d(_OnBothParts, nn.AvgPool3d):
+class ComplexAvgPool3d(_Separable, nn.AvgPool3d):
     """`nn.AvgPool3d` for complex input."""
 
+    spatial_dims = 3
 
-class ComplexAdaptiveAvgPool1d(_OnBothParts, nn.AdaptiveAvgPool1d):
+    def _on_columns(self, columns: Tensor, axis: int) -> Tensor:
+        kernel, stride, padding = (_for_axis(each, axis) for each in (self.kernel_size, self.stride, self.padding))
+        divisor = self.divisor_override and (1 if axis else self.divisor_override)
+        options = self.ceil_mode, self.count_include_pad, divisor
+        return functional.avg_pool2d(columns, (kernel, 1), (stride, 1), (padding, 0), *options)
+
+
+class ComplexAdaptiveAvgPool1d(_AdaptiveAverage, nn.AdaptiveAvgPool1d):
     """`nn.AdaptiveAvgPool1d` for complex input."""
 
+    spatial_dims = 1
 
-class ComplexAdaptiveAvgPool2d(_OnBothParts, nn.AdaptiveAvgPool2d):
+
+class ComplexAdaptiveAvgPool2d(_AdaptiveAverage, nn.AdaptiveAvgPool2d):
     """`nn.AdaptiveAvgPool2d` for complex input."""
 
+    spatial_dims = 2
 
-class ComplexAdaptiveAvgPool3d(_OnBothParts, nn.AdaptiveAvgPool3d):
+
+class ComplexAdaptiveAvgPool3d(_AdaptiveAverage, nn.AdaptiveAvgPool3d):
     """`nn.AdaptiveAvgPool3d` for complex input."""
 
+    spatial_dims = 3
 
-class ComplexUpsample(_OnBothParts, nn.Upsample):
+
+class ComplexUpsample(_Separable, nn.Upsample):
     """`nn.Upsample` for complex input."""
+
+    def _on_columns(self, columns: Tensor, axis: int) -> Tensor:
+        size, scale = ((_for_axis(each, axis), 1) if each else None for each in (self.size, self.scale_factor))
+        mode = "bilinear" if self.mode.endswith("linear") else self.mode
+        return functional.interpolate(columns, size, scale, mode, self.align_corners, self.recompute_scale_factor)

@@ -91,4 +91,4 @@ def _cover(depths: Tensor, grid: Grid) -> Tensor:
     if grid.interpolation == "nearest":
         return depths.amin(1, keepdim=True) >= 0.5
     depths = torch.minimum(depths[:, ::2], depths[:, 1::2]) if grid.thin else depths
-    return depths.clamp_(0, 1).prod(1, keepdim=True)
+    return _sampling.product(depths.clamp_(0, 1))

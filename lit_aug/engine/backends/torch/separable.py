@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_aug.core.images import to_working
 from lit_aug.engine.program import Resampling
 from lit_aug.engine.table import UNBOUNDED, Pass
-from lit_aug.functional import _taps
+from lit_aug.functional import _sampling, _taps
 from lit_aug.functional._arrays import Array, real_dtype
 
 
@@ -76,7 +76,7 @@ def _taps_of(lines: Lines, dtype: torch.dtype) -> _taps.Taps:
     )
     assert weight is not None
     if depths is not None and cover is not None:
-        share = depths.where(depths > 1e-9, 0).clamp_(max=1).prod(1)
+        share = _sampling.product(depths.where(depths > 1e-9, 0).clamp_(max=1))[:, 0]
         weight, cover = weight * share[:, None], cover * share
     # The weights leave out the fill's share, which is all that a fill of zero needs.
     return _taps.Taps(index, weight.to(dtype), None if cover is None or lines.zero_fill else cover.to(dtype))
