@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, result_dtype, value_scale
+from lit_aug.core.nested import with_plain_lists
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import beside
 
@@ -23,7 +24,8 @@ def image_function(function: ImageFunction[Options]) -> ImageFunction[Options]:
 
     @functools.wraps(function)
     def checked(inpt: Tensor, *args: Options.args, **kwargs: Options.kwargs) -> Tensor:
-        return function(check_images(inpt), *args, **kwargs).to(result_dtype(inpt.dtype))
+        options = {name: with_plain_lists(value) for name, value in kwargs.items()}
+        return function(check_images(inpt), *with_plain_lists(args), **options).to(result_dtype(inpt.dtype))
 
     return checked
 
