@@ -30,7 +30,7 @@ from torchvision.transforms import v2
 
 import lit_aug
 import lit_aug.transforms as T
-from lit_aug.datasets.files import image_files
+from lit_aug.datasets.listing.files import image_files
 
 SIZE, BATCH = 128, 64
 PEER = "torchvision"

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import lit_aug.transforms as T
-from lit_aug.cli.doctor.recipes import RECIPES
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 
 MEAN, STD = T.IMAGENET_MEAN, T.IMAGENET_STD
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         ClassificationDataModule,
         ColorizationDataModule,
         DataModuleWrapper,
+        Schedule,
         valid_rows,
     )
     from lit_aug.tasks import Classifier, Colorizer
@@ -57,6 +58,7 @@ __all__ = [
     "PipelineProfiler",
     "PolicyLearner",
     "PredictionWriter",
+    "Schedule",
     "datasets",
     "engine",
     "functional",

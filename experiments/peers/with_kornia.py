@@ -7,7 +7,7 @@ import kornia.color
 import torch
 from workloads import MEAN, STANDARD, STD
 
-from lit_aug.cli.doctor.peers import with_kornia
+from lit_aug.cli.subcommands.doctor.peers import with_kornia
 from peers.hints import hinted
 
 

@@ -6,7 +6,7 @@ import torch
 from torchvision.transforms import v2
 from workloads import MEAN, STANDARD, STD
 
-from lit_aug.cli.doctor.peers import with_torchvision
+from lit_aug.cli.subcommands.doctor.peers import with_torchvision
 
 
 def build(workload: str, images: torch.Tensor) -> Callable | None:

@@ -1,7 +1,7 @@
 """Callbacks. Those that observe a run leave its weights and its randomness as they are."""
 
 from lit_aug.callbacks.graphs import GraphLogger, log_graph
-from lit_aug.callbacks.policy_learner import PolicyLearner
+from lit_aug.callbacks.policy import PolicyLearner
 from lit_aug.callbacks.predictions import PredictionWriter
 from lit_aug.callbacks.previews import BatchPreview, write_preview
 from lit_aug.callbacks.profiler import PipelineProfiler

@@ -7,17 +7,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities import CombinedLoader
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lit_aug.callbacks._observing import class_names, datamodule_of
-from lit_aug.callbacks._values import are_probabilities, two_classes
+from lit_aug.callbacks.context import class_names, datamodule_of, repeats_another_rank
+from lit_aug.callbacks.scores import are_probabilities, two_classes
+from lit_aug.compat.lightning import Callback, flat_loaders
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import replacing
 from lit_aug.datamodules.envelope import UNKNOWN
-from lit_aug.datamodules.indexed import IndexedLoader
-from lit_aug.datamodules.inspection import file_names
+from lit_aug.datamodules.loaders.indexed import IndexedLoader
+from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.ranks import from_all_ranks
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -75,19 +75,19 @@ class PredictionWriter(Callback):
         if not (isinstance(outputs, Tensor) and outputs.ndim == 2):
             got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
             raise InputError(f"predict_step must return logits of shape (B, classes) for the CSV, got {got}")
-        tickets = getattr(datamodule_of(trainer), "tickets", None)
-        if tickets is not None:
-            index = tickets.index.tolist()
+        ids = getattr(datamodule_of(trainer), "tickets", None)
+        if ids is not None:
+            index = ids.index.tolist()
             if len(index) != len(outputs) or UNKNOWN in index:
                 raise InputError(
                     f"the CSV needs one prediction for each sample, but the batch's {len(outputs)} rows cannot be "
                     "matched with its samples; a collate_fn, a hook or predict_step drops or adds rows"
                 )
-            if not tickets.real.any():  # stands in for a batch of damaged files
+            if not ids.real.any():  # stands in for a batch of damaged files
                 return
         else:
-            done = self._done[dataloader_idx]
-            index = [(done + row) * trainer.world_size + trainer.global_rank for row in range(len(outputs))]
+            done, shard = self._done[dataloader_idx], Shard.of(trainer)
+            index = [(done + row) * shard.world_size + shard.rank for row in range(len(outputs))]
         self._done[dataloader_idx] += len(outputs)
         logits = outputs.float()
         if logits.shape[1] == 1 and len(class_names(datamodule_of(trainer))) != 1:
@@ -108,7 +108,7 @@ class PredictionWriter(Callback):
             for row in zip(batch.samples, batch.label.tolist(), batch.probability.tolist(), strict=True)
         ]
         if trainer.world_size > 1:
-            rows = [row for theirs in from_all_ranks(rows) for row in theirs]
+            rows = [row for theirs in from_all_ranks([] if repeats_another_rank(trainer) else rows) for row in theirs]
         self.count = len(rows)
         if not trainer.is_global_zero:
             return
@@ -123,8 +123,8 @@ class PredictionWriter(Callback):
     def _write(self, rows: list[Any], trainer: Trainer) -> None:
         classes = class_names(datamodule_of(trainer))
         # Only the loaders whose samples have numbers say which file a row is.
-        loaders = CombinedLoader(trainer.predict_dataloaders).flattened
-        files = [file_names(each.plan.recipe.dataset) if isinstance(each, IndexedLoader) else None for each in loaders]
+        loaders = flat_loaders(trainer.predict_dataloaders)
+        files = [each.sample_names() if isinstance(each, IndexedLoader) else None for each in loaders]
         with (
             replacing(self.path) as draft,
             draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,

@@ -1,5 +1,6 @@
 """Rewrites a command line before it is parsed: presets by name, and the settings in a checkpoint."""
 
+import contextlib
 import difflib
 import itertools
 import json
@@ -8,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core.errors import MissingDataError
 from lit_aug.core.text import read_text
 from lit_aug.core.yaml_text import read_yaml_text
@@ -102,6 +104,9 @@ def _checked_file(config: str) -> str:
     """The path of a sound YAML file, or its text where the parser could not read the file as it is."""
     path = Path(config).expanduser()
     text = read_yaml_text(path, "model: and data:")
+    with contextlib.suppress(yaml.YAMLError):  # the parser has a message for that
+        if (usable := without_newer_defaults(config := yaml.safe_load(text))) != config:
+            return yaml.safe_dump(usable)
     # By path where possible: the names of other files in it are relative to its folder.
     return str(path) if path.is_file() and path.read_bytes().replace(b"\r", b"") == text.encode() else text + "\n"
 

@@ -1,6 +1,7 @@
 """Runs the command, and turns a user's mistake into a short message."""
 
 import argparse
+import logging
 import os
 import re
 import sys
@@ -9,11 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+import lightning.pytorch
 from omegaconf.errors import OmegaConfBaseException
 
 from lit_aug.cli.command import Command, SetupError
-from lit_aug.core.errors import LitAugError
+from lit_aug.compat.lightning import is_a, pytorch_lightning
+from lit_aug.core.errors import InputError, LitAugError
 
 # What the parser says about each member of a Union that a value was not meant for.
 _PARSER_NOISE = re.compile(
@@ -29,9 +31,11 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.path.append(str(Path.cwd()))  # a class_path may name a module beside the config, as with `python -m`
     debug, usual_format = os.environ.get("LIT_AUG_DEBUG"), warnings.formatwarning
     warnings.formatwarning = usual_format if debug else _brief_warning
+    announcer = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    announcer.addFilter(_is_worth_saying)
     try:
         with warnings.catch_warnings():
-            Command(sys.argv[1:] if args is None else list(args))
+            _run(sys.argv[1:] if args is None else list(args))
     except Exception as error:
         message = _message(error)
         if message is None or debug:
@@ -40,6 +44,28 @@ def main(args: Sequence[str] | None = None) -> None:
         raise SystemExit(2) from None
     finally:
         warnings.formatwarning = usual_format
+        announcer.removeFilter(_is_worth_saying)
+
+
+def _run(args: list[str]) -> None:
+    """With the Trainer of `lightning.pytorch`, unless the config names a class of `pytorch_lightning`."""
+    refusals = []
+    for package in (lightning.pytorch, pytorch_lightning):
+        try:
+            Command.for_package(package)(args)
+        except argparse.ArgumentError as error:
+            if "does not correspond to a subclass" not in str(error):
+                raise
+            refusals.append(_shortened(str(error)))
+        else:
+            return
+    new, old = refusals
+    both = f"with lightning.pytorch, {new}\nWith pytorch_lightning, {old}\nThe two cannot be mixed; use one throughout"
+    raise InputError(new if new == old else both)
+
+
+def _is_worth_saying(record: logging.LogRecord) -> bool:
+    return not any(words in record.getMessage() for words in ("Tip:", "TPU available: False", "to estimate number"))
 
 
 def _brief_warning(message: Warning | str, *where: Any, **more: Any) -> str:
@@ -52,7 +78,7 @@ def _message(error: BaseException) -> str | None:
         return _shortened(str(error))
     if ours := next((each for each in _causes(error) if isinstance(each, LitAugError)), None):
         return str(ours)
-    if isinstance(error, SetupError | MisconfigurationException):
+    if isinstance(error, SetupError) or is_a(error, "utilities.exceptions.MisconfigurationException"):
         return _shortened(str(error))
     if isinstance(error, RuntimeError) and "loading state_dict" in str(error):
         return f"the checkpoint does not fit the model. {_shortened(str(error))}"

@@ -1,76 +1,21 @@
-"""What a run leaves behind: checkpoints, its config, and a word on where they are."""
+"""What a run leaves behind: its config, and a word on where things are."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import yaml
 from jsonargparse import Namespace
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
 
-from lit_aug.core.files import replacing
-from lit_aug.tasks import checkpoints
-
-_MONITORS = {"val/accuracy": "max", "val/psnr": "max", "val/loss": "min", "val_loss": "min", "val_acc": "max"}
-
-
-class BestCheckpoint(ModelCheckpoint):
-    """Keeps `best.ckpt` by the first usual validation metric that the run turns out to log."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            filename="best", monitor="val/loss", enable_version_counter=False, save_on_train_epoch_end=False
-        )
-
-    @property
-    def state_key(self) -> str:
-        return "BestCheckpoint"
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """A resumed run has a new folder. It starts with a copy of the best so far, which it has to beat."""
-        score = checkpoint["callbacks"].get(self.state_key, {}).get("best_model_score")
-        earlier, path = Path(str(trainer.ckpt_path)).with_name("best.ckpt"), Path(str(self.dirpath), "best.ckpt")
-        if score is None or not trainer.strategy.broadcast(earlier.is_file()):
-            return
-        if trainer.is_global_zero and earlier.resolve() != path.resolve():
-            with replacing(path) as draft:
-                shutil.copyfile(earlier, draft)
-        self.monitor = checkpoint["callbacks"][self.state_key]["monitor"]
-        self.best_model_path = self.kth_best_model_path = str(path)
-        self.best_model_score = self.kth_value = score
-        self.best_k_models = {str(path): score}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """`on_load_checkpoint` has done it."""
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        logged = [(name + end, mode) for name, mode in _MONITORS.items() for end in ("", "/dataloader_idx_0")]
-        if found := next((each for each in logged if each[0] in trainer.callback_metrics), None):
-            self.monitor, self.mode = found
-            super().on_validation_end(trainer, pl_module)
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Only validation decides."""
+from lit_aug.callbacks.context import our_datamodule
+from lit_aug.callbacks.loggers import is_tensorboard, run_folder
+from lit_aug.checkpoint import add_data, record_of
+from lit_aug.compat.lightning import Callback
 
 
-class LastCheckpoint(ModelCheckpoint):
-    """Keeps `last.ckpt` after every epoch."""
-
-    def __init__(self) -> None:
-        super().__init__(filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Nothing carries over into a resumed run's new folder."""
-
-
-def default_checkpoints() -> list[ModelCheckpoint]:
-    return [BestCheckpoint(), LastCheckpoint()]
-
-
-class SaveRun(SaveConfigCallback):
+class SaveRun(SaveConfigCallback, Callback):
     """Writes the resolved config beside the logs, and into every checkpoint."""
 
     def __init__(self, parser: LightningArgumentParser, config: Namespace) -> None:
@@ -80,7 +25,7 @@ class SaveRun(SaveConfigCallback):
         self._folder: str | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._folder = trainer.log_dir  # a broadcast, so every rank asks
+        self._folder = run_folder(trainer) if trainer.is_global_zero else None
         if stage == "fit":
             super().setup(trainer, pl_module, stage)
         elif trainer.logger is not None and trainer.is_global_zero:
@@ -95,8 +40,9 @@ class SaveRun(SaveConfigCallback):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         config = yaml.safe_load(self.text)
         config.pop("ckpt_path", None)
-        checkpoints.record_of(checkpoint)["config"] = config
-        checkpoints.add_data(checkpoint, trainer)
+        record_of(checkpoint)["config"] = config
+        if (datamodule := our_datamodule(trainer)) is not None:
+            add_data(checkpoint, datamodule.state_dict())
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if bar := trainer.progress_bar_callback:
@@ -118,7 +64,7 @@ class SaveRun(SaveConfigCallback):
             if last := getattr(keeper, "last_model_path", None):
                 places.append(("Last checkpoint", _shown(last)))
         places.append(("Config", _shown(config_path(self._folder))))
-        if type(trainer.logger).__name__ == "TensorBoardLogger":
+        if is_tensorboard(trainer.logger):
             places.append(("TensorBoard", f"tensorboard --logdir {_shown(Path(str(self._folder)).parent)}"))
         return places
 

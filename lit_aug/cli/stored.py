@@ -6,11 +6,12 @@ from typing import Any
 
 from jsonargparse import Namespace
 
+from lit_aug.checkpoint import HAND_BUILT, check_task, read_checkpoint, record_of
 from lit_aug.cli import arguments
+from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules import AugmentedDataModule
-from lit_aug.tasks import checkpoints
 
 _DATA_FOR_TASK = {
     "classification": "lit_aug.ClassificationDataModule",
@@ -24,17 +25,17 @@ class Stored:
     """What a checkpoint says about the model and the data that it was trained with."""
 
     def __init__(self, path: str) -> None:
-        self._checkpoint = checkpoints.read(path)
-        self.record = checkpoints.record_of(self._checkpoint)
+        self._checkpoint = read_checkpoint(path)
+        self.record = record_of(self._checkpoint)
         self.data = self.record.get("data") or {}
         self._hparams = self._checkpoint.get("hyper_parameters", {})
-        self._lacks_network = self.record.get("model", {}).get("init_args", {}).get("network") == checkpoints.HAND_BUILT
+        self._lacks_network = self.record.get("model", {}).get("init_args", {}).get("network") == HAND_BUILT
 
     def check_use(self, subcommand: str, args: list[str]) -> None:
         """Refuse a command line that this checkpoint cannot serve."""
         tasks = [_TASK_OF_MODEL[model] for model in arguments.preset_models(args) if model in _TASK_OF_MODEL]
         for task in ["colorization"] if subcommand == "colorize" else tasks:
-            checkpoints.check_task(self._checkpoint, task)
+            check_task(self._checkpoint, task)
         if subcommand == "fit" and "optimizer_states" not in self._checkpoint:
             raise InputError("fit cannot resume from this checkpoint: it has only weights, and no optimiser state")
         if arguments.has_config(args):
@@ -52,7 +53,9 @@ class Stored:
                 "--config"
             )
         data = options.get("data.init_args") or {}
-        if "load_size" not in data or subcommand == "colorize":  # only our modules for folders have defaults
+        if (
+            not {"load_size", "image_size"} <= set(data.keys()) or subcommand == "colorize"
+        ):  # only our modules for folders have defaults
             return
         has_pipeline = data.get("eval_transform") is not None or data.get("predict_transform") is not None
         ran_with_defaults = "config" in self.record and self.data.get("settings") is not None
@@ -71,7 +74,7 @@ class Stored:
 
     def config(self, subcommand: str, has_inputs: bool) -> dict[str, Any]:
         """Resuming takes every setting of the run; the other subcommands the model, the data and the metrics."""
-        run = copy.deepcopy(self.record.get("config", {}))
+        run = without_newer_defaults(copy.deepcopy(self.record.get("config", {})))
         sections = {
             "model": self._model(run.get("model"), subcommand),
             "data": None if subcommand == "colorize" else self._data(run.get("data"), subcommand, has_inputs),

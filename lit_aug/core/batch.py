@@ -14,8 +14,14 @@ Roles = Mapping[Any, str]
 
 NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
 SPATIAL_TARGETS = ("mask", "boxes", "keypoints", "paired")
+# What Hugging Face's and WebDataset's samples call them. These count in a dict that lacks the role's own name.
+_IMAGE_NAMES, _LABEL_NAMES = ("pixel_values", "img", "jpg", "jpeg", "png", "webp"), ("labels", "cls")
 _COORDINATE_NAMES: dict[Any, str] = {"boxes": "boxes", "bboxes": "boxes", "bbox": "boxes", "keypoints": "keypoints"}
 _TORCHVISION_TYPES = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
+
+
+class OptionalRoles(dict[Key, str]):
+    """Roles whose items a batch may lack, as one for prediction lacks its targets."""
 
 
 def check_roles(roles: Roles | None) -> dict[Key, str] | None:
@@ -35,7 +41,8 @@ class Parts:
         fields = fields_of(batch)
         self.container = None if fields is None else batch
         self.items: dict[Key, Any] = {0: batch} if fields is None else fields
-        self.roles = self._assign({self._find(key): role for key, role in (roles or {}).items()})
+        given = {self._find(key): role for key, role in (roles or {}).items() if self._needs(key, roles)}
+        self.roles = self._assign(given)
         images = self.keys("image")
         if len(images) != 1:
             raise InputError(
@@ -94,16 +101,30 @@ class Parts:
         return self.image if self.container is None else rebuilt(self.container, self.items)
 
     def _find(self, key: Key) -> Key:
+        if (found := self._own_key(key)) is None:
+            raise InputError(f"roles names {key!r}, but the batch has only {list(self.items)}")
+        return found
+
+    def _needs(self, key: Key, roles: Roles | None) -> bool:
+        return not isinstance(roles, OptionalRoles) or self._own_key(key) is not None
+
+    def _own_key(self, key: Key) -> Key | None:
         if key in self.items:
             return key
         # Positions may name the fields of a namedtuple, and arrive as text from JSON.
         if not isinstance(self.container, Mapping) and str(key).isdigit() and int(key) < len(self.items):
             return list(self.items)[int(key)]
-        raise InputError(f"roles names {key!r}, but the batch has only {list(self.items)}")
+        return None
 
     def _assign(self, given: dict[Key, str]) -> dict[Key, str]:
         defaults: dict[Key, str] = {key: str(key) for key in self.items if key in NAMED_ROLES}
-        if not isinstance(self.container, Mapping) and "image" not in defaults:
+        if isinstance(self.container, Mapping):
+            if "image" not in defaults:
+                defaults |= {key: "image" for key in _IMAGE_NAMES if key in self.items}
+            # Beside boxes or masks, "labels" are theirs and not the picture's.
+            if {"label", "mask", "boxes", "keypoints"}.isdisjoint((defaults | given).values()):
+                defaults |= {key: "label" for key in _LABEL_NAMES if key in self.items}
+        elif "image" not in defaults:
             defaults = dict(zip(self.items, ("image", "label"), strict=False)) | defaults
         taken = set(given.values()) - set(SPATIAL_TARGETS)
         return {key: role for key, role in defaults.items() if role not in taken} | given

@@ -4,6 +4,7 @@ from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.classification import ClassificationDataModule
 from lit_aug.datamodules.colorization import ColorizationDataModule
 from lit_aug.datamodules.padding import valid_rows
+from lit_aug.datamodules.schedule import Schedule
 from lit_aug.datamodules.wrapper import DataModuleWrapper
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "ClassificationDataModule",
     "ColorizationDataModule",
     "DataModuleWrapper",
+    "Schedule",
     "valid_rows",
 ]

@@ -6,9 +6,10 @@ from typing import Any
 
 from lit_aug import transforms as T
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.datamodules.folder import FolderDataModule, LoadSize
-from lit_aug.datamodules.hooks import Pipeline
-from lit_aug.datasets import DemoScenes, layout
+from lit_aug.datamodules.folder import FolderDataModule
+from lit_aug.datamodules.pipelines import LoadSize, Pipeline
+from lit_aug.datasets import DemoScenes
+from lit_aug.datasets.listing import layout
 
 
 class ClassificationDataModule(FolderDataModule):
@@ -81,16 +82,14 @@ class ClassificationDataModule(FolderDataModule):
         """How many `classes` there are."""
         return len(self.classes)
 
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
-        state["settings"]["classes"] = list(self.classes)
-        return state
-
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         if (classes := state_dict["settings"]["classes"]) != self._classes:
             # The model's outputs are numbered as in training, whatever this folder has.
             self._classes, self._opened, self._readable = classes, {}, {}
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {"classes": list(self.classes)}
 
     def _last_default_transform(self, image_size: int) -> T.Normalize:
         return T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)

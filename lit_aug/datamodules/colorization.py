@@ -7,10 +7,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_aug import transforms as T
 from lit_aug.core.errors import DataError
-from lit_aug.datamodules.folder import FolderDataModule, LoadSize
-from lit_aug.datamodules.hooks import Pipeline
-from lit_aug.datasets import layout
-from lit_aug.datasets.grey import THUMBNAIL, find_grey
+from lit_aug.datamodules.folder import FolderDataModule
+from lit_aug.datamodules.pipelines import LoadSize, Pipeline
+from lit_aug.datasets.listing import layout
+from lit_aug.datasets.listing.grey import THUMBNAIL, find_grey
 
 _LARGEST_PATCH = 9
 
@@ -68,10 +68,8 @@ class ColorizationDataModule(FolderDataModule):
         )
         self.keep_grey = keep_grey
 
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
-        state["settings"]["keep_grey"] = self.keep_grey
-        return state
+    def _own_settings(self) -> dict[str, Any]:
+        return {"keep_grey": self.keep_grey}
 
     def _last_default_transform(self, image_size: int) -> T.ColorHints:
         return T.ColorHints(patch_size=(1, min(_LARGEST_PATCH, image_size)))

@@ -9,22 +9,23 @@ import numpy as np
 from lightning.fabric.utilities import move_data_to_device
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data._utils.pin_memory import pin_memory
 
+from lit_aug.compat.dataloader import pin_memory
 from lit_aug.core.batch import Parts, Roles
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
 from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
-from lit_aug.core.ragged import Ragged
+from lit_aug.core.ragged import Picture, Ragged
+from lit_aug.core.random import hash_keys, hash_seed
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
 
 _NOT_AUGMENTED = (
     "this batch comes straight from a lit_aug loader and is not augmented yet. Give the Trainer the data "
-    'module (trainer.fit(model, datamodule=dm)), or iterate dm.batches("train") for finished batches'
+    'module (trainer.fit(model, datamodule=dm)), or in Fabric or a loop of your own iterate dm.loader("train", device)'
 )
 
 
-class Tickets(NamedTuple):
+class SampleIds(NamedTuple):
     """Which samples a batch holds; one entry per row."""
 
     index: NDArray  # type: ignore[assignment]  # in the dataset, or the place in a stream
@@ -32,19 +33,22 @@ class Tickets(NamedTuple):
     real: NDArray  # False for rows that only keep the ranks in step
 
     @classmethod
-    def of(cls, requests: list[Any]) -> "Tickets":
+    def of(cls, requests: list[Any]) -> "SampleIds":
         """From what a sampler yields: an index, or `(index, repeat, real)`."""
         rows = [request if isinstance(request, tuple) else (request, 0, True) for request in requests]
         index, repeat, real = np.array(rows, np.int64).T
         return cls(index, repeat, real.astype(bool))
 
     @classmethod
-    def for_rows(cls, index: NDArray) -> "Tickets":
+    def for_rows(cls, index: NDArray) -> "SampleIds":
         """For samples that are all real, and drawn once."""
         return cls(index, np.zeros_like(index), np.ones(len(index), bool))
 
-    def take(self, rows: list[int]) -> "Tickets":
-        return Tickets(*(column[rows] for column in self))
+    def as_padding(self) -> "SampleIds":
+        return SampleIds(self.index, self.repeat, np.zeros_like(self.real))
+
+    def take(self, rows: list[int]) -> "SampleIds":
+        return SampleIds(*(column[rows] for column in self))
 
 
 class Envelope:
@@ -54,17 +58,20 @@ class Envelope:
         self,
         raw: Any,
         split: str,
-        tickets: Tickets | None = None,
+        ids: SampleIds | None = None,
         sizes: Tensor | None = None,
         error: LitAugError | None = None,
     ) -> None:
         self._raw = raw
         self.split = split
-        self.tickets = tickets
+        self.loader: Key | None = None  # its loader's key, if that is one of a dict
+        self.ids = ids
         self.sizes = sizes
         self.error = error  # carried whole, since a worker's own report buries it in a traceback
         self.skipped: list[DataError] = []  # of the samples that were left out
-        self.salt = 0  # tells apart batches whose tickets alone would give the same keys
+        self.load_size: int | None = None  # what the pictures were shrunk to
+        self.hides_padding = False  # some rows only keep the ranks in step, and `ids` cannot say which
+        self.salt = 0  # tells apart batches whose ids alone would give the same keys
 
     @property
     def contents(self) -> Any:
@@ -92,6 +99,18 @@ class Envelope:
         other._raw = raw
         return other
 
+    def with_an_id_for_each_row(self, roles: Roles | None) -> "Envelope":
+        """A `collate_fn` or a hook may have dropped samples, or made several rows of each."""
+        image, ids = image_of(self.contents, roles), self.ids
+        assert ids is not None
+        if not isinstance(image, Picture) or image.ndim == 0 or len(image) == len(ids.index):
+            return self
+        other = copy.copy(self)
+        other.salt = hash_seed(self.salt, int(hash_keys(ids.index, ids.repeat).sum()))
+        other.ids = SampleIds(np.full(len(image), UNKNOWN), np.arange(len(image)), np.ones(len(image), bool))
+        other.hides_padding = not ids.real.all()
+        return other
+
     def pin_memory(self) -> "Envelope":
         return self.holding(_opening_dataclasses(pin_memory, self._raw))
 
@@ -110,7 +129,7 @@ class Envelope:
         raise AttributeError(f"'Envelope' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
-        return f"<a {self.split} batch that is not augmented yet; datamodule.batches() yields finished ones>"
+        return f"<a {self.split} batch that is not augmented yet; datamodule.loader() yields finished ones>"
 
     @classmethod
     def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from torch import nn
 
@@ -11,26 +11,18 @@ from lit_aug import transforms as T
 from lit_aug.core import checks
 from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
+from lit_aug.core.nested import Key
 from lit_aug.datamodules.augmented import AugmentedDataModule
-from lit_aug.datamodules.hooks import SPLITS, Pipeline
+from lit_aug.datamodules.augmenter import SPLITS
+from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.ranks import from_all_ranks
-from lit_aug.datasets import DemoScenes, Photos, layout
-from lit_aug.datasets.cache import CachedPhotos
-from lit_aug.datasets.files import gather_images
-from lit_aug.datasets.manifest import locate, read_manifest
-
-LoadSize = int | Literal["auto"] | None
+from lit_aug.datasets import DemoScenes, Photos
+from lit_aug.datasets.cache.photos import CachedPhotos
+from lit_aug.datasets.listing import layout
+from lit_aug.datasets.listing.files import gather_images
+from lit_aug.datasets.listing.manifest import locate, read_manifest
 
 _EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predict"}
-_HEADROOM = 2  # a random crop of a quarter of the area still has a source pixel for each of its own
-_SIZE_BLIND = (
-    T.RandomHorizontalFlip,
-    T.RandomVerticalFlip,
-    T.ColorJitter,
-    T.RandomGrayscale,
-    T.Identity,
-    T.ToDtype,
-)
 
 
 class FolderDataModule(AugmentedDataModule):
@@ -64,6 +56,7 @@ class FolderDataModule(AugmentedDataModule):
             predict=None,
             train_transform=train_transform,
             eval_transform=eval_transform,
+            load_size=load_size,
             **options,
         )
         self.root = None if root is None else Path(root).expanduser().absolute()
@@ -79,7 +72,6 @@ class FolderDataModule(AugmentedDataModule):
         self.val_fraction = checks.number("val_fraction", val_fraction, 0, 1)
         if val_fraction == 1:
             raise InputError("val_fraction must be below 1, got 1, which leaves nothing to train on")
-        self.load_size = load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
         if self.inputs == []:
             raise InputError(f"inputs must be None or name at least one file or folder, got {inputs!r}")
@@ -98,7 +90,7 @@ class FolderDataModule(AugmentedDataModule):
             damaged = self._damaged[split]
             if len(damaged) == len(dataset):
                 raise DataError(f"none of the {len(dataset)} {split} files can be read; for one, {damaged[0]}")
-            self._report_skipped(damaged.values(), aloud=self.trainer is None or self.trainer.is_global_zero)
+            self._factory.report_skipped(damaged.values(), aloud=self.trainer is None or self.trainer.is_global_zero)
             self._readable[split] = dataset._subset([index for index in range(len(dataset)) if index not in damaged])
         return self._readable[split]
 
@@ -111,10 +103,10 @@ class FolderDataModule(AugmentedDataModule):
             self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
             self._readable.pop(split, None)
         if stage == "fit" and not self.compute_statistics:
-            self._warn_if_scales_differ()
+            self._augmenter.warn_if_scales_differ()
         super().setup(stage)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _own_state(self) -> dict[str, Any]:
         settings = {
             "root": None if self.root is None else str(self.root),
             "manifest": None if self.manifest is None else str(self.manifest),
@@ -122,8 +114,13 @@ class FolderDataModule(AugmentedDataModule):
             "val_fraction": self.val_fraction,
             "load_size": self.load_size,
             "batch_size": self.batch_size,
+            **self._own_settings(),
         }
-        return super().state_dict() | {"class_path": class_path(type(self)), "settings": settings}
+        return super()._own_state() | {"class_path": class_path(type(self)), "settings": settings}
+
+    def _own_settings(self) -> dict[str, Any]:
+        """The subclass's arguments that a checkpoint holds."""
+        return {}
 
     def _last_default_transform(self, image_size: int) -> nn.Module:
         """What both default pipelines end in. It is asked for before `__init__` has set anything."""
@@ -158,7 +155,9 @@ class FolderDataModule(AugmentedDataModule):
         return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
     def _whole(self, split: str) -> Any:
-        if split not in self._opened:
+        opened = self._opened.get(split)
+        if split not in self._opened or (isinstance(opened, Photos) and opened.load_size != self._load_size(split)):
+            self._readable.pop(split, None)
             self._opened[split] = self._unlabelled() if split == "predict" else self._dataset(split)
         return self._opened[split]
 
@@ -188,17 +187,12 @@ class FolderDataModule(AugmentedDataModule):
         return Photos(paths, load_size=self._load_size("predict"))
 
     def _load_size(self, split: str) -> int | None:
-        return _useful_size(self.pipeline(split)) if isinstance(self.load_size, str) else self.load_size
+        return self._shrunk_to(self.load_size, split)
+
+    def _sample_size(self, split: str, loader: Key | None) -> None:
+        """`Photos` shrink as they decode."""
 
     def _missing(self, split: str) -> str:
         hint = ", and val_fraction holds nothing out" if split == "val" else ""
         lacking = "rows" if self._table else "folder with images"
         return f"there is no {split} data: {self._table or self.root} has no {split} {lacking}{hint}"
-
-
-def _useful_size(pipeline: T.Compose | None) -> int | None:
-    """The short side beyond which `pipeline` gains nothing; None if it counts in the photograph's pixels."""
-    first = next((leaf for leaf in pipeline.leaves() if not isinstance(leaf, _SIZE_BLIND)), None) if pipeline else None
-    if isinstance(first, T.Resize | T.RandomResizedCrop) and first.interpolation != "nearest":
-        return _HEADROOM * max(checks.items(first.size or getattr(first, "max_size", None)))
-    return None

@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Trainer
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import BatchSampler, DistributedSampler
+from torch.utils.data import BatchSampler
 
-from lit_aug.datamodules import counters
-from lit_aug.datamodules.envelope import Tickets
+from lit_aug.compat.fabric import pads_at_the_end
+from lit_aug.compat.trainer import running_loaders
+from lit_aug.datamodules.envelope import SampleIds
 
 EVERY_ROW = slice(None)
-
-_PADDING_LAST = (DistributedSampler.__iter__, DistributedSamplerWrapper.__iter__)
 
 
 def valid_rows(trainer: Trainer) -> Tensor | slice:
@@ -24,8 +22,8 @@ def valid_rows(trainer: Trainer) -> Tensor | slice:
 
     A boolean tensor on the model's device. Without a lit_aug data module it is `slice(None)`: every row.
     """
-    tickets = _tickets(trainer)
-    return EVERY_ROW if tickets is None else _on_device(tickets.real, trainer)
+    ids = _sample_ids(trainer)
+    return EVERY_ROW if ids is None else _on_device(ids.real, trainer)
 
 
 def real_rows(
@@ -36,13 +34,13 @@ def real_rows(
     It is `EVERY_ROW` unless some are padding, since a mask makes the host wait for the device. Where the padding
     cannot be told apart, `warn` is given the reason.
     """
-    tickets = _tickets(trainer)
-    if trainer.world_size == 1 and tickets is None:  # ours also pad for damaged files
+    ids = _sample_ids(trainer)
+    if trainer.world_size == 1 and ids is None:  # ours also pad for damaged files
         return EVERY_ROW
     real: NDArray | None
-    if tickets is not None:
-        real = tickets.real
-    elif (real := real_samples(counters.running_loaders(trainer)[loader_index], batch_index)) is None:
+    if ids is not None:
+        real = ids.real
+    elif (real := real_samples(running_loaders(trainer)[loader_index], batch_index)) is None:
         warn("counts the ranks' padding, since the loader's batch_sampler does not say where it is")
         return EVERY_ROW
     if real.all():
@@ -57,7 +55,7 @@ def real_samples(loader: Any, batch_index: int) -> NDArray | None:
     """A flag for each sample of a plain loader's batch; empty without padding, and None if that could be anywhere."""
     batches = getattr(loader, "batch_sampler", None)
     sampler: Any = getattr(loader if batches is None else batches, "sampler", None)
-    if getattr(type(sampler), "__iter__", None) not in _PADDING_LAST:
+    if not pads_at_the_end(sampler):
         return np.ones(0, bool)
     real = len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))
     if real >= len(sampler):
@@ -68,9 +66,9 @@ def real_samples(loader: Any, batch_index: int) -> NDArray | None:
     return np.arange(batch_index * size, min((batch_index + 1) * size, len(sampler))) < real
 
 
-def _tickets(trainer: Trainer) -> Tickets | None:
-    tickets = getattr(getattr(trainer, "datamodule", None), "tickets", None)
-    return tickets if isinstance(tickets, Tickets) else None
+def _sample_ids(trainer: Trainer) -> SampleIds | None:
+    ids = getattr(getattr(trainer, "datamodule", None), "tickets", None)
+    return ids if isinstance(ids, SampleIds) else None
 
 
 def _on_device(real: NDArray, trainer: Trainer) -> Tensor:

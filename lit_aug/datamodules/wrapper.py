@@ -1,21 +1,37 @@
 """Adds augmentation on the device to a data module that already exists."""
 
-from collections.abc import Iterator
+import os
 from typing import Any
 
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
+import lightning.pytorch
+from lightning.pytorch import LightningModule, Trainer
+from torch import distributed
 
+from lit_aug import checkpoint
+from lit_aug.compat.lightning import (
+    Callback,
+    is_a,
+    is_overridden,
+    package_of,
+    packages_of,
+    pytorch_lightning,
+)
 from lit_aug.core.errors import DataError, InputError, InputTypeError
-from lit_aug.datamodules.feeding import FeedingDataModule
-from lit_aug.datamodules.hooks import SPLITS, AugmentingHooks, Pipeline
+from lit_aug.core.nested import Key
+from lit_aug.datamodules import ranks
+from lit_aug.datamodules.augmenter import SPLITS
+from lit_aug.datamodules.base import DataModule
+from lit_aug.datamodules.delivery import Delivery
+from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.consumer import Consumer
+from lit_aug.datamodules.loaders.sampling import Shard
+from lit_aug.datamodules.pipelines import LoadSize, Pipelines, checked_load_size
 
 _STAGE_OF = {"train": "fit", "val": "fit", "test": "test", "predict": "predict"}
-_NEWER_IMPORT = "import lightning.pytorch in place of pytorch_lightning throughout the project"
-_INNER_SETTINGS = ("prepare_data_per_node", "_log_hyperparams")
+_INNER_FIRST = ("classes", "num_classes")  # the datasets' own are only a fallback
 
 
-class DataModuleWrapper(FeedingDataModule):
+class DataModuleWrapper(DataModule):
     """Augments the batches of `datamodule` on the device. Its hooks, attributes and state keep working.
 
     The order is: `on_before_batch_transfer` of the inner data module, then of the LightningModule;
@@ -23,53 +39,75 @@ class DataModuleWrapper(FeedingDataModule):
     `on_after_batch_transfer` of the inner data module, then of the LightningModule.
 
     Args:
-        datamodule: Its datasets should give unaugmented images: uint8 tensors or PIL images, of any size.
-        train_transform: The pipeline for training. Without one, uint8 only becomes float.
+        datamodule: Its datasets should give unaugmented images: uint8 tensors, PIL images or files' bytes, of any size.
+        train_transform: The pipeline for training: a transform or a list of them, a `Schedule`, or a dict with one
+            for each loader of a dict. Without one, uint8 only becomes float.
         eval_transform: The pipeline for validation and testing.
         predict_transform: The pipeline for prediction; by default `eval_transform`.
         seed: Decides the order and the augmentation. By default it follows `seed_everything`.
         backend: As for `Compose`. It is for the pipelines that do not name one themselves.
+        load_size: As for `AugmentedDataModule`.
     """
 
     def __init__(
         self,
-        datamodule: LightningDataModule,
+        datamodule: lightning.pytorch.LightningDataModule | pytorch_lightning.LightningDataModule,
         *,
-        train_transform: Pipeline = None,
-        eval_transform: Pipeline = None,
-        predict_transform: Pipeline = None,
+        train_transform: Pipelines = None,
+        eval_transform: Pipelines = None,
+        predict_transform: Pipelines = None,
         seed: int | None = None,
         backend: str = "auto",
+        load_size: LoadSize = None,
     ) -> None:
-        if isinstance(datamodule, AugmentingHooks):
+        if isinstance(datamodule, DataModule):
             raise InputError(
                 f"datamodule already augments on the device; give {type(datamodule).__name__} the pipelines"
             )
-        if not isinstance(datamodule, LightningDataModule):
-            got = f"{type(datamodule).__module__}.{type(datamodule).__qualname__}"
-            is_older = any(kind.__module__.startswith("pytorch_lightning.") for kind in type(datamodule).__mro__)
-            remedy = _NEWER_IMPORT if is_older else "datasets and DataLoaders go to AugmentedDataModule"
+        if not is_a(datamodule, "LightningDataModule"):
             raise InputTypeError(
-                f"datamodule must be an instance of lightning.pytorch.LightningDataModule, got a {got}; {remedy}"
+                f"datamodule must be an instance of LightningDataModule, got a {type(datamodule).__module__}."
+                f"{type(datamodule).__qualname__}; datasets and DataLoaders go to AugmentedDataModule"
             )
-        super().__init__(train_transform, eval_transform, predict_transform, seed, backend)
+        super().__init__(
+            seed,
+            backend,
+            train_transform=train_transform,
+            eval_transform=eval_transform,
+            predict_transform=predict_transform,
+        )
+        self._load_size = checked_load_size(load_size)
         self._stages_set_up: set[str] = set()
-        for name in _INNER_SETTINGS:
-            vars(self).pop(name, None)
-        self.datamodule = datamodule
+        del self.prepare_data_per_node  # the inner module's counts
+        self.datamodule: Any = datamodule
         self._offer_what_it_has()
         if is_overridden("val_dataloader", datamodule) or is_overridden("test_dataloader", datamodule):
-            self._warn_if_scales_differ()
+            self._augmenter.warn_if_scales_differ()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "datamodule" not in vars(self):
             raise AttributeError(name)
         return getattr(self.datamodule, name)
 
+    @property
+    def classes(self) -> Any:
+        """The inner module's, else those of the datasets that its loaders have read."""
+        return self.datamodule.classes if hasattr(self.datamodule, "classes") else super().classes
+
+    @property
+    def num_classes(self) -> Any:
+        """The inner module's, else how many `classes` there are."""
+        return self.datamodule.num_classes if hasattr(self.datamodule, "num_classes") else len(self.classes)
+
+    @property
+    def infers_classes(self) -> bool:
+        return not hasattr(self.datamodule, "num_classes")
+
     def __setattr__(self, name: str, value: Any) -> None:
         """The inner module's attributes stay its own, so the Tuner's `batch_size` reaches its loaders."""
         inner = vars(self).get("datamodule")
         ours = inner is None or name in vars(self) or hasattr(type(self), name) or not hasattr(inner, name)
+        ours = ours and name not in _INNER_FIRST
         if ours:
             super().__setattr__(name, value)
         if inner is not None and (not ours or name == "trainer"):
@@ -79,15 +117,19 @@ class DataModuleWrapper(FeedingDataModule):
     def hparams(self) -> Any:
         return self.datamodule.hparams
 
-    @property
-    def hparams_initial(self) -> Any:
-        return self.datamodule.hparams_initial
+    def hyperparameter_owner(self) -> Any:
+        return vars(self).get("datamodule", self)
 
     def prepare_data(self) -> None:
         self.datamodule.prepare_data()
 
     def setup(self, stage: str | None = None) -> None:
-        self.datamodule.setup(stage=stage)  # type: ignore[arg-type]
+        if self.trainer is not None and (package := package_of(self.trainer)) not in packages_of(self.datamodule):
+            raise InputTypeError(
+                f"the Trainer is from {package.__name__}, but {type(self.datamodule).__name__} is a data module of "
+                f"{packages_of(self.datamodule)[0].__name__}. The two cannot be mixed; import one of them throughout"
+            )
+        self.datamodule.setup(stage=stage)
         self._stages_set_up |= set(_STAGE_OF.values()) if stage is None else {getattr(stage, "value", stage)}
         super().setup(stage)
         self.allow_zero_length_dataloader_with_multiple_devices |= (
@@ -109,32 +151,48 @@ class DataModuleWrapper(FeedingDataModule):
         self._remove_callback()
         super().on_exception(exception)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"datamodule": self.datamodule.state_dict()}
-
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the wrapper's state, or the inner module's own."""
-        wrapped = {"format_version", "datamodule"} <= state_dict.keys()
+        wrapped = checkpoint.is_of_wrapper(state_dict)
         if wrapped:
             super().load_state_dict(state_dict)
         if inner := state_dict["datamodule"] if wrapped else state_dict:
             self.datamodule.load_state_dict(inner)
 
-    def _read(self, split: str, epoch: int) -> Iterator[tuple[Any, int]]:
-        if _STAGE_OF[split] not in self._stages_set_up:
-            self.datamodule.prepare_data()
+    def _own_state(self) -> dict[str, Any]:
+        return {"datamodule": self.datamodule.state_dict()}
+
+    def _readers(self, split: str, consumer: Consumer) -> Any:
+        if consumer.trainer is None and _STAGE_OF[split] not in self._stages_set_up:
+            self._prepare_data_once(consumer)
             self.datamodule.setup(stage=_STAGE_OF[split])
             self._stages_set_up.add(_STAGE_OF[split])
-        return super()._read(split, epoch)
-
-    def _readers(self, split: str) -> Any:
         name = f"{split}_dataloader"
         if not is_overridden(name, self.datamodule):
             raise DataError(f"there is no {split} data: {type(self.datamodule).__name__} has no {name}")
         return getattr(self.datamodule, name)()
 
-    def _owners(self, hook: str, trainer: Trainer | None) -> list[Any]:
-        return [self.datamodule] * is_overridden(hook, self.datamodule) + super()._owners(hook, trainer)
+    def _prepare_data_once(self, consumer: Consumer) -> None:
+        """On several ranks, as a Trainer does: the first of each machine prepares, and the others wait."""
+        own = Shard.of_process() if consumer.shard.world_size > 1 else Shard()
+        is_first = own.rank == 0 or (self.prepare_data_per_node and os.environ.get("LOCAL_RANK") == "0")
+        if is_first:
+            self.datamodule.prepare_data()
+        if own.world_size > 1:
+            distributed.barrier(ranks.host_group())
+
+    def _reading(self, split: str, loader: Key | None) -> Reading:
+        return Reading(split, self.roles_for(split, loader), self._shrunk_to(self._load_size, split, loader))
+
+    def _load_size_is_auto(self) -> bool:
+        return self._load_size == "auto"
+
+    def _batch_size(self) -> int | None:
+        size = getattr(self.datamodule, "batch_size", None) or self.datamodule.hparams.get("batch_size")
+        return size if isinstance(size, int) else None
+
+    def _delivery(self, trainer: Trainer | None) -> Delivery:
+        return Delivery(self, trainer, [self.datamodule, *super()._delivery(trainer).owners])
 
     def _offer_what_it_has(self) -> None:
         for split in SPLITS:
@@ -152,4 +210,4 @@ class _ResumeUnwrapped(Callback):
         wrapper = trainer.datamodule  # type: ignore[attr-defined]
         if type(wrapper).__qualname__ not in checkpoint:
             wrapper.load_state_dict(checkpoint.get(type(wrapper.datamodule).__qualname__, {}))
-            wrapper._bookmark_of(trainer).restore(None)
+            wrapper._progress_in(trainer).restore(None)

@@ -14,7 +14,7 @@ from PIL import ImageColor
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
-from lit_aug.datasets.tables import Row, named_columns, read_table
+from lit_aug.datasets.listing.tables import Row, named_columns, read_table
 
 _COLUMNS = {
     "x": (),

@@ -14,8 +14,8 @@ from torch.utils.data import Dataset
 
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
-from lit_aug.datasets.decode import read_image, read_picture
-from lit_aug.datasets.packed import Packed
+from lit_aug.datasets.images.decode import read_image, read_picture
+from lit_aug.datasets.images.packed import Packed
 from lit_aug.datasets.parallel import in_threads
 
 

@@ -5,11 +5,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from lit_aug.checkpoint import record_of
+from lit_aug.compat.lightning import attached_trainer
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, MissingDependencyError
 from lit_aug.core.images import to_working
 from lit_aug.nn import SmallResNet
-from lit_aug.tasks import checkpoints
 from lit_aug.tasks.task import Task
 
 
@@ -63,7 +64,7 @@ class Classifier(Task):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoints.record_of(checkpoint)["num_classes"] = self.num_classes
+        record_of(checkpoint)["num_classes"] = self.num_classes
 
     def _stored_arguments(self) -> dict[str, Any]:
         return super()._stored_arguments() | {"pretrained": False}  # the stored weights need no download
@@ -88,7 +89,9 @@ class Classifier(Task):
     def _check_labels(self, labels: Tensor, logits: Tensor) -> None:
         """Once, because it reads from the device."""
         count, classes = logits.shape
-        known = getattr(getattr(self._trainer, "datamodule", None), "num_classes", None) or classes
+        data = getattr(attached_trainer(self), "datamodule", None)
+        # A dataset may name more classes than the part of it that is used has.
+        known = (not getattr(data, "infers_classes", False) and getattr(data, "num_classes", None)) or classes
         if known > classes:
             raise InputError(f"num_classes must be the data's {known}, but the network gives {classes} logits")
         if labels.shape != ((count, classes) if labels.is_floating_point() else (count,)):

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_aug.checkpoint import record_of
+from lit_aug.compat.lightning import attached_trainer
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.datasets import Hint
 from lit_aug.functional import colorized
 from lit_aug.metrics import PSNR
 from lit_aug.nn import HintUNet
-from lit_aug.tasks import checkpoints, photographs
+from lit_aug.tasks import photographs
 from lit_aug.tasks.task import Task
 
 _UNSEEN_ERROR = 1e-4  # in (ab / 110) ** 2: about one unit of ab, below which the loss stops rewarding
@@ -94,16 +96,16 @@ class Colorizer(Task):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        record = checkpoints.record_of(checkpoint)
+        record = record_of(checkpoint)
         record.update(input_shape=list(self._input_shape), has_perceptual_loss=self.perceptual_loss is not None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        record, weights = checkpoints.record_of(checkpoint), checkpoint["state_dict"]
+        record, weights = record_of(checkpoint), checkpoint["state_dict"]
         self._input_shape = tuple(record.get("input_shape", self._input_shape))
         if self.perceptual_loss is not None:
             return
-        if record.get("has_perceptual_loss") and self._trainer is not None and self.trainer.state.fn == "fit":
+        if record.get("has_perceptual_loss") and attached_trainer(self) is not None and self.trainer.state.fn == "fit":
             raise DataError("the checkpoint was trained with a perceptual_loss; give it again to resume")
         for key in [key for key in weights if key.startswith(_LOSS_KEYS)]:  # only training needs them
             del weights[key]

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from lit_aug.core.errors import InputError
-from lit_aug.datasets.decode import MAX_ASPECT
 from lit_aug.datasets.hints import Hint, file_name, parse_color
+from lit_aug.datasets.images.decode import MAX_ASPECT
 from lit_aug.functional import lab_to_rgb, paint_hints, rgb_to_lab
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 

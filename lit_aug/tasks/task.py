@@ -2,18 +2,20 @@
 
 import math
 import warnings
+from collections.abc import Mapping, MutableSequence
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task
+from lit_aug.compat.lightning import LightningModule, attached_trainer
 from lit_aug.core import checks
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import OptionalRoles, Parts
 from lit_aug.core.config import Config, from_config, to_config
 from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.padding import real_rows
-from lit_aug.tasks import checkpoints
 
 _WARMUP_SHARE = 0.1
 _WARMUP_WITHOUT_END = 500  # steps, when the run's length is unknown
@@ -60,7 +62,7 @@ class Task(LightningModule):
         for (name, loader), total in self._totals.items():
             value, count = self.trainer.strategy.reduce(total, reduce_op="sum")
             key = f"{name}/dataloader_idx_{loader}" if several else name
-            self.log(key, value / count, prog_bar=True, sync_dist=True)
+            self.log(key, value / count, prog_bar=True, sync_dist=True, add_dataloader_idx=False)
         self._totals.clear()
 
     def on_test_epoch_end(self) -> None:
@@ -73,11 +75,12 @@ class Task(LightningModule):
         self._totals.clear()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.add_model(checkpoint, self, self._stored_arguments())
-        checkpoints.add_data(checkpoint, self.trainer)
+        add_model(checkpoint, self, self._stored_arguments())
+        if isinstance(datamodule := getattr(self.trainer, "datamodule", None), DataModule):
+            add_data(checkpoint, datamodule.state_dict())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.check_task(checkpoint, self.task)
+        check_task(checkpoint, self.task)
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         """Count the batch's scores, and give its `preds` and `target`."""
@@ -85,8 +88,9 @@ class Task(LightningModule):
 
     def _adopt(self, network: nn.Module | Config) -> nn.Module:
         """The user's network, with a note of how to build it again."""
-        if isinstance(network, dict):
-            if network == checkpoints.HAND_BUILT:
+        if isinstance(network, Mapping):
+            network = _plain(network)
+            if network == HAND_BUILT:
                 raise DataError(
                     "the checkpoint's network was built by hand and cannot be rebuilt from it; pass it as "
                     "load_from_checkpoint(path, network=...), or name its class_path in --config"
@@ -96,12 +100,13 @@ class Task(LightningModule):
         if not isinstance(network, nn.Module):
             raise InputTypeError(f"network must be an nn.Module, got {network!r}")
         ours = type(network).__module__.startswith("lit_aug.")
-        self._network_config = (to_config(network) if ours else None) or checkpoints.HAND_BUILT
+        self._network_config = (to_config(network) if ours else None) or HAND_BUILT
         return network
 
     def _parts(self, batch: Any) -> Parts:
         """The batch's items, with the roles that the data module gives them."""
-        return Parts(batch, getattr(getattr(self._trainer, "datamodule", None), "roles", None))
+        roles = getattr(getattr(trainer := attached_trainer(self), "datamodule", None), "roles", None)
+        return Parts(batch, OptionalRoles(roles) if roles and trainer.predicting else roles)
 
     def _count(self, name: str, values: Tensor, batch_idx: int, loader: int) -> None:
         """Add one value per sample to an epoch's mean, leaving out the rows that are padding."""
@@ -125,3 +130,10 @@ def _schedule(total_steps: float, step: int) -> float:
     if step < warmup:
         return (step + 1) / warmup
     return (1 + math.cos(math.pi * min(1, (step + 1 - warmup) / (total_steps + 1 - warmup)))) / 2
+
+
+def _plain(config: Any) -> Any:
+    """Without Hydra's containers, which a checkpoint of plain values cannot hold."""
+    if isinstance(config, Mapping):
+        return {key: _plain(item) for key, item in config.items()}
+    return list(map(_plain, config)) if isinstance(config, MutableSequence) else config

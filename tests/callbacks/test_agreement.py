@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import lit_aug.transforms as T
-from lit_aug.callbacks._agreement import agreement
-from lit_aug.callbacks._policy_gradient import TracedBatch
-from lit_aug.callbacks._sample_losses import SampleLosses
+from lit_aug.callbacks.policy.agreement import agreement
+from lit_aug.callbacks.policy.gradient import TracedBatch
+from lit_aug.callbacks.policy.losses import SampleLosses
 from tests.callbacks.learning import colours, network
 
 IMAGES, LABELS = colours(24)
@@ -175,6 +175,6 @@ def test_the_cut_at_the_device_keeps_the_gradient(monkeypatch):
         traced.ascend(traced.pack(scores))
         gradients.append(policy.magnitudes.grad)
         policy.zero_grad()
-        monkeypatch.setattr("lit_aug.callbacks._policy_gradient._is_upload", lambda a, b: a.dtype != b.dtype)
+        monkeypatch.setattr("lit_aug.callbacks.policy.gradient._is_upload", lambda a, b: a.dtype != b.dtype)
     assert traced._uploads.sent
     assert_close(*gradients, 1e-5)

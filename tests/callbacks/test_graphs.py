@@ -240,7 +240,11 @@ class TrainsOnly(nn.Sequential):
 
 @pytest.mark.parametrize(
     ("logger", "reason"),
-    [(TensorBoardLogger, "RuntimeError: no evaluation mode"), (CSVLogger, "no TensorBoard"), (None, "no TensorBoard")],
+    [
+        (TensorBoardLogger, "RuntimeError: no evaluation mode"),
+        (CSVLogger, "RuntimeError: no evaluation mode"),
+        (None, "has no logger"),
+    ],
 )
 def test_one_warning_and_training_goes_on(logger, reason):
     run = trainer(GraphLogger(), logger=bool(logger) and logger("logs"), max_epochs=2, limit_val_batches=0)
@@ -253,7 +257,7 @@ def test_one_warning_and_training_goes_on(logger, reason):
 
 
 def test_log_graph_bad_input():
-    with pytest.raises(InputError, match="SummaryWriter, got CSVLogger"):
+    with pytest.raises(InputError, match="or MLflow logger, got CSVLogger"):
         log_graph(CSVLogger("logs"), small_network(), X)
     with pytest.warns(UserWarning, match="to have 3 channels"):
         assert not log_graph(TensorBoardLogger("logs"), small_network(), X[:, :1])

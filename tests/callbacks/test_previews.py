@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset, default_collate
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, BatchPreview, DataError, DataModuleWrapper, InputError
 from lit_aug.callbacks import write_preview
-from lit_aug.callbacks._views import Comparison, View
+from lit_aug.callbacks.previews.comparison import Comparison, View
 from lit_aug.datamodules.envelope import envelopes_in
 from tests.callbacks.helpers import Plain, events, loader, small_images, small_network, trainer
 
@@ -103,7 +103,7 @@ def test_a_dataset_that_normalises_by_itself(wrapped):
     statistics = {"mean": T.IMAGENET_MEAN, "std": T.IMAGENET_STD}
     run = trainer(BatchPreview(dirpath="out", **statistics), max_epochs=2, limit_val_batches=0)
     [message] = messages(lambda: run.fit(Plain(small_network()), datamodule=datamodule))
-    assert "no TensorBoard logger" in message
+    assert "no TensorBoard, W&B or MLflow logger" in message
     for path in ("out/train_epoch_001.png", write_preview(datamodule, "alone.png", **statistics)):
         for row in range(1 + wrapped):
             assert torch.equal(tile(path, row, 1, 1 + wrapped, 4, 12), small_images()[0][1])

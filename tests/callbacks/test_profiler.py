@@ -9,14 +9,14 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch.utils.data import DataLoader, Dataset
 
 from lit_aug import AugmentedDataModule, PipelineProfiler
-from lit_aug.callbacks import _timeline
+from lit_aug.callbacks.profiler import timeline as timelines
 from tests.callbacks.helpers import Plain, events, small_images, small_network, trainer
 
 
 @pytest.fixture
 def profile(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(_timeline, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(timelines, "time", SimpleNamespace(perf_counter=lambda: clock.now))
 
     def spend(milliseconds, value=None):
         clock.now += milliseconds / 1000
@@ -102,8 +102,8 @@ def test_events_are_read_only_once_the_device_has_reached_them(monkeypatch):
             assert later.query()
             return 1
 
-    monkeypatch.setattr(_timeline, "HostEvent", Lagging)
-    timeline = _timeline.Timeline(torch.device("cpu"))
+    monkeypatch.setattr(timelines, "HostEvent", Lagging)
+    timeline = timelines.Timeline(torch.device("cpu"))
     for phase in ["data", "model"] * 5:
         device.reached = device.issued - 3
         timeline.mark(phase)
@@ -114,7 +114,7 @@ def test_events_are_read_only_once_the_device_has_reached_them(monkeypatch):
 
 @pytest.mark.cuda
 def test_cuda_marks_do_not_synchronise():
-    timeline, matrix = _timeline.Timeline(torch.device("cuda")), torch.rand(512, 512, device="cuda")
+    timeline, matrix = timelines.Timeline(torch.device("cuda")), torch.rand(512, 512, device="cuda")
     torch.cuda.set_sync_debug_mode("error")
     try:
         for phase in ("data", "model"):

@@ -16,9 +16,10 @@ from torchmetrics.classification import MulticlassAUROC, MulticlassConfusionMatr
 
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, ClassificationDataModule, Classifier, InputError, MetricTracker
-from lit_aug.callbacks._confusion import draw_confusion
-from lit_aug.callbacks._scoring import ClassificationScorer
+from lit_aug.callbacks.tracker.confusion import draw_confusion
+from lit_aug.callbacks.tracker.scoring import ClassificationScorer
 from tests.callbacks.helpers import Plain, accuracy, events, loader, scored, trainer, validate
+from tests.versions import WEIGHTS_ONLY
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no TensorBoard logger")
 
@@ -206,7 +207,7 @@ def test_drives_checkpoints_stopping_and_schedulers_and_survives_resume(capsys):
 
     run.save_checkpoint("last.ckpt")
     resumed = MetricTracker()
-    trainer(resumed, max_epochs=6).fit(Scheduled(), rows, rows, ckpt_path="last.ckpt", weights_only=True)
+    trainer(resumed, max_epochs=6).fit(Scheduled(), rows, rows, ckpt_path="last.ckpt", **WEIGHTS_ONLY)
     assert (resumed.best["val/accuracy"], resumed.last["val/accuracy"]) == ({"value": 0.75, "epoch": 1}, 0.625)
     trainer(resumed).fit(Scheduled(), rows, rows)
     assert resumed.best["val/accuracy"] == {"value": 0.25, "epoch": 0}
@@ -216,7 +217,7 @@ def test_evaluating_an_earlier_checkpoint_keeps_the_best_values():
     rows, tracker = loader(torch.randn(8, 2), torch.zeros(8, dtype=torch.long), batch_size=8), MetricTracker()
     run = trainer(tracker, ModelCheckpoint("kept", "{epoch}", save_top_k=-1), max_epochs=2, enable_checkpointing=True)
     run.fit(Scheduled(), rows, rows)
-    run.test(dataloaders=rows, ckpt_path="kept/epoch=0.ckpt", verbose=False, weights_only=True)
+    run.test(dataloaders=rows, ckpt_path="kept/epoch=0.ckpt", verbose=False, **WEIGHTS_ONLY)
     assert tracker.best["val/accuracy"] == {"value": 0.75, "epoch": 1}
 
 

@@ -7,8 +7,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import lit_aug.transforms as T
-from lit_aug.cli.doctor import peers
-from lit_aug.cli.doctor.recipes import RECIPES
+from lit_aug.cli.subcommands.doctor import peers
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 from lit_aug.engine.backends import numba
 from tests.cli.runs import lit_aug, refusal
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule
-from lit_aug.callbacks.previews import write_preview
+from lit_aug.callbacks.previews.callback import write_preview
 from tests.cli.runs import TINY, lit_aug
 from tests.datasets.folders import class_folders
 

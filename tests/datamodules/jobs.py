@@ -21,6 +21,7 @@ from torchmetrics.classification import MulticlassAccuracy
 import lit_aug
 import lit_aug.transforms as T
 from tests.datamodules.kit import Flow, Numbered, Recorder, quiet_trainer, random_pipeline, write_litdata
+from tests.versions import WEIGHTS_ONLY
 
 HAS_LITDATA = importlib.util.find_spec("litdata") is not None
 
@@ -96,7 +97,7 @@ def fit(name, ranks, dm, model=Synced, path=None, **options):
     model = model()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        trainer_for(ranks, **options).fit(model, dm, ckpt_path=path, weights_only=True)
+        trainer_for(ranks, **options).fit(model, dm, ckpt_path=path, **WEIGHTS_ONLY)
     held = dm.held_out_batch(0)[1].tolist() if name.startswith("held") else None
     report(f"{name}-{ranks}", model, seed=dm.seed, held=held, warnings=[str(each.message) for each in caught])
 

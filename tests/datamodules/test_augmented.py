@@ -259,7 +259,7 @@ def test_unaugmented_batches_never_reach_a_model():
         def training_step(self, dataloader_iter):
             return super().training_step(*next(dataloader_iter)[:2])
 
-    with pytest.raises(InputError, match=r"dm.batches"):
+    with pytest.raises(InputError, match=r"dm.loader"):
         quiet_trainer().fit(Recorder(), module().train_dataloader())
     with pytest.raises(InputError, match="OwnLoader overrides"):
         quiet_trainer().fit(Recorder(), OwnLoader())

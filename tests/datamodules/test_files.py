@@ -106,7 +106,8 @@ def test_batches_are_gathered_on_the_device(device):
     data = ClassificationDataModule(root, on_device=True, **options)
     assert_same_batches(data.batches(), ClassificationDataModule(root, **options).batches())
     assert next(data.batches(device=device))[0].shape == (2, 3, 8, 8)
-    assert [item.device.type for item in next(iter(data.train_dataloader())).raw] == [device] * 2
+    [before_transfer] = data.loader("train", device)._combined.flattened
+    assert [item.device.type for item in next(iter(before_transfer)).raw] == [device] * 2
 
 
 @pytest.mark.parametrize(
@@ -165,7 +166,7 @@ def test_computed_statistics_normalize_and_are_restored_not_recomputed():
 
 def test_a_set_must_fit_into_the_memory_that_is_free(monkeypatch):
     Path("meminfo").write_text("MemTotal:       64000000 kB\nMemAvailable:       4000 kB\n")
-    monkeypatch.setattr("lit_aug.datamodules.resident._MEMORY_REPORT", Path("meminfo"))
+    monkeypatch.setattr("lit_aug.datamodules.loaders.on_device._MEMORY_REPORT", Path("meminfo"))
     data = AugmentedDataModule([torch.zeros(3, 1000, 1000, dtype=torch.uint8)], on_device=True)
     with pytest.raises(DataError, match=r"needs at least 3 MB .* room for 2 MB"):
         next(data.batches("train"))

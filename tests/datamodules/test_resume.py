@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSa
 from lit_aug import AugmentedDataModule, DataModuleWrapper
 from lit_aug.datasets import Photos
 from tests.datamodules.kit import Keeper, Numbered, Recorder, quiet_trainer, random_pipeline
+from tests.versions import WEIGHTS_ONLY
 
 
 class SaveEverywhere(L.Callback):
@@ -56,7 +57,7 @@ def module(train=None, **options):
 def run(dm, path=None, model=Recorder, saves=None, **options):
     model, saver = model(), SaveEverywhere(saves or ".")
     trainer = quiet_trainer(**{"max_epochs": 2, "callbacks": [saver] if saves else []} | options)
-    trainer.fit(model, dm, ckpt_path=path, weights_only=True)
+    trainer.fit(model, dm, ckpt_path=path, **WEIGHTS_ONLY)
     model.saved = saver.saved
     return model
 

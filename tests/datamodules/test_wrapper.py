@@ -4,7 +4,6 @@ import pickle
 import jsonargparse
 import lightning as L
 import pytest
-import pytorch_lightning
 import torch
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
@@ -14,6 +13,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, get_worker_info
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, DataError, DataModuleWrapper, InputError
 from tests.datamodules.kit import Keeper, Numbered, Recorder, quiet_trainer, random_pipeline
+from tests.versions import WEIGHTS_ONLY
 
 
 class Plain(L.LightningDataModule):
@@ -168,7 +168,7 @@ def test_it_resumes_a_checkpoint_from_before_wrapping_and_its_own():
     for epoch, (path, saved) in enumerate((("plain.ckpt", "wrapped.ckpt"), ("wrapped.ckpt", "again.ckpt")), 1):
         dm, model, trainer = wrapped(), Recorder(), quiet_trainer(max_epochs=epoch + 1)
         callbacks = list(trainer.callbacks)
-        trainer.fit(model, dm, ckpt_path=path, weights_only=True)
+        trainer.fit(model, dm, ckpt_path=path, **WEIGHTS_ONLY)
         trainer.save_checkpoint(saved)
         assert dm.note == "trained"
         assert sorted(each[:2] for each in model.seen["train"]) == [(epoch, number) for number in range(10)]
@@ -299,11 +299,6 @@ def test_from_yaml():
 def test_bad_input(inner, message):
     with pytest.raises(InputError, match=message):
         DataModuleWrapper(inner)
-
-
-def test_the_older_package_name_is_explained():
-    with pytest.raises(TypeError, match="in place of pytorch_lightning"):
-        DataModuleWrapper(pytorch_lightning.LightningDataModule())
 
 
 def test_batches_tell_the_inner_hooks_their_loader_as_the_trainer_does():

@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader
 
 from lit_aug import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule, DataError, InputError
 from lit_aug.datasets import Photos, photos
-from lit_aug.datasets.cache import CachedPhotos
-from lit_aug.datasets.files import image_files
+from lit_aug.datasets.cache.photos import CachedPhotos
+from lit_aug.datasets.listing.files import image_files
 from lit_aug.transforms import Resize
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo, truncate
 

@@ -8,7 +8,7 @@ from torchvision.datasets import ImageFolder
 
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, ClassificationDataModule, InputError
-from lit_aug.datasets.collate import collate
+from lit_aug.datasets.images.collate import collate
 from tests.datasets.folders import assert_same_batches, class_folders
 
 

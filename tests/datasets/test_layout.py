@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from lit_aug.datasets.files import image_files
-from lit_aug.datasets.layout import Entry, read_folder
+from lit_aug.datasets.listing.files import image_files
+from lit_aug.datasets.listing.layout import Entry, read_folder
 from tests.datasets.folders import save_photo
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule, DataError, LitAugError
-from lit_aug.datasets.layout import Entry
-from lit_aug.datasets.manifest import read_manifest
+from lit_aug.datasets.listing.layout import Entry
+from lit_aug.datasets.listing.manifest import read_manifest
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo
 
 CLEAN = "path,label,split\nold/café.png,sea lion,train\nold/b 1.png,dog,train\nnew/c.png,dog,val\n"

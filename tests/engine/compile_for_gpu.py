@@ -17,8 +17,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import lit_aug.transforms as T
-from lit_aug.cli.doctor.recipes import RECIPES
-from lit_aug.datasets.collate import collate
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
+from lit_aug.datasets.images.collate import collate
 from lit_aug.engine import Recolor
 from lit_aug.engine.backends import triton as backend
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import lit_aug.transforms as T
-from lit_aug.cli.doctor.recipes import RECIPES
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 from lit_aug.engine import Warp, schedule
 from lit_aug.engine.backends import choice, trial
 from lit_aug.functional import matrices
@@ -98,7 +98,8 @@ def test_kernels_that_fail_or_disagree_give_one_warning_and_torchs_result(
     monkeypatch.setattr(auto_takes_triton, "run", faulty)
     with pytest.warns(UserWarning, match=f"triton kernels {said}.*using torch") as caught:
         results = [call(name, photos, triton_device, seed) for seed in range(2)]
-    assert len(caught) == 1
+    # Triton 3.5's interpreter, which stands in for the GPU, has deprecation warnings of its own.
+    assert sum(not each.filename.endswith("triton/runtime/interpreter.py") for each in caught) == 1
     torch.testing.assert_close(results, [call(name, photos, triton_device, seed, "torch") for seed in range(2)])
     pipeline, example = T.Compose(RECIPES[name].transforms(10)), RECIPES[name].batch(photos.to(triton_device))
     assert "on torch (lit_aug's triton kernels" in pipeline.explain(example)

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 import lit_aug.transforms as T
 from experiments.device_ops import DeviceOps, device_ops
 from experiments.workloads import ON_CPU, WORKLOADS
-from lit_aug.cli.doctor.recipes import RECIPES
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 
 # All ops; those on pixels, the rest being small ones that make taps; then peak memory and bytes written per output.
 LIMITS = {

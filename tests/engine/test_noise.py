@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 import lit_aug.transforms as T
-from lit_aug.datasets.collate import collate
+from lit_aug.datasets.images.collate import collate
 
 NOISES = [T.GaussianNoise(clip=False), T.RandomErasing(1, value="random"), T.NamedOp("RandBlend")]
 

@@ -8,8 +8,8 @@ import torch
 from torch.utils._pytree import tree_map
 
 import lit_aug.transforms as T
-from lit_aug.cli.doctor.recipes import RECIPES
-from lit_aug.datasets.collate import collate
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
+from lit_aug.datasets.images.collate import collate
 from lit_aug.engine import Recolor
 from tests.cli import runs
 from tests.engine.random_steps import any_step, exact_step, volume_step

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import lit_aug.transforms as T
-from lit_aug.cli.doctor.recipes import RECIPES
+from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 
 pytest.importorskip("triton")
 

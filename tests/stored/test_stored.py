@@ -9,6 +9,7 @@ import torch
 import lit_aug
 import lit_aug.transforms as T
 from tests.cli import runs
+from tests.versions import WEIGHTS_ONLY
 
 STORED = Path(__file__).with_name("format_1")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -20,8 +21,8 @@ def last_checkpoint():
 
 
 def test_models_give_the_stored_results():
-    classifier = lit_aug.Classifier.load_from_checkpoint(STORED / "classifier.ckpt", weights_only=True).eval()
-    colorizer = lit_aug.Colorizer.load_from_checkpoint(STORED / "colorizer.ckpt", weights_only=True).eval()
+    classifier = lit_aug.Classifier.load_from_checkpoint(STORED / "classifier.ckpt", **WEIGHTS_ONLY).eval()
+    colorizer = lit_aug.Colorizer.load_from_checkpoint(STORED / "colorizer.ckpt", **WEIGHTS_ONLY).eval()
     assert classifier(RAMP[:, :3])[0].tolist() == pytest.approx(EXPECTED["logits"], abs=1e-4)
     assert colorizer(RAMP.abs())[0, :, 5, 5].tolist() == pytest.approx(EXPECTED["ab"], abs=1e-4)
 

@@ -8,6 +8,7 @@ from torch.utils.data import TensorDataset
 from lit_aug import AugmentedDataModule, Classifier, InputError
 from lit_aug.nn import SmallResNet
 from tests.tasks.training import trainer
+from tests.versions import WEIGHTS_ONLY
 
 LABELS = torch.arange(10) % 3
 IMAGES = (nn.functional.one_hot(LABELS) * 200).byte()[..., None, None].expand(-1, -1, 8, 8)
@@ -56,7 +57,7 @@ def test_a_checkpoint_rebuilds_the_network(network):
     model, run = Classifier(network, 3, pretrained=False), trainer(max_steps=1)
     run.fit(model, data())
     run.save_checkpoint("model.ckpt")
-    loaded = Classifier.load_from_checkpoint("model.ckpt", weights_only=True)
+    loaded = Classifier.load_from_checkpoint("model.ckpt", **WEIGHTS_ONLY)
     assert torch.equal(loaded.eval()(IMAGES / 255), model.eval()(IMAGES / 255))
 
 

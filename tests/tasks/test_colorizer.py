@@ -10,6 +10,7 @@ from lit_aug import AugmentedDataModule, Colorizer, DataError, InputError
 from lit_aug.nn import HintUNet
 from lit_aug.tasks import photographs
 from tests.tasks.training import trainer
+from tests.versions import WEIGHTS_ONLY
 
 
 class Features(nn.Module):
@@ -59,7 +60,7 @@ def test_a_perceptual_loss_steers_training_and_is_needed_only_to_resume(photos):
         return model.network.head.weight
 
     assert not torch.allclose(trained(0), weights := trained(1000), atol=1e-4)
-    assert torch.equal(Colorizer.load_from_checkpoint("model.ckpt", weights_only=True).network.head.weight, weights)
+    assert torch.equal(Colorizer.load_from_checkpoint("model.ckpt", **WEIGHTS_ONLY).network.head.weight, weights)
     with pytest.raises(DataError, match="give it again to resume"):
         trainer(max_epochs=3).fit(Colorizer(HintUNet([4])), data(photos), ckpt_path="model.ckpt")
 

@@ -1,5 +1,5 @@
-"""A model's graph for TensorBoard, taken from a copy so that the run cannot notice."""
+"""A model's graph, taken from a copy so that the run cannot notice."""
 
-from lit_aug.callbacks.graphs.logger import GraphLogger, log_graph
+from lit_aug.callbacks.graphs.callback import GraphLogger, log_graph
 
 __all__ = ["GraphLogger", "log_graph"]

@@ -1,4 +1,4 @@
-"""Two ways from a program to a list of operations: `torch.export`, and tracing one real run."""
+"""Two ways from a replay to a list of operations: `torch.export`, and tracing one real run."""
 
 import contextlib
 import dataclasses
@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from lit_aug.callbacks.graphs.program import Program
+from lit_aug.callbacks.graphs.replay import Replay
+from lit_aug.compat.tracing import TorchDispatchMode, holds_subgraphs, written_through
 from lit_aug.core.nested import tensors_in
 
 
@@ -34,22 +34,22 @@ class Node:
 Stack = list[tuple[str, str, int]]  # the modules being called: path, class, and earlier calls
 
 
-def exported(program: Program) -> list[Node]:
+def exported(replay: Replay) -> list[Node]:
     """Computes nothing, and keeps operations whole, but fails where the path depends on the data."""
     with _quiet():
-        result = torch.export.export(program, tuple(program.inputs.values()), strict=False)
+        result = torch.export.export(replay, tuple(replay.inputs.values()), strict=False)
     nodes: dict[Any, Node] = {}
-    names = dict(zip(result.graph_signature.user_inputs, program.inputs, strict=True))
+    names = dict(zip(result.graph_signature.user_inputs, replay.inputs, strict=True))
     weights = {spec.arg.name: spec.target for spec in result.graph_signature.input_specs if spec.target}
     for step in result.graph.nodes:
         results = tensors_in(step.meta.get("val"))
-        if isinstance(step.target, torch._ops.HigherOrderOperator):
+        if holds_subgraphs(step.target):
             raise NotImplementedError(f"export hides the operations inside {step.target}")
         if step.name in names:
             nodes[step] = Node(names[step.name], "input", ("input",), results)
         elif step.op == "call_function" and (results or step.users):
             op = _op_name(step.target)
-            nodes[step] = Node(op, op, _scope(program, _stack_of(step)), results)
+            nodes[step] = Node(op, op, _scope(replay, _stack_of(step)), results)
             nodes[step].sources = [nodes[each] for each in step.all_input_nodes if each in nodes]
             used = [each for each in step.all_input_nodes if each.name in weights and "val" in each.meta]
             nodes[step].weights = [_weight(weights[each.name], each.meta["val"]) for each in used]
@@ -57,16 +57,29 @@ def exported(program: Program) -> list[Node]:
     return [*nodes.values(), *(_output(name, end.meta["val"], nodes.get(end)) for name, end in ends)]
 
 
-def traced(program: Program) -> list[Node]:
-    """Runs the program once, and shows the path that this input took."""
-    tracer = _Tracer(program)
-    for path, module in program.model.named_modules():
+def traced(replay: Replay) -> list[Node]:
+    """Runs the replay once, and shows the path that this input took."""
+    tracer = _Tracer(replay)
+    for path, module in replay.model.named_modules():
         if not isinstance(module, torch.jit.ScriptModule):
             module.register_forward_pre_hook(functools.partial(tracer.enter, path), prepend=True)
             module.register_forward_hook(tracer.leave, always_call=True)
     with _quiet(), torch.compiler.set_stance("force_eager"), tracer:
-        ends = program(*program.inputs.values()).items()
+        ends = replay(*replay.inputs.values()).items()
     return [*tracer.nodes, *(_output(name, tensor, tracer.makers.get(id(tensor))) for name, tensor in ends)]
+
+
+def needed(nodes: list[Node]) -> list[Node]:
+    """Those that lead to an output, and those fed by an input, which may act in place or through a view."""
+    fed: set[Node] = set()
+    for node in nodes:
+        if node.op == "input" or fed.intersection(node.sources):
+            fed.add(node)
+    needed = fed | {node for node in nodes if node.op == "output"}
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(node.sources)
+    return [node for node in nodes if node in needed]
 
 
 class _Tracer(TorchDispatchMode):
@@ -74,12 +87,12 @@ class _Tracer(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, replay: Replay) -> None:
         super().__init__()
-        self.program = program
-        self.nodes = [Node(name, "input", ("input",), [_shape_only(each)]) for name, each in program.inputs.items()]
-        self.makers = {id(tensor): node for tensor, node in zip(program.inputs.values(), self.nodes, strict=True)}
-        self._weights = {id(each): path for path, each in program.model.state_dict(keep_vars=True).items()}
+        self.replay = replay
+        self.nodes = [Node(name, "input", ("input",), [_shape_only(each)]) for name, each in replay.inputs.items()]
+        self.makers = {id(tensor): node for tensor, node in zip(replay.inputs.values(), self.nodes, strict=True)}
+        self._weights = {id(each): path for path, each in replay.model.state_dict(keep_vars=True).items()}
         self._stack: Stack = []
         self._calls: Counter[str] = Counter()
 
@@ -94,14 +107,14 @@ class _Tracer(TorchDispatchMode):
         output = func(*args, **kwargs or {})
         given, results = tensors_in((args, kwargs)), tensors_in(output)
         op = _op_name(func)
-        node = Node(op, op, _scope(self.program, self._stack), [_shape_only(each) for each in results])
+        node = Node(op, op, _scope(self.replay, self._stack), [_shape_only(each) for each in results])
         node.sources = [self.makers[id(each)] for each in given if id(each) in self.makers]
         node.weights = [_weight(self._weights[id(each)], each) for each in given if id(each) in self._weights]
         self.nodes.append(node)
         for tensor in results:
             self._made_by(tensor, node)
-            if tensor._base is not None and func._schema.is_mutable:  # writing to a slice changes the whole
-                self._made_by(tensor._base, node)
+            if (whole := written_through(func, tensor)) is not None:
+                self._made_by(whole, node)
         return output
 
     def _made_by(self, tensor: Tensor, node: Node) -> None:
@@ -135,9 +148,9 @@ def _stack_of(step: torch.fx.Node) -> Stack:
     ]
 
 
-def _scope(program: Program, stack: Stack) -> tuple[str, ...]:
+def _scope(replay: Replay, stack: Stack) -> tuple[str, ...]:
     """`("Net", "Sequential[body]", "ReLU[1]")`. A module's later calls get boxes of their own, as `ReLU[1@1]`."""
-    scope, parent = [type(program.model).__name__], ""
+    scope, parent = [type(replay.model).__name__], ""
     for path, kind, earlier in stack:
         if path:
             scope.append(f"{kind}[{path.removeprefix(parent)}{f'@{earlier}' if earlier else ''}]")

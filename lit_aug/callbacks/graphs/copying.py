@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule, Trainer
-from lightning.pytorch.loggers import Logger
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from lit_aug.callbacks._calls import Spy
+from lit_aug.callbacks.calls import Spy
+from lit_aug.compat.lightning import is_a
+from lit_aug.compat.tracing import inside_compiled, uncompile
 from lit_aug.core.images import plain
 
 _COPY_THEMSELVES = (torch.jit.ScriptModule, np.ndarray, np.random.Generator, np.random.RandomState, torch.Generator)
-_SHARED = (Dataset, DataLoader, LightningDataModule, Logger, torch.optim.Optimizer)
+_SHARED = (Dataset, DataLoader, torch.optim.Optimizer)
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
     """The model inside `torch.compile` and data-parallel wrappers."""
     if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return unwrapped(module.module)
-    inner = module._modules.get("_orig_mod")
+    inner = inside_compiled(module)
     return module if inner is None else unwrapped(inner)
 
 
@@ -39,7 +39,7 @@ class Copier:
     def __call__(self, value: Any) -> Any:
         if id(value) in self._twins:
             return self._twins[id(value)][1]
-        if isinstance(value, Trainer):
+        if is_a(value, "Trainer"):
             return None  # without a Trainer, `self.log` does nothing
         if isinstance(value, np.memmap):
             return value
@@ -64,7 +64,7 @@ class Copier:
         if (inner := unwrapped(module)) is not module:
             return self(inner)
         twin = self._object(module)
-        vars(twin)["_compiled_call_impl"] = None
+        uncompile(twin)
         return twin
 
     def _object(self, value: Any) -> Any:
@@ -124,5 +124,6 @@ def _is_plain_object(value: Any) -> bool:
     """Whether all that `value` holds is in its attributes, and dropping a copy closes nothing."""
     kind = type(value)
     is_simple = kind.__new__ is object.__new__ and not hasattr(kind, "__del__") and not getattr(kind, "__slots__", ())
-    is_users = hasattr(value, "__dict__") and not _is_library(kind.__module__) and not isinstance(value, _SHARED)
+    is_shared = isinstance(value, _SHARED) or is_a(value, "LightningDataModule", "loggers.Logger")
+    is_users = hasattr(value, "__dict__") and not _is_library(kind.__module__) and not is_shared
     return _is_namespace(value) or (is_simple and is_users)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from lit_aug.callbacks.graphs.capture import Node
+from lit_aug.callbacks.graphs.capture import Node, needed
 
 _GRAPH_VERSION = 22  # what torch's own writer declares
 
@@ -15,7 +15,7 @@ def graph_def(nodes: list[Node]) -> Any:
     graph = GraphDef(versions={"producer": _GRAPH_VERSION})
     names: dict[Node, str] = {}
     taken: Counter[str] = Counter()
-    for node in _needed(nodes):
+    for node in needed(nodes):
         name = "/".join(part.replace("/", "_").replace(":", "_") for part in (*node.scope, node.name))
         names[node] = f"{name}_{taken[name]}" if taken[name] else name
         taken[name] += 1
@@ -27,16 +27,3 @@ def graph_def(nodes: list[Node]) -> Any:
         if node.weights:
             entry.attr["weights"].s = ", ".join(node.weights).encode()
     return graph
-
-
-def _needed(nodes: list[Node]) -> list[Node]:
-    """Those that lead to an output, and those fed by an input, which may act in place or through a view."""
-    fed: set[Node] = set()
-    for node in nodes:
-        if node.op == "input" or fed.intersection(node.sources):
-            fed.add(node)
-    needed = fed | {node for node in nodes if node.op == "output"}
-    for node in reversed(nodes):
-        if node in needed:
-            needed.update(node.sources)
-    return [node for node in nodes if node in needed]

@@ -1,0 +1,5 @@
+"""Sheets that show what the model is fed."""
+
+from lit_aug.callbacks.previews.callback import BatchPreview, write_preview
+
+__all__ = ["BatchPreview", "write_preview"]

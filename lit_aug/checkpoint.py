@@ -1,0 +1,112 @@
+"""What lit_aug keeps in a Lightning checkpoint, and the format's version. Plain values and tensors only.
+
+Format 1 has three places:
+
+- Under the data module's class name, a `DataState`.
+- Under `"lit_aug"`, a record that makes even a checkpoint of weights only enough to predict from: `task`, `model`
+  (a `class_path` and `init_args`), `data` (a part of the `DataState`), the run's `config` if the command line made
+  it, and a task's own `num_classes`, `input_shape` or `has_perceptual_loss`.
+- Under `"callbacks"`, each callback's state. `PolicyLearner`'s is `versioned`.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+import torch
+
+from lit_aug.core.config import Config, class_path
+from lit_aug.core.errors import DataError, MissingDataError
+
+FORMAT_VERSION = 1
+KEY = "lit_aug"
+HAND_BUILT = {"hand_built": True}  # stands in for a network that no config describes
+
+
+class LoaderState(TypedDict):
+    """Tells whether a training loader still reads what it read."""
+
+    length: int | None
+    fingerprint: str | None
+    order: str | None  # a hash of the epoch's indices, if the checkpoint is from inside it
+    per_step: int  # the samples that all ranks together take in a step
+
+
+class ProgressState(TypedDict):
+    samples: int  # that all ranks together have had in the epoch
+    loaders: list[LoaderState]
+
+
+class DataState(TypedDict):
+    """A data module's `state_dict`. A pipeline that cannot be rebuilt is None."""
+
+    format_version: int
+    seed: int
+    progress: ProgressState | None
+    eval_transform: Config | None
+    predict_transform: NotRequired[Config | None]  # only if there is one
+    statistics: NotRequired[list[list[float]] | None]  # the computed means and deviations; not of a wrapper
+    class_path: NotRequired[str]  # of a module for folders
+    settings: NotRequired[dict[str, Any]]  # its arguments
+    datamodule: NotRequired[dict[str, Any]]  # the state of the module inside a wrapper
+
+
+def versioned(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **state}
+
+
+def check_format(state: Mapping[str, Any]) -> None:
+    """Refuse what a later lit_aug has `versioned`."""
+    if state["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"the checkpoint has format version {state['format_version']}, and this lit_aug reads up to "
+            f"{FORMAT_VERSION}; upgrade lit_aug"
+        )
+
+
+def is_of_wrapper(state: Mapping[str, Any]) -> bool:
+    """Whether it is the `DataState` of a wrapper, and not the state of the module inside."""
+    return {"format_version", "datamodule"} <= state.keys()
+
+
+def record_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    return checkpoint.setdefault(KEY, versioned({}))
+
+
+def add_model(checkpoint: dict[str, Any], model: Any, arguments: dict[str, Any]) -> None:
+    """Store how to build a task, for the command line and for `load_from_checkpoint`."""
+    hparams = {name: value for name, value in model.hparams.items() if not name.startswith("_")} | arguments
+    checkpoint[model.CHECKPOINT_HYPER_PARAMS_KEY] = hparams
+    record_of(checkpoint).update(task=model.task, model={"class_path": class_path(type(model)), "init_args": hparams})
+
+
+def add_data(checkpoint: dict[str, Any], state: Mapping[str, Any]) -> None:
+    """Store the class names and the evaluation pipeline of a `DataState`."""
+    data = {key: state.get(key) for key in ("class_path", "settings", "eval_transform")}
+    if "predict_transform" in state:
+        data["predict_transform"] = state["predict_transform"]
+    record_of(checkpoint)["data"] = data
+
+
+def check_task(checkpoint: dict[str, Any], task: str) -> None:
+    record = record_of(checkpoint)
+    check_format(record)
+    if record.get("task", task) != task:
+        raise DataError(f"this needs a {task} checkpoint, but was given one that was trained for {record['task']}")
+
+
+def read_checkpoint(path: str | Path, device: str = "meta") -> dict[str, Any]:
+    """The checkpoint at `path`; by default without its tensors' data."""
+    if not Path(path).is_file():
+        raise MissingDataError(f"ckpt_path must be a checkpoint file, but {path} is not a file")
+    try:
+        checkpoint = torch.load(path, map_location=device, weights_only=True)
+    except Exception as error:  # unpickling raises almost anything on the wrong file
+        raise DataError(
+            f"ckpt_path must be a checkpoint of tensors and plain values, but {path} cannot be read as one "
+            f"({type(error).__name__})"
+        ) from error
+    if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
+        raise DataError(f"ckpt_path must be a Lightning checkpoint, but {path} has no state_dict")
+    check_format(record_of(checkpoint))
+    return checkpoint

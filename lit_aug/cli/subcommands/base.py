@@ -1,0 +1,48 @@
+"""What a subcommand can say about itself."""
+
+from typing import Any, ClassVar, Literal
+
+from jsonargparse import ArgumentParser, Namespace
+
+from lit_aug.core.errors import InputError
+
+
+class Subcommand:
+    """`command` is the `Command` that runs it, with its `model`, `datamodule` and `trainer`."""
+
+    summary: ClassVar[str]
+    builds: ClassVar[Literal["nothing", "data", "all"]] = "all"  # of the classes that a config names
+    needs_config: ClassVar[bool] = False  # else a checkpoint says enough
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        """Its own, beside those of a config."""
+
+    def prepare(self, options: Namespace) -> None:
+        """Check and complete the options, before any class is built."""
+
+    def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
+        """Those that replace the config's `options`."""
+        return {"callbacks": callbacks}
+
+    def run(self, command: Any, options: Namespace) -> None:
+        command.run_trainer()
+
+
+class FromCheckpoint(Subcommand):
+    """One that uses a trained model, and is no new run."""
+
+    def prepare(self, options: Namespace) -> None:
+        if options.model.class_path.startswith("lit_aug."):
+            self.require_weights(options)
+
+    def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
+        return {"callbacks": callbacks} | ({"logger": False} if options.logger is None else {})
+
+    def require_weights(self, options: Namespace) -> None:
+        if options.get("ckpt_path") is None:
+            raise InputError(f"{type(self).__name__.lower()} needs --ckpt_path; without it the model is untrained")
+
+
+def add_on_error(parser: ArgumentParser) -> None:
+    choices = Literal["raise", "skip"] | None
+    parser.add_argument("--on_error", type=choices, help="With skip, a damaged file is only a warning.")

@@ -1,0 +1,95 @@
+"""`lit-aug inspect`: what a folder or a manifest holds, and what is wrong with it."""
+
+import statistics
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser, Namespace
+
+from lit_aug.cli.subcommands.base import Subcommand
+from lit_aug.datasets.listing import layout
+from lit_aug.datasets.listing.manifest import locate, read_manifest
+from lit_aug.datasets.listing.survey import Finding, duplicates, survey
+
+_SHOWN = 20  # of each kind of problem
+_NO_CLASS = "(no class)"
+
+
+class Inspect(Subcommand):
+    summary = "Report the classes, sizes, unreadable files and duplicates of a folder or a manifest."
+    builds = "nothing"
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("root", help="A folder of images, or a CSV manifest.")
+        parser.add_argument("--manifest", type=str | None, help="A CSV whose paths start from the folder.")
+        parser.add_argument("--all", action="store_true", help=f"List every problem, not the first {_SHOWN} of a kind.")
+
+    def run(self, command: Any, options: Namespace) -> None:
+        _report(options)
+
+
+def _report(options: Namespace) -> None:
+    given = None if options.manifest is None else Path(options.manifest).expanduser()
+    root, manifest = locate(Path(options.root).expanduser(), given)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        splits = read_manifest(manifest, root, None, allow_missing=True) if manifest else layout.read_folder(root)
+    findings = survey(splits, root)
+    readable = [each for each in findings if each.problem is None]
+    copies = duplicates(findings)
+    across = [group for group in copies if len({each.split for each in group}) > 1]
+    within = [group for group in copies if len({each.split for each in group}) == 1]
+    problems = {
+        "Unreadable files": [each.problem for each in findings if each.problem],
+        "Duplicates across splits": list(map(_copies, across)),
+        "Duplicates within a split": list(map(_copies, within)),
+        "Warnings": [*(str(note.message) for note in notes), *_class_warnings(findings)],
+    }
+    lines = [f"{manifest or root}: {len(readable):,} readable images", "", *_counts(readable), "", *_sizes(readable)]
+    for title, items in problems.items():
+        shown = items if options.all else items[:_SHOWN]
+        lines += ["", f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in shown)]
+        if len(shown) < len(items):
+            lines.append(f"  and {len(items) - len(shown):,} more; --all lists them")
+    print("\n".join(lines).encode(errors="backslashreplace").decode())  # a name may be in no encoding at all
+
+
+def _counts(findings: list[Finding]) -> Iterator[str]:
+    counts = Counter((each.label or _NO_CLASS, each.split) for each in findings)
+    totals = Counter(each.split for each in findings)
+    splits, labels = [name for name in ("train", "val", "test") if name in totals], sorted({key[0] for key in counts})
+    rows = [
+        [f"Classes: {len(set(labels) - {_NO_CLASS})}", *splits],
+        *([f"  {label}", *(str(counts[label, split]) for split in splits)] for label in labels),
+        ["  total", *(str(totals[split]) for split in splits)],
+    ]
+    width = max(len(row[0]) for row in rows)
+    for name, *cells in rows:
+        yield name.ljust(width) + "".join(cell.rjust(9) for cell in cells)
+
+
+def _sizes(findings: list[Finding]) -> Iterator[str]:
+    if not findings:
+        return
+    sizes = Counter(each.size for each in findings)
+    common = ", ".join(f"{width}x{height} ({count})" for (width, height), count in sizes.most_common(3))
+    yield f"Sizes: {len(sizes)} different; the commonest: {common}"
+    for name, sides in zip(("width", "height"), zip(*(each.size for each in findings), strict=True), strict=True):
+        yield f"  {name:6} {min(sides)} to {max(sides)}, median {statistics.median_low(sides)}"
+    kinds = Counter(each.format for each in findings).most_common()
+    yield f"Formats: {', '.join(f'{kind} ({count})' for kind, count in kinds)}"
+
+
+def _copies(group: list[Finding]) -> str:
+    conflict = "  (in different classes)" if len({each.label for each in group} - {None}) > 1 else ""
+    return " = ".join(f"{each.path} [{each.split}]" for each in group) + conflict
+
+
+def _class_warnings(findings: list[Finding]) -> Iterator[str]:
+    trained = {each.label for each in findings if each.split == "train" and each.label}
+    strangers = {(each.split, each.label) for each in findings if each.label and each.label not in trained}
+    for split, label in sorted(strangers) if trained else ():
+        yield f"the class {label!r} of {split} is unknown to training"

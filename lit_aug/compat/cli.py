@@ -1,0 +1,98 @@
+"""The private steps of `LightningCLI` that `lit-aug` replaces, and what older versions of it refuse."""
+
+import importlib
+import inspect
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import lightning.pytorch
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+if TYPE_CHECKING:
+    _Base = LightningCLI
+else:
+    _Base = object  # `for_package` adds the real one
+
+
+class OneSubcommand(_Base):
+    """A LightningCLI that collects the arguments of only the subcommand that runs, since that takes a while."""
+
+    package: ModuleType = lightning.pytorch
+    name: str
+    summaries: Mapping[str, str]
+
+    @classmethod
+    def for_package(cls, package: ModuleType) -> Any:
+        """This class on the LightningCLI of `lightning.pytorch` or `pytorch_lightning`."""
+        return type(
+            cls.__name__, (cls, importlib.import_module(f"{package.__name__}.cli").LightningCLI), {"package": package}
+        )
+
+    def fill(self, parser: LightningArgumentParser) -> None:
+        """Add the subcommand's arguments."""
+        raise NotImplementedError
+
+    def dispatch(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def own_parser(self) -> LightningArgumentParser:
+        return self._parser(self.name)
+
+    def add_class_arguments(self, parser: LightningArgumentParser) -> None:
+        """The seed, the Trainer, the model, the data and the optimiser; and those of the Trainer's method."""
+        self._add_arguments(parser)
+        if supplied := self.subcommands().get(self.name):
+            added = parser.add_method_arguments(self.package.Trainer, self.name, skip={*supplied})
+            self._subcommand_method_arguments[self.name] = added
+        else:  # a run's saved config holds the arguments of fit
+            parser.add_method_arguments(self.package.Trainer, "fit", skip={*self.subcommands()["fit"], "ckpt_path"})
+
+    def forget_dumped_config(self) -> None:
+        """Lightning's copy for hyperparameters, which it makes when the first class is built."""
+        vars(self).pop("config_dump", None)
+
+    def attach_optimizer(self) -> None:
+        """Give the model the `--optimizer`, if there is one."""
+        self._add_configure_optimizers_method_to_model(self.name)
+
+    def run_trainer(self) -> None:
+        super()._run_subcommand(self.name)
+
+    def _add_subcommands(self, parser: LightningArgumentParser, **kwargs: Any) -> None:
+        self._subcommand_parsers = {name: self.init_parser(description=text) for name, text in self.summaries.items()}
+        if self.name in self.summaries:
+            self.fill(self.own_parser)
+        choices = parser.add_subcommands()
+        for name, summary in self.summaries.items():
+            choices.add_subcommand(name, self._parser(name), help=summary)
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would let the checkpoint override the command line."""
+
+    def _set_seed(self) -> None:
+        if "seed_everything" in self.config[self.name]:
+            super()._set_seed()
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        self.dispatch()
+
+
+# What a later Lightning writes into a run's config and an earlier one refuses, with the values that change nothing.
+_NEWER_TRAINER_DEFAULTS = {"enable_autolog_hparams": True}
+_NEWER_METHOD_DEFAULTS = {"weights_only": None}
+
+
+def without_newer_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """A run's config without the arguments that the installed Lightning lacks and the run left at their defaults."""
+
+    def known(values: dict[str, Any], function: Any, newer: dict[str, Any]) -> dict[str, Any]:
+        lacking = newer.keys() - inspect.signature(function).parameters.keys()
+        return {key: value for key, value in values.items() if key not in lacking or value != newer[key]}
+
+    trainer = lightning.pytorch.Trainer
+    config = known(config, trainer.fit, _NEWER_METHOD_DEFAULTS)
+    if isinstance(config.get("trainer"), dict):
+        config["trainer"] = known(config["trainer"], trainer, _NEWER_TRAINER_DEFAULTS)
+    return config

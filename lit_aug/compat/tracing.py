@@ -1,0 +1,39 @@
+"""What taking a model's graph needs from inside torch and TensorBoard's writers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+Loss = nn.modules.loss._Loss  # the base of torch's loss modules
+BatchOrInstanceNorm = nn.modules.batchnorm._NormBase
+
+
+def holds_subgraphs(operation: Any) -> bool:
+    return isinstance(operation, torch._ops.HigherOrderOperator)
+
+
+def written_through(operation: Any, result: Tensor) -> Tensor | None:
+    """The whole tensor, if `operation` wrote into `result` and that is a view."""
+    return result._base if result._base is not None and operation._schema.is_mutable else None
+
+
+def inside_compiled(module: nn.Module) -> nn.Module | None:
+    """The module that `torch.compile` wrapped, if `module` is such a wrapper."""
+    return module._modules.get("_orig_mod")
+
+
+def uncompile(module: nn.Module) -> None:
+    """Undo `module.compile()`."""
+    vars(module)["_compiled_call_impl"] = None
+
+
+def is_summary_writer(writer: Any) -> bool:
+    return hasattr(writer, "_get_file_writer")
+
+
+def add_graph_def(writer: Any, graph: Any) -> None:
+    # Despite its name this takes any GraphDef, and it is the same in torch and tensorboardX.
+    writer._get_file_writer().add_onnx_graph(graph)
+    writer.flush()

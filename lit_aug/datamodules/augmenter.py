@@ -1,0 +1,96 @@
+"""What augments: a data module's pipelines, and a batch's way through one of them."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_aug.compat.modules import has_forward_hooks
+from lit_aug.core import checks
+from lit_aug.core.batch import OptionalRoles, Roles
+from lit_aug.core.config import Config, to_config
+from lit_aug.core.nested import Key
+from lit_aug.core.random import hash_keys
+from lit_aug.datamodules import pipelines
+from lit_aug.datamodules.envelope import Envelope, image_of
+from lit_aug.datamodules.pipelines import Checked
+from lit_aug.datamodules.statistics import normalizers
+from lit_aug.transforms import Compose
+
+SPLITS = ("train", "val", "test", "predict")
+ARGUMENTS = ("train_transform", "eval_transform", "predict_transform")
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmenter:
+    """Never changes, so that a copy of a data module can be given other pipelines."""
+
+    backend: str = "auto"
+    train_transform: Checked = None
+    eval_transform: Checked = None
+    predict_transform: Checked = None
+
+    def having(self, **given: Any) -> "Augmenter":
+        """With other pipelines, by the names of the arguments."""
+        checked = {name: pipelines.checked(name, transform, self.backend) for name, transform in given.items()}
+        return dataclasses.replace(self, **checked)  # type: ignore[arg-type]
+
+    def of(self, split: str) -> Checked:
+        if checks.one_of("split", split, SPLITS) == "predict" and self.predict_transform is not None:
+            return self.predict_transform
+        return self.train_transform if split == "train" else self.eval_transform
+
+    def all_of(self, *splits: str, loader: Key | None = None) -> list[Compose]:
+        return [each for split in splits for each in pipelines.members(self.of(split), loader) if each is not None]
+
+    @property
+    def roles(self) -> Roles | None:
+        """Those of the first pipeline that names any."""
+        return next((pipeline.roles for pipeline in self.all_of(*SPLITS) if pipeline.roles), None)
+
+    def apply(self, pipeline: Compose | None, envelope: Envelope, roles: Roles | None, seed: int, epoch: int) -> Any:
+        """The batch in `envelope`, augmented. Only training draws anew in each epoch."""
+        if (raw := envelope.contents) is None:  # a collate_fn's way to skip a step
+            return None
+        if pipeline is None:
+            if getattr(image_of(raw, roles), "dtype", None) != torch.uint8 and envelope.sizes is None:
+                return raw
+            pipeline = Compose([], roles=roles, backend=self.backend)  # type: ignore[arg-type]
+        if type(pipeline).forward is not Compose.forward or has_forward_hooks(pipeline):
+            raw = envelope.raw  # the user's own code expects tensors
+        assert envelope.ids is not None
+        index, repeat, real = envelope.ids
+        keys = hash_keys(seed ^ envelope.salt, epoch if envelope.split == "train" else -1, index, repeat * real)
+        lacks_items = isinstance(roles, OptionalRoles) and image_of(raw, dict(roles)) is None
+        options = {"roles": roles} if lacks_items else {}
+        return pipeline(raw, seed=torch.from_numpy(keys.view(np.int64)), sizes=envelope.sizes, **options)
+
+    def stored(self) -> dict[str, Config | None]:
+        """The configs of the pipelines that a finished model needs."""
+        given = {"eval_transform": Compose([]) if self.eval_transform is None else self.eval_transform}
+        if self.predict_transform is not None:
+            given["predict_transform"] = self.predict_transform
+        return {name: self._config(each) if isinstance(each, Compose) else None for name, each in given.items()}
+
+    def warn_if_scales_differ(self) -> None:
+        trained, evaluated = (
+            " and ".join(sorted(set(map(repr, normalizers(self.all_of(split)))))) for split in ("train", "val")
+        )
+        if trained and self.eval_transform is None:
+            warnings.warn(
+                "train_transform normalizes, but there is no eval_transform: the model will be evaluated on "
+                "images that are not normalized. Pass eval_transform=T.Normalize(...)",
+                stacklevel=3,
+            )
+        elif trained != evaluated and self.train_transform is not None:
+            warnings.warn(
+                f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}: the model will "
+                "be evaluated on another scale than it learned. Give train_transform and eval_transform the same one",
+                stacklevel=3,
+            )
+
+    def _config(self, pipeline: Compose) -> Config | None:
+        # The back end suits this run's device, and the checkpoint may be opened on another.
+        return to_config(pipelines.with_backend(pipeline, self.backend, "auto"), same_tensors=True)

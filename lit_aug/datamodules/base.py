@@ -1,0 +1,429 @@
+"""What every lit_aug data module is: Lightning's hooks, passed on to three collaborators."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from lit_aug import checkpoint
+from lit_aug.compat.lightning import LightningDataModule, package_of
+from lit_aug.compat.trainer import LoggedHyperparameters, running_loaders, training_loaders
+from lit_aug.core import checks
+from lit_aug.core.batch import OptionalRoles, Roles
+from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key
+from lit_aug.core.random import hash_seed, seeded_globally
+from lit_aug.datamodules import pipelines, ranks
+from lit_aug.datamodules.augmenter import SPLITS, Augmenter
+from lit_aug.datamodules.delivery import Delivery, Observer
+from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in
+from lit_aug.datamodules.hyperparameters import HyperparameterLog
+from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.consumer import Consumer
+from lit_aug.datamodules.loaders.factory import LoaderFactory, loader_keys
+from lit_aug.datamodules.loaders.indexed import IndexedLoader
+from lit_aug.datamodules.loaders.sampling import Shard
+from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
+from lit_aug.datamodules.loaders.streams import Stream
+from lit_aug.datamodules.notices import Notices
+from lit_aug.datamodules.pipelines import ByLoader, Pipelines
+from lit_aug.datamodules.resume.progress import Progress
+from lit_aug.engine.backends.choice import BACKENDS
+from lit_aug.transforms import Compose
+
+_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step", "predict": "predict_step"}
+_UNTRUE_WARNINGS = (
+    "You have overridden `.*batch.*` in both `LightningModule`",  # the module's hooks are called from ours
+    "You're resuming from a checkpoint that ended before the epoch ended",
+)
+
+
+class _PipelineArgument:
+    """Reads one of the augmenter's pipelines. One that is assigned is checked, and holds from the next batch on."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, datamodule: "DataModule | None", owner: type) -> Any:
+        return self if datamodule is None else getattr(datamodule._augmenter, self.name)
+
+    def __set__(self, datamodule: "DataModule", transform: Any) -> None:
+        datamodule._augmenter = datamodule._augmenter.having(**{self.name: transform})
+
+
+class _FromDatasets:
+    """An attribute that exists if the datasets name their classes. Unlike a property, it can be assigned."""
+
+    def __init__(self, summary: Callable[[list[str]], Any]) -> None:
+        self.summary = summary
+
+    def __get__(self, datamodule: "DataModule | None", owner: type) -> Any:
+        if datamodule is None:
+            return self
+        if not (names := vars(datamodule).get("classes") or datamodule._class_names()):
+            raise AttributeError(f"no dataset of this {owner.__name__} has `classes` or a ClassLabel")
+        return self.summary(names)
+
+
+class DataModule(LoggedHyperparameters, LightningDataModule):
+    """Augments in `on_after_batch_transfer` whatever arrives in an envelope, and nothing else.
+
+    An `Augmenter` augments, a `LoaderFactory` makes the loaders, and a `Progress` keeps the position in the run. A
+    subclass says in `_readers` what there is to read. Callbacks use only the members without an underscore.
+
+    Attributes:
+        tickets: Which samples the model's batch holds.
+        current_loader: The key of that batch's loader, if it is one of a dict.
+        observers: Each is given an envelope on the device, and its context is entered while that is augmented.
+    """
+
+    train_transform = _PipelineArgument()
+    eval_transform = _PipelineArgument()
+    predict_transform = _PipelineArgument()
+    classes: Any = _FromDatasets(list)
+    num_classes: Any = _FromDatasets(len)
+    _augmenter = Augmenter()
+
+    def __init__(self, seed: int | None, backend: str, **given: Pipelines) -> None:
+        super().__init__()
+        self._notices = Notices()
+        self._augmenter = Augmenter(checks.one_of("backend", backend, BACKENDS)).having(**given)
+        self._factory = LoaderFactory(self._notices)
+        self._progress: Progress | None = None
+        self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
+        self._seed_is_shared = False
+        self._hyperparameters: HyperparameterLog | None = None  # during a run
+        self.tickets: SampleIds | None = None
+        self.current_loader: Key | None = None
+        self.observers: list[Observer] = []
+
+    def __str__(self) -> str:
+        """Without reading any data, unlike Lightning's."""
+        given = {name: each for name, each in vars(self._augmenter).items() if name != "backend" and each is not None}
+        return f"{type(self).__name__}({', '.join(f'{name}={each!r}' for name, each in given.items())})"
+
+    # Pipelines
+
+    @property
+    def seed(self) -> int:
+        """The given seed, else that of `seed_everything`, else one that is picked once."""
+        if self._seed is None:
+            chosen = os.environ.get("PL_GLOBAL_SEED")
+            self._seed = int(torch.randint(2**62, (), device="cpu")) if chosen is None else int(chosen)
+        return self._seed
+
+    @property
+    def roles(self) -> Roles | None:
+        """Those of the first pipeline that names any."""
+        return self._augmenter.roles
+
+    def pipeline(self, split: str, *, epoch: int | None = None, loader: Key | None = None) -> Any:
+        """The `Compose` that batches of `split` go through, or None.
+
+        Args:
+            split: `"train"`, `"val"`, `"test"` or `"predict"`.
+            epoch: Chooses from a `Schedule`; by default the Trainer's.
+            loader: Chooses from a dict of pipelines. Without it, the result is a dict too.
+        """
+        given, epoch = self._augmenter.of(split), Consumer.of(self.trainer).epoch if epoch is None else epoch
+        if isinstance(given, ByLoader) and loader is None:
+            return {key: pipelines.select(given, epoch, key) for key in given}
+        return pipelines.select(given, epoch, loader)
+
+    def pipeline_for(self, envelope: Envelope, epoch: int) -> Compose | None:
+        if isinstance(given := self._augmenter.of(envelope.split), Compose | None):
+            return self.pipeline(envelope.split)  # a subclass may override it with this one argument
+        return pipelines.select(given, epoch, envelope.loader)
+
+    def pipelines_of(self, split: str, loader: Key | None = None) -> list[Compose]:
+        """Every one that a batch of `split` may go through."""
+        if isinstance(self._augmenter.of(split), Compose | None):
+            return [] if (pipeline := self.pipeline(split)) is None else [pipeline]
+        return self._augmenter.all_of(split, loader=loader)
+
+    def roles_for(self, split: str, loader: Key | None = None) -> Roles | None:
+        found = self.pipelines_of(split, loader)
+        roles = found[0].roles if found else self.roles if self._augmenter.of(split) is None else None
+        return OptionalRoles(roles) if roles and split == "predict" else roles
+
+    def finish(self, envelope: Envelope, epoch: int) -> Any:
+        """Augment the batch in `envelope`. Only training draws anew in each epoch."""
+        self._factory.report_skipped(envelope.skipped)
+        pipeline, roles = self.pipeline_for(envelope, epoch), self.roles_for(envelope.split, envelope.loader)
+        if envelope.load_size and self._load_size_is_auto() and pipelines.lacks_pixels(pipeline, envelope.load_size):
+            self._notices.warn_once(
+                "load size",
+                f"The {envelope.split} pipeline has changed since its loader chose to shrink pictures to "
+                f"{envelope.load_size} pixels, and now needs more. Give all its forms in a Schedule, or set load_size",
+            )
+        envelope = envelope.with_an_id_for_each_row(roles)
+        if envelope.hides_padding and envelope.split != "train":
+            self._notices.warn_once(
+                "rows",
+                f"A collate_fn or a hook changes the number of {envelope.split} rows, so the padding that keeps the "
+                "ranks in step cannot be told apart, and metrics count it",
+            )
+        return self._augmenter.apply(pipeline, envelope, roles, self.seed, epoch)
+
+    def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:
+        """What the model got, or would get, from an envelope on the device. No observer sees it."""
+        return self._delivery(trainer).after_transfer(envelope, 0, trainer.current_epoch)
+
+    @property
+    def infers_classes(self) -> bool:
+        """Whether `num_classes` comes from a dataset's names, and nobody has set it."""
+        return isinstance(inspect.getattr_static(self, "num_classes"), _FromDatasets)
+
+    # Without a Trainer
+
+    def loader(
+        self, split: str = "train", device: Any = None, *, rank: int | None = None, world_size: int | None = None
+    ) -> Loader:
+        """Finished batches for Fabric or a loop of your own, sharded over the ranks of `torch.distributed`.
+
+        Call it on every rank, once they have met. The result has a `len` and `set_epoch`, and keeps its workers.
+
+        Args:
+            split: `"train"`, `"val"`, `"test"` or `"predict"`.
+            device: Where the batches are augmented and delivered; by default torch's default device.
+            rank: With `world_size`, the share to read, where several processes hold parts of one model.
+            world_size: The number of shares.
+
+        >>> import lit_aug
+        >>> loader = lit_aug.ClassificationDataModule(image_size=16, batch_size=8).loader("train")
+        >>> images, labels = next(iter(loader))
+        >>> images.shape
+        torch.Size([8, 3, 16, 16])
+        """
+        split, shard = checks.one_of("split", split, SPLITS), Shard.chosen(rank, world_size)
+        device = torch.get_default_device() if device is None else torch.device(device)
+        if Shard.of_process().world_size > 1:
+            self._share_seed(None)
+        elif shard.world_size > 1 and self._given_seed is None and "PL_GLOBAL_SEED" not in os.environ:
+            raise InputError("ranks outside torch.distributed cannot agree on a seed; give the data module seed=")
+        return Loader(self._build(split, Consumer(device, shard)), split, self._delivery(None), device)
+
+    def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
+        """Finished batches without a Trainer: the ones that the model would get in `epoch`, on one rank."""
+        split, epoch = checks.one_of("split", split, SPLITS), checks.integer("epoch", epoch, 0)
+        if split == "train" and self.trainer is None and Shard.of_process().world_size > 1:
+            self._notices.warn_once(
+                "batches", 'batches() gives every rank all the samples. To shard them, iterate loader("train", device)'
+            )
+        device = torch.device(device)
+        raw = envelopes_of(self._build(split, Consumer(device, epoch=epoch)), split, epoch)
+        return (self._delivery(None)(batch, device, number, epoch) for batch, number in raw)
+
+    def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
+        """What the loaders of `split` yield in `epoch` without a Trainer: envelopes, before any hook."""
+        combined = self._build(split, Consumer(torch.device("cpu"), epoch=epoch))
+        return (batch for batch, _ in envelopes_of(combined, split, epoch))
+
+    # Held-out samples
+
+    def hold_out(self, count: int) -> None:
+        """Keep `count` samples out of training, for `held_out_batch`. The seed alone decides which.
+
+        Call it before the loaders are made; a callback's `setup` is early enough. Zero gives them back.
+        """
+        if (count := checks.integer("count", count, 0)) == self._factory.held_count:
+            return
+        if (trainer := self._running_trainer()) is not None and training_loaders(trainer):
+            raise InputError("hold_out must be called before the training loader is made, at the latest in setup()")
+        self._factory.held_count, self._factory.held_data = count, None
+
+    def give_back_held_out(self) -> None:
+        """Undo `hold_out` when a run ends, for the loaders that are made next."""
+        self._factory.held_count, self._factory.held_data = 0, None
+
+    def held_out_batch(self, step: int, *, device: Any = "cpu") -> Any:
+        """A finished batch of held-out samples, through the evaluation pipeline and the batch hooks.
+
+        It depends on the seed, `step` and the rank alone, and leaves every random generator as it was.
+        """
+        factory, consumer = self._factory, Consumer.of(self.trainer)
+        if not factory.held_count:
+            raise InputError("no samples are held out; call hold_out(count) before the loaders are made")
+        step, device, rank = checks.integer("step", step, 0), torch.device(device), consumer.shard.rank
+        with seeded_globally(hash_seed(self.seed, "held out", step, rank), device):
+            if factory.held_data is None or factory.held_data.seed != self.seed:
+                self._build("train", consumer)
+            assert factory.held_data is not None
+            envelope = factory.held_data.held_out(step, rank)
+            envelope.split = "val"
+            return self._delivery(self.trainer)(envelope, device, 0, 0)
+
+    # Lightning's hooks
+
+    def setup(self, stage: str | None = None) -> None:
+        if self.trainer is not None:
+            self._share_seed(self.trainer)
+        # Prediction is never padded, so a rank may get nothing.
+        self.allow_zero_length_dataloader_with_multiple_devices = stage == "predict"
+        if (trainer := self._running_trainer()) is not None:
+            # Testing after training must not replace what describes the training.
+            self._hyperparameters = HyperparameterLog(trainer) if stage == "fit" or not trainer.global_step else None
+            if stage == "predict":
+                self._notices.ignore(".*but local rank has zero length")
+
+    def teardown(self, stage: str) -> None:
+        self._end_run()
+        if self.trainer is not None and stage == "fit":
+            self._progress_in(self.trainer).close()
+        if self.trainer is not None and self.trainer.world_size > 1:
+            ranks.close_host_group()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self._end_run()
+
+    def train_dataloader(self) -> Any:
+        return self._for_lightning("train")
+
+    def val_dataloader(self) -> Any:
+        return self._for_lightning("val")
+
+    def test_dataloader(self) -> Any:
+        return self._for_lightning("test")
+
+    def predict_dataloader(self) -> Any:
+        return self._for_lightning("predict")
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        return self._delivery(self.trainer).before_transfer(batch, dataloader_idx)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return self._delivery(self.trainer).transfer(batch, device, dataloader_idx)
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if envelopes := envelopes_in(batch):
+            first = envelopes[0]
+            self.tickets = first.with_an_id_for_each_row(self.roles_for(first.split, first.loader)).ids
+            self.current_loader = first.loader
+        elif self.trainer is not None:
+            self._refuse_other_loaders(self.trainer)
+        epoch = self.trainer.current_epoch if self.trainer else 0
+        return self._delivery(self.trainer).after_transfer(batch, dataloader_idx, epoch, self.observers)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A `checkpoint.DataState`."""
+        own = self._own_state()  # first, since it may complete the pipelines
+        progress = None if self.trainer is None else self._progress_in(self.trainer).state_dict()
+        return checkpoint.versioned({"seed": self.seed, **self._augmenter.stored(), "progress": progress, **own})
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        checkpoint.check_format(state_dict)
+        if self._given_seed is None:
+            self._seed = state_dict["seed"]
+        if self.trainer is not None:
+            self._progress_in(self.trainer).restore(state_dict.get("progress"))
+
+    def added_hyperparameters(self) -> dict[str, Any]:
+        log = self._hyperparameters
+        return {} if log is None else log.at_start(self._augmenter, self.seed, self._batch_size())
+
+    # For subclasses
+
+    def _readers(self, split: str, consumer: Consumer) -> Any:
+        """A `LoaderSpec` or a ready loader, or a collection of them as Lightning takes it."""
+        raise NotImplementedError
+
+    def _reading(self, split: str, loader: Key | None) -> Reading:
+        return Reading(split, self.roles_for(split, loader))
+
+    def _load_size_is_auto(self) -> bool:
+        return False
+
+    def _batch_size(self) -> int | None:
+        """If it is known before the loaders are made."""
+        return None
+
+    def _class_names(self) -> list[str] | None:
+        return self._factory.classes
+
+    def _own_state(self) -> dict[str, Any]:
+        """The subclass's entries of a `checkpoint.DataState`."""
+        return {}
+
+    def _delivery(self, trainer: Trainer | None) -> Delivery:
+        return Delivery(self, trainer, [trainer.lightning_module] if trainer else [])
+
+    def _offer(self, split: str, offered: bool) -> None:
+        """Lightning takes a loader to be missing only if the method is its own."""
+        name = f"{split}_dataloader"
+        if offered:
+            vars(self).pop(name, None)
+        else:
+            vars(self)[name] = partial(getattr(package_of(self.trainer).LightningDataModule, name), self)
+
+    def _shrunk_to(self, load_size: Any, split: str, loader: Key | None = None) -> int | None:
+        """A `load_size` argument as a number of pixels."""
+        if load_size != "auto":
+            return pipelines.checked_load_size(load_size)
+        given = self._augmenter.of(split)
+        is_one = isinstance(given, Compose | None)
+        return pipelines.useful_size([self.pipeline(split)] if is_one else pipelines.members(given, loader))
+
+    def _running_trainer(self) -> Trainer | None:
+        return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
+
+    def _progress_in(self, trainer: Trainer) -> Progress:
+        if self._progress is None or self._progress.trainer is not trainer:
+            self._progress = Progress(trainer)
+        return self._progress
+
+    # The loaders
+
+    def _build(self, split: str, consumer: Consumer, readers: Any = None) -> Any:
+        readers = self._readers(split, consumer) if readers is None else readers
+        if isinstance(given := self._augmenter.of(split), ByLoader):
+            given.check_keys(split, loader_keys(getattr(readers, "iterables", readers)))
+        return self._factory.combined(readers, partial(self._reading, split), split, consumer, self.seed)
+
+    def _for_lightning(self, split: str) -> Any:
+        trainer = self.trainer
+        if trainer is not None:
+            _refuse_dataloader_iter(trainer, _STEPS[split])
+            if not self._seed_is_shared:  # a subclass's setup did not call ours
+                self._share_seed(trainer)
+        for pattern in _UNTRUE_WARNINGS if self._running_trainer() else ():
+            self._notices.ignore(pattern)
+        readers = self._readers(split, consumer := Consumer.of(trainer))
+        combined = self._build(split, consumer, readers)
+        if trainer is not None and split == "train":
+            for loader in combined.flattened:
+                loader.progress = self._progress_in(trainer)
+            self._progress_in(trainer).reconcile(combined.flattened)
+        if (log := self._hyperparameters) is not None and (split == "train" or log.trainer.state.fn != "fit"):
+            log.with_loaders(self._augmenter, self.seed, getattr(combined.flattened[0], "batch_size", None))
+        return combined if hasattr(readers, "iterables") else combined.iterables
+
+    def _share_seed(self, trainer: Trainer | None) -> None:
+        """Take rank 0's. Every rank must call this at the same point."""
+        self._seed = ranks.from_rank_zero(self.seed) if trainer is None else trainer.strategy.broadcast(self.seed)
+        self._seed_is_shared = True
+
+    def _refuse_other_loaders(self, trainer: Trainer) -> None:
+        loaders = running_loaders(trainer)
+        if loaders and not any(isinstance(each, IndexedLoader | Stream) for each in loaders):
+            raise InputError(
+                f"{type(self).__name__} overrides a *_dataloader method, so its batches would not be augmented. Pass "
+                "the DataLoader as train=... or val=..., or wrap a plain LightningDataModule in DataModuleWrapper"
+            )
+
+    def _end_run(self) -> None:
+        # The Trainer keeps the data module, also for a run on other loaders.
+        self.tickets = self.current_loader = self._hyperparameters = None
+        self._notices.end_run()
+
+
+def _refuse_dataloader_iter(trainer: Trainer, step: str) -> None:
+    method = getattr(trainer.lightning_module, step, None)
+    if method is not None and "dataloader_iter" in inspect.signature(method).parameters:
+        raise InputError(
+            f"{step} takes dataloader_iter, and for such a step Lightning skips the batch hooks in which lit_aug "
+            f"augments. Write {step}(self, batch, batch_idx), or use a plain data module and call the pipeline in it"
+        )

@@ -1,0 +1,1 @@
+"""From datasets and ready loaders to loaders of envelopes."""

@@ -1,0 +1,86 @@
+"""The worker's side of any dataset: readies the samples, stacks them, and puts the batch in an envelope."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import default_collate, get_worker_info
+
+from lit_aug.core.batch import Roles
+from lit_aug.core.errors import DataError
+from lit_aug.core.nested import fields_of
+from lit_aug.datamodules.envelope import Envelope, image_of
+from lit_aug.datasets.images.collate import collate
+from lit_aug.datasets.images.samples import holds_encoded, loaded
+
+
+class Reading(NamedTuple):
+    """What the data module wants of one loader's samples."""
+
+    split: str
+    roles: Roles | None = None
+    load_size: int | None = None
+    skips_damaged: bool = False
+    on_device: bool = False
+
+
+class Collator:
+    """A `collate_fn` that gives an envelope. Without a function of the user's, it takes mixed sizes too.
+
+    If the loader pins, `pins` has the pictures put straight into pinned memory, which saves a copy.
+    """
+
+    def __init__(self, reading: Reading, collate_fn: Callable | None, pins: bool = False) -> None:
+        self.split, self.roles, self.load_size = reading.split, reading.roles, reading.load_size
+        self.pins = pins and torch.cuda.is_available()
+        self.collate_fn = collate_fn
+        self.is_default = collate_fn in (None, default_collate)
+        self.keeps_photos = self.is_default and self.load_size is None  # so `Photos` can pack a batch by itself
+
+    def __call__(self, samples: Any) -> Envelope:
+        return self.stack(self.prepared(samples))
+
+    def prepared(self, samples: Iterable[Any], indices: Sequence[int] = ()) -> list[Any]:
+        """Decoded and shrunk one at a time, so that a batch is never in memory at its full size."""
+        return list(map(self._prepared, samples, itertools.chain(indices, itertools.repeat(None))))
+
+    def stack(self, samples: Any, in_colour: bool = False) -> Envelope:
+        if self.collate_fn is not None and not (self.collate_fn is default_collate and self._too_hard(samples)):
+            return Envelope(self.collate_fn(samples), self.split)
+        pinned = self.pins and get_worker_info() is None
+        return self.wrap(*collate(samples, self.roles, in_colour, flat=True, pinned=pinned))
+
+    def wrap(self, batch: Any, sizes: Tensor | None) -> Envelope:
+        # A list, as from any DataLoader: hooks assign to its items.
+        return Envelope(list(batch) if type(batch) is tuple else batch, self.split, sizes=sizes)
+
+    def _prepared(self, sample: Any, index: int | None) -> Any:
+        # A collate_fn of the user's that is given bytes expects them.
+        if self.load_size is None and not (self.is_default and self._is_encoded(sample)):
+            return sample
+        if sample is None:  # for a collate_fn that drops such samples
+            return None
+        try:
+            return loaded(sample, self.roles, self.load_size)
+        except DataError as error:
+            name = (fields_of(sample) or {}).get("__key__", index)  # as WebDataset names it
+            where = f"a {self.split} sample" if name is None else f"{self.split} sample {name}"
+            raise type(error)(f"{where}: {error}") from None
+
+    def _is_encoded(self, sample: Any) -> bool:
+        return holds_encoded(sample) and image_of(sample, self.roles) is not None
+
+    def _too_hard(self, samples: Sequence[Any]) -> bool:
+        """Whether torch's own function would fail: on PIL images, or on mixed sizes."""
+        first = image_of(samples[0], self.roles)
+        if isinstance(first, Tensor | np.ndarray) and first.ndim > 2:
+            return len({_shapes(sample) for sample in samples}) > 1
+        return isinstance(first, Image.Image)
+
+
+def _shapes(sample: Any) -> tuple[Any, ...]:
+    return tuple(getattr(item, "shape", None) for item in (fields_of(sample) or {0: sample}).values())

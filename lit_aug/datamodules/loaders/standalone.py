@@ -1,0 +1,52 @@
+"""Finished batches for Fabric, and for a loop of the user's own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from lit_aug.compat.lightning import combined_length
+from lit_aug.core import checks
+from lit_aug.datamodules.delivery import Delivery
+from lit_aug.datamodules.envelope import envelopes_in
+from lit_aug.datamodules.resume.progress import Laps
+
+
+class Loader:
+    """What a data module's `loader` returns. Each pass is the next epoch, and the workers stay between them.
+
+    Attributes:
+        epoch: That of the next pass.
+        indices: For the latest batch, each row's index in the dataset or its place in a stream.
+    """
+
+    def __init__(self, combined: Any, split: str, delivery: Delivery, device: torch.device) -> None:
+        self.epoch = 0
+        self.indices: NDArray | None = None
+        self._combined, self._split, self._delivery, self._device = combined, split, delivery, device
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that of `epoch`, as after a resume."""
+        self.epoch = checks.integer("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        return combined_length(self._combined)
+
+    def __iter__(self) -> Iterator[Any]:
+        epoch, self.epoch = self.epoch, self.epoch + 1
+        return self._pass(epoch)
+
+    def _pass(self, epoch: int) -> Iterator[Any]:
+        for batch, number in envelopes_of(self._combined, self._split, epoch):
+            ids = envelopes_in(batch)[0].ids
+            self.indices = None if ids is None else ids.index
+            yield self._delivery(batch, self._device, number, epoch)
+
+
+def envelopes_of(combined: Any, split: str, epoch: int) -> Iterator[tuple[Any, int]]:
+    """One pass over a `CombinedLoader`: each raw batch with its `dataloader_idx`."""
+    laps = Laps(epoch) if split == "train" else None
+    for loader in combined.flattened:
+        loader.progress = laps
+    return ((batch, number) for batch, _, number in combined)

@@ -1,0 +1,1 @@
+"""A run's position in its data, and whether that data is still the same."""

@@ -1,0 +1,224 @@
+"""Decodes photographs once, into a store that every worker, rank and later run maps.
+
+A store is called `<slot>-<contents>.litaug`. The slot stands for the root, the split and the decoder's settings, and
+the contents for every file's name, size and times, so that a name never means two things.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+from typing import Self
+
+import filelock
+import numpy as np
+import PIL
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from lit_aug.core.errors import DataError, InputError, LitAugError
+from lit_aug.datasets.cache import store
+from lit_aug.datasets.cache.store import Store
+from lit_aug.datasets.images import decode
+from lit_aug.datasets.images.packed import Packed
+from lit_aug.datasets.parallel import in_threads
+from lit_aug.datasets.photos import Photos
+
+MEMORY = "memory"
+
+_SHARED_MEMORY = Path("/dev/shm")
+_LOADERS_NEED = 2**30  # of shared memory, for the batches that workers send
+_SIZE_PROBES = 2000
+_MARGIN = 1.05
+
+
+class CachedPhotos(Photos):
+    """`Photos` that come from a decode cache, with the very same pixels.
+
+    Args:
+        photos: The files.
+        cache: A folder, or `"memory"` for a store that lasts while any process uses it.
+        title: Tells apart several sets of one root, such as `"train"` and `"val"`.
+        skip_damaged: Go on past a damaged file. Reading that sample still raises its error.
+    """
+
+    def __init__(
+        self, photos: Photos, cache: str | os.PathLike[str], title: str = "photos", skip_damaged: bool = False
+    ) -> None:
+        vars(self).update(vars(photos))
+        builder = _Builder(photos, title, skip_damaged)
+        try:
+            self.store = builder.in_memory() if cache == MEMORY else builder.in_folder(_outside_data(cache, photos))
+        except LitAugError:
+            raise
+        except OSError as error:
+            raise DataError(f"the cache cannot be written to {cache}: {error.strerror or error}") from error
+        self._rows = np.arange(len(photos))
+
+    def image(self, index: int) -> Tensor:
+        picture = self.store.picture(self._rows[index])
+        return torch.from_numpy(picture.copy()) if picture.size else super().image(index)
+
+    def _packed(self, indices: list[int]) -> Packed:
+        rows = self._rows[indices]
+        entries = self.store.index[rows]
+        if not entries["size"].all():
+            return super()._packed(indices)
+        if get_worker_info() is not None:
+            self.store.read_ahead(rows)
+        labels = None if self.labels is None else self.labels[indices]
+        return Packed(self.store, entries["start"].copy(), entries["size"].copy(), labels)
+
+    def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
+        is_absent = self.store.index["size"][self._rows, 0] == 0
+        return super()._damaged([index for index in indices if is_absent[index]])
+
+    def _subset(self, indices: list[int]) -> Self:
+        other = super()._subset(indices)
+        other._rows = self._rows[indices]
+        return other
+
+
+class _Builder:
+    """Finds the store of some photographs, or makes it. Of several processes, one builds and the others wait."""
+
+    def __init__(self, photos: Photos, title: str, skip_damaged: bool) -> None:
+        self.photos, self.title, self.skip_damaged = photos, title, skip_damaged
+        root = photos.root.resolve()
+        decoder = store.VERSION, PIL.__version__, decode.BACKGROUND, decode.MAX_ASPECT, decode.MAX_PIXELS
+        self.slot = store.digest(ascii((str(root), title, photos.load_size, decoder)).encode()).hex()[:16]
+        # Before decoding, so that a file that changes meanwhile is decoded again next time.
+        self.stamps = [_stamp(root, photos.name(index)) for index in range(len(photos))]
+        self.name = f"{self.slot}-{store.digest(b''.join(self.stamps)).hex()}.litaug"
+
+    def in_folder(self, folder: Path) -> Store:
+        path = folder / self.name
+        with contextlib.suppress(DataError):
+            return self._open(path)  # without a lock: the folder may be read-only
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / f"{self.slot}.lock"):
+            return self._open_or_build(path)
+
+    def in_memory(self) -> Store:
+        """In shared memory if it has room, else in the temporary folder, which the system keeps in memory too."""
+        places = [_private_folder(each) for each in (_SHARED_MEMORY, Path(tempfile.gettempdir())) if _is_writable(each)]
+        with filelock.FileLock(places[0] / "memory.lock"):
+            if not (folder := next((place for place in places if (place / self.name).exists()), None)):
+                _sweep(places)  # what killed runs left
+                has_room = shutil.disk_usage(places[0]).free > self._bytes_needed() + _LOADERS_NEED
+                folder = places[0 if has_room else -1]
+            opened = self._open_or_build(folder / self.name)
+        weakref.finalize(opened, _leave_memory, opened.release, places, os.getpid())
+        return opened
+
+    def _open(self, path: Path) -> Store:
+        opened = Store(path)
+        if opened.index["stamp"].tobytes() != b"".join(self.stamps):
+            raise DataError(f"the cache file {path} holds other photographs")
+        return opened
+
+    def _open_or_build(self, path: Path) -> Store:
+        with contextlib.suppress(DataError):
+            return self._open(path)
+        for draft in path.parent.glob(f"{self.slot}-*.draft"):
+            draft.unlink(missing_ok=True)
+        earlier = [each for each in path.parent.glob(f"{self.slot}-*.litaug") if each != path]
+        needed, free = self._bytes_needed(), shutil.disk_usage(path.parent).free
+        if needed > free:
+            raise DataError(
+                f"the cache needs {needed / 1e6:,.1f} MB, but {path.parent} has {free / 1e6:,.1f} MB of free space; "
+                "choose another folder, or a smaller load_size"
+            )
+        with contextlib.closing(self._pictures(earlier)) as pictures:
+            store.write(path, self.stamps, pictures)
+        for each in earlier:
+            store.remove_if_unused(each)
+        return self._open(path)
+
+    def _pictures(self, earlier: list[Path]) -> Generator[NDArray | None, None, None]:
+        """Files that have not changed are copied from an earlier store."""
+        known: dict[bytes, tuple[Store, int]] = {}
+        for path in earlier:
+            with contextlib.suppress(DataError):
+                old = Store(path)
+                known |= {bytes(entry["stamp"]): (old, row) for row, entry in enumerate(old.index) if entry["size"][0]}
+
+        def picture(index: int) -> NDArray | None:
+            if found := known.get(self.stamps[index]):
+                return found[0].picture(found[1])
+            try:
+                return self.photos.image(index).numpy()
+            except DataError:
+                if self.skip_damaged:
+                    return None
+                raise
+
+        try:
+            yield from in_threads(picture, range(len(self.photos)), f"Caching {self.title}", quiet_for=0)
+        finally:
+            for old in {old for old, _ in known.values()}:
+                old.release()
+
+    def _bytes_needed(self) -> float:
+        """From the headers of all files, or of an even sample of many."""
+        count, total = len(self.photos), 0
+        probes = np.linspace(0, count - 1, min(count, _SIZE_PROBES), dtype=int).tolist()
+        for index in probes:
+            with contextlib.suppress(DataError), decode.opened(self.photos.path(index)) as image:
+                width, height = decode.loaded_size(image.size, self.photos.load_size)
+                total += 3 * width * height
+        return _MARGIN * count * (total / max(1, len(probes)) + store.ENTRY.itemsize)
+
+
+def _stamp(root: Path, name: str) -> bytes:
+    """The change time is in it because a copy can keep a file's size and its modification time."""
+    try:
+        status = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118  # several times faster than Path
+    except OSError:
+        return store.digest(ascii(name).encode())
+    return store.digest(ascii((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+
+
+def _outside_data(cache: str | os.PathLike[str], photos: Photos) -> Path:
+    folder = Path(cache).expanduser().resolve()
+    inner = {os.path.dirname(photos.name(index)) for index in range(len(photos))}  # noqa: PTH120
+    # A link may lead out of the root, and without a root there are only the files' own folders.
+    for data in ((photos.root / name).resolve() for name in (["", *inner] if photos.root.parts else inner)):
+        if folder.is_relative_to(data):
+            raise InputError(f"cache must be outside the data folder {data}, which is never written to, got {folder}")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cache must be {MEMORY!r} or a folder, but {folder} is a file")
+    return folder
+
+
+def _is_writable(folder: Path) -> bool:
+    return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+def _private_folder(parent: Path) -> Path:
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    folder = parent / f"lit_aug-{user}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != user:
+        raise DataError(f"{folder} belongs to another user; give cache a folder instead of {MEMORY!r}")
+    return folder
+
+
+def _sweep(places: list[Path]) -> None:
+    """Only under the memory lock, so that no draft is being written."""
+    for place in places:
+        for path in (*place.glob("*.litaug"), *place.glob("*.draft")):
+            store.remove_if_unused(path)
+
+
+def _leave_memory(release: Callable[[], object], places: list[Path], owner: int) -> None:
+    if os.getpid() == owner:
+        release()
+        # Whoever holds the lock is about to use a store, and sweeps when they leave.
+        with contextlib.suppress(OSError), filelock.FileLock(places[0] / "memory.lock", timeout=0.2):
+            _sweep(places)

@@ -1,0 +1,1 @@
+"""From one image to pixels, and from many to a batch."""

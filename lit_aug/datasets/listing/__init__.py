@@ -1,0 +1,1 @@
+"""Which files, classes and splits a folder or a manifest holds."""

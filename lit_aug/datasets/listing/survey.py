@@ -1,0 +1,49 @@
+"""Decodes every file of a data set once, to tell what is in it."""
+
+import hashlib
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from lit_aug.core.errors import DataError
+from lit_aug.datasets.images.decode import opened, read_picture
+from lit_aug.datasets.listing.layout import Entry, Splits
+from lit_aug.datasets.parallel import in_threads
+
+
+class Finding(NamedTuple):
+    """One file. A damaged one has a `problem`, and none of the facts after it."""
+
+    split: str
+    path: str
+    label: str | None
+    problem: str | None = None
+    format: str = ""
+    size: tuple[int, int] = (0, 0)  # width and height, upright
+    digest: bytes = b""  # of its pixels
+
+
+def survey(splits: Splits, root: Path) -> list[Finding]:
+    files = [(split, entry) for split, entries in splits.items() for entry in entries]
+    return list(in_threads(partial(_finding, root), files, "Reading"))
+
+
+def duplicates(findings: list[Finding]) -> list[list[Finding]]:
+    """The groups of files that show the very same pixels, whatever their names, formats and metadata."""
+    groups = defaultdict(list)
+    for finding in findings:
+        if finding.problem is None:
+            groups[finding.size, finding.digest].append(finding)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _finding(root: Path, file: tuple[str, Entry]) -> Finding:
+    split, (path, label) = file
+    try:
+        picture = read_picture(root / path)
+        with opened(root / path) as image:
+            kind = str(image.format)
+    except DataError as error:
+        return Finding(split, path, label, str(error))
+    return Finding(split, path, label, None, kind, picture.size, hashlib.sha256(picture.tobytes()).digest())

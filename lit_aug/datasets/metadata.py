@@ -1,0 +1,85 @@
+"""What a dataset of any library tells about itself without being read: labels, class names and files."""
+
+import os
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import ConcatDataset, Subset
+
+from lit_aug.core.batch import Parts, Roles
+from lit_aug.core.errors import InputError
+from lit_aug.datasets.images.samples import class_number
+
+
+def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
+    """One class per sample. Only a dataset that does not list them has its samples read."""
+    if isinstance(dataset, Subset):
+        return labels_of(dataset.dataset, roles)[np.asarray(dataset.indices)]
+    if isinstance(dataset, ConcatDataset):
+        return np.concatenate([labels_of(part, roles) for part in dataset.datasets])
+    if (column := _label_column(dataset, roles)) is not None:
+        labels = dataset.with_format(None).select_columns(column)[:][column]
+    elif (labels := listed_labels(dataset)) is None:
+        labels = [_label(dataset[index], roles) for index in range(len(dataset))]
+    array = np.asarray(labels)
+    if array.shape != (len(dataset),) or array.dtype.kind not in "iubU":
+        raise InputError(
+            f"sampler='balanced' needs one class for each of the {len(dataset)} samples, got {array.dtype} of "
+            f"shape {array.shape}; pass a WeightedRandomSampler instead"
+        )
+    return array
+
+
+def listed_labels(dataset: Any) -> Any:
+    """Its `labels` or `targets`, or None."""
+    candidates = (getattr(dataset, name, None) for name in ("labels", "targets"))
+    listed = (each for each in candidates if isinstance(each, list | np.ndarray | Tensor))
+    return next((each for each in listed if len(each) == len(dataset)), None)
+
+
+def class_names(dataset: Any, roles: Roles | None = None) -> list[str] | None:
+    """In label order, from torchvision's `classes` or Hugging Face's `ClassLabel`."""
+    if isinstance(dataset, ConcatDataset):
+        first, *others = (class_names(part, roles) for part in dataset.datasets)
+        return first if all(each == first for each in others) else None
+    if isinstance(dataset, Subset):
+        return class_names(dataset.dataset, roles)
+    if getattr(dataset, "target_transform", None) is not None:  # it may number the classes anew
+        return None
+    column = _label_column(dataset, roles)
+    names = getattr(dataset, "classes", None) if column is None else getattr(dataset.features[column], "names", None)
+    return [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else None
+
+
+def file_names(dataset: Any) -> list[str] | None:
+    """The files of lit_aug's datasets and of torchvision's folders."""
+    if isinstance(dataset, Subset):
+        names = file_names(dataset.dataset)
+        return names and [names[index] for index in dataset.indices]
+    ours = any(cls.__module__.startswith("lit_aug.") for cls in type(dataset).__mro__)
+    if ours and callable(getattr(dataset, "name", None)):
+        return [dataset.name(index) for index in range(len(dataset))]
+    samples = getattr(dataset, "samples", None)
+    if isinstance(samples, list) and all(
+        type(each) is tuple and isinstance(each[0], str | PurePath) for each in samples
+    ):
+        return [os.fspath(each[0]) for each in samples]
+    return None
+
+
+def _label_column(dataset: Any, roles: Roles | None) -> str | None:
+    """Of a Hugging Face dataset: the column with the label's role."""
+    if not (hasattr(dataset, "select_columns") and getattr(dataset, "features", None)):
+        return None
+    given = [key for key, role in (roles or {}).items() if role == "label"]
+    return next((key for key in given or ("label", "labels", "cls") if key in dataset.features), None)
+
+
+def _label(sample: Any, roles: Roles | None) -> Any:
+    parts = Parts(sample, roles)
+    if not (keys := parts.keys("label")):
+        raise InputError(f"sampler='balanced' needs samples with a label, got only {list(parts.items)}")
+    return np.asarray(class_number(parts.items[keys[0]]))
