@@ -12,6 +12,7 @@ import torch
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores already
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # it would look for a newer version when it is imported
 if not torch.cuda.is_available():  # it must be set before Triton's kernels are declared
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -7,7 +7,7 @@ import numpy as np
 from lightning.pytorch import Trainer
 
 from lit_aug.compat.lightning import is_a
-from lit_aug.core.batch import Roles
+from lit_aug.core.roles import Roles
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.ranks import from_all_ranks

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from lit_aug.callbacks.calls import ModuleCall, has_weights, networks_in
 from lit_aug.callbacks.scores import holds_rows
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import fields_of, named_tensors
+from lit_aug.core.roles import Roles
 
 NO_NETWORK = "it returns no 'preds', and calls no network that returns a tensor"
 

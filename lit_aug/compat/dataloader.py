@@ -43,3 +43,8 @@ class StandsForLoader:
     def _iterator(self, iterator: Any) -> None:
         if isinstance(self.loader, DataLoader):
             self.loader._iterator = iterator
+
+
+def replace_dataset(loader: DataLoader, dataset: Any) -> None:
+    """For one of the same length, from the next pass on. Persistent workers have the old one, so they end."""
+    vars(loader).update(dataset=dataset, _iterator=None)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch import Trainer
+from lightning.pytorch.core.saving import save_hparams_to_yaml
 from torch import Tensor
 
-from lit_aug.compat.lightning import combined_loader, package_of
+from lit_aug.compat.lightning import combined_loader, is_a, package_of
 
 _STAGES = {"train": "train", "val": "validate", "test": "test", "predict": "predict"}
 
@@ -67,6 +69,12 @@ def log_unless_taken(trainer: Trainer, owner: str, name: str, value: Tensor) -> 
             return
     # The ranks agree already: `sync_dist` without a function only says so.
     results.log(owner, name, value, sync_dist=True, batch_size=1)
+
+
+def rewrite_hparams_file(logger: Any) -> None:
+    """The TensorBoard logger writes its `hparams.yaml` only once."""
+    if is_a(logger, "loggers.TensorBoardLogger") and get_filesystem(logger.log_dir).isdir(logger.log_dir):
+        save_hparams_to_yaml(f"{logger.log_dir}/{logger.NAME_HPARAMS_FILE}", logger.hparams)
 
 
 class LoggedHyperparameters:

@@ -1,55 +1,56 @@
 """Finds the image and its targets in a batch, and puts the batch back together."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
-from lit_aug.core import checks
+from lit_aug.compat import tv_tensors
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
-
-Roles = Mapping[Any, str]
-
-NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
-SPATIAL_TARGETS = ("mask", "boxes", "keypoints", "paired")
-# What Hugging Face's and WebDataset's samples call them. These count in a dict that lacks the role's own name.
-_IMAGE_NAMES, _LABEL_NAMES = ("pixel_values", "img", "jpg", "jpeg", "png", "webp"), ("labels", "cls")
-_COORDINATE_NAMES: dict[Any, str] = {"boxes": "boxes", "bboxes": "boxes", "bbox": "boxes", "keypoints": "keypoints"}
-_TORCHVISION_TYPES = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
+from lit_aug.core.nested import Key, fields_of, rebuilt
+from lit_aug.core.roles import NAMED_ROLES, SPATIAL_TARGETS, VARIANTS, OptionalRoles, Roles, by_form, by_place
 
 
-class OptionalRoles(dict[Key, str]):
-    """Roles whose items a batch may lack, as one for prediction lacks its targets."""
+class _Group(NamedTuple):
+    """A container inside the batch that holds a target."""
 
-
-def check_roles(roles: Roles | None) -> dict[Key, str] | None:
-    """A validated copy of a `roles` argument."""
-    if roles is None:
-        return None
-    if not isinstance(roles, Mapping):
-        raise InputError(f"roles must map a key or position to a role, like {{0: 'image'}}, got {roles!r}")
-    options = (*NAMED_ROLES, "paired", "spacing", "ignore")
-    return {key: checks.one_of(f"roles[{key!r}]", role, options) for key, role in roles.items()}
+    container: Any
+    names: list[Key]
+    is_per_sample: bool  # a list with a dict for each sample, whose items here are lists with an entry for each
 
 
 class Parts:
-    """A batch taken apart: its `items` by key, and the `roles` of those that have one."""
+    """A batch taken apart: its `items` by key, and the `roles` of those that have one.
 
-    def __init__(self, batch: Any, roles: Roles | None = None) -> None:
+    A container that holds a target is opened, and its items get dotted keys, such as `"1.boxes"`.
+
+    Args:
+        batch: Images, or a tuple, list, dict or dataclass that holds them.
+        roles: As for `Compose`.
+        is_sample: Whether this is one sample, without the batch's axis.
+
+    Attributes:
+        variants: The exact role of each item whose entry in `roles` is a more general one.
+        given: The keys whose role the caller named.
+    """
+
+    def __init__(self, batch: Any, roles: Roles | None = None, *, is_sample: bool = False) -> None:
         fields = fields_of(batch)
         self.container = None if fields is None else batch
-        self.items: dict[Key, Any] = {0: batch} if fields is None else fields
-        given = {self._find(key): role for key, role in (roles or {}).items() if self._needs(key, roles)}
-        self.roles = self._assign(given)
-        images = self.keys("image")
-        if len(images) != 1:
-            raise InputError(
-                f"a batch must have exactly one image, found {len(images)} among {list(self.items)}; "
-                f"say which it is with roles={{{next(iter(self.items), 0)!r}: 'image'}}"
-            )
-        self.image_key = images[0]
+        fields = {0: batch} if fields is None else fields
+        self._fields, self._is_sample = list(fields), is_sample
+        self._groups: dict[Key, _Group] = {}
+        self._outer: dict[Key, Key] = {}  # for an item of a group, that group
+        given, found = {self._own_key(key): role for key, role in (roles or {}).items()}, dict[Key, str]()
+        self.items: dict[Key, Any] = {}
+        for key, item in fields.items():
+            self.items |= self._opened(key, key, item, given, found)
+        if missing := [key for key in given if key not in self.items]:
+            if not isinstance(roles, OptionalRoles):
+                raise InputError(f"roles names {missing[0]!r}, but the batch has only {list(self.items)}")
+            given = {key: role for key, role in given.items() if key in self.items}
+        self.given = set(given)
+        self._assign(given, found)
 
     @property
     def image(self) -> Any:
@@ -62,69 +63,122 @@ class Parts:
     @property
     def has_names(self) -> bool:
         """Whether the batch keeps its items when it gains a target."""
-        return isinstance(self.container, Mapping) or "target" in self.items
+        return isinstance(self.container, Mapping) or "target" in self._fields
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self._groups)
+
+    @property
+    def exact_roles(self) -> dict[Key, str]:
+        """As a `roles` argument, which takes a batch of this structure apart in the same way."""
+        return {self.image_key: "image"} | self.roles | self.variants
 
     def keys(self, *roles: str) -> list[Key]:
         """The keys of the items that have one of `roles`."""
         return [key for key, role in self.roles.items() if role in roles and self.items[key] is not None]
 
-    def check_nothing_left_behind(self) -> None:
-        """Refuse what looks like a mask, boxes or keypoints but would not move with the image."""
-        spatial = tuple(self.image.shape[2:])
-        for key, item in self.items.items():
-            if self.roles.get(key, "label") != "label":
-                continue
-            for path, array in leaves_in(item, Tensor | np.ndarray, (key,)):
-                name = next((each for each in reversed(path) if isinstance(each, str)), None)
-                stacked = array is not item or array.ndim > len(spatial)
-                role = _TORCHVISION_TYPES.get(type(array).__name__, _COORDINATE_NAMES.get(name))
-                if role is None and not (stacked and array.shape[-len(spatial) :] == spatial):
-                    continue
-                what = role or f"the image's height and width {tuple(array.shape)}"
-                given = f"roles={{{key!r}: {role or 'mask'!r}}}" + ("" if role else " ('paired' if it is a picture)")
-                advice = f"Pass {given} to Compose" if array is item else "Make it an item of the batch, with a role,"
-                raise InputError(
-                    f"batch item {key!r} has {what} but no spatial role, so geometry would put it out of line. "
-                    f"{advice} to move it with the image, or pass roles={{{key!r}: 'ignore'}} to leave it"
-                )
+    def image_keys(self) -> list[Key]:
+        """Of all images that take every step."""
+        return [self.image_key, *(key for key in self.keys("paired") if self.variants.get(key) == "image")]
+
+    def siblings(self, key: Key) -> list[Key]:
+        """The other items of the same container."""
+        return [each for each in self.items if each != key and self._outer.get(each) == self._outer.get(key)]
+
+    def field_of(self, key: Key) -> Key:
+        """The batch's own key under which an item lies."""
+        return self.field_of(self._outer[key]) if key in self._outer else key
+
+    def is_per_sample(self, key: Key) -> bool:
+        """Whether the item's entries go back into a dict for each sample."""
+        return key in self._outer and (
+            self._groups[self._outer[key]].is_per_sample or self.is_per_sample(self._outer[key])
+        )
 
     def become_pair(self, inputs: Any, target: Any) -> None:
         """Turn into `(inputs, target)`. A batch with named items keeps them, and gains a `target`."""
-        if self.has_names:
-            self.image, self.items["target"], self.roles["target"] = inputs, target, "paired"
-        else:
-            self.container, self.image_key = (), 0
-            self.items, self.roles = {0: inputs, 1: target}, {0: "image", 1: "paired"}
+        if not self.has_names:
+            self.container, self.image_key, self._fields, self._groups, self._outer = (), 0, [0, 1], {}, {}
+            self.items, self.roles, self.variants = {0: inputs, 1: target}, {0: "image", 1: "paired"}, {}
+            return
+        if "target" in self._groups:
+            raise InputError("the batch's 'target' holds boxes or masks, which a new target would replace; rename it")
+        self.image, self.items["target"], self.roles["target"] = inputs, target, "paired"
+        self.variants = {key: role for key, role in self.variants.items() if key != "target"}
+        self._fields = list(dict.fromkeys([*self._fields, "target"]))
+
+    def field(self, key: Key) -> Any:
+        """What the batch now has under one of its own keys."""
+        if (group := self._groups.get(key)) is None:
+            return self.items[key]
+        fields = {name: self.field(f"{key}.{name}") for name in group.names}
+        if not group.is_per_sample:
+            return rebuilt(group.container, fields)
+        rows = zip(group.container, zip(*fields.values(), strict=True), strict=True)
+        return type(group.container)(rebuilt(old, dict(zip(fields, new, strict=True))) for old, new in rows)
 
     def rebuild(self) -> Any:
         """The current items, in the structure that the batch came in."""
-        return self.image if self.container is None else rebuilt(self.container, self.items)
+        if self.container is None:
+            return self.image
+        return rebuilt(self.container, {key: self.field(key) for key in self._fields} if self._groups else self.items)
 
-    def _find(self, key: Key) -> Key:
-        if (found := self._own_key(key)) is None:
-            raise InputError(f"roles names {key!r}, but the batch has only {list(self.items)}")
-        return found
+    def _own_key(self, key: Key) -> Key:
+        """Positions may name the fields of a namedtuple, and arrive as text from JSON."""
+        is_position = key not in self._fields and not isinstance(self.container, Mapping) and str(key).isdigit()
+        return self._fields[int(key)] if is_position and int(key) < len(self._fields) else key
 
-    def _needs(self, key: Key, roles: Roles | None) -> bool:
-        return not isinstance(roles, OptionalRoles) or self._own_key(key) is not None
+    def _opened(self, key: Key, name: Key, item: Any, given: dict[Key, str], found: dict[Key, str]) -> dict[Key, Any]:
+        """The item, or its entries if there is a target among them. Targets that tell their role go into `found`."""
+        if key in given or (type(item) is Tensor and isinstance(key, int)):
+            return {key: item}
+        if role := by_form(name, item, key != name, self._is_sample):
+            found[key] = role
+            return {key: item}
+        is_asked = any(str(each).startswith(f"{key}.") for each in given)
+        if (key in NAMED_ROLES and key != "label" and not is_asked) or not (entries := self._entries(item, is_asked)):
+            return {key: item}
+        inner: dict[Key, Any] = {}
+        for own, entry in entries.items():
+            inner |= self._opened(f"{key}.{own}", own, entry, given, found)
+        if not any(each in given or each in found for each in inner):
+            return {key: item}
+        self._groups[key] = _Group(item, list(entries), not self._is_sample and _are_records(item))
+        self._outer |= {f"{key}.{own}": key for own in entries}
+        return inner
 
-    def _own_key(self, key: Key) -> Key | None:
-        if key in self.items:
-            return key
-        # Positions may name the fields of a namedtuple, and arrive as text from JSON.
-        if not isinstance(self.container, Mapping) and str(key).isdigit() and int(key) < len(self.items):
-            return list(self.items)[int(key)]
-        return None
+    def _entries(self, item: Any, is_asked: bool) -> dict[Key, Any] | None:
+        if type(item) not in (list, tuple):
+            return fields_of(item)
+        if not _are_records(item):
+            return fields_of(item) if is_asked or any(map(tv_tensors.kind_of, item[:8])) else None
+        records: list[Any] = [fields_of(each) for each in item]
+        if self._is_sample or any(each.keys() != records[0].keys() for each in records):  # such as COCO's annotations
+            return None
+        return {name: [each[name] for each in records] for name in records[0]}
 
-    def _assign(self, given: dict[Key, str]) -> dict[Key, str]:
-        defaults: dict[Key, str] = {key: str(key) for key in self.items if key in NAMED_ROLES}
-        if isinstance(self.container, Mapping):
-            if "image" not in defaults:
-                defaults |= {key: "image" for key in _IMAGE_NAMES if key in self.items}
-            # Beside boxes or masks, "labels" are theirs and not the picture's.
-            if {"label", "mask", "boxes", "keypoints"}.isdisjoint((defaults | given).values()):
-                defaults |= {key: "label" for key in _LABEL_NAMES if key in self.items}
-        elif "image" not in defaults:
-            defaults = dict(zip(self.items, ("image", "label"), strict=False)) | defaults
+    def _assign(self, given: dict[Key, str], found: dict[Key, str]) -> None:
+        roles = by_place(self._fields, isinstance(self.container, Mapping), found | given)
+        if self._groups:
+            roles = {key: role for key, role in roles.items() if key in self.items}
+            roles |= {key: "label" for key in self.items if str(key).endswith(".label")}
         taken = set(given.values()) - set(SPATIAL_TARGETS)
-        return {key: role for key, role in defaults.items() if role not in taken} | given
+        roles = {key: role for key, role in roles.items() if role not in taken}
+        roles |= {key: role for key, role in found.items() if roles.get(key) != "image"} | given
+        images = [key for key, role in roles.items() if role == "image" and self.items[key] is not None]
+        if not images or (len(images) > 1 and "image" not in taken):
+            raise InputError(
+                f"a batch must have exactly one image, found {len(images)} among {list(self.items)}; "
+                f"say which it is with roles={{{next(iter(self.items), 0)!r}: 'image'}}"
+            )
+        self.image_key = next(key for key in (*given, *images) if key in images)
+        self.variants = {key: role for key, role in roles.items() if role in VARIANTS or key in images}
+        del self.variants[self.image_key]
+        self.roles = roles | {key: VARIANTS.get(role, "paired") for key, role in self.variants.items()}
+
+
+def _are_records(item: Any) -> bool:
+    """Whether it is a list of dicts, namedtuples or dataclasses."""
+    is_list = type(item) in (list, tuple) and len(item) > 0
+    return is_list and all(type(each) not in (list, tuple) and fields_of(each) is not None for each in item)

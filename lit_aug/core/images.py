@@ -6,10 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_aug.compat.tv_tensors import kind_of
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.ragged import Picture, Ragged
 
-_INTEGER_DTYPES = (torch.uint8, torch.int16)
+_INTEGER_DTYPES = (torch.uint8, torch.uint16, torch.int16)
+_WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
+_MAX_BANDS = 16  # that are taken for channels wherever they stand
 _INEXACT_DTYPES = (
     torch.float16,
     torch.bfloat16,
@@ -18,6 +21,7 @@ _INEXACT_DTYPES = (
     torch.complex64,
     torch.complex128,
 )
+_FOR_VIDEO = "For one geometry in all frames, fold them into the channels: torch.flatten(clip.data, -4, -3)"
 # Colour ops clamp to 0..1. The slack lets the overshoot of an earlier bicubic resize through.
 _UNIT_RANGE_SLACK = 0.5
 
@@ -40,10 +44,19 @@ def check_images(image: Any) -> Tensor:
     if not isinstance(image, Tensor):
         advice = "lit_aug transforms whole batches: give the pipeline to the data module, not to the dataset"
         if isinstance(image, list | tuple):
-            advice = "Stack the images; lit_aug's data modules do, also for mixed sizes, if no collate_fn is given"
+            advice = (
+                "Stack the images. lit_aug's data modules do, also for mixed sizes and files' bytes, if they get a "
+                "dataset of single samples and no collate_fn"
+            )
         raise InputTypeError(f"image must be a tensor of shape (B, C, H, W), got {type(image).__name__}. {advice}")
+    refuse_video(image)
     _check_form(image)
     return plain(image)
+
+
+def refuse_video(image: Any) -> None:
+    if kind_of(image) == "Video":
+        raise InputTypeError(f"lit_aug does not augment video, got a Video of shape {tuple(image.shape)}. {_FOR_VIDEO}")
 
 
 def _check_form(image: Picture) -> None:
@@ -51,17 +64,47 @@ def _check_form(image: Picture) -> None:
     if image.ndim not in (4, 5):
         hint = "; add the batch axis with image[None]" if image.ndim == 3 else ""
         raise InputError(f"image must have shape (B, C, H, W) or (B, C, D, H, W), got {shape}{hint}")
-    if shape[-1] in (1, 3, 4) and min(shape[1:-1]) > 4 and not image.is_complex():
+    if _looks_channels_last(shape[1:]) and not image.is_complex():
         raise InputError(
             f"image must have its channels first, (B, C, H, W), got {shape}, which looks channels-last; "
             "use image.movedim(-1, 1)"
         )
+    if image.ndim == 5 and shape[1] > 4 and shape[2] == 3 and image.dtype == torch.uint8:
+        raise InputError(f"image must have shape (B, C, D, H, W), got {shape}, which looks like video. {_FOR_VIDEO}")
     if 0 in shape[1:]:
         raise InputError(f"image must have at least one channel and one pixel, got shape {shape}")
     if image.dtype not in _INTEGER_DTYPES + _INEXACT_DTYPES:
         raise InputTypeError(
-            f"image dtype must be uint8, int16, floating or complex, got {image.dtype}; image.float() keeps its values"
+            f"image dtype must be uint8, uint16, int16, floating or complex, got {image.dtype}; "
+            "image.float() keeps its values"
         )
+
+
+def _looks_channels_last(shape: tuple[int, ...]) -> bool:
+    if shape[-1] in (1, 3, 4):
+        return min(shape[:-1]) > 4
+    return shape[0] > _MAX_BANDS >= shape[-1] and 2 * shape[-1] <= min(shape[:-1])
+
+
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """For one sample's NumPy array, which may have either layout. It raises where the shape does not tell."""
+    if len(shape) < 3:
+        return False
+    first, *middle, last = shape
+    if len(shape) == 3 and last <= 4 and last < first:
+        return True
+    if first <= 4 and not (len(shape) == 3 and first == middle[0] < last):
+        return False
+    # The odd side beside a square, or one that is far too short to be a side.
+    if len(shape) == 3 and middle[0] > 4 and (first == middle[0]) != (last == middle[0]):
+        return first == middle[0]
+    for side, others, is_last in ((first, shape[1:], False), (last, shape[:-1], True)):
+        if side * (2 if side <= _MAX_BANDS else 4) <= min(others) and (len(shape) == 3 or not is_last):
+            return is_last
+    raise InputError(
+        f"it is unclear which axis of an array of shape {shape} has the channels. Return a tensor, which has them "
+        "first: torch.from_numpy(array), with .movedim(-1, 0) if they are last"
+    )
 
 
 def check_unit_range(image: Tensor, user: str) -> None:
@@ -76,7 +119,7 @@ def check_unit_range(image: Tensor, user: str) -> None:
 
 def value_scale(dtype: torch.dtype) -> float:
     """What an input value is divided by on its way in."""
-    return 255.0 if dtype == torch.uint8 else 1.0
+    return _WHITE.get(dtype, 1.0)
 
 
 def result_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -85,10 +128,12 @@ def result_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def to_working(image: Tensor) -> Tensor:
-    """`image` in at least single precision, uint8 on a 0..1 scale. May be `image` itself."""
+    """`image` in at least single precision, uint8 and uint16 on a 0..1 scale. May be `image` itself."""
     if image.dtype == torch.uint8:
         # A float32 divisor fixes the result's dtype in one op, whatever the default dtype is.
         return image / torch.tensor(255, dtype=torch.float32, device="cpu")
+    if image.dtype == torch.uint16:  # which takes part in no arithmetic
+        return image.float().div_(_WHITE[image.dtype])
     return image.to(torch.promote_types(image.dtype, torch.float32))
 
 

@@ -17,10 +17,11 @@ class Ragged:
         pixels: The buffer.
         leading: A sample's shape before its spatial axes: `(channels,)` for an image, and often `()` for a mask.
         sizes: `(B, n)` on the host: each sample's width, height and, for volumes, depth.
+        is_mask: Whether the samples were torchvision's `Mask`s, which need no role.
     """
 
-    def __init__(self, pixels: Tensor, leading: Sequence[int], sizes: NDArray) -> None:
-        self.pixels, self.leading, self.sizes = pixels, tuple(leading), sizes
+    def __init__(self, pixels: Tensor, leading: Sequence[int], sizes: NDArray, is_mask: bool = False) -> None:
+        self.pixels, self.leading, self.sizes, self.is_mask = pixels, tuple(leading), sizes, is_mask
         self.shape = torch.Size([len(sizes), *leading, *(int(side.max()) for side in sizes.T[::-1])])
 
     def __len__(self) -> int:
@@ -48,7 +49,7 @@ class Ragged:
 
     def holding(self, pixels: Tensor) -> "Ragged":
         """The same samples with other values."""
-        return Ragged(pixels, self.leading, self.sizes)
+        return Ragged(pixels, self.leading, self.sizes, self.is_mask)
 
     def to(self, device: Any, non_blocking: bool = True) -> "Ragged":
         return self.holding(self.pixels.to(device, non_blocking=non_blocking and torch.device(device).type == "cuda"))

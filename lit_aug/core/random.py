@@ -3,7 +3,11 @@
 import contextlib
 import functools
 import math
+import os
+import pickle
 import random
+import threading
+import types
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -71,7 +75,8 @@ def hash_seed(*parts: int | str) -> int:
 def sample_keys(seed: int | Tensor | None, batch_size: int) -> Keys:
     """One key per sample from a pipeline's `seed` argument."""
     if seed is None:
-        seed = int(torch.randint(2**62, (), device="cpu").numpy())
+        with _global_generators.lock:
+            seed = int(torch.randint(2**62, (), device="cpu").numpy())
     if not isinstance(seed, Tensor):
         return hash_keys(checks.integer("seed", seed), np.arange(batch_size))
     if seed.dtype != torch.int64 or seed.is_meta:
@@ -177,27 +182,45 @@ def device_generator(seed: int, device: torch.device) -> torch.Generator | None:
     return None if device.type == "meta" else torch.Generator(device).manual_seed(seed)
 
 
+# All threads share the global generators, so only one at a time may borrow them.
+_global_generators = types.SimpleNamespace(lock=threading.RLock())
+if hasattr(os, "register_at_fork"):  # the thread that held the lock does not exist in a forked worker
+    os.register_at_fork(after_in_child=lambda: setattr(_global_generators, "lock", threading.RLock()))
+
+
 @contextlib.contextmanager
 def preserved_rng(device: torch.device) -> Iterator[None]:
     """Put the global generators of Python, NumPy, torch and `device` back as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    accelerated = device.type not in ("cpu", "meta")
-    try:
-        with torch.random.fork_rng([device] if accelerated else [], device_type=device.type if accelerated else "cpu"):
+    devices = [] if device.type in ("cpu", "meta") else [device]
+    with _global_generators.lock, torch.random.fork_rng(devices, device_type=device.type if devices else "cpu"):
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        try:
             yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 @contextlib.contextmanager
 def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
     """Make other people's random code repeatable, without disturbing the run around it."""
     with preserved_rng(device):
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed every GPU
-        if device.type not in ("cpu", "meta"):
-            state = torch.Generator(device).manual_seed(seed).get_state()
-            torch.get_device_module(device).set_rng_state(state, device)
+        seed_globally(seed, device)
         yield
+
+
+def seed_globally(seed: int, device: torch.device) -> None:
+    """For use inside `preserved_rng`."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed every GPU
+    if device.type not in ("cpu", "meta"):
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+def generator_states(device: torch.device) -> list[Any]:
+    """Of the global generators. They compare equal if nothing was drawn in between."""
+    modules = [torch] if device.type in ("cpu", "meta") else [torch, torch.get_device_module(device)]
+    tensors = [module.get_rng_state(*[device] * (module is not torch)) for module in modules]
+    return [random.getstate(), pickle.dumps(np.random.get_state()), *(each.numpy().tobytes() for each in tensors)]

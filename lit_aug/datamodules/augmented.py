@@ -1,7 +1,8 @@
 """The data module for datasets that the user brings."""
 
+import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -13,12 +14,11 @@ from lit_aug.core.nested import Key
 from lit_aug.datamodules import pipelines, statistics
 from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS
 from lit_aug.datamodules.base import DataModule
-from lit_aug.datamodules.envelope import Envelope
 from lit_aug.datamodules.loaders import sources, workers
 from lit_aug.datamodules.loaders.collating import Reading
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import LoaderSpec
-from lit_aug.datamodules.pipelines import LoadSize, Pipelines
+from lit_aug.datamodules.pipelines import ByLoader, LoadSize, Pipelines
 from lit_aug.datasets.images.statistics import Statistics
 from lit_aug.datasets.metadata import class_names
 
@@ -49,7 +49,7 @@ class AugmentedDataModule(DataModule):
         persistent_workers: Keep workers between epochs.
         on_error: With `"skip"`, a sample whose file is damaged is left out, with a warning, and listed in `skipped`.
         on_device: Read each set once and keep it on the device, with no workers. For small sets.
-        compute_statistics: Give each `Normalize` in the pipelines the training set's own mean and deviation.
+        compute_statistics: Give each `Normalize` the mean and deviation of what reaches it in training.
         backend: As for `Compose`. It is for the pipelines that do not name one themselves, the defaults included.
         load_size: Workers shrink larger pictures, with their targets, to this short side. `"auto"` is twice the size
             of the pipeline's opening resize, or no shrinking if it has none.
@@ -92,6 +92,10 @@ class AugmentedDataModule(DataModule):
         )
         self.load_size = pipelines.checked_load_size(load_size)
         self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
+        for split, source in self._sources.items():
+            if isinstance(given := self._augmenter.of(split), ByLoader) and source is not None:
+                source = getattr(source, "iterables", source)
+                given.check_keys(split, source if isinstance(source, Mapping) else [None])
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.num_workers = None if num_workers is None else checks.integer("num_workers", num_workers, 0)
         if collate_fn is not None and not callable(collate_fn):
@@ -110,6 +114,7 @@ class AugmentedDataModule(DataModule):
         if compute_statistics and not statistics.normalizers(self._augmenter.all_of(*SPLITS)):
             raise InputError("compute_statistics fills in a Normalize, but no pipeline has one; add T.Normalize(0, 1)")
         self._statistics: Statistics | None = None
+        self._scale = statistics.common_scale(self._augmenter.all_of(*SPLITS)) if compute_statistics else set()
         if val is not None or test is not None:
             self._augmenter.warn_if_scales_differ()
         if type(self) is AugmentedDataModule:  # a subclass may find its data later
@@ -124,14 +129,11 @@ class AugmentedDataModule(DataModule):
         has_own_loader = type(self).val_dataloader is not DataModule.val_dataloader
         self._offer("val", stage != "fit" or has_own_loader or self.source("val") is not None)
 
-    def finish(self, envelope: Envelope, epoch: int) -> Any:
-        self._use_statistics()  # a pipeline may have been assigned since the loaders were made
-        return super().finish(envelope, epoch)
-
     def statistics(self) -> Statistics:
-        """The `(mean, std)` of each channel over the training images as they are loaded, before augmentation.
+        """The `(mean, std)` of each channel in what reaches `Normalize` in training, without the random augmentation.
 
-        Of a larger set, a fixed choice of 10,000 counts. A loaded checkpoint's statistics take their place.
+        Without a `Normalize`, those of the images as they are loaded. Of a larger set, a fixed choice of 10,000 counts.
+        A loaded checkpoint's statistics take their place.
         """
         if self._statistics is None:
             consumer = Consumer.of(self.trainer)
@@ -139,7 +141,8 @@ class AugmentedDataModule(DataModule):
             spec = reader if isinstance(reader, LoaderSpec) else LoaderSpec.of(reader, consumer.shard, True)
             if spec is None:
                 raise InputError("statistics need one map-style training dataset, or an ordinary DataLoader over one")
-            self._statistics = statistics.measure(spec, self._reading("train", None))
+            steps = statistics.steps_before(self._augmenter.all_of(*SPLITS))
+            self._statistics = statistics.measure(spec, self._reading("train", None), steps)
         return self._statistics
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -159,12 +162,20 @@ class AugmentedDataModule(DataModule):
         self._use_statistics()
         return {"statistics": [list(each) for each in self.statistics()] if self.compute_statistics else None}
 
+    def _update_pipelines(self) -> None:
+        super()._update_pipelines()
+        self._use_statistics()
+
     def _use_statistics(self) -> None:
-        for name in ARGUMENTS if self.compute_statistics else ():
+        if not self.compute_statistics:
+            return
+        if (scale := statistics.common_scale(self._augmenter.all_of(*SPLITS))) != self._scale:  # by an assignment
+            self._scale, self._statistics = scale, None if self._scale and scale else self._statistics
+        for name in ARGUMENTS:
             given = getattr(self, name)
             filled = pipelines.mapped(given, lambda each: statistics.with_statistics(each, self.statistics()))
             if filled is not given:
-                setattr(self, name, filled)
+                self._augmenter = dataclasses.replace(self._augmenter, **{name: filled})
 
     def _readers(self, split: str, consumer: Consumer) -> Any:
         source = self._source_or_error(split)

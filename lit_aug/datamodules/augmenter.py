@@ -9,10 +9,10 @@ import torch
 
 from lit_aug.compat.modules import has_forward_hooks
 from lit_aug.core import checks
-from lit_aug.core.batch import OptionalRoles, Roles
 from lit_aug.core.config import Config, to_config
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys
+from lit_aug.core.roles import OptionalRoles, Roles
 from lit_aug.datamodules import pipelines
 from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datamodules.pipelines import Checked
@@ -31,11 +31,20 @@ class Augmenter:
     train_transform: Checked = None
     eval_transform: Checked = None
     predict_transform: Checked = None
+    # A back end or statistics go into a copy. By argument: what the caller gave, and its containers' state then.
+    originals: dict[str, tuple[Any, list[Any]]] = dataclasses.field(default_factory=dict)
 
     def having(self, **given: Any) -> "Augmenter":
         """With other pipelines, by the names of the arguments."""
         checked = {name: pipelines.checked(name, transform, self.backend) for name, transform in given.items()}
-        return dataclasses.replace(self, **checked)  # type: ignore[arg-type]
+        originals = {name: (each, pipelines.structure(each)) for name, each in given.items()}
+        return dataclasses.replace(self, originals=self.originals | originals, **checked)  # type: ignore[arg-type]
+
+    def refreshed(self) -> "Augmenter":
+        """With the changes that the caller has since made to a pipeline of which this has a copy."""
+        copied = {name: each for name, each in self.originals.items() if each[1] and getattr(self, name) is not each[0]}
+        changed = {name: given for name, (given, then) in copied.items() if pipelines.structure(given) != then}
+        return self.having(**changed) if changed else self
 
     def of(self, split: str) -> Checked:
         if checks.one_of("split", split, SPLITS) == "predict" and self.predict_transform is not None:
@@ -55,7 +64,9 @@ class Augmenter:
         if (raw := envelope.contents) is None:  # a collate_fn's way to skip a step
             return None
         if pipeline is None:
-            if getattr(image_of(raw, roles), "dtype", None) != torch.uint8 and envelope.sizes is None:
+            # uint16 is scaled only to match another split's pipeline.
+            scaled = (torch.uint8, torch.uint16) if self.all_of(*SPLITS) else (torch.uint8,)
+            if getattr(image_of(raw, roles), "dtype", None) not in scaled and envelope.sizes is None:
                 return raw
             pipeline = Compose([], roles=roles, backend=self.backend)  # type: ignore[arg-type]
         if type(pipeline).forward is not Compose.forward or has_forward_hooks(pipeline):

@@ -1,6 +1,7 @@
 """What every lit_aug data module is: Lightning's hooks, passed on to three collaborators."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,19 +14,19 @@ from lit_aug import checkpoint
 from lit_aug.compat.lightning import LightningDataModule, package_of
 from lit_aug.compat.trainer import LoggedHyperparameters, running_loaders, training_loaders
 from lit_aug.core import checks
-from lit_aug.core.batch import OptionalRoles, Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed, seeded_globally
+from lit_aug.core.roles import OptionalRoles, Roles
 from lit_aug.datamodules import pipelines, ranks
-from lit_aug.datamodules.augmenter import SPLITS, Augmenter
+from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS, Augmenter
 from lit_aug.datamodules.delivery import Delivery, Observer
 from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in
 from lit_aug.datamodules.hyperparameters import HyperparameterLog
 from lit_aug.datamodules.loaders.collating import Reading
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.factory import LoaderFactory, loader_keys
-from lit_aug.datamodules.loaders.indexed import IndexedLoader
+from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
 from lit_aug.datamodules.loaders.streams import Stream
@@ -103,7 +104,7 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
 
     def __str__(self) -> str:
         """Without reading any data, unlike Lightning's."""
-        given = {name: each for name, each in vars(self._augmenter).items() if name != "backend" and each is not None}
+        given = {name: each for name, each in vars(self._augmenter).items() if name in ARGUMENTS and each is not None}
         return f"{type(self).__name__}({', '.join(f'{name}={each!r}' for name, each in given.items())})"
 
     # Pipelines
@@ -153,12 +154,14 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
         self._factory.report_skipped(envelope.skipped)
+        self._update_pipelines()
         pipeline, roles = self.pipeline_for(envelope, epoch), self.roles_for(envelope.split, envelope.loader)
         if envelope.load_size and self._load_size_is_auto() and pipelines.lacks_pixels(pipeline, envelope.load_size):
             self._notices.warn_once(
                 "load size",
                 f"The {envelope.split} pipeline has changed since its loader chose to shrink pictures to "
-                f"{envelope.load_size} pixels, and now needs more. Give all its forms in a Schedule, or set load_size",
+                f"{envelope.load_size} pixels, and now needs more. A dataset gets them from the next epoch on, and a "
+                "stream when its loader is made again. Give all the pipeline's forms in a Schedule, or set load_size",
             )
         envelope = envelope.with_an_id_for_each_row(roles)
         if envelope.hides_padding and envelope.split != "train":
@@ -205,7 +208,8 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
             self._share_seed(None)
         elif shard.world_size > 1 and self._given_seed is None and "PL_GLOBAL_SEED" not in os.environ:
             raise InputError("ranks outside torch.distributed cannot agree on a seed; give the data module seed=")
-        return Loader(self._build(split, Consumer(device, shard)), split, self._delivery(None), device)
+        combined = self._build(split, Consumer(device, shard))
+        return Loader(combined, split, self._delivery(None), device, shard if world_size is None else None)
 
     def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
         """Finished batches without a Trainer: the ones that the model would get in `epoch`, on one rank."""
@@ -334,6 +338,10 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     def _reading(self, split: str, loader: Key | None) -> Reading:
         return Reading(split, self.roles_for(split, loader))
 
+    def _update_pipelines(self) -> None:
+        """They may have been changed or assigned since the last batch."""
+        self._augmenter = self._augmenter.refreshed()
+
     def _load_size_is_auto(self) -> bool:
         return False
 
@@ -378,10 +386,23 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     # The loaders
 
     def _build(self, split: str, consumer: Consumer, readers: Any = None) -> Any:
+        self._augmenter = self._augmenter.refreshed()
         readers = self._readers(split, consumer) if readers is None else readers
         if isinstance(given := self._augmenter.of(split), ByLoader):
             given.check_keys(split, loader_keys(getattr(readers, "iterables", readers)))
-        return self._factory.combined(readers, partial(self._reading, split), split, consumer, self.seed)
+        combined = self._factory.combined(readers, partial(self._reading, split), split, consumer, self.seed)
+        for place, loader in enumerate(combined.flattened if self._load_size_is_auto() else ()):
+            if isinstance(loader, IndexedLoader) and loader.data.load_size and split != "predict":
+                loader.reloaded = partial(self._reloaded, split, consumer, place, loader.key)
+        return combined
+
+    def _reloaded(
+        self, split: str, consumer: Consumer, place: int, key: Key | None, load_size: int | None
+    ) -> IndexedData | None:
+        """A loader's samples, if a pipeline that has changed needs them larger than `load_size`."""
+        if load_size is None or (self._shrunk_to("auto", split, key) or math.inf) <= load_size:
+            return None
+        return self._build(split, consumer).flattened[place].data
 
     def _for_lightning(self, split: str) -> Any:
         trainer = self.trainer

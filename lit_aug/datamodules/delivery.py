@@ -9,8 +9,9 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lit_aug.compat.lightning import is_overridden
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.nested import Key, fields_of
+from lit_aug.core.roles import Roles
 from lit_aug.datamodules.envelope import Envelope, closed_again, image_of, moved, opened, with_fields
 from lit_aug.transforms import Compose
 
@@ -21,6 +22,8 @@ class Augments(Protocol):
     def finish(self, envelope: Envelope, epoch: int) -> Any: ...
 
     def pipeline_for(self, envelope: Envelope, epoch: int) -> Compose | None: ...
+
+    def pipelines_of(self, split: str, loader: Key | None = None) -> list[Compose]: ...
 
     def roles_for(self, split: str, loader: Key | None = None) -> Roles | None: ...
 
@@ -50,11 +53,12 @@ class Delivery:
     def transfer(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         if hooks := self._overridden("transfer_batch_to_device"):
             return closed_again(batch, hooks[0](opened(batch), device, dataloader_idx))
-        if isinstance(batch, Envelope) and "spacing" in (roles := self._roles(batch) or {}).values():
-            on_host = Parts(batch.contents, roles).keys("spacing")  # the pipeline draws with it
-            return batch.holding(
-                with_fields(batch.contents, lambda key, item: item if key in on_host else moved(item, device))
-            )
+        if isinstance(batch, Envelope) and (on_host := self._read_on_host(batch)):
+            parts = Parts(batch.contents, self._roles(batch))
+            parts.items |= {
+                key: moved(item, device) for key, item in parts.items.items() if parts.roles.get(key) not in on_host
+            }
+            return batch.holding(parts.rebuild())
         return moved(batch, device)
 
     def after_transfer(self, batch: Any, dataloader_idx: int, epoch: int, observers: Iterable[Observer] = ()) -> Any:
@@ -84,7 +88,19 @@ class Delivery:
         paired = isinstance(batch, tuple) and pipeline and any(each.makes_target for each in pipeline.leaves())
         if paired or self.trainer.precision == "64-true":  # an image has taken the second place, or nothing is rounded
             exact = []
-        return with_fields(batch, lambda key, item: item if key in exact else cast(item))
+        if not exact or not raw.is_nested:
+            return with_fields(batch, lambda key, item: item if key in exact else cast(item))
+        parts = Parts(batch, raw.exact_roles)
+        parts.items |= {key: cast(item) for key, item in parts.items.items() if key not in exact}
+        return parts.rebuild()
+
+    def _read_on_host(self, envelope: Envelope) -> list[str]:
+        """The roles whose values the pipeline decides by."""
+        roles, pipelines = self._roles(envelope) or {}, self.datamodule.pipelines_of(envelope.split, envelope.loader)
+        drops_boxes = pipelines and all(any(leaf.reads_boxes for leaf in each.leaves()) for each in pipelines)
+        return ["spacing"] * ("spacing" in roles.values()) + ["boxes"] * bool(
+            drops_boxes and envelope.contents is not None
+        )
 
     def _roles(self, envelope: Envelope) -> Roles | None:
         return self.datamodule.roles_for(envelope.split, envelope.loader)

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.dataloader import pin_memory
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
 from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.core.random import hash_keys, hash_seed
+from lit_aug.core.roles import Roles
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
 
@@ -87,12 +88,7 @@ class Envelope:
 
     def padded(self, count: int | None = None) -> Any:
         """`raw`, with only the first `count` of any pictures of mixed sizes."""
-        contents = self.contents
-        if isinstance(contents, Ragged):
-            return contents.padded(count)
-        if not any(isinstance(item, Ragged) for item in (fields_of(contents) or {}).values()):
-            return contents
-        return with_fields(contents, lambda _, item: item.padded(count) if isinstance(item, Ragged) else item)
+        return _with_padding(self.contents, count)
 
     def holding(self, raw: Any) -> "Envelope":
         other = copy.copy(self)
@@ -183,6 +179,12 @@ def closed_again(batch: Any, raw: Any) -> Any:
             f"{list(expected)}, got {list(items)}; join them in on_after_batch_transfer"
         )
     return with_fields(raw, lambda key, item: closed_again(expected.get(key), item))
+
+
+def _with_padding(batch: Any, count: int | None) -> Any:
+    if isinstance(batch, Ragged):
+        return batch.padded(count)
+    return with_fields(batch, lambda _, item: _with_padding(item, count)) if any(leaves_in(batch, Ragged)) else batch
 
 
 def _opening_dataclasses(function: Callable[[Any], Any], batch: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lit_aug.compat.lightning import is_a
+from lit_aug.compat.trainer import rewrite_hparams_file
 from lit_aug.datamodules.augmenter import ARGUMENTS, Augmenter
 from lit_aug.datamodules.schedule import Schedule
 
@@ -21,7 +22,9 @@ class HyperparameterLog:
 
     def at_start(self, augmenter: Augmenter, seed: int, batch_size: int | None) -> dict[str, Any]:
         """The values that the Trainer logs with the model's."""
-        self._told = _described(augmenter, seed, self._batch_size or batch_size)
+        # Until there are loaders the batch size may be a guess, which MLflow would not let us correct.
+        waits = any(is_a(each, "loggers.MLFlowLogger") for each in self.trainer.loggers)
+        self._told = _described(augmenter, seed, self._batch_size or (None if waits else batch_size))
         return self._still_open(self._told)
 
     def with_loaders(self, augmenter: Augmenter, seed: int, batch_size: int | None) -> None:
@@ -31,6 +34,8 @@ class HyperparameterLog:
         if news := self._still_open({key: new for key, new in values if told.get(key) != new}):
             for logger in self.trainer.loggers:
                 logger.log_hyperparams(news)
+                if self.trainer.is_global_zero:
+                    rewrite_hparams_file(logger)
 
     def _still_open(self, values: dict[str, Any]) -> dict[str, Any]:
         """MLflow refuses a second value for a name, which a run that goes on with other settings would give it."""

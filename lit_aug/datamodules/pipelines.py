@@ -12,6 +12,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.datamodules.schedule import Schedule, as_compose
+from lit_aug.transforms._compose import Container
 
 Pipeline = nn.Module | list[nn.Module] | None
 Pipelines = nn.Module | list[nn.Module] | dict[str, Pipeline] | None
@@ -78,6 +79,13 @@ def mapped(pipelines: Any, change: Callable[[T.Compose], T.Compose]) -> Any:
     return ByLoader(pipelines.name, pipelines.backend, new) if isinstance(pipelines, ByLoader) else Schedule(new)
 
 
+def structure(transform: Any) -> list[Any]:
+    """The members and options of each container in a pipeline. A copy shares all else with its original."""
+    modules = transform.modules() if isinstance(transform, T.Compose | Schedule) else ()
+    options = ("roles", "spacing", "backend", "channels_last", "flip_pairs", "fuse", "p", "views")
+    return [[*each, *map(vars(each).get, options)] for each in modules if isinstance(each, Container)]
+
+
 def with_backend(pipeline: T.Compose, old: str, new: str) -> T.Compose:
     """`pipeline`, or if it has the back end `old` a copy with `new`. The transforms in it are shared."""
     if old == new or pipeline.backend != old:
@@ -93,15 +101,25 @@ def checked_load_size(load_size: Any) -> Any:
 
 def useful_size(pipelines: Iterable[T.Compose | None]) -> int | None:
     """The short side beyond which none of `pipelines` gains; None if one counts in the photograph's pixels."""
-    sides = []
-    for pipeline in pipelines:
-        first = (
-            next((leaf for leaf in pipeline.leaves() if not isinstance(leaf, _SIZE_BLIND)), None) if pipeline else None
-        )
-        if not isinstance(first, T.Resize | T.RandomResizedCrop) or first.interpolation == "nearest":
-            return None
-        sides += checks.items(first.size or getattr(first, "max_size", None))
-    return _HEADROOM * max(sides)
+    sides = [side for each in pipelines for side in _opening_sides([] if each is None else [each])]
+    return None if None in sides else _HEADROOM * max(filter(None, sides))
+
+
+def _opening_sides(transforms: list[Any]) -> list[int | None]:
+    """The sides of the first resize on every way through `transforms`. None stands for a way without one."""
+    if not transforms:
+        return [None]
+    first, *rest = transforms
+    if all(isinstance(leaf, _SIZE_BLIND) for leaf in first.leaves()):
+        return _opening_sides(rest)
+    if isinstance(first, T.MultiView | T.RandomChoice):
+        return [side for member in first for side in _opening_sides([member, *rest])]
+    skipped = _opening_sides(rest) if first.p < 1 and not isinstance(first, T.RandomResizedCrop) else []
+    if isinstance(first, T.Compose | T.RandomApply):
+        return skipped + _opening_sides([*first, *rest])
+    if not isinstance(first, T.Resize | T.RandomResizedCrop) or first.interpolation == "nearest":
+        return [None]
+    return [*skipped, *checks.items(first.size or getattr(first, "max_size", None))]
 
 
 def lacks_pixels(pipeline: T.Compose | None, load_size: int) -> bool:

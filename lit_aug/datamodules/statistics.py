@@ -1,57 +1,134 @@
-"""Computes a training set's statistics, and puts them into the pipelines."""
+"""Computes the statistics of what reaches `Normalize` in training, and puts them into the pipelines."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.data import WeightedRandomSampler
 
+from lit_aug import transforms as T
 from lit_aug.compat.modules import shallow_copy
-from lit_aug.core.errors import InputTypeError
-from lit_aug.core.ragged import Picture
+from lit_aug.core.batch import Parts
+from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.datamodules.envelope import image_of
 from lit_aug.datamodules.loaders.collating import Reading
 from lit_aug.datamodules.loaders.indexed import IndexedData, LoaderSpec
 from lit_aug.datamodules.loaders.sampling import Shard, drawn_by, shuffled
 from lit_aug.datasets.images.statistics import Statistics, channel_statistics
-from lit_aug.transforms import Compose, Normalize
+from lit_aug.transforms._compose import Container
 
 _MAX_SAMPLES = 10_000  # pin a mean down to about 0.002
+_PROBES = 8  # copies of a sample, which a random transform will not all treat alike
+# Whatever they draw, what comes out of them is on another scale than what went in.
+_RESCALING = (
+    *(T.IntensityWindow, T.Standardize, T.Normalize, T.Denormalize, T.RGBToLab, T.LabToRGB, T.ColorHints),
+    *(T.Magnitude, T.NormalizeMagnitude, T.CenteredFFT, T.CenteredIFFT),
+)
+_NEVER_KEPT = (Container, T.MixUp, T.CutMix, T.Identity, T.Barrier, T.InputAndTarget, T.SanitizeBoundingBoxes)
+_SIZED = (T.RandomCrop, T.RandomResizedCrop, T.Resize, T.CenterCrop, T.Pad)  # mean nothing once a crop is left out
 
 
-def measure(spec: LoaderSpec, reading: Reading) -> Statistics:
-    """Over a fixed choice of the samples that `spec` can draw."""
+def normalizers(pipelines: Iterable[T.Transform]) -> list[T.Normalize]:
+    return [leaf for pipeline in pipelines for leaf in pipeline.leaves() if isinstance(leaf, T.Normalize)]
+
+
+def steps_before(pipelines: Iterable[T.Compose]) -> list[T.Transform]:
+    """The transforms before the first `Normalize`."""
+    return next((path for pipeline in pipelines for path in _paths(pipeline, [])), [])
+
+
+def common_scale(pipelines: Iterable[T.Compose]) -> set[str]:
+    """What takes the values to another scale before `Normalize`. That must be the same for each one."""
+    paths = [path for pipeline in pipelines for path in _paths(pipeline, [])]
+    # A random choice among scales, such as windows, is augmentation around whatever evaluation has.
+    fixed = (path for path in paths if not any(isinstance(each, Container) and _rescales(each) for each in path))
+    scales = {" and ".join(repr(each) for each in path if _rescales(each)) or "the plain image" for path in fixed}
+    if len(scales) > 1:
+        raise InputError(
+            f"compute_statistics has one mean and deviation for every Normalize, but one follows {min(scales)} and "
+            f"another {max(scales)}; give them their numbers yourself"
+        )
+    return scales
+
+
+def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) -> Statistics:
+    """After those of `steps` that are no augmentation, over a fixed choice of the samples that `spec` can draw."""
     pool = _pool_of(spec)
     chosen = [pool[row] for row in shuffled(len(pool), 0, 0)[:_MAX_SAMPLES]]
     options = spec.options | {"persistent_workers": False, "pin_memory": False}
     data = IndexedData(dataclasses.replace(spec, sampler=chosen, drop_last=False, options=options), reading, seed=0)
-    loader, roles = data.loader(Shard(), 0), reading.roles
 
     def batches() -> Iterator[tuple[Picture, Tensor | None]]:
-        for envelope in loader:
+        pipeline = None
+        for number, envelope in enumerate(data.loader(Shard(), 0)):
             if envelope.ids is not None and not envelope.ids.real.any():
                 continue  # stands in for damaged files
-            if not isinstance(images := image_of(envelope.contents, roles), Picture):
+            if not isinstance(images := image_of(envelope.contents, reading.roles), Picture):
                 raise InputTypeError(f"statistics need batches that hold an image tensor, got {type(images).__name__}")
-            yield images, envelope.sizes
+            pieces = [each[None] for each in images.samples()] if isinstance(images, Ragged) else [images]
+            pipeline = _without_augmentation(steps, pieces[0][:1]) if pipeline is None else pipeline
+            if not len(pipeline.transforms):
+                yield images, envelope.sizes
+            for row, piece in enumerate(pieces if len(pipeline.transforms) else ()):
+                yield _result(pipeline, piece, number * _MAX_SAMPLES + row), None
 
     return channel_statistics(batches())
-
-
-def normalizers(pipelines: Iterable[Compose]) -> list[Normalize]:
-    return [leaf for pipeline in pipelines for leaf in pipeline.leaves() if isinstance(leaf, Normalize)]
 
 
 def with_statistics(transform: Any, statistics: Statistics) -> Any:
     """A copy with new numbers in each `Normalize`. The other transforms are shared: a policy goes on learning."""
     if all((each.mean, each.std) == statistics for each in normalizers([transform])):
         return transform
-    if isinstance(transform, Normalize):
-        return Normalize(*statistics)
+    if isinstance(transform, T.Normalize):
+        return T.Normalize(*statistics)
     other = shallow_copy(transform)
     other.transforms = nn.ModuleList(with_statistics(each, statistics) for each in transform)
     return other
+
+
+def _paths(transform: T.Transform, before: list[T.Transform]) -> Iterator[list[T.Transform]]:
+    """What comes before each `Normalize` in `transform`."""
+    if isinstance(transform, T.Normalize):
+        yield before
+    elif isinstance(transform, Container):
+        for member in transform:
+            yield from _paths(member, before)
+            if not isinstance(transform, T.MultiView | T.RandomChoice):
+                before = [*before, *_in_order(member)]
+
+
+def _in_order(transform: T.Transform) -> list[T.Transform]:
+    if isinstance(transform, T.Compose) or (isinstance(transform, T.RandomApply) and transform.p == 1):
+        return [each for member in transform for each in _in_order(member)]
+    return [transform]
+
+
+def _rescales(transform: T.Transform) -> bool:
+    return any(isinstance(leaf, _RESCALING) for leaf in transform.leaves())
+
+
+def _without_augmentation(steps: Sequence[T.Transform], sample: Tensor) -> T.Compose:
+    """The steps that change the scale, or that treat every sample alike."""
+    kept: list[T.Transform] = []
+    copies, is_cropped = sample.expand(_PROBES, *sample.shape[1:]), False
+    for step in steps:
+        is_cropped |= isinstance(step, T.RandomCrop | T.RandomResizedCrop)
+        if _rescales(step) or isinstance(step, T.Lambda | T.RepeatChannels | T.ToDtype | T.ToTensor):
+            kept.append(step)
+        elif step.p != 1 or isinstance(step, _NEVER_KEPT) or (is_cropped and isinstance(step, _SIZED)):
+            continue
+        elif ((result := _result(T.Compose([*kept, step]), copies, 0)) == result[:1]).all():
+            kept.append(step)
+    only_converts = all(isinstance(each, T.ToTensor) or (isinstance(each, T.ToDtype) and each.scale) for each in kept)
+    return T.Compose([] if only_converts else kept)
+
+
+def _result(pipeline: T.Compose, images: Tensor, seed: int) -> Tensor:
+    with torch.no_grad():
+        return Parts(pipeline(images, seed=seed, roles={})).image
 
 
 def _pool_of(spec: LoaderSpec) -> Sequence[int]:

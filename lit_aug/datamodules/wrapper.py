@@ -108,6 +108,8 @@ class DataModuleWrapper(DataModule):
         inner = vars(self).get("datamodule")
         ours = inner is None or name in vars(self) or hasattr(type(self), name) or not hasattr(inner, name)
         ours = ours and name not in _INNER_FIRST
+        if ours and name == "load_size":
+            self._load_size = checked_load_size(value)
         if ours:
             super().__setattr__(name, value)
         if inner is not None and (not ours or name == "trainer"):

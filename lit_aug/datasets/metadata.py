@@ -1,5 +1,6 @@
 """What a dataset of any library tells about itself without being read: labels, class names and files."""
 
+import contextlib
 import os
 from pathlib import PurePath
 from typing import Any
@@ -9,9 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
+from lit_aug.core.roles import Roles
 from lit_aug.datasets.images.samples import class_number
+
+_CLASSES_TRIED = 16
 
 
 def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
@@ -21,7 +25,7 @@ def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
     if isinstance(dataset, ConcatDataset):
         return np.concatenate([labels_of(part, roles) for part in dataset.datasets])
     if (column := _label_column(dataset, roles)) is not None:
-        labels = dataset.with_format(None).select_columns(column)[:][column]
+        labels = _stored_labels(dataset, column)
     elif (labels := listed_labels(dataset)) is None:
         labels = [_label(dataset[index], roles) for index in range(len(dataset))]
     array = np.asarray(labels)
@@ -71,11 +75,24 @@ def file_names(dataset: Any) -> list[str] | None:
 
 
 def _label_column(dataset: Any, roles: Roles | None) -> str | None:
-    """Of a Hugging Face dataset: the column with the label's role."""
+    """Of a Hugging Face dataset: the column that gives its samples' labels."""
     if not (hasattr(dataset, "select_columns") and getattr(dataset, "features", None)):
         return None
     given = [key for key, role in (roles or {}).items() if role == "label"]
-    return next((key for key in given or ("label", "labels", "cls") if key in dataset.features), None)
+    column = next((key for key in (*given, "label", "labels", "cls") if key in dataset.features), None)
+    if column is None or getattr(dataset, "format", {}).get("type") != "custom":
+        return column if not given or column in given else None
+    # A `with_transform` may number the classes anew, so it is tried on one sample of some of them.
+    labels = _stored_labels(dataset, column)
+    rows = list({str(label): row for row, label in enumerate(labels)}.values())[:_CLASSES_TRIED]
+    with contextlib.suppress(InputError):
+        if all(np.array_equal(_label(dataset[row], roles), labels[row]) for row in rows):
+            return column
+    return None
+
+
+def _stored_labels(dataset: Any, column: str) -> list[Any]:
+    return dataset.with_format(None).select_columns(column)[:][column]
 
 
 def _label(sample: Any, roles: Roles | None) -> Any:

@@ -1,29 +1,25 @@
 """Execute: one batch's way through the programs of a call."""
 
-import copy
-import dataclasses
-import math
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_images, check_picture, check_unit_range, plain, to_working, without_autocast
-from lit_aug.core.nested import Key
+from lit_aug.core.images import check_images, check_unit_range, plain, to_working, without_autocast
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.engine.backends import choice, dispatch, trial
 from lit_aug.engine.describe import Description, Entry
-from lit_aug.engine.frame import canvas_of, frame_of
+from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import (
     BatchForm,
     Chain,
     FinalForm,
     Finalize,
-    ItemForm,
     MixLabels,
     MovePoints,
     PaintHints,
@@ -35,37 +31,12 @@ from lit_aug.engine.steps.base import Call, OpenView, Pair
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.geometry import Crop
 from lit_aug.engine.targets.checks import check_targets
+from lit_aug.engine.targets.enlarged import as_seen_by
+from lit_aug.engine.targets.instances import Instances
 from lit_aug.engine.targets.labels import mix_labels
 from lit_aug.engine.targets.points import Leg
 from lit_aug.engine.transfer import send
-
-
-@dataclasses.dataclass
-class View:
-    """The batch, or one view of it, while a call runs."""
-
-    parts: Parts
-    given_dtypes: dict[Key, torch.dtype]  # of the images, as they came into the call
-    owned: set[Key] = dataclasses.field(default_factory=set)  # the pictures that nobody else has
-    finished: list[Parts] = dataclasses.field(default_factory=list)  # its own views
-
-    @classmethod
-    def of(cls, parts: Parts) -> "View":
-        for key in parts.keys("image", "paired"):
-            parts.items[key] = check_picture(parts.items[key])
-        return cls(parts, {key: parts.items[key].dtype for key in parts.keys("image", "paired")})
-
-    def form(self) -> BatchForm:
-        parts, dims, items = self.parts, self.parts.image.ndim - 2, []
-        for key in parts.keys("image", *SPATIAL_TARGETS):
-            role, item = parts.roles[key], parts.items[key]
-            if role in ("boxes", "keypoints") or not isinstance(item, Tensor | Ragged):  # `check_targets` refuses those
-                items.append(ItemForm(key, role if role != "mask" else "ignore"))
-            else:
-                items.append(
-                    ItemForm(key, role, item.dtype, math.prod(item.shape[1:-dims]), self.given_dtypes.get(key))
-                )
-        return BatchForm(tuple(items), dims, parts.has_names)
+from lit_aug.engine.view import View, are_instances
 
 
 class Run:
@@ -74,20 +45,22 @@ class Run:
     Args:
         parts: The batch. Its items are replaced.
         backend: As for `Compose`.
-        check_range: Whether to read float images from the device, to see that colour ops get values in 0..1.
+        unread: What may be read from the device, and is taken out of this set once it has been: `"range"`, to see
+            that colour ops get values in 0..1, and `"targets"`, to see that no label is a box.
+        flip_pairs: As for `Compose`.
     """
 
-    def __init__(self, parts: Parts, backend: str, check_range: bool) -> None:
-        self.checked_range = False
-        self._views, self._backend = [View.of(parts)], backend
-        self._check_range = check_range and parts.image.device.type != "meta" and not torch.compiler.is_exporting()
+    def __init__(self, parts: Parts, backend: str, unread: Set[str] = frozenset(), flip_pairs: Any = None) -> None:
+        self.unread = set(unread)
+        self._views, self._backend, self._flip_pairs = [View.of(parts)], backend, flip_pairs
+        self._may_read = () if parts.image.device.type == "meta" or torch.compiler.is_exporting() else unread
         self._targets_checked = False
         self._done: list[tuple[Program, list[Entry]]] = []
 
     def begin(self, sizes: Any = None, spacing: Any = None) -> Description:
         """The description to add steps to. Finishing it runs them."""
         image = self._views[0].parts.image
-        description = Description(frame := frame_of(image, sizes, spacing), self._run)
+        description = Description(frame := self._views[0].frame(sizes, spacing), self._run)
         if sizes is not None and not frame.is_mixed and canvas_of(frame.sizes) != image.shape[:1:-1]:
             description.add(Crop(0, frame.sizes), "sizes")  # from here on, only mixed sizes mean padding
         return description
@@ -105,9 +78,9 @@ class Run:
         image, entries = self._views[-1].parts.image, description.entries
         forms = [view.form() for view in self._views]
         program = program_for(description, forms, self._backend, image)
-        if program.moves_targets and not self._targets_checked:
-            check_targets(self._views[-1].parts)
-            self._targets_checked = True
+        last = entries[-1].step
+        if not self._targets_checked and (program.moves_targets or (isinstance(last, Call) and last.moves_pixels)):
+            self._check_targets(entries[0].frame.sizes)
         if program.layouts:
             choice.require_usable(self._backend, image)
         plan = Plan(program, entries)
@@ -118,13 +91,13 @@ class Run:
                 case Chain():
                     self._run_chain(view, instruction, plan, on_trial)
                 case PaintHints():
-                    self._check_values(view.parts.image, instruction.range_for, entries[instruction.step].sizes)
-                    self._become_pair(view, *dispatch.paint_hints(instruction, view.parts.image, plan, on_trial))
+                    self._paint_hints(view, instruction, plan, on_trial, description.signatures[instruction.step].name)
                 case MovePoints(steps):
                     leg = Leg.of([entries[step] for step in steps])
                     with without_autocast(image.device):
                         for key in view.parts.keys("boxes", "keypoints"):
-                            view.parts.items[key] = leg.move(view.parts.items[key], view.parts.roles[key])
+                            role = view.parts.variants.get(key, view.parts.roles[key])
+                            view.parts.items[key] = leg.move(view.parts.items[key], role, self._flip_pairs)
                 case MixLabels(steps):
                     mix_labels(view.parts, [entries[step].step for step in steps])
                 case Finalize():
@@ -138,41 +111,55 @@ class Run:
         self._done.append((program, entries))
         return self._views[-1].parts.image
 
+    def _check_targets(self, sizes: np.ndarray) -> None:
+        scales = check_targets(self._views[-1].parts, sizes, self._flip_pairs, "targets" in self._may_read)
+        for view in self._views:
+            view.scales = scales
+        self._targets_checked = True
+        self.unread -= {"targets"}.intersection(self._may_read)
+
     def _run_chain(self, view: View, chain: Chain, plan: Plan, on_trial: bool) -> None:
-        source = view.parts.items[chain.key]
+        source, scale = view.parts.items[chain.key], view.scales.get(chain.key, 1)
+        if chain.role == "mask" and are_instances(source, plan.dims):
+            view.parts.items[chain.key] = _run_on_instances(chain, source, plan, scale, on_trial)
+            return
         source = plain(source) if isinstance(source, Tensor) else source
+        plan = plan if scale == 1 else _plan_for(chain, plan, scale, None)
         self._check_values(source, chain.range_for, plan.layouts[chain.kernels[0].source_at].sizes)
         view.parts.items[chain.key], is_new = dispatch.run(chain, source, plan, chain.key in view.owned, on_trial)
         if is_new:
             view.owned.add(chain.key)
 
     def _check_values(self, image: Picture, name: str | None, sizes: np.ndarray) -> None:
-        if name and self._check_range and image.dtype != torch.uint8 and not image.is_complex():
+        if name and "range" in self._may_read and image.dtype != torch.uint8 and not image.is_complex():
             # Only the part that every sample has is sure to be free of padding.
             shared = tuple(map(slice, (None, None, *sizes.min(axis=0)[::-1])))
             check_unit_range(image.pixels if isinstance(image, Ragged) else image[shared], name)
-            self.checked_range = True
+            self.unread.discard("range")
 
-    def _become_pair(self, view: View, inputs: Picture, target: Picture) -> None:
-        dtype = view.given_dtypes[view.parts.image_key]
-        kept = view.given_dtypes if view.parts.has_names else {}
-        view.parts.become_pair(inputs, target)
-        view.given_dtypes = {key: each for key, each in kept.items() if key != "target"} | {view.parts.image_key: dtype}
-        view.owned = set() if inputs is target else {view.parts.image_key}
+    def _paint_hints(self, view: View, instruction: PaintHints, plan: Plan, on_trial: bool, name: str) -> None:
+        self._check_values(view.parts.image, instruction.range_for, plan.entries[instruction.step].sizes)
+        inputs, target = dispatch.paint_hints(instruction, view.parts.image, plan, on_trial)
+        if view.clean_key is not None:  # only the lightness is degraded; the hints and the target are true
+            clean = view.parts.items[view.clean_key]
+            hinted, target = dispatch.paint_hints(instruction, clean, plan, on_trial)
+            inputs = torch.cat([inputs[:, :1], hinted[:, 1:]], dim=1)
+        view.become_pair(inputs, target, name)
 
     def _steer(self, view: View, kind: type, name: str, step: Any) -> None:
         parts = view.parts
         if issubclass(kind, Call):
-            parts.image = _called(step, name, parts)
-            view.owned.discard(parts.image_key)
+            for key in parts.image_keys():
+                parts.items[key] = _called(step, name, parts, to_working(parts.items[key]))
+                view.owned.discard(key)
         elif kind is Pair:
-            self._become_pair(view, parts.image, parts.image)
+            if view.clean_key is not None:
+                raise InputError(f"a second {name} would replace the target by the degraded input; leave one out")
+            view.become_pair(parts.image, parts.image, name)
         elif kind is OpenView:
-            own = copy.copy(parts)
-            own.items, own.roles = dict(parts.items), dict(parts.roles)
-            self._views.append(View(own, view.given_dtypes))
+            self._views.append(view.opened())
         else:
-            _join(parts, view.finished, name)
+            view.join(name)
 
     def _finalize(self, view: View, instruction: Finalize, entry: Entry) -> None:
         items = view.parts.items
@@ -195,35 +182,36 @@ def program_for(
     return program
 
 
-def _called(step: Call, name: str, parts: Parts) -> Tensor:
-    """The image after opaque code."""
-    whole = parts.image = to_working(parts.image)
+def _plan_for(chain: Chain, plan: Plan, scale: int, rows: np.ndarray | None) -> Plan:
+    return Plan(plan.program, [as_seen_by(entry, scale, rows) for entry in plan.entries], only=chain)
+
+
+def _run_on_instances(chain: Chain, masks: Any, plan: Plan, scale: int, on_trial: bool) -> Any:
+    sizes = plan.layouts[chain.kernels[-1].target_at].sizes * scale
+    if isinstance(masks, Tensor):
+        return plain(masks).new_empty(*masks.shape[: -plan.dims], *canvas_of(sizes)[::-1])
+    if any(kernel.mixes for kernel in chain.kernels):
+        raise InputError(f"the masks at {chain.key!r} are a list of instances, which cannot be mixed")
+    instances = Instances(masks, plan.dims)
+    moved, _ = dispatch.run(chain, instances.planes, _plan_for(chain, plan, scale, instances.rows), True, on_trial)
+    return instances.split(moved, sizes)
+
+
+def _called(step: Call, name: str, parts: Parts, whole: Tensor) -> Tensor:
+    """The images after opaque code."""
     if step.rows is None:
-        step.function(parts)
-        return check_images(parts.image)
+        return check_images(step.function(whole, np.arange(len(whole)), parts))
     if not step.rows.any():
         return whole
-    if step.moves_pixels and parts.keys(*SPATIAL_TARGETS):
-        step.require_all_rows(name)
     rows = send(np.flatnonzero(step.rows), whole.device, torch.float32)
-    parts.image = part = whole.index_select(0, rows)
-    step.function(parts)
-    if parts.image.shape != part.shape:
+    part = whole.index_select(0, rows)
+    result = step.function(part, np.flatnonzero(step.rows), parts)
+    if result.shape != part.shape:
         raise InputError(
             f"{name} is applied to some samples only, so it must keep their shape {tuple(part.shape[1:])}, "
-            f"got {tuple(parts.image.shape[1:])}"
+            f"got {tuple(result.shape[1:])}"
         )
-    return whole.index_copy(0, rows, to_working(parts.image).to(whole.dtype))
-
-
-def _join(parts: Parts, views: list[Parts], name: str) -> None:
-    for view in views:
-        if any(view.items[key] is not parts.items.get(key) for key in view.keys("label")):
-            raise InputError(f"the views of {name} share their label, so they cannot be mixed")
-        if list(view.items) != list(parts.items) or type(view.container) is not type(parts.container):
-            raise InputError(f"the transforms in {name} must keep the structure of the batch")
-    for key in parts.keys("image", *SPATIAL_TARGETS):
-        parts.items[key] = tuple(view.items[key] for view in views)
+    return whole.index_copy(0, rows, to_working(result).to(whole.dtype))
 
 
 def _in_final_form(image: Tensor, form: FinalForm) -> Tensor:

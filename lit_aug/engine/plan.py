@@ -39,9 +39,12 @@ class Routes(NamedTuple):
 
 
 class Plan:
-    """The table of one batch, with the few facts about it that the host needs to launch kernels."""
+    """The table of one batch, with the few facts about it that the host needs to launch kernels.
 
-    def __init__(self, program: Program, entries: Sequence[Entry]) -> None:
+    With `only`, it is the table of that one chain.
+    """
+
+    def __init__(self, program: Program, entries: Sequence[Entry], only: Chain | None = None) -> None:
         self.program, self.entries, self.dims = program, entries, program.dims
         self.table = program.blank_row[None].repeat(entries[0].frame.batch_size, axis=0)
         self.layouts: dict[int, Layout] = {}  # by column
@@ -52,7 +55,7 @@ class Plan:
         for at, step in program.layouts:
             sizes = np.ascontiguousarray(entries[step].frame.sizes, np.int64)
             self.layouts[at] = Layout(sizes, *compiled(_PLANNER).lay_out(self.table, at, sizes, self.canvas))
-        for instruction in program.instructions:
+        for instruction in program.instructions if only is None else [only]:
             if isinstance(instruction, Chain):
                 for kernel in instruction.kernels:
                     self._write_kernel(kernel, instruction.role)

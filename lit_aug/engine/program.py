@@ -25,6 +25,11 @@ class ItemForm(NamedTuple):
     dtype: torch.dtype | None = None  # of a picture
     channels: int = 0
     given_dtype: torch.dtype | None = None  # in which it came into the call, if it did
+    variant: str | None = None  # of a paired image that also takes changes of values: see `core.roles`
+
+    @property
+    def takes_every_step(self) -> bool:
+        return "image" in (self.role, self.variant)
 
 
 class BatchForm(NamedTuple):

@@ -140,13 +140,15 @@ class _Scheduler:
         if moves and view.with_role("boxes", "keypoints"):
             self.instructions.append(MovePoints(moves))
         self.instructions += [MixLabels(slot.steps) for slot in mixes]
-        self.moves_targets |= bool(moves or mixes)
+        self.moves_targets |= bool(moves or mixes) or any(item.variant for item in view.items.values())
         source_at = self._layout((*moves, *values)[0])
         if not all(self.signatures[step].keeps_size for step in moves):
             view.layout_at = self.columns.layout(moves[-1] + 1)
         resampling = functools.cache(lambda nearest: self.columns.resampling(moves, nearest) if moves else None)
         for item in view.with_role("image", "paired", "mask"):
-            own = slots if item.role == "image" else mixes
+            own = slots if item.takes_every_step else mixes
+            if item.variant == "paired_normalized":
+                own = [slot for slot in slots if slot in mixes or slot.ops == (ops.rescale,)]
             self._add_kernels(item, source_at, resampling(item.role == "mask"), own)
         self.stages.append(Stage(moves, values, reason))
 
@@ -176,7 +178,7 @@ class _Scheduler:
             fill = self._fill(item, resampling, first.name if first and first.needs_unit_range else None)
             kernel = self._kernel(item, source_at, target_at, resampling=resampling, fill=fill)
             scale = self.signatures[resampling.steps[0]].value_scale
-            is_photograph = scale > 1 if item.role == "image" else item.dtype == torch.uint8
+            is_photograph = scale > 1 if item.takes_every_step else item.dtype == torch.uint8
             if is_photograph and resampling.rules[0] == 2:  # a bicubic filter overshoots
                 slots = [SlotAt((), (ops.clamp,), "clamp"), *slots]
             reason = self.choice.lacks(resampling, item)
@@ -191,7 +193,7 @@ class _Scheduler:
             elif own_reason and own_reason not in str(reason):
                 reason = f"{reason}; {own_reason}"
             kernel = dataclasses.replace(kernel, slots=(*kernel.slots, self.columns.slot(slot, item.channels)))
-            item = _working(item, self.signatures[slot.steps[0]] if slot.steps and item.role == "image" else None)
+            item = _working(item, self.signatures[slot.steps[0]] if slot.steps and item.takes_every_step else None)
         if kernel is not None:
             self._chain(item, kernel, reason)
 
@@ -270,7 +272,7 @@ class _Scheduler:
         if kind is Pair:
             self._copy(self._become_pair(view.image, view.image.channels), step)
         elif kind is Call:
-            view.items[view.image.key] = _working(view.image)
+            view.items |= {key: _working(item) for key, item in view.items.items() if item.takes_every_step}
         if kind is not JoinViews:
             self.stages.append(Stage((), (), alone=step))
 
@@ -290,7 +292,8 @@ class _Scheduler:
         )
         forms: dict[Key, FinalForm] = {}
         for item in [] if has_views else view.with_role("image", "paired"):
-            forms[item.key] = result_dtype(item.given_dtype or dtype) if item.role == "paired" else dtype, layout
+            keeps_dtype = item.role == "paired" and not item.variant
+            forms[item.key] = result_dtype(item.given_dtype or dtype) if keeps_dtype else dtype, layout
         self._write_final_forms(step, forms)
         self._emit()
         self.instructions.append(Finalize(step, tuple(forms.items())))

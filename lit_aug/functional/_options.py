@@ -82,7 +82,9 @@ def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray:
 def scaled_fill(values: Sequence[float], channels: int, scale: float, name: str = "fill") -> NDArray:
     """Per-channel fill on the working scale, from values on the input's."""
     if scale > 1 and not all(value == 0 or 1 <= value <= scale for value in values):
-        raise InputError(f"{name} must be on the uint8 input's scale, 0..255 (128 is grey), got {values}")
+        raise InputError(
+            f"{name} must be on the input's scale, 0..{scale:g} ({scale // 2 + 1:g} is grey), got {values}"
+        )
     return per_channel(name, values, channels) / scale
 
 
@@ -97,7 +99,9 @@ def normalization(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, 
 
 def check_statistics_scale(means: Sequence[float], scale: float) -> None:
     if scale > 1 and min(means) > BYTE_SCALE_MEAN:
-        raise InputError(f"mean and std must be on a 0..1 scale for uint8 images, got mean={means}; divide both by 255")
+        raise InputError(
+            f"mean and std must be on a 0..1 scale for unsigned images, got mean={means}; divide both by {scale:g}"
+        )
 
 
 def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, ...] | None, int | None]:

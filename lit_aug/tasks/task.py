@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task
 from lit_aug.compat.lightning import LightningModule, attached_trainer
 from lit_aug.core import checks
-from lit_aug.core.batch import OptionalRoles, Parts
+from lit_aug.core.batch import Parts
 from lit_aug.core.config import Config, from_config, to_config
 from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.core.roles import OptionalRoles
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.padding import real_rows
 

@@ -33,6 +33,7 @@ from lit_aug.transforms._policies import (
     RandAugment,
     TrivialAugmentWide,
 )
+from lit_aug.transforms._sanitize import SanitizeBoundingBoxes
 from lit_aug.transforms._tones import (
     RandomAdjustSharpness,
     RandomAutocontrast,
@@ -123,6 +124,7 @@ __all__ = [
     "RandomVerticalFlip",
     "RepeatChannels",
     "Resize",
+    "SanitizeBoundingBoxes",
     "Standardize",
     "ToDtype",
     "ToImage",

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
 import torch
@@ -12,17 +12,19 @@ from torch import Tensor, nn
 
 from lit_aug.compat.tensors import map_tensors
 from lit_aug.core import checks
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles, check_roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_picture
 from lit_aug.core.random import Draw, sample_keys
+from lit_aug.core.roles import SPATIAL_TARGETS, Roles, check_roles
 from lit_aug.engine.describe import Branch, Description
-from lit_aug.engine.execute import Run, View, program_for
+from lit_aug.engine.execute import Run, program_for
 from lit_aug.engine.explain import explain
-from lit_aug.engine.frame import Frame, changed, frame_of
+from lit_aug.engine.frame import Frame, changed
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.targets.replay import Geometry
+from lit_aug.engine.view import View
 from lit_aug.transforms._assignable import Assignable
 
 _EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enough for any crop
@@ -39,6 +41,7 @@ class Context:
     rows: NDArray | None = None  # the samples that a container chose; None is all
     branch: Branch = ()
     seen: Counter[str] = dataclasses.field(default_factory=Counter)
+    afterwards: list[Callable[[Parts], None]] = dataclasses.field(default_factory=list)  # for the finished batch
 
     def draw_for(self, transform: "Transform") -> Draw:
         """Keyed by name and not by position, so adding another transform leaves these draws alone."""
@@ -77,12 +80,14 @@ class Transform(Assignable):
     spacing: tuple[float, ...] | None = None
     backend = "auto"
     channels_last = False
+    flip_pairs: tuple[tuple[int, int], ...] | None = None
+    _unread: Set[str] = frozenset({"range", "targets"})  # the checks that read the device, and are made only once
+    reads_boxes = False  # whether the batch's boxes had better stay on the host
     makes_target = False  # whether a tuple comes out as `(input, target)`, whatever its second item was
 
     def __init__(self, p: float = 1.0) -> None:
         super().__init__()
         self.p = checks.number("p", p, 0, 1)
-        self._range_checked = False
 
     def _assign(self, name: str, value: Any) -> None:
         if name == "p" and name not in self._arguments and name not in dict(self._fixed):
@@ -125,19 +130,20 @@ class Transform(Assignable):
             return self._transform_empty(parts)
         if spacing is None:
             spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
-        run = Run(parts, self.backend, not self._range_checked)
+        run = Run(parts, self.backend, self._unread, flip_pairs := self.flip_pairs)
         description = run.begin(sizes, spacing)
         first = description.frame
-        self._describe_all(description, seed)
-        if run.checked_range:
-            self._range_checked = True
+        for change in self._describe_all(description, seed).afterwards:
+            change(parts)
+        if run.unread != self._unread:
+            self._unread = frozenset(run.unread)
         if not return_geometry:
             return parts.rebuild()
         if description.moved_by:
             raise InputError(
                 f"return_geometry needs to know every move, but {description.moved_by} does not tell its own"
             )
-        return parts.rebuild(), Geometry(first.sizes, run.legs())
+        return parts.rebuild(), Geometry(first.sizes, run.legs(), flip_pairs)
 
     def explain(self, example: Any = None, *, device: Any = None) -> str:
         """Say which steps fuse, which back end runs each kernel, and why anything falls to torch. Nothing is computed.
@@ -154,7 +160,7 @@ class Transform(Assignable):
             example = torch.empty(1, shape["channels"], *sides, dtype=shape["dtype"], device="meta")
             device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         view = View.of(Parts(example, None if isinstance(example, Tensor) else self.roles))
-        description = Description(frame_of(view.parts.image, None, self.spacing))
+        description = Description(view.frame(None, self.spacing))
         self._describe_all(description, 0)
         program = program_for(
             description, [view.form()], self.backend, view.parts.image, None if device is None else torch.device(device)
@@ -200,11 +206,12 @@ class Transform(Assignable):
                 shown.append(f"{parameter.name}={value!r}")
         return ", ".join(shown)
 
-    def _describe_all(self, description: Description, seed: int | Tensor | None) -> None:
+    def _describe_all(self, description: Description, seed: int | Tensor | None) -> Context:
         keys = functools.partial(sample_keys, seed, description.frame.batch_size)
         context = Context(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last)
         self.extend(context)
         description.finish(context.channels_last)
+        return context
 
     def _transform_empty(self, parts: Parts) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""
@@ -217,7 +224,7 @@ class Transform(Assignable):
             if isinstance(parts.items[key], list | tuple) and not parts.items[key]:
                 parts.roles[key] = "ignore"  # one tensor for each of no samples
         change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
-        self._describe_all(Run(parts, self.backend, False).begin(None, self.spacing), 0)
+        self._describe_all(Run(parts, self.backend).begin(None, self.spacing), 0)
         change_rows(lambda part: part[:0])
         return parts.rebuild()
 

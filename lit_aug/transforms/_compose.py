@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 
 from lit_aug.core import checks
-from lit_aug.core.batch import check_roles
 from lit_aug.core.errors import InputError
+from lit_aug.core.roles import check_roles
 from lit_aug.engine.backends.choice import BACKENDS
 from lit_aug.transforms._base import Context, Transform
 from lit_aug.transforms._members import Members
@@ -59,6 +59,7 @@ class Container(Transform):
     spacing: Any = _Adopted(None, functools.partial(_agreed, "spacing"))
     backend: Any = _Adopted("auto", lambda first, second: second)
     channels_last: Any = _Adopted(False, operator.or_)
+    flip_pairs: Any = _Adopted(None, functools.partial(_agreed, "flip_pairs"))
 
     def __init__(self, transforms: Sequence[nn.Module | Callable], p: float = 1.0) -> None:
         super().__init__(p)
@@ -67,7 +68,7 @@ class Container(Transform):
 
     def _set_options(self, roles: Any, spacing: Any, backend: str, channels_last: bool) -> None:
         self.roles, self.spacing, self.backend, self.channels_last = roles, spacing, backend, channels_last
-        _ = self.roles, self.spacing  # reading them finds a disagreement
+        _ = self.roles, self.spacing, self.flip_pairs  # reading them finds a disagreement
 
     def __setattr__(self, name: str, value: Any) -> None:
         given = checks.items(value) if name == "transforms" else []
@@ -96,13 +97,15 @@ class Compose(Container):
     Args:
         transforms: lit_aug transforms.
         roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`,
-            `"label"`, `"mask"`, `"boxes"`, `"keypoints"`, `"paired"` (an image that takes only the geometry),
-            `"spacing"` (each sample's own) or `"ignore"`.
+            `"label"`, `"mask"`, `"boxes"`, `"boxes_xywh"`, `"boxes_cxcywh"`, `"keypoints"`, `"paired"` (an image that
+            takes only the geometry), `"paired_normalized"` (and `Normalize`), `"spacing"` (each sample's own) or
+            `"ignore"`. A nested item is named with dots, as `"1.depth"`. Several images share their draws.
         fuse: With False each transform runs by itself, with the same draws.
         backend: `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient). `"auto"` takes the fastest
             of them that can run.
         spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.
         channels_last: Return images in the channels-last memory format. `ToDtype` chooses their precision.
+        flip_pairs: The numbers of left and right keypoints, which change places in a sample that is mirrored.
 
     >>> import lit_aug.transforms as T
     >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
@@ -123,8 +126,10 @@ class Compose(Container):
         backend: str = "auto",
         spacing: Sequence[float] | None = None,
         channels_last: bool = False,
+        flip_pairs: Sequence[Sequence[int]] | None = None,
     ) -> None:
         super().__init__(transforms)
+        self.flip_pairs = None if flip_pairs is None else _checked_pairs(flip_pairs)
         if spacing is not None:
             spacing = tuple(checks.positive("spacing", side) for side in checks.items(spacing))
         self._set_options(check_roles(roles), spacing, checks.one_of("backend", backend, BACKENDS), bool(channels_last))
@@ -136,3 +141,11 @@ class Compose(Container):
             context = dataclasses.replace(context, fuse=False)
         for transform in self:
             transform.extend(context)
+
+
+def _checked_pairs(given: Any) -> tuple[tuple[int, ...], ...]:
+    pairs = [[checks.integer("flip_pairs", joint, 0) for joint in checks.items(pair)] for pair in checks.items(given)]
+    joints = [joint for pair in pairs for joint in pair]
+    if any(len(pair) != 2 for pair in pairs) or len(set(joints)) < len(joints):
+        raise InputError(f"flip_pairs must be pairs like [(1, 2), (3, 4)] that name each joint once, got {given!r}")
+    return tuple(map(tuple, pairs))

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core import checks
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys
+from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine import Draw, Frame, ops
 from lit_aug.engine.steps.batches import Mix
 from lit_aug.engine.targets.labels import check_class_numbers
@@ -69,6 +70,8 @@ class _Mix(Transform):
 
     def _label_keys(self, parts: Parts) -> list[Key]:
         keys = parts.keys("label")
+        if keys == ["label"] and "labels" in parts.items.keys() - parts.roles.keys() and "label" not in parts.given:
+            raise InputError(f"{self.name} would mix 'label' and not 'labels'; name the one to mix in roles=")
         if callable(self.labels_getter):
             labels = self.labels_getter(parts.rebuild())
             keys = [key for key, item in parts.items.items() if item is labels]

@@ -48,7 +48,7 @@ class RandomSolarize(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Slot:
         (threshold,) = frame.on_input_scale(self.threshold)
         if (0 < threshold < 1) if frame.value_scale > 1 else (threshold > 1):
-            scale = "uint8 input's scale, 0..255" if frame.value_scale > 1 else "float input's scale, 0..1"
+            scale = f"input's scale, 0..{frame.value_scale:g}" if frame.value_scale > 1 else "float input's scale, 0..1"
             raise InputError(f"threshold must be on the {scale}, got {self.threshold}")
         return Slot((ops.solarize,), (threshold / frame.value_scale,))
 

@@ -140,3 +140,18 @@ def test_a_wrapped_modules_own_hyperparameters_are_logged_as_it_says(logs_own):
     logged = logger.experiment.hparams
     assert (logged["data/batch_size"], int(logged["data/seed"]), "folder" in logged) == (5, 2**60, logs_own)
     assert wrapper.hparams_initial == {"folder": "photos"}
+
+
+def test_a_wrapped_modules_batch_size_is_that_of_its_loader(mlflow_store):
+    class Inner(lightning.pytorch.LightningDataModule):
+        batch_size = 8
+
+        def train_dataloader(self):
+            return torch.utils.data.DataLoader(list(zip(*small_images(), strict=True)), self.batch_size // 2)
+
+    loggers = lightning.pytorch.loggers
+    board, flow = loggers.TensorBoardLogger("logs"), loggers.MLFlowLogger(tracking_uri=mlflow_store)
+    for logger in (board, flow):
+        quiet_trainer(logger=logger).fit(lit_aug.Classifier(small_network()), lit_aug.DataModuleWrapper(Inner()))
+    assert yaml.safe_load(Path(board.log_dir, "hparams.yaml").read_text())["data/batch_size"] == 4
+    assert flow.experiment.get_run(flow.run_id).data.params["data/batch_size"] == "4"

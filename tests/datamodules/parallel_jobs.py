@@ -4,6 +4,7 @@ import os
 import warnings
 
 import lightning as L
+import pytest
 import torch
 import torch.distributed.fsdp
 from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
@@ -37,7 +38,10 @@ class Downloading(L.LightningDataModule):
 
 
 def plain_loop(ranks):
+    early = data(Numbered(12)).loader()
     distributed.init_process_group("gloo", rank=int(os.environ["LOCAL_RANK"]), world_size=ranks)
+    with pytest.raises(lit_aug.InputError, match="before the ranks met"):
+        next(iter(early))
     L.seed_everything(7 + distributed.get_rank())
     module = data(Numbered(12), val=Numbered(5), seed=None)
     train, val = module.loader("train"), module.loader("val")

@@ -89,3 +89,14 @@ def test_a_loader_with_a_sampler_of_its_own_is_sharded_too():
 def test_a_share_that_is_unclear_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         data(seed=None).loader(**options)
+
+
+def test_an_iterator_that_is_never_read_is_no_pass():
+    model, expected = Recorder(), [*data().batches(epoch=0), *data().batches(epoch=1)]
+    quiet_trainer(max_epochs=2).fit(model, data().loader("train"))
+    torch.testing.assert_close(model.batches["train"], expected, atol=0, rtol=0)
+
+
+def test_steps_that_cannot_be_evened_out_get_a_warning():
+    with pytest.warns(UserWarning, match="cannot give 2 ranks the same number of steps"):
+        AugmentedDataModule(val=Numbered(3), batch_size=1, seed=0).loader("val", rank=1, world_size=2)

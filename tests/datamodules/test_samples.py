@@ -242,3 +242,22 @@ def test_hydras_lists_and_dicts_do_what_pythons_do():
     trainer.fit(lit_aug.Classifier(network), folder)
     trainer.save_checkpoint("hydra.ckpt")
     assert torch.load("hydra.ckpt", weights_only=True)["lit_aug"]["data"]["settings"]["classes"] == names
+
+
+def test_a_transform_that_numbers_the_classes_anew_is_noticed():
+    datasets = pytest.importorskip("datasets")
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=list("abcd")))
+    stored = datasets.Dataset.from_dict({"image": [Image.new("L", (4, 4))] * 8, "label": [0, 1, 2, 3] * 2}, features)
+    renamed = stored.with_transform(lambda rows: {"pixel_values": rows["image"], "labels": rows["label"]})
+    assert AugmentedDataModule(renamed).classes == list("abcd")
+    binary = stored.with_transform(lambda rows: rows | {"label": [int(each == 3) for each in rows["label"]]})
+    module = AugmentedDataModule(binary, sampler="balanced", num_workers=0)
+    assert next(module.batches())["label"].sum() == 4
+    assert not hasattr(module, "classes")
+
+
+def test_load_size_refuses_what_only_a_collate_fn_would_understand():
+    image = torch.zeros(3, 64, 64, dtype=torch.uint8)
+    for sample, message in [((image, torch.ones(1, 4)), "could be boxes"), ((b"\x89PNG", 0), "decoded pictures")]:
+        with pytest.raises(InputError, match=message):
+            next(AugmentedDataModule([sample], load_size=32, collate_fn=list, num_workers=0).batches())

@@ -197,3 +197,14 @@ def test_the_load_size_serves_the_largest_phase_and_follows_an_assignment():
     assert data.source("train").load_size == 32
     with pytest.warns(UserWarning, match="shrink pictures to 8 pixels, and now needs more"):
         next(running)
+
+
+@pytest.mark.parametrize("options", [{"compute_statistics": True}, {"backend": "torch"}])
+def test_a_change_to_the_callers_pipeline_reaches_the_modules_copy(options):
+    pipeline = T.Compose([T.RandomCrop(6), T.Normalize(0, 1)])
+    batches = lit_aug.AugmentedDataModule(Numbered(8), train_transform=pipeline, batch_size=4, **options).batches()
+    assert next(batches)[0].shape[2:] == (6, 6)
+    pipeline.transforms[0], pipeline.channels_last = T.RandomCrop(5), True
+    images, _ = next(batches)
+    assert images.shape[2:] == (5, 5)
+    assert images.is_contiguous(memory_format=torch.channels_last)

@@ -3,7 +3,6 @@ import pytest
 import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader
-from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 
 import lit_aug.transforms as T
@@ -71,9 +70,8 @@ def test_what_would_fall_out_of_line_is_refused():
         collate([(image, torch.zeros(3, 5, 6))], {1: "paired"})
     with pytest.raises(InputError, match="the same items"):
         collate([{"image": image}, {"image": image, "mask": image[0]}])
-    boxes = tv_tensors.BoundingBoxes([[1, 1, 2, 2]], format="XYWH", canvas_size=(6, 6))
-    with pytest.raises(InputError, match="XYXY"):
-        list(evaluated([{"image": image, "boxes": boxes}] * 2, T.RandomHorizontalFlip()))
+    with pytest.raises(InputError, match=r"the same multiple.*\[1, 2\]"):
+        collate([{"image": image, "mask": torch.zeros(side, side)} for side in (6, 12)])
 
 
 def test_one_colour_photograph_is_found_in_a_list_and_warned_of_elsewhere():

@@ -153,7 +153,7 @@ def test_geometry_moves_masks_and_gives_its_matrix(photos):
         ({"keypoints": [torch.zeros(3, 2)]}, "2 tensors"),
         ({"boxes": []}, "2 tensors"),
         ({"boxes": [torch.zeros(1, 5), torch.zeros(0, 4)]}, r"differ only in length.*\(1, 5\), \(0, 4\)"),
-        ({"boxes": [tv_tensors.BoundingBoxes(torch.ones(1, 4), format="XYWH", canvas_size=(8, 8))] * 2}, "XYXY"),
+        ({"boxes": [tv_tensors.BoundingBoxes(torch.ones(1, 5), format="XYWHR", canvas_size=(8, 8))] * 2}, "XYWHR"),
         ({"mask": torch.zeros(2, 8, 8, dtype=torch.uint8)}, r"mask_fill.*0\.\.255"),
     ],
 )

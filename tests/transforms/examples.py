@@ -67,6 +67,7 @@ EXAMPLES = [
     T.RandomSolarize(1),
     T.RandomUndersample(),
     T.RepeatChannels(),
+    T.SanitizeBoundingBoxes(2),
     T.Standardize(),
     T.TrivialAugmentWide(),
     T.WeightedPolicy(["TranslateY", "Sharpness"], probabilities=[1, 3], magnitudes=[1, 0.5]),

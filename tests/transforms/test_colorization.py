@@ -147,3 +147,17 @@ def test_a_persons_hints_are_painted_in_order_and_cut_at_the_border():
 def test_bad_input(action, message):
     with pytest.raises(InputError, match=message):
         action()
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_what_degrades_the_input_reaches_neither_the_target_nor_the_hints(backend, photos):
+    degrade, crop = [T.RandomGrayscale(1), T.GaussianNoise(sigma=0.2)], T.RandomCrop(30)
+    steps = [T.InputAndTarget(), *degrade, crop, T.ColorHints(5)]
+    inputs, target = T.Compose(steps, backend=backend)(photos, seed=0)
+    clean, truth = T.Compose([crop, T.ColorHints(5)])(photos, seed=0)
+    noisy, _ = T.Compose(steps[1:])(photos, seed=0)
+    torch.testing.assert_close(
+        (target, inputs[:, 1:], inputs[:, 0]), (truth, clean[:, 1:], noisy[:, 0]), atol=1e-3, rtol=0
+    )
+    with pytest.raises(InputError, match="a second InputAndTarget"):
+        T.Compose([T.InputAndTarget(), *degrade, T.InputAndTarget()])(photos)

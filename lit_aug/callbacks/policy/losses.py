@@ -8,9 +8,9 @@ from torch.nn.functional import cross_entropy
 
 from lit_aug.callbacks.scores import SOFT_LABEL_SLACK, are_probabilities
 from lit_aug.callbacks.step_tensors import target_of
-from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import fields_of
+from lit_aug.core.roles import Roles
 
 _OWN_LOSS = "give it loss=, a function from (predictions, target) to a loss for each sample"
 

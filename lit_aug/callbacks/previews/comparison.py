@@ -11,13 +11,14 @@ from lit_aug import functional as F
 from lit_aug import transforms as T
 from lit_aug.callbacks.previews.sheet import Rows, image_rows, looks_unit, with_marks, with_mask
 from lit_aug.callbacks.scores import SOFT_LABEL_SLACK, are_probabilities
-from lit_aug.callbacks.step_tensors import input_of, target_of, with_role
+from lit_aug.callbacks.step_tensors import input_of, target_of
 from lit_aug.callbacks.tracker.scoring import as_rgb, looks_like_hints
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts, Roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, plain, to_working
-from lit_aug.core.ragged import Picture
-from lit_aug.datamodules.envelope import Envelope, with_fields
+from lit_aug.core.roles import SPATIAL_TARGETS, Roles
+from lit_aug.datamodules.envelope import Envelope
+from lit_aug.engine.targets.formats import box_format, to_corners
 
 _UNHINTED_BRIGHTNESS = 0.5
 
@@ -28,7 +29,7 @@ class View:
 
     image: Tensor
     target: Tensor | None
-    spatial: dict[str, list[Tensor]]  # masks, boxes and keypoints
+    spatial: dict[str, list[Any]]  # masks, boxes and keypoints, each with an entry for a sample
     sizes: list[list[int]]
 
     @classmethod
@@ -38,9 +39,7 @@ class View:
         image = to_working(_copy(check_images(image), count))
         target = target_of(batch, roles)
         target = _copy(target, count) if target is not None and target.ndim else None
-        spatial: dict[str, list[Tensor]] = {role: [] for role in ("mask", "boxes", "keypoints")}
-        for role, found in spatial.items():
-            found += [_copy(item, count) for item in with_role(batch, roles, role)]
+        spatial = _spatial_targets(batch, roles, count, image)
         if target is not None and not spatial["mask"] and _is_mask(target, image):
             spatial["mask"].append(target)
         true_sizes = [list(image.shape[2:])] * len(image) if sizes is None else sizes[:count].tolist()
@@ -50,7 +49,9 @@ class View:
         rows = image_rows(title, self._planes(self.image), is_unit)
         first, pictures = next(iter(rows.items()))
         for number, mask in enumerate(self.spatial["mask"]):
-            planes = self._planes(mask.float() if mask.ndim == self.image.ndim else mask.float()[:, None])
+            scale = max(1, max(each.shape[-1] for each in mask) // self.image.shape[-1])
+            small = [each[(..., *[slice(None, None, scale)] * (self.image.ndim - 2))].float() for each in mask]
+            planes = self._planes([each if each.ndim == self.image.ndim - 1 else each[None] for each in small])
             rows[f"{title}, mask {number or ''}".strip()] = list(map(with_mask, pictures, planes))
         if self.image.ndim == 4 and (self.spatial["boxes"] or self.spatial["keypoints"]):
             rows[first] = [
@@ -73,7 +74,7 @@ class View:
         mixes = (zip(*row, strict=True) for row in zip(shares, top, strict=True))
         return [" ".join(f"{share:.0%} {names.get(i, i)}" for share, i in mix if share >= 0.005) for mix in mixes]
 
-    def _planes(self, batch: Tensor) -> list[Tensor]:
+    def _planes(self, batch: Tensor | list[Tensor]) -> list[Tensor]:
         """Each sample without its padding, and of a volume the middle slice."""
         samples = [sample[(..., *map(slice, size))] for sample, size in zip(batch, self.sizes, strict=True)]
         return [sample[:, sample.shape[1] // 2] if sample.ndim == 4 else sample for sample in samples]
@@ -150,12 +151,16 @@ def _views_in(batch: Any, envelope: Envelope | None, pipeline: T.Compose | None,
     multi = next((each for each in pipeline.modules() if isinstance(each, T.MultiView)), None) if pipeline else None
     if envelope is None or pipeline is None or multi is None:
         return {"batch" if envelope is None else "after": batch}
-    keys = Parts(envelope.contents, roles).keys("image", *SPATIAL_TARGETS)
+    raw = Parts(envelope.contents, roles)
 
     def view(number: int) -> Any:
-        if isinstance(envelope.contents, Picture):
+        if raw.container is None:
             return batch[number]
-        return with_fields(batch, lambda key, item: item[number] if key in keys else item)
+        parts = Parts(batch, raw.exact_roles)
+        for key in raw.keys("image", *SPATIAL_TARGETS):
+            views = parts.items[key]
+            parts.items[key] = [each[number] for each in views] if parts.is_per_sample(key) else views[number]
+        return parts.rebuild()
 
     return {f"view {number + 1}": view(number) for number in range(multi.views)}
 
@@ -181,6 +186,33 @@ def _undone(image: Tensor, transforms: Sequence[Any]) -> tuple[Tensor, bool]:
         elif isinstance(transform, T.RGBToLab | T.LabToRGB) and image.shape[1] == 3:
             image = F.lab_to_rgb(image) if isinstance(transform, T.RGBToLab) else F.rgb_to_lab(image)
     return image, image is not original
+
+
+def _spatial_targets(batch: Any, roles: Roles | None, count: int, image: Tensor) -> dict[str, list[Any]]:
+    """Boxes as corners, and masks at the image's size, with a sample's instances numbered in one plane."""
+    found: dict[str, list[Any]] = {"mask": [], "boxes": [], "keypoints": []}
+    try:
+        parts = Parts(batch, roles)
+    except InputError:  # a batch that is not ours need not have roles
+        return found
+    for key in parts.keys(*found):
+        role, item, dims = parts.roles[key], parts.items[key], image.ndim - 2
+        if not isinstance(item, Tensor | list) or not all(isinstance(each, Tensor) for each in item[:count]):
+            continue
+        samples = [plain(each).detach().to("cpu", copy=True) for each in item[:count]]
+        if role == "boxes" and dims == 2:
+            samples = [
+                to_corners(each[..., :4], box_format(item, parts.variants.get(key, role)), -1) for each in samples
+            ]
+        elif role == "mask" and isinstance(item, list):
+            planes = [each.reshape(-1, *each.shape[-dims:]) for each in samples]
+            samples = [each[0] if len(each) == 1 else _numbered(each) for each in planes]
+        found[role].append(samples)
+    return found
+
+
+def _numbered(instances: Tensor) -> Tensor:
+    return torch.cat([instances.new_zeros(1, *instances.shape[1:]), instances]).long().argmax(0)
 
 
 def _is_mask(target: Tensor, image: Tensor) -> bool:

@@ -9,10 +9,10 @@ from torch import Tensor
 from lit_aug.callbacks import step_tensors
 from lit_aug.callbacks.calls import ModuleCall
 from lit_aug.callbacks.scores import holds_rows, widened
-from lit_aug.core.batch import Roles
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import fields_of
+from lit_aug.core.roles import Roles
 
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 

@@ -10,9 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from lit_aug.core.batch import Roles
-from lit_aug.core.errors import DataError
+from lit_aug.compat.tv_tensors import kind_of
+from lit_aug.core.batch import Parts
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.images import refuse_video
 from lit_aug.core.nested import fields_of
+from lit_aug.core.roles import Roles
 from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datasets.images.collate import collate
 from lit_aug.datasets.images.samples import holds_encoded, loaded
@@ -49,6 +52,8 @@ class Collator:
         return list(map(self._prepared, samples, itertools.chain(indices, itertools.repeat(None))))
 
     def stack(self, samples: Any, in_colour: bool = False) -> Envelope:
+        if self.collate_fn is not None and isinstance(samples, list) and samples:
+            refuse_video(image_of(samples[0], self.roles))  # stacking would make it look like a volume
         if self.collate_fn is not None and not (self.collate_fn is default_collate and self._too_hard(samples)):
             return Envelope(self.collate_fn(samples), self.split)
         pinned = self.pins and get_worker_info() is None
@@ -64,6 +69,11 @@ class Collator:
             return sample
         if sample is None:  # for a collate_fn that drops such samples
             return None
+        if not self.is_default and (holds_encoded(sample) or image_of(sample, self.roles) is None):
+            raise InputError(
+                "load_size shrinks each sample before the collate_fn gets it, so the samples must hold decoded "
+                "pictures, under the keys that roles= names; leave out load_size or the collate_fn"
+            )
         try:
             return loaded(sample, self.roles, self.load_size)
         except DataError as error:
@@ -75,10 +85,12 @@ class Collator:
         return holds_encoded(sample) and image_of(sample, self.roles) is not None
 
     def _too_hard(self, samples: Sequence[Any]) -> bool:
-        """Whether torch's own function would fail: on PIL images, or on mixed sizes."""
+        """Whether torch's own function would fail: on PIL images or mixed sizes, or by losing a target's type."""
         first = image_of(samples[0], self.roles)
         if isinstance(first, Tensor | np.ndarray) and first.ndim > 2:
-            return len({_shapes(sample) for sample in samples}) > 1
+            parts = Parts(samples[0], self.roles, is_sample=True)
+            is_typed = any(kind_of(parts.items[key]) for key in parts.keys("mask", "boxes", "keypoints"))
+            return is_typed or parts.is_nested or len({_shapes(sample) for sample in samples}) > 1
         return isinstance(first, Image.Image)
 
 

@@ -13,7 +13,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lit_aug.checkpoint import LoaderState
-from lit_aug.compat.dataloader import iterates_as_usual, show_worker
+from lit_aug.compat.dataloader import iterates_as_usual, replace_dataset, show_worker
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys, hash_seed
@@ -173,9 +173,14 @@ class IndexedLoader(DataLoader):
     number = 0  # among combined training loaders
     # If set, a batch of nothing but damaged files is left out, and this is given their errors.
     on_left_out: Callable[[list[DataError]], None] | None = None
+    # If set, it is asked before each pass for the same samples at another `load_size`.
+    reloaded: Callable[[int | None], IndexedData | None] | None = None
 
     def __iter__(self) -> Iterator[Envelope]:  # type: ignore[override]
         # A generator: Lightning asks for the iterator before it has restored its place or set the epoch.
+        if self.reloaded is not None and (other := self.reloaded(self.data.load_size)) is not None:
+            self.data = other
+            replace_dataset(self, other.batch_reader)
         if (size := len(self.data.batch_reader)) != self.dataset_size:
             raise DataError(
                 f"the {self.data.split} dataset went from {self.dataset_size} to {size} samples after its loader was "

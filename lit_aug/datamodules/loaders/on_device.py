@@ -11,9 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.compat.tv_tensors import wrapped_like
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError
-from lit_aug.datasets.images.collate import collate, image_tensor, stacked_if_alike
+from lit_aug.core.images import plain
+from lit_aug.core.nested import Key
+from lit_aug.core.roles import Roles
+from lit_aug.datasets.images.arrays import image_tensor
+from lit_aug.datasets.images.collate import collate
 
 _MAX_SHARE = 0.5  # of the free memory; the model needs the rest
 _MEMORY_REPORT = Path("/proc/meminfo")
@@ -47,26 +52,36 @@ class DeviceDataset:
             raise DataError(f"none of the {count} samples can be read; the first: {self.errors[0]}")
         self._rows = np.cumsum([index not in self.errors for index in range(count)]) - 1
         with torch.inference_mode(False):  # it may be made in validation, and used with gradients
-            batch, self._sizes = collate(kept, roles)
-            parts = Parts(batch, roles)
-            for key, item in parts.items.items():
-                if isinstance(item, Tensor):
-                    parts.items[key] = item.to(device)
-                elif key not in parts.keys("boxes", "keypoints"):  # text and nested items stay with the host
-                    parts.items[key] = [Parts(sample, roles).items[key] for sample in kept]
-            self._batch = parts.rebuild()
+            batch, _ = collate(kept, roles)
+            parted = [Parts(sample, roles, is_sample=True) for sample in kept]
+            self._roles = parted[0].exact_roles
+            parts = Parts(batch, self._roles)
+            self._pictures = parts.keys("image", "mask", "paired")
+            self._gathered = {key: item.to(device) for key, item in parts.items.items() if isinstance(item, Tensor)}
+        self._canvas = parts.image.shape[-1]
+        self._rest = [_without(sample, self._gathered) for sample in parted]  # text and lists stay with the host
 
     def take(self, indices: list[int]) -> tuple[Any, Tensor | None]:
-        rows, parts = torch.from_numpy(self._rows[indices]), Parts(self._batch, self.roles)
-        sizes = None if self._sizes is None else self._sizes[rows]
-        window: Any = () if sizes is None else tuple(map(slice, sizes.amax(0).tolist()))
-        on_device, pictures = rows.to(self.device, non_blocking=True), parts.keys("image", "mask", "paired")
-        for key, item in parts.items.items():
-            if isinstance(item, Tensor):
-                parts.items[key] = (item[(..., *window)] if key in pictures else item).index_select(0, on_device)
+        rows = torch.from_numpy(self._rows[indices])
+        batch, sizes = collate([self._rest[row] for row in rows.tolist()], self._roles)
+        parts, on_device = Parts(batch, self._roles), rows.to(self.device, non_blocking=True)
+        window = parts.image.shape[2:]
+        for key, whole in self._gathered.items():
+            part = plain(whole)
+            if key in self._pictures:
+                part = part[(..., *(slice(side * whole.shape[-1] // self._canvas) for side in window))]
+            if part.dtype == torch.uint16:  # which has no gather
+                parts.items[key] = part.view(torch.int16).index_select(0, on_device).view(torch.uint16)
             else:
-                parts.items[key] = stacked_if_alike([item[row] for row in rows.tolist()])
-        return parts.rebuild(), None if sizes is None or (sizes == sizes[0]).all() else sizes
+                parts.items[key] = wrapped_like(part.index_select(0, on_device), whole)
+        return parts.rebuild(), sizes
+
+
+def _without(sample: Parts, keys: Iterable[Key]) -> Any:
+    """The sample without those items. An image without channels keeps its size."""
+    size = image_tensor(sample.image).shape[1:]
+    sample.items |= dict.fromkeys(keys) | {sample.image_key: torch.empty(0, *size, device="cpu")}
+    return sample.rebuild()
 
 
 def _free_bytes(device: torch.device) -> float:

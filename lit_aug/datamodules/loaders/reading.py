@@ -18,6 +18,7 @@ from lit_aug.datamodules.loaders.on_device import DeviceDataset
 from lit_aug.datamodules.loaders.sampling import Order
 from lit_aug.datasets import Photos
 from lit_aug.datasets.cache import CachedPhotos
+from lit_aug.datasets.images.arrays import is_grey
 from lit_aug.datasets.images.packed import Packed
 from lit_aug.datasets.metadata import file_names
 from lit_aug.datasets.parallel import in_threads
@@ -123,20 +124,20 @@ class BatchReader(Dataset):
 
     def _is_grey(self, sample: Any) -> bool:
         image = image_of(sample, self._collator.roles)
-        return image.mode in ("L", "1") if isinstance(image, Image.Image) else getattr(image, "ndim", 0) == 2
+        return is_grey(image) if isinstance(image, Image.Image) else getattr(image, "ndim", 0) == 2
 
     def _in_colour(self, samples: Sequence[Any]) -> bool:
         """A batch may hold only the grey photographs of a colour set, and must still have three channels."""
         if self._is_grey_set is None and self._is_grey(samples[0]):
             self._is_grey_set = all(isinstance(each, DataError) or self._is_grey(each) for each in self._probes())
-        is_grey = all(map(self._is_grey, samples))
-        if self._is_grey_set and not is_grey:
+        are_grey = all(map(self._is_grey, samples))
+        if self._is_grey_set and not are_grey:
             warnings.warn(
                 f"The {self._collator.split} images are grey with a few in colour, so some batches have one channel "
                 'and others three. Convert them all in the dataset, with image.convert("L") or image.convert("RGB")',
                 stacklevel=1,
             )
-        return is_grey and not self._is_grey_set
+        return are_grey and not self._is_grey_set
 
     def _probes(self) -> Iterable[Any]:
         """Every sample of a list. Of any other set a few, since each has to be read."""

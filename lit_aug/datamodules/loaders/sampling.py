@@ -1,6 +1,7 @@
 """Which samples a rank reads in an epoch, as a pure function of the seed and the epoch."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -156,6 +157,12 @@ def in_equal_steps(sampler: EpochSampler, batch_size: int) -> list[list[Any]]:
     most = math.ceil(sampler.count / (sampler.num_replicas * batch_size))
     if 0 < len(batches) < most and batch_size > 1:
         batches[-1:] = batches[-1][: batch_size // 2], batches[-1][batch_size // 2 :]
+    if len(batches) < most:
+        warnings.warn(
+            f"{sampler.count} samples in batches of {batch_size} cannot give {sampler.num_replicas} ranks the same "
+            "number of steps. Gather after the loop and not in each step, which would hang",
+            stacklevel=2,
+        )
     return batches
 
 

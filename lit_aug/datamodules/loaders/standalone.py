@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from lit_aug.compat.lightning import combined_length
 from lit_aug.core import checks
+from lit_aug.core.errors import InputError
 from lit_aug.datamodules.delivery import Delivery
 from lit_aug.datamodules.envelope import envelopes_in
+from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.resume.progress import Laps
 
 
@@ -21,7 +23,10 @@ class Loader:
         indices: For the latest batch, each row's index in the dataset or its place in a stream.
     """
 
-    def __init__(self, combined: Any, split: str, delivery: Delivery, device: torch.device) -> None:
+    def __init__(
+        self, combined: Any, split: str, delivery: Delivery, device: torch.device, process: Shard | None
+    ) -> None:
+        self._process = process  # among the ranks, if that decided the share
         self.epoch = 0
         self.indices: NDArray | None = None
         self._combined, self._split, self._delivery, self._device = combined, split, delivery, device
@@ -34,10 +39,13 @@ class Loader:
         return combined_length(self._combined)
 
     def __iter__(self) -> Iterator[Any]:
+        # A generator, so that an iterator which is never read does not count as a pass.
+        if self._process not in (None, Shard.of_process()) and Shard.of_process().world_size > 1:
+            raise InputError(
+                "this loader was made before the ranks met, so each of them would get all the samples; call "
+                "loader() after fabric.launch() or init_process_group()"
+            )
         epoch, self.epoch = self.epoch, self.epoch + 1
-        return self._pass(epoch)
-
-    def _pass(self, epoch: int) -> Iterator[Any]:
         for batch, number in envelopes_of(self._combined, self._split, epoch):
             ids = envelopes_in(batch)[0].ids
             self.indices = None if ids is None else ids.index

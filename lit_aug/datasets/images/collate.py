@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
 from lit_aug.compat.shared_memory import new_shared
-from lit_aug.core.batch import Parts, Roles
-from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.images import plain
-from lit_aug.core.nested import fields_of
+from lit_aug.compat.tv_tensors import box_format, kind_of, wrapped_like
+from lit_aug.core.batch import Parts
+from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key, fields_of, rebuilt
 from lit_aug.core.ragged import Picture, Ragged
-from lit_aug.datasets.images.decode import to_rgb, to_tensor
+from lit_aug.core.roles import NAMED_ROLES, Roles
+from lit_aug.datasets.images.arrays import Size, as_tensor, image_tensor, is_deep, is_grey, mask_tensor, scale_of
+from lit_aug.datasets.images.decode import to_rgb
 
 
 def collate(
@@ -36,84 +37,107 @@ def collate(
         flat: Pictures of mixed sizes come as a `Ragged`, and not at the top left of zeros.
         pinned: Put the pictures straight into pinned memory.
     """
-    parts = Parts(samples[0], roles)
-    rows: list[dict[Any, Any]] = [
+    parts = Parts(samples[0], roles, is_sample=True)
+    own = [Parts(sample, parts.exact_roles, is_sample=True) for sample in samples] if parts.is_nested else []
+    rows: list[dict[Any, Any]] = [each.items for each in own] or [
         {0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples
     ]
     if odd := next((row for row in rows if row.keys() != rows[0].keys()), None):
         raise InputError(f"every sample must have the same items, got {list(rows[0])} and {list(odd)}")
     images = _pictures([row[parts.image_key] for row in rows], in_colour)
-    dims = images[0].ndim - 1
-    stack = partial(_stack, spatial_dims=dims, flat=flat, pinned=pinned)
+    sizes = [tuple(image.shape[1:]) for image in images]
+    stack = partial(_stack, spatial_dims=len(sizes[0]), flat=flat, pinned=pinned)
+    # As torchvision's detection models take them, a nested target with objects stays a dict for each sample.
+    objects = [*parts.keys("boxes", "keypoints"), *filter(_names_instances, parts.keys("mask"))]
+    listed = {parts.field_of(key) for key in objects} - {*parts.items, parts.field_of(parts.image_key)}
+    batch: dict[Any, Any] = {}
     for key in parts.items:
-        column = [row[key] for row in rows]
-        if key == parts.image_key:
-            parts.items[key] = stack(images, "image")
-        elif key in parts.keys("mask"):
-            parts.items[key] = stack(_aligned([_tensor(each) for each in column], images, "mask"), "mask")
-        elif key in parts.keys("paired"):
-            parts.items[key] = stack(_aligned(_pictures(column), images, "paired image"), "paired image")
-        elif key in parts.keys("boxes", "keypoints"):
-            parts.items[key] = _coordinates(column, dims * (2 if parts.roles[key] == "boxes" else 1))
-        else:
-            parts.items[key] = stacked_if_alike(column)
-    sizes = [image.shape[1:] for image in images]
-    return parts.rebuild(), torch.tensor(sizes) if len(set(sizes)) > 1 else None
-
-
-def image_tensor(image: Any) -> Tensor:
-    """One sample's image with its channels first. Arrays and PIL images have theirs last."""
-    if isinstance(image, Image.Image):
-        if image.mode in ("L", "1"):
-            return torch.from_numpy(np.array(image.convert("L")))[None]
-        return to_tensor(to_rgb(image))
-    if isinstance(image, np.ndarray):
-        image = torch.from_numpy(np.array(image.transpose(2, 0, 1) if has_channels_last(image) else image, order="C"))
-    if not isinstance(image, Tensor):
-        raise InputTypeError(
-            f"a sample's image must be a tensor, array, PIL image or a file's bytes, got {type(image).__name__}"
+        column, role = [row[key] for row in rows], parts.roles.get(key) if rows[0][key] is not None else None
+        tensors = (
+            images if key == parts.image_key else _tensors(column, role, sizes, in_colour and key in parts.variants)
         )
-    if image.ndim < 2:
-        raise InputError(f"a sample's image must have shape (C, H, W), got {tuple(image.shape)}")
-    return plain(image)[None] if image.ndim == 2 else plain(image)
+        if parts.field_of(key) in listed:
+            for sample, given, tensor in zip(own, column, tensors or map(_numbers_as_tensor, column), strict=True):
+                sample.items[key] = wrapped_like(tensor, given) if tensors else tensor
+        elif tensors is None:
+            batch[key] = stacked_if_alike(column)
+        elif role in ("image", "paired"):
+            batch[key] = stack(tensors, "image" if role == "image" else "paired image")
+        else:
+            stacked = _masks(key, tensors, stack) if role == "mask" else stacked_if_alike(tensors)
+            batch[key] = _with_its_type(stacked, tensors, column, needs_type=key not in (*NAMED_ROLES, *parts.given))
+    parts.items |= batch
+    result = parts.rebuild()
+    if listed:
+        result = rebuilt(result, (fields_of(result) or {}) | {key: [each.field(key) for each in own] for key in listed})
+    return result, torch.tensor(sizes) if len(set(sizes)) > 1 else None
 
 
-def has_channels_last(image: NDArray) -> bool:
-    return image.ndim == 3 and image.shape[2] <= 4 and image.shape[2] < image.shape[0]
+def _tensors(column: list[Any], role: str | None, sizes: list[Size], in_colour: bool) -> list[Tensor] | None:
+    """A spatial target of each sample, or None for anything else."""
+    if role in ("boxes", "keypoints"):
+        return _coordinates(column, len(sizes[0]) * (2 if role == "boxes" else 1))
+    if role not in ("mask", "paired"):
+        return None
+    tensors = list(map(mask_tensor, column, sizes)) if role == "mask" else _pictures(column, in_colour, sizes)
+    name = "mask" if role == "mask" else "paired image"
+    scales = {scale_of(tensor.shape[-len(size) :], size, name) for tensor, size in zip(tensors, sizes, strict=True)}
+    if len(scales) > 1:
+        raise InputError(f"every {name} must be the same multiple of its image's size, got {sorted(scales)} times")
+    dtype = next((each.dtype for each in tensors if each.numel()), tensors[0].dtype)
+    return [each if each.numel() else each.to(dtype) for each in tensors]
 
 
-def _pictures(column: list[Any], in_colour: bool = False) -> list[Tensor]:
-    images = [image_tensor(each) for each in column]
+def _pictures(column: list[Any], in_colour: bool = False, sizes: Sequence[Size | None] = ()) -> list[Tensor]:
+    if in_colour or any(isinstance(each, Image.Image) and not is_grey(each) for each in column):
+        column = [to_rgb(each) if is_deep(each) else each for each in column]  # a few among colour photographs
+    images = list(map(image_tensor, column, sizes or [None] * len(column)))
+    if {image.dtype for image in images} == {torch.uint8, torch.uint16} and not sizes:
+        images = [(image.int() * 257).to(torch.uint16) if image.dtype == torch.uint8 else image for image in images]
     channels = {len(image) for image in images}
     if channels == {1, 3} or (in_colour and channels == {1}):  # grey photographs among colour ones
         return [image.expand(3, *image.shape[1:]) for image in images]
     return images
 
 
-def _tensor(item: Any) -> Tensor:
-    return plain(item) if isinstance(item, Tensor) else torch.from_numpy(np.array(item))
+def _coordinates(column: list[Any], width: int) -> list[Tensor]:
+    tensors = [as_tensor(each) if hasattr(each, "dtype") else as_tensor(each).float() for each in column]
+    shape = next((each.shape[1:] for each in tensors if each.ndim > 1), (width,))
+    return [each.reshape(0, *shape) if each.shape == (0,) else each for each in tensors]
 
 
-def _aligned(targets: list[Tensor], images: list[Tensor], role: str) -> list[Tensor]:
-    for target, image in zip(targets, images, strict=True):
-        if target.shape[1 - image.ndim :] != image.shape[1:]:
-            raise InputError(f"a {role} must have its image's size {tuple(image.shape[1:])}, got {tuple(target.shape)}")
-    return targets
+def _names_instances(key: Key) -> bool:
+    return str(key).rpartition(".")[2] == "masks"
 
 
-def _coordinates(column: list[Any], width: int) -> Tensor | list[Tensor]:
-    if any(getattr(getattr(each, "format", None), "name", "XYXY") != "XYXY" for each in column):
-        return column  # stacking would lose the format, which the pipeline refuses
-    tensors = [_tensor(each) if hasattr(each, "dtype") else torch.tensor(each, dtype=torch.float32) for each in column]
-    width = next((each.shape[-1] for each in tensors if each.ndim > 1), width)
-    return stacked_if_alike([each.reshape(0, width) if each.shape == (0,) else each for each in tensors])
+def _masks(key: Key, masks: list[Tensor], stack: Any) -> Picture | list[Tensor]:
+    """A list, if samples have their own numbers of them."""
+    dims = stack.keywords["spatial_dims"]
+    counts = {each.shape[:-dims] for each in masks}
+    is_listed = _names_instances(key) or not masks[0].numel() or (len(counts) > 1 and () not in counts)
+    return masks if is_listed else stack(masks, "mask")
+
+
+def _with_its_type(stacked: Any, tensors: list[Tensor], column: list[Any], needs_type: bool) -> Any:
+    """torchvision's types stay wherever they are all that tells the role, or the format."""
+    if kind_of(column[0]) is None or not (needs_type or {*map(box_format, column)} - {"XYXY", None}):
+        return stacked
+    if isinstance(stacked, Ragged):
+        return Ragged(stacked.pixels, stacked.leading, stacked.sizes, is_mask=True)
+    if isinstance(stacked, Tensor) and kind_of(column[0]) == "Mask":
+        return wrapped_like(stacked, column[0])
+    return list(map(wrapped_like, tensors, column))
+
+
+def _numbers_as_tensor(item: Any) -> Any:
+    return as_tensor(item) if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" else item
 
 
 def stacked_if_alike(column: list[Any]) -> Any:
     are_arrays = all(isinstance(each, Tensor | np.ndarray) for each in column)
     try:
         if are_arrays and len({each.shape for each in column}) > 1:
-            return [_tensor(each) for each in column]
+            return [as_tensor(each) for each in column]
         return default_collate(column)
     except (RuntimeError, TypeError, KeyError):  # lists of different lengths, None, text, or the user's objects
         return column

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from lit_aug.core.batch import Parts, Roles
+from lit_aug.compat.tv_tensors import wrapped_like
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import fields_of
+from lit_aug.core.roles import Roles
+from lit_aug.core.unmoved import check_nothing_left_behind
 from lit_aug.datasets.images import decode
-from lit_aug.datasets.images.collate import has_channels_last, image_tensor
+from lit_aug.datasets.images.arrays import image_tensor, is_channels_last, is_deep, is_grey, mask_tensor, scale_of
+from lit_aug.engine.targets.formats import box_format
 
 Size = tuple[int, int]  # width and height
 
@@ -26,14 +30,14 @@ def holds_encoded(sample: Any) -> bool:
 
 def loaded(sample: Any, roles: Roles | None, load_size: int | None) -> Any:
     """`sample` with its pictures decoded, and at most `load_size` on their short side. Each item keeps its type."""
-    parts = Parts(sample, roles)
+    parts = Parts(sample, roles, is_sample=True)
     for key in parts.keys("mask", "paired", "label"):
         parts.items[key] = _decoded(parts.items[key], parts.roles[key])
     if _is_encoded(parts.image):
         parts.image, full = decode.read_with_size(_source(parts.image), load_size)
         _shrink(parts, full, parts.image.size)
     elif load_size is not None:
-        full = _size_of(parts.image, "image")
+        full = _size_of(parts.image)
         _shrink(parts, full, decode.loaded_size(full, load_size))
     return parts.rebuild()
 
@@ -57,20 +61,16 @@ def _source(item: Any) -> decode.Source:
 def _decoded(item: Any, role: str) -> Any:
     if role == "label" or not _is_encoded(item):
         return class_number(item)
-    if role == "paired":
-        return decode.read_with_size(_source(item), None)[0]
-    with decode.opened(_source(item)) as mask:
-        return np.array(mask)
+    with decode.opened(_source(item)) as stored:
+        if role == "mask" or is_deep(stored):  # upright, as its image is
+            return np.array(ImageOps.exif_transpose(stored)) if role == "mask" else ImageOps.exif_transpose(stored)
+    return decode.read_with_size(_source(item), None)[0]
 
 
-def _size_of(picture: Any, role: str) -> Size:
+def _size_of(picture: Any, beside: Size | None = None) -> Size:
     if isinstance(picture, Image.Image):
         return picture.size
-    if role == "mask":
-        shape = tuple(np.shape(picture))
-    elif isinstance(picture, np.ndarray) and has_channels_last(picture):
-        shape = picture.shape[:2]
-    elif len(shape := tuple(image_tensor(picture).shape)) > 3:
+    if len(shape := tuple(image_tensor(picture, beside and beside[::-1]).shape)) > 3:
         raise InputError(f"load_size shrinks pictures, but a sample is a volume of shape {shape}; leave it out")
     return shape[-1], shape[-2]
 
@@ -78,66 +78,59 @@ def _size_of(picture: Any, role: str) -> Size:
 def _shrink(parts: Parts, full: Size, size: Size) -> None:
     if size == full:
         return
-    _check_nothing_left_behind(parts, full)
+    check_nothing_left_behind(parts, full[::-1], None)  # later, an item would no longer show that it had this size
     scale = np.divide(size, full)
     factors = {"boxes": np.tile(scale, 2), "keypoints": scale, "spacing": 1 / scale[::-1]}
+    for key in parts.keys("boxes"):
+        box_format(parts.items[key], parts.variants.get(key, "boxes"))  # refuses rotated ones
     for key in parts.keys(*factors):
-        parts.items[key] = _scaled(parts.items[key], factors[parts.roles[key]])
-    for key in parts.keys("image", "paired", "mask"):
-        item, role = parts.items[key], parts.roles[key]
-        if (own := _size_of(item, role)) == full:
-            parts.items[key] = _nearest(item, size) if role == "mask" else _smooth(item, size)
-        elif role != "image":  # which may have been decoded small
-            raise InputError(f"a {role} must have its image's size {full[::-1]}, got {own[::-1]}")
+        parts.items[key] = _scaled(parts.items[key], factors[parts.roles[key]], size)
+    if _size_of(parts.image) == full:  # it may have been decoded small
+        parts.image = _smooth(parts.image, size, full)
+    for key in parts.keys("paired"):
+        times = scale_of(_size_of(parts.items[key], full)[::-1], full[::-1], "paired image")
+        parts.items[key] = _smooth(parts.items[key], (times * size[0], times * size[1]), full)
+    for key in parts.keys("mask"):
+        parts.items[key] = _nearest(parts.items[key], size, full)
 
 
-def _check_nothing_left_behind(parts: Parts, full: Size) -> None:
-    """Once the image is smaller, the pipeline could no longer tell that an item had its size."""
-
-    def as_batch(item: Any) -> Any:
-        if isinstance(item, Image.Image):
-            return torch.empty(1, item.height, item.width, device="meta")
-        return item.unsqueeze(0) if type(item) is Tensor else item[None] if isinstance(item, np.ndarray) else [item]
-
-    batch = {key: as_batch(item) for key, item in parts.items.items()}
-    batch[parts.image_key] = torch.empty(1, 1, *full[::-1], device="meta")
-    Parts(batch, parts.roles).check_nothing_left_behind()
-
-
-def _scaled(coordinates: Any, factors: NDArray) -> Any:
+def _scaled(coordinates: Any, factors: NDArray, size: Size) -> Any:
     """Further columns, such as a keypoint's visibility, stay as they are."""
-    if getattr(getattr(coordinates, "format", None), "name", "XYXY") != "XYXY":
-        return coordinates  # the pipeline refuses it
     values = np.array(coordinates.tolist() if isinstance(coordinates, Tensor) else coordinates, np.float64)
     values = values.reshape(coordinates.shape) if hasattr(coordinates, "shape") else values
     if values.size:
         values[..., : len(factors)] *= factors
     if isinstance(coordinates, Tensor):
-        return torch.from_numpy(values).to(torch.promote_types(coordinates.dtype, torch.float32))
+        scaled = torch.from_numpy(values).to(torch.promote_types(coordinates.dtype, torch.float32))
+        return wrapped_like(scaled, coordinates, size[::-1])
     if isinstance(coordinates, np.ndarray):
         return values.astype(coordinates.dtype if coordinates.dtype.kind == "f" else np.float32)
     return values.tolist()
 
 
-def _nearest(mask: Any, size: Size) -> Any:
+def _nearest(mask: Any, size: Size, full: Size) -> Any:
+    values = mask_tensor(mask, full[::-1])
+    times = scale_of(values.shape[-2:], full[::-1], "mask")
     if isinstance(mask, Image.Image):
-        return mask.resize(size, Image.Resampling.NEAREST)
-    mask = mask if isinstance(mask, Tensor) else np.asarray(mask)
+        return mask.resize((times * size[0], times * size[1]), Image.Resampling.NEAREST)
     rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape[-2:], size[::-1], strict=True)
+        (2 * np.arange(times * new) + 1) * old // (2 * new) for old, new in zip(full[::-1], size[::-1], strict=True)
     )
-    return mask[..., rows[:, None], columns]
+    small = values.numpy(force=True)[..., rows[:, None], columns]
+    return wrapped_like(torch.from_numpy(small), mask) if isinstance(mask, Tensor) else small
 
 
-def _smooth(picture: Any, size: Size) -> Any:
-    if isinstance(picture, Image.Image):
-        plain = picture.convert("L") if picture.mode in ("L", "1") else decode.to_rgb(picture)
+def _smooth(picture: Any, size: Size, full: Size) -> Any:
+    if isinstance(picture, Image.Image) and not is_deep(picture):
+        plain = picture.convert("L") if is_grey(picture) else decode.to_rgb(picture)
         return plain.resize(size, Image.Resampling.BILINEAR)
-    small = _resized(image_tensor(picture), size)
+    small = _resized(image_tensor(picture, full[::-1]), size)
+    if isinstance(picture, Image.Image):
+        return Image.fromarray(small[0].numpy())
     small = small[0] if picture.ndim == 2 else small
-    if isinstance(picture, Tensor):
+    if isinstance(picture, Tensor) or (picture.ndim > 2 and len(small) > 4):  # a smaller array might hide its layout
         return small
-    return (small.movedim(0, -1) if has_channels_last(picture) else small).numpy()
+    return (small.movedim(0, -1) if is_channels_last(picture, full[::-1]) else small).numpy()
 
 
 def _resized(image: Tensor, size: Size) -> Tensor:

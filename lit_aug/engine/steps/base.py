@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
@@ -41,12 +42,12 @@ class Barrier(Step):
 
 @dataclass(eq=False)
 class Call(Step):
-    """Hand the batch, with float images of one size, to `function`, which may replace them.
+    """Replace float images of one size by `function(images, rows, parts)`. `rows` are their places in the batch.
 
     What comes back is not known beforehand, so the steps so far are run before any more are described.
     """
 
-    function: Callable[[Parts], None]
+    function: Callable[[Tensor, NDArray, Parts], Tensor]
     moves_pixels: bool = False  # in a way that the engine does not know
 
 

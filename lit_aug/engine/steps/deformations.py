@@ -56,6 +56,7 @@ class Displace(Deform):
     knots: NDArray
     knot_spacing: NDArray  # (B, n): in pixels, along x, y and z
     size: Sequence[int]
+    scale: int = 1  # of the picture, where that is a target larger than `size`
 
     @staticmethod
     def knot_count(side: int, spacing: float) -> int:
@@ -63,12 +64,14 @@ class Displace(Deform):
 
     def point_map(self, rows: NDArray, like: Tensor) -> Displacement:
         spacing = send(self.knot_spacing[rows], like.device, tap_dtype(like.device))
-        axes = [_spline(side, spacing[:, axis], like.dtype) for axis, side in enumerate(self.size)]
+        axes = [_spline(side, self.scale, spacing[:, axis], like.dtype) for axis, side in enumerate(self.size)]
         return Displacement(resample_axes(send(self.knots[rows], like.device, like.dtype), axes, None))
 
 
-def _spline(side: int, spacing: Tensor, dtype: torch.dtype) -> Taps:
-    position = (arange(side, spacing) / spacing[:, None])[:, None] + 1
+def _spline(side: int, scale: int, spacing: Tensor, dtype: torch.dtype) -> Taps:
+    pixels = arange(side * scale, spacing)
+    pixels = pixels if scale == 1 else ((pixels + 0.5) / scale - 0.5).clamp(0, side - 1)
+    position = (pixels / spacing[:, None])[:, None] + 1
     index = position.floor() + (arange(4, spacing) - 1)[:, None]
     distance = (position - index).abs()
     return Taps(index.long(), (((2 - distance) ** 3 - 4 * (1 - distance).clamp(min=0) ** 3) / 6).to(dtype), None)

@@ -1,40 +1,100 @@
 """Refuses targets that do not fit the image."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.core.batch import SPATIAL_TARGETS, Parts
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Ragged
+from lit_aug.core.unmoved import check_nothing_left_behind
+from lit_aug.engine.frame import size_text
+from lit_aug.engine.targets.formats import box_format
 
 
-def check_targets(parts: Parts) -> None:
-    """Refuse targets that do not fit the image, and tensors that would be left behind."""
-    parts.check_nothing_left_behind()
-    for key in parts.keys(*SPATIAL_TARGETS):
-        role, target = parts.roles[key], parts.items[key]
-        check = _check_picture if role in ("mask", "paired") else check_coordinates
-        check(f"the {role} at {key!r}", role, target, parts.image.shape)
+def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool) -> dict[Key, int]:
+    """Refuse what does not fit the image or would be left behind. Returns the scale of each larger picture."""
+    shape = parts.image.shape
+    check_nothing_left_behind(parts, tuple(shape[2:]), shape[0], may_read)
+    for key in parts.keys("boxes", "keypoints"):
+        name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
+        check_coordinates(name, parts.variants.get(key, parts.roles[key]), target, shape)
+        if flip_pairs and parts.roles[key] == "keypoints":
+            _check_joints(name, target, flip_pairs)
+    scales = {}
+    for key in parts.keys("mask", "paired"):
+        name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
+        is_listed = isinstance(target, list | tuple)
+        scales[key] = (
+            _scale_of_list(name, target, sizes) if is_listed else _scale(name, parts.roles[key], target, shape)
+        )
+    return {key: scale for key, scale in scales.items() if scale > 1}
 
 
-def _check_picture(name: str, role: str, target: Any, shape: torch.Size) -> None:
+def check_second_image(key: Key, second: Any, image: Any) -> None:
+    """It takes values that were made for the first image's channels and scale."""
+    if (second.shape[1], second.dtype) != (image.shape[1], image.dtype):
+        raise InputError(
+            f"the image at {key!r} must have the first one's {image.shape[1]} channels of {image.dtype}, got "
+            f"{second.shape[1]} of {second.dtype}; with the role 'paired' it takes only the geometry"
+        )
+
+
+def _scale(name: str, role: str, target: Any, shape: torch.Size) -> int:
     if not isinstance(target, Tensor | Ragged):
         raise InputTypeError(f"{name} must be a tensor, got {type(target).__name__}")
     ranked = target.ndim == len(shape) if role == "paired" else target.ndim >= len(shape) - 1
-    if not ranked or len(target) != shape[0] or target.shape[2 - len(shape) :] != shape[2:]:
+    scale = target.shape[-1] // shape[-1] if ranked else 0
+    if (
+        not scale
+        or len(target) != shape[0]
+        or target.shape[2 - len(shape) :] != tuple(scale * each for each in shape[2:])
+    ):
         middle = "C" if role == "paired" else "..."
         raise InputError(
-            f"{name} must have shape ({shape[0]}, {middle}, {', '.join(map(str, shape[2:]))}) to go with an image "
-            f"of shape {tuple(shape)}, got {tuple(target.shape)}; resize it to the image in the dataset"
+            f"{name} must have shape ({shape[0]}, {middle}, {', '.join(map(str, shape[2:]))}), or a whole multiple "
+            f"of that size, to go with an image of shape {tuple(shape)}, got {tuple(target.shape)}; resize it in the "
+            "dataset, or make the smaller picture the image"
+        )
+    return scale
+
+
+def _scale_of_list(name: str, masks: Sequence[Any], sizes: NDArray) -> int:
+    dims = sizes.shape[1]
+    if len(masks) != len(sizes) or not all(isinstance(each, Tensor) and each.ndim >= dims for each in masks):
+        got = [tuple(each.shape) if isinstance(each, Tensor) else type(each).__name__ for each in masks]
+        raise InputError(f"{name} must be a tensor, or {len(sizes)} tensors of shape (N, H, W), got {got!r:.200}")
+    if len(dtypes := {each.dtype for each in masks}) > 1:
+        raise InputError(f"{name} must have one dtype, got {' and '.join(sorted(map(str, dtypes)))}")
+    own = np.array([each.shape[: -dims - 1 : -1] for each in masks])
+    scale = max(1, int(own[0, 0] // sizes[0, 0]))
+    if len(wrong := np.flatnonzero((own != scale * sizes).any(axis=1))):
+        expected, got = size_text(scale * sizes[wrong[0]]), size_text(own[wrong[0]])
+        raise InputError(f"{name} must have each image's size or one whole multiple of it: {expected}, got {got}")
+    return scale
+
+
+def _check_joints(name: str, keypoints: Any, flip_pairs: Sequence[tuple[int, int]]) -> None:
+    samples = [keypoints[0]] if isinstance(keypoints, Tensor) else keypoints
+    counts = sorted({each.shape[-2] if each.ndim > 1 else 1 for each in samples if each.numel()})
+    if len(counts) > 1 or any(count <= max(map(max, flip_pairs)) for count in counts):
+        raise InputError(
+            f"flip_pairs counts up to joint {max(map(max, flip_pairs))}, but {name} have {counts} joints. Give each "
+            "sample's as (joints, 2), or with several objects as (objects, joints, 2)"
         )
 
 
 def check_coordinates(name: str, role: str, target: Any, shape: torch.Size) -> None:
     """`shape` is the image's."""
     axes = "xyz"[: len(shape) - 2]
-    form = axes * 2 if role == "boxes" else axes
+    form = axes if role == "keypoints" else axes * 2
+    if role != "keypoints":
+        box_format(target, role)
     listed = isinstance(target, list | tuple)
     if listed and (len(target) != shape[0] or len({getattr(each, "shape", ())[1:] for each in target}) > 1):
         shapes = [tuple(getattr(each, "shape", ())) for each in target]
@@ -48,8 +108,6 @@ def check_coordinates(name: str, role: str, target: Any, shape: torch.Size) -> N
                 f"{name} must have shape ({shape[0]}, N, {len(form)}), or be {shape[0]} tensors of shape "
                 f"(N, {len(form)}), holding {form} and at most one more column, got {got}"
             )
-        if (layout := getattr(getattr(each, "format", None), "name", "XYXY")) != "XYXY":
-            raise InputError(f"{name} must be in the format XYXY, got {layout}; convert it in the dataset")
 
 
 def checked_mask_fill(value: float, dtype: torch.dtype) -> float:

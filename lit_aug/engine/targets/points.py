@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.tensors import extremes
+from lit_aug.compat.tv_tensors import wrapped_like
 from lit_aug.core.images import plain
 from lit_aug.engine.describe import Entry
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.steps.deformations import Deform, Displace
 from lit_aug.engine.steps.geometry import Move, invert
+from lit_aug.engine.targets.formats import box_format, from_corners, to_corners
 from lit_aug.engine.transfer import send
 from lit_aug.functional._arrays import real_dtype, spread
 from lit_aug.functional._sampling import affine_at
@@ -38,6 +40,7 @@ class Journey(NamedTuple):
     direct: Hop
 
 
+Pairs = Sequence[tuple[int, int]]
 Planner = Callable[[Tensor], Journey]  # given a tensor with the device and the precision
 
 
@@ -53,11 +56,18 @@ class Leg(NamedTuple):
         moves = (Move(each.step, each.frame.sizes, each.sizes) for each in entries)
         return cls(frame, step if isinstance(step, Deform) else list(moves))
 
-    def move(self, target: Any, role: str) -> Any:
-        """Boxes or keypoints after it."""
-        how, frame = self.how, self.frame
-        plan = _through_deformation(how, frame.sizes) if isinstance(how, Deform) else _through_moves(how)
-        return _move_coordinates(target, role, frame.spatial_dims, plan)
+    def move(self, target: Any, role: str, flip_pairs: Pairs | None = None) -> Any:
+        """Boxes or keypoints after it. `role` may name a format of boxes."""
+        how, dims, is_listed = self.how, self.frame.spatial_dims, not isinstance(target, Tensor)
+        plan = _through_deformation(how, self.frame.sizes) if isinstance(how, Deform) else _through_moves(how)
+        padded, unpad = _padded([plain(each) for each in target]) if is_listed else (plain(target), None)
+        moved = _move_coordinates(padded, None if role == "keypoints" else box_format(target, role), dims, plan)
+        if flip_pairs and role == "keypoints" and not isinstance(how, Deform):
+            moved = _swapped(moved, flip_pairs, np.linalg.det(matrix_of(how)) < 0)
+        sizes = (self.frame.sizes if isinstance(how, Deform) else how[-1].sizes)[:, ::-1].tolist()
+        if unpad is None:
+            return wrapped_like(moved, target, tuple(sizes[0]))
+        return type(target)(map(wrapped_like, unpad(moved), target, map(tuple, sizes)))
 
 
 def matrix_of(moves: Sequence[Move]) -> NDArray:
@@ -89,22 +99,29 @@ def _through_deformation(step: Deform, sizes: NDArray) -> Planner:
     return plan
 
 
-def _move_coordinates(target: Tensor | Sequence[Tensor], role: str, dims: int, plan: Planner) -> Any:
-    """Keypoints or boxes after the journey. Columns beyond the coordinates are carried along."""
-    if not isinstance(target, Tensor):
-        padded, unpad = _padded([plain(each) for each in target])
-        return type(target)(unpad(_move_coordinates(padded, role, dims, plan)))  # type: ignore[call-arg]
-    shape, width = target.shape, dims * (2 if role == "boxes" else 1)
+def _move_coordinates(target: Tensor, layout: str | None, dims: int, plan: Planner) -> Tensor:
+    """Keypoints, or boxes in `layout`, after the journey. Columns beyond the coordinates are carried along."""
+    shape, width = target.shape, dims * (2 if layout else 1)
     if 0 in shape:
-        return plain(target).to(real_dtype(target))
-    columns = plain(target).to(real_dtype(target)).reshape(shape[0], -1, shape[-1]).mT
+        return target.to(real_dtype(target))
+    columns = target.to(real_dtype(target)).reshape(shape[0], -1, shape[-1]).mT
     coordinates, others, journey = columns[:, :width], columns[:, width:], plan(columns)
-    if role == "boxes":
-        coordinates = _moved_boxes(coordinates, journey)
+    if layout:
+        coordinates = from_corners(_moved_boxes(to_corners(coordinates, layout, 1), journey), layout, 1)
     else:
         others = others * stay_in_view(coordinates, journey) if others.shape[1] else others
         coordinates = journey.direct.move(coordinates)
     return torch.cat([coordinates, others], dim=1).mT.reshape(shape)
+
+
+def _swapped(keypoints: Tensor, pairs: Pairs, mirrored: NDArray) -> Tensor:
+    """`(B, ..., K, n)`, with left and right joints exchanged in the mirrored samples."""
+    if not keypoints.numel():
+        return keypoints
+    order, (left, right) = np.arange(keypoints.shape[-2]), np.transpose(pairs)
+    order[left], order[right] = right, left
+    index, rows = send((order, mirrored), keypoints.device, torch.float32)
+    return keypoints.index_select(-2, index).where(spread(rows, keypoints), keypoints)
 
 
 def stay_in_view(points: Tensor, journey: Journey) -> Tensor:

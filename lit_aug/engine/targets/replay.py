@@ -7,17 +7,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.core.batch import Parts, Roles, check_roles
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_picture
 from lit_aug.core.ragged import Picture
+from lit_aug.core.roles import Roles, check_roles
 from lit_aug.engine.execute import Run
 from lit_aug.engine.frame import canvas_of, changed, size_text
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.fills import fill_of, with_fill
 from lit_aug.engine.steps.geometry import Move, Stretch, Warp, invert
 from lit_aug.engine.targets.checks import check_coordinates
-from lit_aug.engine.targets.points import Leg, matrix_of
+from lit_aug.engine.targets.points import Leg, Pairs, matrix_of
 from lit_aug.functional._arrays import real_dtype
 
 
@@ -31,9 +31,10 @@ class Geometry:
     True
     """
 
-    def __init__(self, sizes: NDArray, legs: list[Leg]) -> None:
+    def __init__(self, sizes: NDArray, legs: list[Leg], flip_pairs: Pairs | None = None) -> None:
         self._sizes = sizes
         self._legs = legs
+        self._flip_pairs = flip_pairs
 
     @property
     def matrix(self) -> Tensor:
@@ -60,7 +61,7 @@ class Geometry:
                 step = Stretch(size, interpolation) if resizes else Warp(move.matrix, interpolation, size=size)
                 back.append(Move.of(step, move.sizes))
             legs.append(Leg(changed(frame, sizes=sizes), back))
-        return Geometry(sizes, legs[::-1])
+        return Geometry(sizes, legs[::-1], self._flip_pairs)
 
     def apply(self, batch: Any, *, roles: Roles | None = None, fill: Any = None) -> Any:
         """Move another batch of the same size, with its targets, in the same way. No values are changed.
@@ -71,7 +72,8 @@ class Geometry:
             fill: On the scale of this batch. By default that of the original call.
         """
         parts = Parts(batch, check_roles(roles))
-        description = Run(parts, "auto", check_range=False).begin(self._sizes_in(check_picture(parts.image)))
+        run = Run(parts, "auto", flip_pairs=self._flip_pairs)
+        description = run.begin(self._sizes_in(parts.image))
         for frame, how in self._legs:
             for step in [how] if isinstance(how, Deform) else [move.step for move in how]:
                 scaled = np.array(fill_of(step)) * (description.frame.value_scale / frame.value_scale)
@@ -87,7 +89,7 @@ class Geometry:
 
     def move_keypoints(self, keypoints: Any) -> Any:
         """Keypoints in the output's frame, whether they are inside it or not."""
-        return self._move("keypoints", keypoints)
+        return self._move("keypoints", keypoints, self._flip_pairs)
 
     def move_boxes(self, boxes: Any) -> Any:
         """Boxes in the output's frame. Those that have left it are zeros."""
@@ -101,13 +103,13 @@ class Geometry:
             return torch.nn.functional.pad(each[..., :dims].to(real_dtype(each)), (0, 1), value=1)
 
         if isinstance(keypoints, Tensor):
-            return self.move_keypoints(flagged(keypoints))[..., dims] > 0
-        return [each[..., dims] > 0 for each in self.move_keypoints([flagged(each) for each in keypoints])]
+            return self._move("keypoints", flagged(keypoints))[..., dims] > 0
+        return [each[..., dims] > 0 for each in self._move("keypoints", list(map(flagged, keypoints)))]
 
-    def _move(self, role: str, target: Any) -> Any:
+    def _move(self, role: str, target: Any, flip_pairs: Pairs | None = None) -> Any:
         check_coordinates(role, role, target, torch.Size([len(self._sizes), 1, *canvas_of(self._sizes)]))
         for leg in self._legs:
-            target = leg.move(target, role)
+            target = leg.move(target, role, flip_pairs)
         return target
 
     def _sizes_in(self, image: Picture) -> NDArray:

@@ -1,0 +1,83 @@
+"""One sample's picture or mask, in whatever form a dataset gives it, as a tensor with its channels first."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.images import has_channels_last, plain, refuse_video
+from lit_aug.datasets.images.decode import to_rgb, to_tensor
+
+Size = tuple[int, ...]  # in the tensor's order of axes
+
+
+def image_tensor(image: Any, beside: Size | None = None) -> Tensor:
+    """A 16-bit or float PIL image keeps its one channel and its levels. `beside` is the size that it should have."""
+    if isinstance(image, Image.Image):
+        if not is_grey(image):
+            return to_tensor(to_rgb(image))
+        values = np.asarray(image.convert("L") if image.mode == "1" else image)
+        image = values.astype(np.float32) if image.mode == "I" else values
+    if isinstance(image, np.ndarray):
+        image = as_tensor(np.moveaxis(image, -1, 0) if is_channels_last(image, beside) else image)
+    if not isinstance(image, Tensor):
+        hint = ". If that is a batch, pass the dataset before it is batched" if isinstance(image, list | tuple) else ""
+        raise InputTypeError(
+            f"a sample's image must be a tensor, array, PIL image or a file's bytes, got {type(image).__name__}{hint}"
+        )
+    refuse_video(image)
+    if image.ndim < 2:
+        raise InputError(f"a sample's image must have shape (C, H, W), got {tuple(image.shape)}")
+    return plain(image)[None] if image.ndim == 2 else plain(image)
+
+
+def mask_tensor(mask: Any, beside: Size) -> Tensor:
+    """Any leading axes stay. A list holds one mask for each object."""
+    if isinstance(mask, list | tuple) and not mask:
+        return torch.zeros(0, *beside, dtype=torch.bool, device="cpu")
+    return as_tensor(np.moveaxis(mask, -1, 0) if _only_fits_channels_last(mask, beside) else mask)
+
+
+def as_tensor(item: Any) -> Tensor:
+    if isinstance(item, Tensor):
+        return plain(item)
+    try:
+        array = np.asarray(item)
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    except (TypeError, ValueError):
+        raise InputTypeError(f"a mask, boxes or keypoints must be an array of numbers, got {item!r:.100}") from None
+
+
+def is_grey(image: Image.Image) -> bool:
+    return image.mode in ("L", "1") or is_deep(image)
+
+
+def is_deep(image: Any) -> bool:
+    return isinstance(image, Image.Image) and image.mode.startswith(("I", "F"))
+
+
+def is_channels_last(image: np.ndarray, beside: Size | None = None) -> bool:
+    if (
+        beside is not None
+        and image.ndim == len(beside) + 1
+        and (image.shape[1:] == beside) != (image.shape[:-1] == beside)
+    ):
+        return image.shape[:-1] == beside
+    return has_channels_last(image.shape)
+
+
+def scale_of(size: Size, beside: Size, role: str) -> int:
+    """How many times as large as its image a target is."""
+    if (scale := size[-1] // beside[-1]) < 1 or tuple(size) != tuple(scale * side for side in beside):
+        raise InputError(
+            f"a {role} must have its image's size {tuple(beside)} or a whole multiple of it, got {tuple(size)}; "
+            "resize it in the dataset, or make the smaller picture the image"
+        )
+    return scale
+
+
+def _only_fits_channels_last(mask: Any, beside: Size) -> bool:
+    return isinstance(mask, np.ndarray) and mask.shape[:-1] == beside != mask.shape[1:]
