@@ -27,6 +27,7 @@ class Photos(Dataset):
         labels: One class number per file.
         root: The folder that `paths` start from.
         load_size: Larger pictures are shrunk, whole, until their short side is this long.
+        apply_profile: Convert from each file's embedded colour profile to sRGB.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Photos(Dataset):
         *,
         root: str | os.PathLike[str] = "",
         load_size: int | None = None,
+        apply_profile: bool = False,
     ) -> None:
         if isinstance(paths, str | os.PathLike):
             raise InputTypeError(f"paths must be a list of files, got the one path {os.fspath(paths)!r}")
@@ -43,6 +45,7 @@ class Photos(Dataset):
         self.labels = None if labels is None else _class_numbers(labels, len(self))
         self.root = Path(root)
         self.load_size = None if load_size is None else checks.integer("load_size", load_size, 1)
+        self.apply_profile = bool(apply_profile)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -53,7 +56,7 @@ class Photos(Dataset):
 
     def image(self, index: int) -> Tensor:
         """The picture without its label."""
-        return read_image(self.path(index), load_size=self.load_size)
+        return read_image(self.path(index), load_size=self.load_size, apply_profile=self.apply_profile)
 
     def fingerprint(self) -> str:
         """Changes with the names, their order and the labels, but not with the place of `root`. No file is read."""
@@ -71,7 +74,9 @@ class Photos(Dataset):
 
     def _packed(self, indices: list[int]) -> Packed:
         """A whole batch, without a tensor for each sample."""
-        pictures = (read_picture(self.path(index), self.load_size) for index in indices)
+        pictures = (
+            read_picture(self.path(index), self.load_size, apply_profile=self.apply_profile) for index in indices
+        )
         return Packed.of(pictures, None if self.labels is None else self.labels[indices])
 
     def _damaged(self, indices: Sequence[int]) -> dict[int, str]:

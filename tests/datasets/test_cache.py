@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from lit_aug import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule, DataError, InputError
 from lit_aug.datasets import Photos, photos
 from lit_aug.datasets.cache.photos import CachedPhotos
+from lit_aug.datasets.images import decode
 from lit_aug.datasets.listing.files import image_files
 from lit_aug.transforms import Resize
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo, truncate
@@ -34,7 +35,7 @@ def decoded(monkeypatch):
     names = []
 
     def noting(read):
-        return lambda path, load_size: names.append(path) or read(path, load_size=load_size)
+        return lambda path, *arguments, **options: names.append(path) or read(path, *arguments, **options)
 
     for name in ("read_image", "read_picture"):
         monkeypatch.setattr(photos, name, noting(getattr(photos, name)))
@@ -84,6 +85,15 @@ def test_a_spawned_worker_opens_the_store_by_itself(root):
     loader = DataLoader(cached, 4, num_workers=1, multiprocessing_context="spawn")
     sources = loader, DataLoader(files(root), 4)
     assert_same_batches(*(AugmentedDataModule(each, train_transform=Resize((8, 8))).batches() for each in sources))
+
+
+def test_the_store_of_an_earlier_decoder_is_replaced(root, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(decode, "REVISION", decode.REVISION - 1)
+        earlier.setattr(decode, "to_rgb", lambda image, **_: image.point(lambda level: 255 - level))
+        CachedPhotos(files(root), "cache").store.release()
+    assert_reads_right(root)
+    assert len(list(Path("cache").glob("*.litaug"))) == 1
 
 
 def test_a_second_run_decodes_nothing(root, decoded, capsys):

@@ -1,13 +1,15 @@
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps, JpegImagePlugin
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from lit_aug import DataError, InputError
 from lit_aug.datasets import DemoScenes, Photos, read_image
+from lit_aug.datasets.images import decode
 from tests.datasets.folders import png, save_photo
 
 
@@ -94,6 +96,43 @@ def test_broken_metadata_does_not_hide_the_picture():
     assert read_image("odd.png").shape == (3, 2, 4)
 
 
+@pytest.mark.parametrize(
+    ("chunk", "head"), [("iCCP", b"scanner\0\0"), ("zTXt", b"notes\0\0"), ("iTXt", b"XML:com.adobe.xmp\0\1\0\0\0")]
+)
+def test_large_metadata_is_no_damage(chunk, head):
+    usual = PngImagePlugin.MAX_TEXT_CHUNK
+    path = png("a.png", (1, 1), 8, 2, [b"\1\2\3"], **{chunk: head + zlib.compress(b"x" * 70 * 2**20, 1)})
+    assert read_image(path).flatten().tolist() == [1, 2, 3]
+    assert usual == PngImagePlugin.MAX_TEXT_CHUNK
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF"])
+def test_trailing_bytes_change_nothing(kind):
+    Image.open(save_photo("a.png")).save("plain", kind)
+    Path("longer").write_bytes(Path("plain").read_bytes() + b"a motion photo's video" * 50)
+    assert torch.equal(read_image("longer"), read_image("plain"))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_an_orientation_counts_beside_a_tag_that_pillow_cannot_write_back(suffix):
+    entries = struct.pack("<HHIH2x", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 4, b"abc")  # text for a number
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    Image.new("RGBA" if suffix == "png" else "RGB", (101, 100)).save(name := f"a.{suffix}", exif=exif)
+    assert read_image(name).shape == (3, 101, 100)
+    small, full = decode.read_with_size(name, 10)
+    assert (small.size, full) == ((10, 10), (100, 101))
+
+
+def test_a_lossless_jpeg_is_read_at_any_size(photos):
+    codecs = pytest.importorskip("imagecodecs")
+    Path("a.jpg").write_bytes(
+        codecs.jpeg8_encode(array := photos[0].permute(1, 2, 0).contiguous().numpy(), lossless=True)
+    )
+    Image.fromarray(array).save("a.png")
+    for size in (None, 8):
+        assert torch.equal(read_image("a.jpg", load_size=size), read_image("a.png", load_size=size))
+
+
 def test_a_large_jpeg_is_decoded_small(monkeypatch):
     save_photo("large.jpg", size=(800, 640))
     decoded, load = [], JpegImagePlugin.JpegImageFile.load
@@ -121,7 +160,16 @@ def test_a_phones_200_megapixels_are_read():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "it is empty"), (b"<html>", "damaged, or not an image"), (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC")],
+    [
+        (b"", "it is empty"),
+        (b"<html>", "damaged, or not an image"),
+        (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC"),
+        (b"v/1\x01" + bytes(20), "OpenEXR"),
+        (b"<?xml version='1.0'?>\n<svg>", "SVG"),
+        (b"\xff\xd8\xff\xf7\0\x0b", "JPEG-LS"),
+        (b"\xff\xd8\xff\xc3\0\x0b\x10" + bytes(8), "16-bit JPEG"),
+        (b"II*\0" + bytes(20), "damaged"),
+    ],
 )
 def test_an_unreadable_file_says_why(content, cause):
     Path("a.jpg").write_bytes(content)

@@ -1,7 +1,7 @@
 """Decodes photographs once, into a store that every worker, rank and later run maps.
 
 A store is called `<slot>-<contents>.litaug`. The slot stands for the root, the split and the decoder's settings, and
-the contents for every file's name, size and times, so that a name never means two things.
+the contents for the decoder's revision and every file's name, size and times, so that a name never means two things.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from lit_aug.datasets.images import decode
 from lit_aug.datasets.images.packed import Packed
 from lit_aug.datasets.parallel import in_threads
 from lit_aug.datasets.photos import Photos
+from lit_aug.datasets.resources import is_out_of_resources
 
 MEMORY = "memory"
 
@@ -57,6 +58,8 @@ class CachedPhotos(Photos):
         except LitAugError:
             raise
         except OSError as error:
+            if is_out_of_resources(error):
+                raise
             raise DataError(f"the cache cannot be written to {cache}: {error.strerror or error}") from error
         self._rows = np.arange(len(photos))
 
@@ -91,7 +94,8 @@ class _Builder:
         self.photos, self.title, self.skip_damaged = photos, title, skip_damaged
         root = photos.root.resolve()
         decoder = store.VERSION, PIL.__version__, decode.BACKGROUND, decode.MAX_ASPECT, decode.MAX_PIXELS
-        self.slot = store.digest(ascii((str(root), title, photos.load_size, decoder)).encode()).hex()[:16]
+        settings = ascii((str(root), title, photos.load_size, decoder)) + ("sRGB" if photos.apply_profile else "")
+        self.slot = store.digest(settings.encode()).hex()[:16]
         # Before decoding, so that a file that changes meanwhile is decoded again next time.
         self.stamps = [_stamp(root, photos.name(index)) for index in range(len(photos))]
         self.name = f"{self.slot}-{store.digest(b''.join(self.stamps)).hex()}.litaug"
@@ -169,19 +173,24 @@ class _Builder:
         count, total = len(self.photos), 0
         probes = np.linspace(0, count - 1, min(count, _SIZE_PROBES), dtype=int).tolist()
         for index in probes:
-            with contextlib.suppress(DataError), decode.opened(self.photos.path(index)) as image:
-                width, height = decode.loaded_size(image.size, self.photos.load_size)
+            with contextlib.suppress(DataError):
+                _, size = decode.format_and_size(self.photos.path(index))
+                width, height = decode.loaded_size(size, self.photos.load_size)
                 total += 3 * width * height
         return _MARGIN * count * (total / max(1, len(probes)) + store.ENTRY.itemsize)
 
 
 def _stamp(root: Path, name: str) -> bytes:
-    """The change time is in it because a copy can keep a file's size and its modification time."""
+    """The change time is in it because a copy can keep a file's size and its modification time.
+
+    The decoder's revision is here, and not in the slot, so that the store of an earlier one is replaced.
+    """
     try:
         status = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118  # several times faster than Path
     except OSError:
         return store.digest(ascii(name).encode())
-    return store.digest(ascii((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    facts = decode.REVISION, name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return store.digest(ascii(facts).encode())
 
 
 def _outside_data(cache: str | os.PathLike[str], photos: Photos) -> Path:

@@ -16,11 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.errors import DataError
+from lit_aug.datasets.resources import is_out_of_resources
 
 if sys.platform != "win32":
     import fcntl
 
-VERSION = 1  # of this layout, and of what decoding gives
+VERSION = 1  # of this layout
 ENTRY = np.dtype([("stamp", "V16"), ("start", "<i8"), ("size", "<i8", 2)])  # a damaged file has the size (0, 0)
 
 _FOOTER = struct.Struct("<8sQQ16s")  # mark, bytes of pixels, entries, the index's digest
@@ -44,6 +45,8 @@ class Store:
                     raise ValueError("it is incomplete")
                 on_failure.pop_all()
         except (OSError, ValueError, struct.error) as error:
+            if is_out_of_resources(error):  # or a sound store would be built again
+                raise
             raise DataError(f"the cache file {path} cannot be read: {error}") from error
         self.index = np.frombuffer(index, ENTRY)
         self._pixels = np.frombuffer(self._map, np.uint8, length)

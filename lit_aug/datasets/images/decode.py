@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-import struct
+import re
 import threading
 from collections.abc import Iterator
 from os import PathLike
@@ -10,103 +10,168 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, LitAugError, MissingDataError
-from lit_aug.datasets.images.formats import why_unreadable
+from lit_aug.datasets.images import depth, tiff
+from lit_aug.datasets.images.formats import webp_pixels, why_unreadable
+from lit_aug.datasets.images.orientation import SIDEWAYS, orientation_of, turn_upright
+from lit_aug.datasets.images.profiles import to_srgb
+from lit_aug.datasets.resources import is_out_of_resources
 
 Source = str | PathLike[str] | bytes  # a file, or its contents
 
+REVISION = 2  # raise it when some file's pixels change, so that decode caches are rebuilt
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 MAX_ASPECT = 4  # a longer picture is loaded smaller, since every row of a batch is as large as its largest
 MAX_PIXELS = 300_000_000  # phones reach 200 million, and medium-format backs 150
+MAX_METADATA = 2**28  # bytes of a PNG's profile, or of its text, once unpacked
 
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_DECODER_BYTES, _DECODER_BYTES_A_PIXEL = 2**24, 16  # the most working memory that a decoder takes
 
 
-def read_image(path: str | PathLike[str], *, load_size: int | None = None) -> Tensor:
-    """An upright `(3, H, W)` uint8 picture, shrunk whole until its short side is at most `load_size`."""
+def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply_profile: bool = False) -> Tensor:
+    """An image file as an upright `(3, H, W)` uint8 picture.
+
+    Args:
+        path: The file, in any of the formats of `docs/formats.md`.
+        load_size: A larger picture is shrunk, whole, until its short side is this many pixels.
+        apply_profile: Convert from the file's embedded colour profile to sRGB.
+    """
     size = None if load_size is None else checks.integer("load_size", load_size, 1)
-    return to_tensor(read_picture(path, size))
+    return to_tensor(read_picture(path, size, apply_profile=apply_profile))
 
 
-def read_picture(path: str | PathLike[str], load_size: int | None = None) -> Image.Image:
+def read_picture(
+    path: str | PathLike[str], load_size: int | None = None, *, apply_profile: bool = False
+) -> Image.Image:
     """`read_image` as an RGB picture."""
-    return read_with_size(path, load_size)[0]
+    return read_with_size(path, load_size, apply_profile=apply_profile)[0]
 
 
-def read_with_size(source: Source, load_size: int | None) -> tuple[Image.Image, tuple[int, int]]:
+def read_with_size(
+    source: Source, load_size: int | None, *, apply_profile: bool = False
+) -> tuple[Image.Image, tuple[int, int]]:
     """The upright RGB picture, and its width and height before it was shrunk."""
-    with opened(source) as image:
+    with _header(source) as header:
+        image = header.picture() if isinstance(header, tiff.Tiff) else header
         full, size = image.size, loaded_size(image.size, load_size)
         box = None
-        if size != image.size and (draft := image.draft(None, size)):  # JPEG decodes at 1/2, 1/4 or 1/8
+        is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
+        if (
+            size != image.size and not is_lossless_jpeg and (draft := image.draft(None, size))
+        ):  # JPEG decodes at 1/2, 1/4 or 1/8
             box = draft[1]
-        _scale_transparent_colour(image)
-        image.load()
-        picture = to_rgb(image)
+        _load(image)
+        picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
         if picture.size != size:
             picture = picture.resize(size, Image.Resampling.BILINEAR, box)
-        turn = _TO_UPRIGHT.get(_orientation(image))
-        upright = picture if turn is None else picture.transpose(turn)
-        return upright, full if upright.size == size else full[::-1]
+        orientation = orientation_of(image)
+        turn_upright(picture, orientation)
+        return picture, full[::-1] if orientation in SIDEWAYS else full
+
+
+def format_and_size(source: Source) -> tuple[str, tuple[int, int]]:
+    """Pillow's name for the format, and the width and height in either order. No pixel is decoded."""
+    with _header(source) as header:
+        return "TIFF" if isinstance(header, tiff.Tiff) else str(header.format), header.size
 
 
 @contextlib.contextmanager
-def opened(source: Source) -> Iterator[ImageFile.ImageFile]:
-    """Open a file or its bytes without decoding yet, and name it in whatever goes wrong while it is read."""
-    path = f"an image of {len(source):,} bytes" if isinstance(source, bytes) else source
+def opened(source: Source) -> Iterator[Image.Image]:
+    """A file or its bytes with the stored values. Whatever goes wrong while it is read names it."""
+    with _header(source) as header:
+        yield header.stored() if isinstance(header, tiff.Tiff) else header
+
+
+@contextlib.contextmanager
+def _header(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
+    pixels = 0
     try:
-        with _our_settings, Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            if image.width * image.height > MAX_PIXELS:
+        with _file(source) as file, _our_settings:
+            start = file.peek(32)
+            pixels = webp_pixels(start)  # whose decoder takes its memory while it opens
+            header = tiff.Tiff(file) if start.startswith(tiff.STARTS) else Image.open(file)
+            pixels = header.size[0] * header.size[1]
+            if pixels > MAX_PIXELS or (isinstance(header, tiff.Tiff) and header.sample_count > 4 * MAX_PIXELS):
                 raise Image.DecompressionBombError
-            yield image
-    except LitAugError:
+            yield header
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise DataError(f"{_name(source)} is too large: it has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except (LitAugError, Warning):
         raise
     except FileNotFoundError:
-        what = f"{path} links to a file that" if Path(path).is_symlink() else path
-        raise MissingDataError(f"{what} does not exist") from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise DataError(f"{path} is too large: it has more than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise DataError(f"{path} cannot be read: {why_unreadable(source)}") from None
+        name = _name(source)
+        raise MissingDataError(f"{name}{' links to a file that' * Path(name).is_symlink()} does not exist") from None
     except Exception as error:  # decoders raise almost anything on a damaged file
-        raise DataError(f"{path} cannot be read: {error}") from error
+        if is_out_of_resources(error) and getattr(error, "errno", None):
+            raise
+        if is_out_of_resources(error) or not _has_memory_for(pixels):
+            raise MemoryError(f"out of memory while reading {_name(source)}") from error
+        raise DataError(f"{_name(source)} cannot be read: {_reason(source, error)}") from error
+
+
+def _file(source: Source) -> io.BufferedReader:
+    """Pillow never gets a path: it would map an uncompressed TIFF, and scramble one that lies on its side."""
+    return io.BufferedReader(io.BytesIO(source)) if isinstance(source, bytes) else Path(source).open("rb")
+
+
+def _name(source: Source) -> str:
+    return f"an image of {len(source):,} bytes" if isinstance(source, bytes) else str(source)
+
+
+def _has_memory_for(pixels: int) -> bool:
+    """libjpeg, libwebp and OpenJPEG report a failed allocation as broken data, so we try one ourselves."""
+    try:
+        np.empty(_DECODER_BYTES + _DECODER_BYTES_A_PIXEL * pixels, np.uint8)  # never touched, so it costs nothing
+    except MemoryError:
+        return False
+    return True
+
+
+def _reason(source: Source, error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return why_unreadable(source)
+    if "MAX_TEXT" in str(error):
+        return f"a PNG with more than {MAX_METADATA >> 20} MB of text or colour profile is not supported"
+    return str(error)
 
 
 class _OurSettings:
     """Pillow's are global, so they are ours while any thread reads.
 
-    Its pixel limit is below a phone's photograph, and some libraries tell it to fill cut files up without an error.
+    Its limits are below a phone's photograph and a slide scanner's profile, and some libraries tell it to fill cut
+    files up without an error.
     """
+
+    _OURS = (
+        (Image, "MAX_IMAGE_PIXELS", MAX_PIXELS),
+        (ImageFile, "LOAD_TRUNCATED_IMAGES", False),
+        (PngImagePlugin, "MAX_TEXT_CHUNK", MAX_METADATA),
+        (PngImagePlugin, "MAX_TEXT_MEMORY", MAX_METADATA),
+    )
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._readers = 0
-        self._usual = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+        self._usual: list[tuple[object, str, object]] = []
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._readers:
-                self._usual = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = MAX_PIXELS, False
+                self._usual = [(module, name, getattr(module, name)) for module, name, _ in self._OURS]
+                for setting in self._OURS:
+                    setattr(*setting)
             self._readers += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._readers -= 1
             if not self._readers:
-                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = self._usual
+                for setting in self._usual:
+                    setattr(*setting)
 
 
 _our_settings = _OurSettings()
@@ -122,10 +187,17 @@ def loaded_size(size: tuple[int, int], load_size: int | None) -> tuple[int, int]
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """8-bit RGB: deeper samples are scaled, not clipped, and transparency lies over `BACKGROUND`."""
-    if image.mode.startswith(("I", "F")):
+def to_rgb(image: Image.Image, *, apply_profile: bool = False, name: str = "an image") -> Image.Image:
+    """8-bit RGB: deeper samples are scaled, not clipped, and transparency lies over `BACKGROUND`.
+
+    With `apply_profile` the result is sRGB, and `name` stands in the warning about a profile that cannot be applied.
+    """
+    if image.mode.startswith(("I", "F")) or (image.mode == "L" and tiff.is_signed(image)):
         image = _to_eight_bits(image)
+    elif image.mode == "La":
+        image = image.convert("LA")
+    if apply_profile:
+        image = to_srgb(image, name)
     if image.has_transparency_data:
         layer = image.convert("RGBA")
         return Image.alpha_composite(Image.new("RGBA", layer.size, BACKGROUND), layer).convert("RGB")
@@ -142,30 +214,29 @@ def planes_of(picture: Image.Image) -> list[bytes]:
     return [picture.tobytes("raw", band) for band in "RGB"]
 
 
+def _load(image: Image.Image) -> None:
+    tiles = getattr(image, "tile", None)
+    stored_as = str(tiles[0].args) if tiles else ""
+    _scale_transparent_colour(image, stored_as)
+    image.load()
+    # Pillow hands over only the high bytes of 16-bit colour.
+    if re.search("RGBX?;16[BLN]", stored_as) and np.max(image.getextrema()) < depth.FEW_LEVELS:
+        depth.warn_of_few_levels("uint16", (0, 65535))
+
+
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    samples = np.asarray(image)
-    has_twelve_bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
-    white = 1 if image.mode == "F" else 4095 if has_twelve_bits else 65535
-    if not 0 <= samples.min() <= samples.max() <= white:
-        raise ValueError(f"its samples run from {samples.min()} to {samples.max()}, outside 0..{white}")
-    grey = Image.fromarray(np.rint(samples * (255 / white)).astype(np.uint8))
+    grey = Image.fromarray(tiff.grey_levels(image))
     if (transparent := image.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(samples != transparent).convert("L"))
+        grey.putalpha(Image.fromarray(np.asarray(image) != transparent).convert("L"))
+    if "icc_profile" in image.info:
+        grey.info["icc_profile"] = image.info["icc_profile"]
     return grey
 
 
-def _scale_transparent_colour(image: ImageFile.ImageFile) -> None:
+def _scale_transparent_colour(image: Image.Image, stored_as: str) -> None:
     """Pillow brings a PNG's samples to 8 bits, but not the colour that is marked as transparent."""
-    if image.format == "PNG" and image.tile and (colour := image.info.get("transparency")) is not None:
-        stored_as = str(image.tile[0].args)
+    if image.format == "PNG" and (colour := image.info.get("transparency")) is not None:
         if stored_as in ("L;2", "L;4"):
             image.info["transparency"] = colour * 255 // (2 ** int(stored_as[-1]) - 1)
         elif stored_as == "RGB;16B":
             image.info["transparency"] = tuple(channel >> 8 for channel in colour)
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError, struct.error):  # a viewer shows the picture despite broken metadata
-        return 1

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from lit_aug.datasets.resources import is_out_of_resources
+
 READABLE = "readable"
 
 _READABLE = re.compile(r"jpe?g|jpe|jfif|mpo|a?png|webp|avif|bmp|dib|gif|tiff?|p[bgnp]m|jp[2fx]|j2[ck]|tga|pcx|qoi")
@@ -27,7 +29,19 @@ _UNREADABLE_STARTS = {
     "JPEG XL": re.compile(rb"\xff\x0a|\0\0\0\x0cJXL "),
     "DICOM": re.compile(rb".{128}DICM", re.S),
 }
-_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]\x0c")  # a frame header that gives 12 bits
+# Too short, or too often no image, to tell a file by; but enough to say why one with an image's name does not open.
+_OTHER_STARTS = {
+    "OpenEXR": re.compile(rb"v/1\x01"),
+    "Radiance HDR": re.compile(rb"#\?R"),
+    "JPEG XR": re.compile(rb"II\xbc"),
+    "JPEG-LS": re.compile(rb"\xff\xd8.{0,64}\xff\xf7\0", re.S),
+    "PAM": re.compile(rb"P7\s"),
+    "colour PFM": re.compile(rb"PF\s"),
+    "Apple's CgBI": re.compile(rb"\x89PNG.{8}CgBI", re.S),
+    "SVG": re.compile(rb"(?:<\?xml[^>]*>\s*)?(?:<![^>]*>\s*)*<svg"),
+    "PDF": re.compile(rb"%PDF"),
+}
+_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]([\x09-\x10])")  # a frame header with more than 8 bits
 
 
 def kind_of(path: str) -> str | None:
@@ -44,21 +58,35 @@ def kind_of(path: str) -> str | None:
         return READABLE if f".{suffix}" in Image.registered_extensions() else f".{suffix}"
     if _UNREADABLE.fullmatch(suffix):
         return f".{suffix}"
-    return _unreadable_format(start) or (READABLE if _LIKELY_START.match(start) else None)
+    return _format_among(_UNREADABLE_STARTS, start) or (READABLE if _LIKELY_START.match(start) else None)
 
 
 def why_unreadable(source: str | PathLike[str] | bytes) -> str:
     """For a file, or its contents, that Pillow does not recognise."""
     if not (start := source[: 2**16] if isinstance(source, bytes) else _start(source, 2**16)):
         return "it is empty"
-    is_deep = start.startswith(b"\xff\xd8") and _DEEP_JPEG.search(start)
-    if kind := "12-bit JPEG" if is_deep else _unreadable_format(start):
+    kind = _format_among(_UNREADABLE_STARTS | _OTHER_STARTS, start)
+    if not kind and start.startswith(b"\xff\xd8") and (deep := _DEEP_JPEG.search(start)):
+        kind = f"{ord(deep[1])}-bit JPEG"
+    if start[4:11] == b"ftypavi" and ".avif" not in Image.registered_extensions():
+        return "its format, AVIF, is not supported by this Pillow; upgrade it"
+    if kind:
         return f"its format, {kind}, is not supported; convert it to an ordinary JPEG or PNG"
     return "it is damaged, or not an image that Pillow opens"
 
 
-def _unreadable_format(start: bytes) -> str | None:
-    return next((name for name, pattern in _UNREADABLE_STARTS.items() if pattern.match(start)), None)
+def webp_pixels(start: bytes) -> int:
+    """Width times height from a WebP's first 30 bytes, and 0 for any other file."""
+    if start[8:15] != b"WEBPVP8":
+        return 0
+    fields = {b"X": (24, 24, 24), b"L": (21, 14, 14)}  # the width's first byte, its bits, and the bits to the height
+    first, bits, step = fields.get(start[15:16], (26, 14, 16))
+    sides = int.from_bytes(start[first:30], "little")
+    return min(sides % 2**bits + 1, 2**14) * min((sides >> step) % 2**bits + 1, 2**14)
+
+
+def _format_among(starts: dict[str, re.Pattern[bytes]], start: bytes) -> str | None:
+    return next((name for name, pattern in starts.items() if pattern.match(start)), None)
 
 
 def _start(path: str | PathLike[str], length: int) -> bytes:
@@ -67,5 +95,7 @@ def _start(path: str | PathLike[str], length: int) -> bytes:
             return b""
         with Path(path).open("rb") as file:
             return file.read(length)
-    except OSError:
+    except OSError as error:
+        if is_out_of_resources(error):
+            raise
         return b""
