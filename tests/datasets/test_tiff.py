@@ -46,7 +46,7 @@ def assert_right(kind, layout):
     Path("a.tif").write_bytes(content)
     picture, size = decode.read_with_size("a.tif", None)
     assert size == picture.size == expected.shape[1::-1], (kind, layout)
-    # Each rounding to 8 bits costs up to a level: of the colour, of its conversion, of the alpha, and of dividing by it.
+    # Each rounding costs up to a level: of the colour, of its conversion, of the alpha, and of dividing by it.
     is_converted = kind[0] in ("separated", "ycbcr", "cielab", "icclab")
     tolerance = 1 + 2 * is_converted + 1.5 * any(kind[3]) + (1 in kind[3])
     assert np.abs(np.asarray(picture) - expected).max() <= tolerance, (kind, layout)
@@ -189,6 +189,20 @@ def test_a_cut_file_is_an_error(dtype, options):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(DataError, match="a.tif cannot be read"):
         read_image(path)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_missing_strips_are_an_error_and_not_black(dtype):
+    content = Path(saved(NOISE.astype(dtype), photometric="rgb", rowsperstrip=7)).read_bytes()
+    with pytest.raises(DataError, match="strips or tiles are missing"):
+        read(tiffs.with_tag(content, "ImageLength", 40))
+
+
+@pytest.mark.parametrize("rows", [10**6, 2**31 - 1, 2**32 - 2, 2**32 - 1])
+def test_a_strip_may_have_room_for_more_rows_than_there_are(rows):
+    with tifffile.TiffFile(saved(NOISE, compression="zlib"), mode="r+b") as tiff:
+        tiff.pages.first.tags["RowsPerStrip"].overwrite(rows)
+    assert np.array_equal(read("a.tif"), NOISE)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -48,10 +48,13 @@ class Tiff:
         self._bands = _COLOUR_BANDS.get(self._page.photometric, 0)
         if self._page.photometric == PHOTOMETRIC.YCBCR and self._page.samplesperpixel == 1:
             self._bands = 1  # luma alone
-        self.size: tuple[int, int] = self._page.imagewidth, self._page.imagelength  # as stored
+        self.size = int(self._page.imagewidth), int(self._page.imagelength)  # as stored
         self.sample_count: int = max(self._page.size, math.prod(self._page.chunks))
         if what := self._unsupported():
             raise ValueError(f"a TIFF with {what} is not supported")
+        has_all = len(self._page.dataoffsets) >= math.prod(self._page.chunked)
+        if not has_all and self._page.compression != COMPRESSION.OJPEG:  # both readers would leave the rest black
+            raise ValueError("it is damaged: some of its strips or tiles are missing")
 
     def stored(self) -> Image.Image:
         """Upright. A single band keeps its values, as a mask must; more are `picture()`."""
@@ -151,6 +154,9 @@ class Tiff:
         is_planar = page.planarconfig == PLANARCONFIG.SEPARATE
         is_wide = page.sampleformat != SAMPLEFORMAT.UINT or page.bitspersample > 16
         is_ycbcr = (page.photometric == PHOTOMETRIC.YCBCR and self._bands == 3) or page.compression == COMPRESSION.OJPEG
+        # Pillow takes room for as many rows as the tag says, and calls 2 GB a lack of memory. The largest means "all".
+        rows = page.tags.valueof("RowsPerStrip", 1) % (2**32 - 1)
+        has_vast_strips = rows * page.nbytes // page.imagelength >= 2**31
         is_turned = page.tags.valueof("Orientation", 1) != 1
         has_odd_alpha = self._alpha_band() is not None and (self._bands == 1 or not page.extrasamples)
         return (
@@ -158,6 +164,7 @@ class Tiff:
             or (page.compression == COMPRESSION.WEBP and page.compression in tifffile.TIFF.DECOMPRESSORS)
             or page.samplesperpixel > _PILLOWS_BANDS
             or page.imagedepth > 1
+            or has_vast_strips
             or 0 in page.dataoffsets  # tiles that were left out
             or (page.predictor != 1 and not is_raw and page.compression not in _PREDICTED)
             or page.predictor > 3
