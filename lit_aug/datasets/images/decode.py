@@ -5,7 +5,7 @@ import io
 import re
 import threading
 from collections.abc import Iterator
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +115,7 @@ def _header(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
 
 def _file(source: Source) -> io.BufferedReader:
     """Pillow never gets a path: it would map an uncompressed TIFF, and scramble one that lies on its side."""
-    return io.BufferedReader(io.BytesIO(source)) if isinstance(source, bytes) else Path(source).open("rb")
+    return io.BufferedReader(io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(fspath(source)))
 
 
 def _name(source: Source) -> str:
