@@ -65,7 +65,8 @@ def test_no_decoder_calls_a_file_damaged_when_memory_runs_out():
             Image.new("RGB", (side, side)).save(f"{folder}/a.{suffix}", **options)
         tifffile.imwrite(f"{folder}/b.tif", np.zeros((side, side)), compression="zlib")
     names = [*(f"a.{suffix}" for suffix in formats), "b.tif"]
-    result = subprocess.run([sys.executable, "-c", UNDER_LIMITS, *names], capture_output=True, text=True)
+    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}  # or glibc keeps one picture's memory for the next
+    result = subprocess.run([sys.executable, "-c", UNDER_LIMITS, *names], capture_output=True, text=True, env=env)
     assert result.returncode == 0, result.stderr
     assert set(result.stdout.splitlines()) == {f"out of memory while reading {name}" for name in names}
 
