@@ -1,15 +1,16 @@
 """The data module for a folder of classes."""
 
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from lit_aug import transforms as T
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.datamodules.folder import FolderDataModule
+from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datasets import DemoScenes
-from lit_aug.datasets.listing import layout
+from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, warn_if_continuous
 
 
 class ClassificationDataModule(FolderDataModule):
@@ -27,8 +28,14 @@ class ClassificationDataModule(FolderDataModule):
         inputs: The files and folders to predict; by default every image under `root`.
         manifest: A CSV that lists the files, with paths that start from `root`.
         cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
+        columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`, where they are not usual.
+        splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
+            manifest's split column. By default they are told from their names.
+        encoding: The manifest's, such as `"cp1251"`. By default it is detected.
         options: Those of `AugmentedDataModule`.
     """
+
+    _labelled = True
 
     def __init__(
         self,
@@ -43,6 +50,9 @@ class ClassificationDataModule(FolderDataModule):
         inputs: list[str] | None = None,
         manifest: str | Path | None = None,
         cache: str | Path | None = None,
+        columns: ColumnsOption = None,
+        splits: SplitsOption = None,
+        encoding: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -53,6 +63,9 @@ class ClassificationDataModule(FolderDataModule):
             inputs=inputs,
             manifest=manifest,
             cache=cache,
+            columns=columns,
+            splits=splits,
+            encoding=encoding,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,
@@ -65,16 +78,7 @@ class ClassificationDataModule(FolderDataModule):
     def classes(self) -> list[str]:
         """The class names in label order. No `setup()` is needed first."""
         if self._classes is None:
-            if self.root is None:
-                self._classes = list(DemoScenes.classes)
-            else:
-                self._classes = layout.class_names(self._splits, by_value=self._table is not None)
-                if len(self._classes) == 1:
-                    warnings.warn(
-                        f"{self.root} has the one class {self._classes[0]!r}, so every prediction will be right. "
-                        "If the classes are folders inside that one, give it as root",
-                        stacklevel=2,
-                    )
+            self._classes = list(DemoScenes.classes) if self.root is None else self._find_classes()
         return self._classes
 
     @property
@@ -94,13 +98,31 @@ class ClassificationDataModule(FolderDataModule):
     def _last_default_transform(self, image_size: int) -> T.Normalize:
         return T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
 
-    def _read_splits(self) -> layout.Splits:
-        splits = layout.labelled(self._listed(labelled=True, known=self._classes or ()), self._table or self._folder)
-        return layout.with_validation(splits, self.val_fraction)
+    def _known_classes(self) -> Collection[str]:
+        return self._classes or ()
 
-    def _labels(self, entries: list[layout.Entry]) -> list[int]:
-        numbers = {name: number for number, name in enumerate(layout.class_names(self._splits, self.classes))}
-        return [numbers[str(entry.label)] for entry in entries]
+    def _find_classes(self) -> list[str]:
+        """Those of training, or if there is no such split, of the others."""
+        listing = self._listing
+        others = [split for split in ("val", "test") if listing.has(split, labelled=True)]
+        splits = ["train"] if listing.has("train", labelled=False) else others or list(listing.splits)
+        entries = [entry for split in splits for entry in self._entries(split)]
+        if not entries:
+            raise DataError(self._missing("train"))
+        table = listing.tables.get(splits[0])
+        classes = class_names(entries, by_value=table is not None)
+        if table is not None:
+            warn_if_continuous(entries, table)
+        if len(classes) == 1:
+            warnings.warn(
+                f"{self.root} has the one class {classes[0]!r}, so every prediction will be right. "
+                "If the classes are folders inside that one, give it as root",
+                stacklevel=3,
+            )
+        return classes
+
+    def _labels(self, entries: list[Entry]) -> list[int]:
+        return class_numbers(entries, self.classes)
 
     def _demo(self, split: str) -> DemoScenes:
         if self.classes != list(DemoScenes.classes):

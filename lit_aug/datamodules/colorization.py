@@ -7,10 +7,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_aug import transforms as T
 from lit_aug.core.errors import DataError
-from lit_aug.datamodules.folder import FolderDataModule
+from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
-from lit_aug.datasets.listing import layout
 from lit_aug.datasets.listing.grey import THUMBNAIL, find_grey
+from lit_aug.datasets.listing.splits import Entry
 
 _LARGEST_PATCH = 9
 
@@ -18,7 +18,7 @@ _LARGEST_PATCH = 9
 class ColorizationDataModule(FolderDataModule):
     """`(inputs, target)`, as `ColorHints` gives them, from any folder of images, flat or nested.
 
-    Folders named `train`, `val` and `test` are splits. An evaluation image gets the same hints every time.
+    Folders such as `train` and `val2017` are splits. An evaluation image gets the same hints every time.
 
     Args:
         root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
@@ -32,6 +32,10 @@ class ColorizationDataModule(FolderDataModule):
         inputs: The files and folders to predict; by default every image under `root`.
         manifest: A CSV that lists the files, with paths that start from `root`.
         cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
+        columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`, where they are not usual.
+        splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
+            manifest's split column. By default they are told from their names.
+        encoding: The manifest's, such as `"cp1251"`. By default it is detected.
         options: Those of `AugmentedDataModule`.
 
     >>> inputs, target = next(ColorizationDataModule(image_size=16, batch_size=8).batches("train"))
@@ -52,6 +56,9 @@ class ColorizationDataModule(FolderDataModule):
         inputs: list[str] | None = None,
         manifest: str | Path | None = None,
         cache: str | Path | None = None,
+        columns: ColumnsOption = None,
+        splits: SplitsOption = None,
+        encoding: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -62,6 +69,9 @@ class ColorizationDataModule(FolderDataModule):
             inputs=inputs,
             manifest=manifest,
             cache=cache,
+            columns=columns,
+            splits=splits,
+            encoding=encoding,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,
@@ -74,13 +84,9 @@ class ColorizationDataModule(FolderDataModule):
     def _last_default_transform(self, image_size: int) -> T.ColorHints:
         return T.ColorHints(patch_size=(1, min(_LARGEST_PATCH, image_size)))
 
-    def _read_splits(self) -> layout.Splits:
-        splits = self._listed(labelled=False)
-        if "train" in splits and not self.keep_grey:
-            splits["train"] = self._in_colour(splits["train"])
-        return layout.with_validation(splits, self.val_fraction, stratified=False)
-
-    def _in_colour(self, entries: list[layout.Entry]) -> list[layout.Entry]:
+    def _for_training(self, entries: list[Entry]) -> list[Entry]:
+        if self.keep_grey or not entries:
+            return entries
         greys = find_grey(self._photos(entries, None, THUMBNAIL, "thumbnails"), self.on_error == "skip")
         if all(greys):
             raise DataError(f"a colorizer learns from colour photographs, but all {len(greys)} in {self.root} are grey")

@@ -12,21 +12,30 @@ from lit_aug.core import checks
 from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
+from lit_aug.core.text import checked_encoding
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.augmenter import SPLITS
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.ranks import from_all_ranks
 from lit_aug.datasets import DemoScenes, Photos
 from lit_aug.datasets.cache.photos import CachedPhotos
-from lit_aug.datasets.listing import layout
+from lit_aug.datasets.listing.columns import checked_columns
 from lit_aug.datasets.listing.files import gather_images
-from lit_aug.datasets.listing.manifest import locate, read_manifest
+from lit_aug.datasets.listing.manifest import ManifestOptions, locate
+from lit_aug.datasets.listing.names import checked_splits
+from lit_aug.datasets.listing.source import Listing, list_files
+from lit_aug.datasets.listing.splits import Entry, Splits, held_out
+
+ColumnsOption = dict[str, str | None] | None
+SplitsOption = dict[str, str | int | list[str | int]] | None
 
 _EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predict"}
 
 
 class FolderDataModule(AugmentedDataModule):
     """A subclass says how files become splits, and what their labels are. It repeats the arguments for the CLI."""
+
+    _labelled = False  # whether its files need a class
 
     def __init__(
         self,
@@ -40,6 +49,9 @@ class FolderDataModule(AugmentedDataModule):
         inputs: list[str] | str | Path | None,
         manifest: str | Path | None,
         cache: str | Path | None,
+        columns: ColumnsOption = None,
+        splits: SplitsOption = None,
+        encoding: str | None = None,
         **options: Any,
     ) -> None:
         size = checks.integer("image_size", image_size, 1)
@@ -63,6 +75,8 @@ class FolderDataModule(AugmentedDataModule):
         self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
         if self.root is None:
             self.root, self.manifest = self.manifest, None
+        self.columns, self.splits = checked_columns(columns), checked_splits(splits)
+        self.encoding = checked_encoding(encoding)
         if not (cache is None or (isinstance(cache, str | Path) and str(cache).strip())):
             raise InputTypeError(f"cache must be None, 'memory' or a folder, got {cache!r}")
         if cache == "device":
@@ -75,6 +89,7 @@ class FolderDataModule(AugmentedDataModule):
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
         if self.inputs == []:
             raise InputError(f"inputs must be None or name at least one file or folder, got {inputs!r}")
+        self._files: Splits = {}
         self._opened: dict[str, Any] = {}
         self._damaged: dict[str, dict[int, str]] = {}
         self._readable: dict[str, Any] = {}
@@ -107,6 +122,7 @@ class FolderDataModule(AugmentedDataModule):
         super().setup(stage)
 
     def _own_state(self) -> dict[str, Any]:
+        chosen = {"columns": self.columns, "splits": self.splits, "encoding": self.encoding}
         settings = {
             "root": None if self.root is None else str(self.root),
             "manifest": None if self.manifest is None else str(self.manifest),
@@ -114,6 +130,7 @@ class FolderDataModule(AugmentedDataModule):
             "val_fraction": self.val_fraction,
             "load_size": self.load_size,
             "batch_size": self.batch_size,
+            **{name: value for name, value in chosen.items() if value is not None},
             **self._own_settings(),
         }
         return super()._own_state() | {"class_path": class_path(type(self)), "settings": settings}
@@ -126,13 +143,32 @@ class FolderDataModule(AugmentedDataModule):
         """What both default pipelines end in. It is asked for before `__init__` has set anything."""
         raise NotImplementedError
 
-    def _read_splits(self) -> layout.Splits:
-        raise NotImplementedError
+    def _known_classes(self) -> Collection[str]:
+        return ()
+
+    def _for_training(self, entries: list[Entry]) -> list[Entry]:
+        """Those of the training files that are of use."""
+        return entries
 
     @functools.cached_property
-    def _splits(self) -> layout.Splits:
-        """The files of each split. The folder is read once, on first use."""
-        return self._read_splits()
+    def _listing(self) -> Listing:
+        """The folder is read once, on first use."""
+        return self._list(self._labelled)
+
+    def _entries(self, split: str) -> list[Entry]:
+        """The files of `split`. No other split is looked at, except training for the share that is held out of it."""
+        if split in self._files:
+            return self._files[split]
+        listing, labelled = self._listing, self._labelled
+        holds_out = not listing.has("val", labelled)
+        if split == "train" or (split == "val" and holds_out):
+            train = self._for_training(listing.read("train", labelled))
+            self._files |= held_out(train, self.val_fraction, labelled) if holds_out else {"train": train}
+            if holds_out:
+                listing.warn_of_unlabelled("val")
+        else:
+            self._files[split] = listing.read(split, labelled)
+        return self._files[split]
 
     @property
     def _folder(self) -> Path:
@@ -145,12 +181,12 @@ class FolderDataModule(AugmentedDataModule):
         """The manifest, also if it was given as `root`."""
         return None if self.root is None else locate(self.root, self.manifest)[1]
 
-    def _listed(self, labelled: bool, known: Collection[str] = ()) -> layout.Splits:
-        if self._table is None:
-            return layout.read_folder(self._folder)
-        return read_manifest(self._table, self._folder, labelled, known, allow_missing=self.on_error == "skip")
+    def _list(self, labelled: bool) -> Listing:
+        chosen = self.columns, self.splits, self.encoding
+        options = ManifestOptions(self._known_classes(), self.on_error == "skip", *chosen)
+        return list_files(self._folder, self._table, labelled, options)
 
-    def _photos(self, entries: list[layout.Entry], labels: list[int] | None, size: int | None, title: str) -> Photos:
+    def _photos(self, entries: list[Entry], labels: list[int] | None, size: int | None, title: str) -> Photos:
         photos = Photos([entry.path for entry in entries], labels, root=self._folder, load_size=size)
         return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
@@ -164,7 +200,7 @@ class FolderDataModule(AugmentedDataModule):
     def _is_checked_first(self, split: str) -> bool:
         return self.on_error == "skip" and split != "train" and isinstance(self._whole(split), Photos)
 
-    def _labels(self, entries: list[layout.Entry]) -> list[int] | None:
+    def _labels(self, entries: list[Entry]) -> list[int] | None:
         return None
 
     def _demo(self, split: str) -> DemoScenes:
@@ -173,7 +209,7 @@ class FolderDataModule(AugmentedDataModule):
     def _dataset(self, split: str) -> Photos | DemoScenes | None:
         if self.root is None:
             return self._demo(split)
-        if not (entries := self._splits.get(split)):
+        if not (entries := self._entries(split)):
             return None
         return self._photos(entries, self._labels(entries), self._load_size(split), split)
 
@@ -181,7 +217,9 @@ class FolderDataModule(AugmentedDataModule):
         if self.inputs is None and self.root is None:
             return DemoScenes("test", image_size=self.image_size, labelled=False)
         if self.inputs is None and self._table is not None:
-            paths = [str(self._folder / entry.path) for split in self._listed(False).values() for entry in split]
+            listing = self._list(labelled=False)
+            splits = dict.fromkeys([*listing.problems.first, *listing.splits])
+            paths = [str(self._folder / entry.path) for split in splits for entry in listing.read(split, False)]
         else:
             paths = gather_images(self.inputs or [self._folder])
         return Photos(paths, load_size=self._load_size("predict"))

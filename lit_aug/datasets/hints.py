@@ -14,7 +14,7 @@ from PIL import ImageColor
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
-from lit_aug.datasets.listing.tables import Row, named_columns, read_table
+from lit_aug.datasets.listing.tables import Columns, Row, find_table, first_line, heading_key, named_columns
 
 _COLUMNS = {
     "x": (),
@@ -37,14 +37,15 @@ class Hint(NamedTuple):
     place: str = "hint"  # where it was written, for messages
 
 
-def read_hints(path: str | os.PathLike[str]) -> list[Hint]:
+def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Hint]:
     """The hints in a CSV with the columns x, y, color and optionally file, or in JSON with those keys.
 
     JSON is a list of hints, or a mapping from file names to such lists. Colours come back as `(r, g, b)`.
+    Without `encoding`, a file that is not Unicode is taken for Windows-1252, with a warning.
     """
-    text = read_text(path)
+    text = read_text(path, encoding, option="encoding='cp1251' or the like (--encoding of lit-aug colorize)")
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
-    return [_hint(row) for row in (_json_rows(text, str(path)) if is_json else read_table(path, _COLUMNS, ("x", "y")))]
+    return [_hint(row) for row in (_json_rows if is_json else _csv_rows)(text, str(path))]
 
 
 def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, list[Hint]]:
@@ -113,6 +114,18 @@ def _hint(row: Row) -> Hint:
     return Hint(x, y, parse_color(color, row.place), file, row.place)
 
 
+def _columns(headings: Sequence[str]) -> Columns:
+    keys = {heading: heading_key(heading) for heading in headings}
+    return {name: [each for each in keys if keys[each] in (name, *others)] for name, others in _COLUMNS.items()}
+
+
+def _csv_rows(text: str, path: str) -> Iterator[Row]:
+    table = find_table(text, path, lambda cells: {"x", "y"} <= set(map(heading_key, cells)))
+    if table is None:
+        raise DataError(f"{path} must have a header row with the columns x, y, but {first_line(text)}")
+    yield from table.rows(named_columns(table.header, _columns(table.header), path))
+
+
 class _Pairs(tuple):
     """A JSON object with its repeated keys, of which a dict would keep only the last."""
 
@@ -130,7 +143,8 @@ def _json_rows(text: str, path: str) -> Iterator[Row]:
         place = f"{path}, hint {number}"
         if not isinstance(entry, _Pairs):
             raise DataError(f'{place} must be like {{"x": 10, "y": 20, "color": "red"}}, got {str(entry)[:40]}')
-        names = named_columns([key for key, _ in entry], _COLUMNS, path)
+        keys = [key for key, _ in entry]
+        names = named_columns(keys, _columns(keys), path)
         cells = {name: value for name, (_, value) in zip(names, entry, strict=True) if name and value not in (None, "")}
         yield Row(place, cells if file is None else {"file": file} | cells)
 

@@ -39,6 +39,14 @@ def test_each_photograph_gets_its_hints_at_its_full_size(checkpoint):
     assert Image.open("new/c.png").size == (600, 400)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_hints_in_a_named_encoding(checkpoint):
+    save_photo("сад.png", "grey", (600, 400))
+    Path("h.csv").write_bytes("x,y,color,file\n9,9,blue,сад.png\n".encode("cp1251"))
+    lit_aug("colorize", "--ckpt_path", checkpoint, "сад.png", "--hints", "h.csv", "--encoding", "cp1251")
+    assert tint("colorized/сад.png") == "b"
+
+
 def test_bad_photographs_do_not_lose_the_others(checkpoint, capsys):
     save_photo("old/b_small.png", size=(20, 20))
     save_photo("old/c_good.png", size=(90, 90))

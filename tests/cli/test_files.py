@@ -54,3 +54,27 @@ def test_a_checkpoint_predicts_with_its_statistics_and_may_skip(capsys):
     assert "Wrote 23 predictions to predictions.csv, and skipped 1 damaged file" in capsys.readouterr().out
     expected = sorted(str(path) for path in Path("new").rglob("*.png") if path != Path("new/green/3.png"))
     assert [row["file"] for row in csv_rows()] == expected
+
+
+@pytest.mark.filterwarnings("error:.*encoding")
+def test_a_checkpoint_keeps_how_its_manifest_is_read_and_tests_without_the_training_files(capsys):
+    class_folders("photos", ["blue", "red"], 3)
+    names = {"blue": "синий", "red": "красный"}
+    rows = [f"{folder}/{number},{names[folder]},{number}" for folder in names for number in range(3)]
+    Path("photos/list.csv").write_bytes("\n".join(["снимок,цвет,fold", *rows]).encode("cp1251"))
+    options = "columns={path: снимок, label: цвет, split: fold}", "splits={train: [0, 1], test: 2}", "encoding=cp1251"
+    assert "красный 2 1\n синий 2 1\n" in report(capsys, "photos/list.csv", *(f"--{each}" for each in options))
+
+    Path("photos/red/2.png").rename("aside.png")
+    data = [f"--data.{each}" for each in ("root=photos/list.csv", *options)]
+    lit_aug("fit", "--config", "classification", *TINY, *data, "--trainer.max_epochs=1")
+    settings = torch.load(next(Path().rglob("last.ckpt")))["lit_aug"]["data"]["settings"]
+    assert settings["classes"] == ["красный", "синий"]
+    assert (settings["columns"]["label"], settings["encoding"]) == ("цвет", "cp1251")
+    assert settings["splits"] == {"train": ["0", "1"], "test": ["2"]}
+    test = "test", "--ckpt_path", "last", *QUIET
+    assert "line 7: the file 'red/2' does not exist" in refusal(capsys, *test)
+
+    Path("photos/red/0.png").rename("photos/red/2.png")
+    lit_aug(*test)
+    assert "test/loss" in capsys.readouterr().out

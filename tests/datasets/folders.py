@@ -1,5 +1,6 @@
 """Small folders of photographs for tests."""
 
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -47,3 +48,24 @@ def assert_same_batches(first, second):
     first, second = list(first), list(second)
     assert len(first) == len(second) > 0
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def tree(*patterns, root="data"):
+    """A small photograph at each path. Braces list alternatives, as in a shell; a path that ends in "/" gets two."""
+    photo = save_photo("photo.png").read_bytes()
+    pending = list(patterns)
+    while pending:
+        if choice := re.search(r"\{(.*?)\}", name := pending.pop()):
+            pending += [name.replace(choice[0], each, 1) for each in choice[1].split(",")]
+        elif name.endswith("/"):
+            pending.append(name + "{0,1}.png")
+        else:
+            Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(root, name).write_bytes(photo)
+    return Path(root).absolute()
+
+
+def files_of(data, split):
+    """Each file's class, as the data module gives them."""
+    source = data.source(split)
+    return {source.name(index): data.classes[source[index][1]] for index in range(len(source))}

@@ -14,16 +14,16 @@ FIRST, SECOND = {"x": 10, "y": 20.5, "color": [255, 0, 0]}, {"X": "3", "y": 4, "
 AS_JSON = json.dumps([FIRST | {"file": "café/a.jpg"}, SECOND])
 
 
-def read(content, name="hints.csv"):
+def read(content, name="hints.csv", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [hint[:4] for hint in read_hints(name)]
+    return [hint[:4] for hint in read_hints(name, **options)]
 
 
 @pytest.mark.parametrize(
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,,\n", ",,\n")),
         *(CLEAN.replace(",", separator) for separator in ("\t", "|", " , ")),
         "sep=;\n" + CLEAN.replace(",", ";").replace("20.5", "20,5"),
@@ -66,6 +66,14 @@ def test_every_way_of_saving_gives_the_same_hints(content):
 def test_what_is_unclear_is_named(content, cause):
     with pytest.raises(LitAugError, match=cause):
         read(content)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_guessed_encoding_is_told_and_a_given_one_is_not():
+    with pytest.warns(UserWarning, match="encoding is a guess.*'café/a.jpg'.*--encoding") as told:
+        assert read(CLEAN.encode("cp1252")) == EXPECTED
+    assert len(told) == 1
+    assert read(CLEAN.replace("café", "кафе").encode("cp1251"), encoding="cp1251")[0][3] == "кафе/a.jpg"
 
 
 def test_a_file_named_twice_in_json_keeps_both_lists():

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule, DataError, LitAugError
-from lit_aug.datasets.listing.layout import Entry
 from lit_aug.datasets.listing.manifest import read_manifest
+from lit_aug.datasets.listing.splits import Entry
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo
 
 CLEAN = "path,label,split\nold/café.png,sea lion,train\nold/b 1.png,dog,train\nnew/c.png,dog,val\n"
@@ -32,7 +32,7 @@ def read(content, **options):
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
         CLEAN.replace(",", ";").replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
@@ -89,6 +89,10 @@ def test_listed_classes_may_differ_in_case_alone():
 def test_numbers_as_labels_keep_their_order(ten):
     read(CLEAN.replace("dog", "2").replace("sea lion", ten))
     assert ClassificationDataModule("list.csv").classes == ["2", "10"]
+
+
+def test_thousands_may_be_spaced():
+    assert read(CLEAN.replace("sea lion", "1\u202f000"))["train"][1].label == "1000"
 
 
 @pytest.mark.parametrize("module", [ClassificationDataModule, ColorizationDataModule])

@@ -30,6 +30,7 @@ class Colorize(FromCheckpoint):
         parser.add_argument("--ckpt_path", type=str | None, help="A colorizer's checkpoint, or best or last.")
         parser.add_argument("--output", type=str, default="colorized", help="The folder to write to.")
         parser.add_argument("--hints", type=str | None, help="A CSV or JSON of x, y, color and optionally file.")
+        parser.add_argument("--encoding", type=str | None, help="The encoding of the hints, such as cp1251.")
         parser.add_argument(
             "--image_size", type=int | None, help="The side that the network works at, if not as trained."
         )
@@ -50,7 +51,7 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
         checks.integer("--image_size", options.image_size, 1)
     folder = Path(options.output).expanduser()
     targets, problems = _targets(options.inputs, folder)
-    written_hints = read_hints(options.hints) if options.hints else []
+    written_hints = read_hints(options.hints, encoding=options.encoding) if options.hints else []
     if options.hints and not written_hints:
         warnings.warn(f"{options.hints} has no hints", stacklevel=1)
     hints = hints_by_photo(written_hints, list(targets))

@@ -10,8 +10,12 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.cli.subcommands.base import Subcommand
-from lit_aug.datasets.listing import layout
-from lit_aug.datasets.listing.manifest import locate, read_manifest
+from lit_aug.core.text import checked_encoding
+from lit_aug.datasets.listing.columns import checked_columns
+from lit_aug.datasets.listing.manifest import ManifestOptions, locate
+from lit_aug.datasets.listing.names import checked_splits
+from lit_aug.datasets.listing.source import list_files
+from lit_aug.datasets.listing.splits import warn_if_continuous
 from lit_aug.datasets.listing.survey import Finding, duplicates, survey
 
 _SHOWN = 20  # of each kind of problem
@@ -25,6 +29,15 @@ class Inspect(Subcommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("root", help="A folder of images, or a CSV manifest.")
         parser.add_argument("--manifest", type=str | None, help="A CSV whose paths start from the folder.")
+        parser.add_argument(
+            "--columns", type=dict[str, str | None] | None, help="The CSV's headings, as in {path: id, label: breed}."
+        )
+        parser.add_argument(
+            "--splits",
+            type=dict[str, str | int | list[str | int]] | None,
+            help="Each split's folders, or its values in the CSV, as in {train: learn, val: check}.",
+        )
+        parser.add_argument("--encoding", type=str | None, help="The CSV's encoding, such as cp1251.")
         parser.add_argument("--all", action="store_true", help=f"List every problem, not the first {_SHOWN} of a kind.")
 
     def run(self, command: Any, options: Namespace) -> None:
@@ -34,33 +47,42 @@ class Inspect(Subcommand):
 def _report(options: Namespace) -> None:
     given = None if options.manifest is None else Path(options.manifest).expanduser()
     root, manifest = locate(Path(options.root).expanduser(), given)
+    chosen = checked_columns(options.columns), checked_splits(options.splits), checked_encoding(options.encoding)
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", UserWarning)
-        splits = read_manifest(manifest, root, None, allow_missing=True) if manifest else layout.read_folder(root)
-    findings = survey(splits, root)
+        listing = list_files(root, manifest, None, ManifestOptions((), True, *chosen))
+        if "train" in listing.tables:
+            warn_if_continuous(listing.splits["train"], listing.tables["train"])
+    findings = survey(listing.splits, root)
     readable = [each for each in findings if each.problem is None]
     copies = duplicates(findings)
     across = [group for group in copies if len({each.split for each in group}) > 1]
     within = [group for group in copies if len({each.split for each in group}) == 1]
     problems = {
+        "Splits that cannot be read": [f"{split}: {error}" for split, error in listing.problems.first.items()],
         "Unreadable files": [each.problem for each in findings if each.problem],
         "Duplicates across splits": list(map(_copies, across)),
         "Duplicates within a split": list(map(_copies, within)),
         "Warnings": [*(str(note.message) for note in notes), *_class_warnings(findings)],
     }
     lines = [f"{manifest or root}: {len(readable):,} readable images", "", *_counts(readable), "", *_sizes(readable)]
+    if manifest is None:
+        lines += [f"Labels of {split}: {table}" for split, table in listing.tables.items()]
     for title, items in problems.items():
         shown = items if options.all else items[:_SHOWN]
         lines += ["", f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in shown)]
         if len(shown) < len(items):
             lines.append(f"  and {len(items) - len(shown):,} more; --all lists them")
     print("\n".join(lines).encode(errors="backslashreplace").decode())  # a name may be in no encoding at all
+    for split in listing.problems.first:
+        listing.problems.check(split)
 
 
 def _counts(findings: list[Finding]) -> Iterator[str]:
     counts = Counter((each.label or _NO_CLASS, each.split) for each in findings)
     totals = Counter(each.split for each in findings)
-    splits, labels = [name for name in ("train", "val", "test") if name in totals], sorted({key[0] for key in counts})
+    splits = [name for name in ("train", "val", "test", "predict") if name in totals]
+    labels = sorted({label for label, _ in counts})
     rows = [
         [f"Classes: {len(set(labels) - {_NO_CLASS})}", *splits],
         *([f"  {label}", *(str(counts[label, split]) for split in splits)] for label in labels),

@@ -23,10 +23,18 @@ def existing_folder(root: str | os.PathLike[str], name: str = "root") -> Path:
     return folder
 
 
-def image_files(folder: Path) -> list[str]:
-    """Every image file below `folder` as a sorted relative path with forward slashes."""
+def image_files(folder: Path, unlistable: dict[str, DataError] | None = None) -> list[str]:
+    """The images among `all_files`."""
+    return readable_files(all_files(folder, unlistable), folder)
+
+
+def all_files(folder: Path, unlistable: dict[str, DataError] | None = None) -> list[str]:
+    """Every file below `folder` as a sorted relative path with forward slashes.
+
+    A folder that cannot be listed is an error, unless there is `unlistable` to note it in.
+    """
     above = frozenset(_identity(str(parent)) for parent in folder.resolve().parents)
-    return readable_files(sorted(_walk(str(folder), "", above)), folder)
+    return sorted(_walk(str(folder), "", above, unlistable))
 
 
 def readable_files(names: Iterable[str], folder: Path) -> list[str]:
@@ -42,11 +50,8 @@ def readable_files(names: Iterable[str], folder: Path) -> list[str]:
     return [name for name, kind in kinds.items() if kind == formats.READABLE]
 
 
-def required_image_files(folder: Path, name: str = "root") -> list[str]:
-    """`image_files`, of which there must be some."""
-    if names := image_files(folder):
-        return names
-    raise DataError(f"{name} must hold image files (.jpg .jpeg .png .webp .avif ...), but {folder} has none")
+def no_images(folder: Path, name: str = "root") -> DataError:
+    return DataError(f"{name} must hold image files (.jpg .jpeg .png .webp .avif ...), but {folder} has none")
 
 
 def gather_images(inputs: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -55,24 +60,31 @@ def gather_images(inputs: Iterable[str | os.PathLike[str]]) -> list[str]:
     for given in (Path(each).expanduser() for each in inputs):
         if not given.exists():
             raise MissingDataError(f"an input must be an image or a folder of images, but {given} does not exist")
-        names = required_image_files(given, "an input folder") if given.is_dir() else [""]
+        if not (names := image_files(given) if given.is_dir() else [""]):
+            raise no_images(given, "an input folder")
         for path in (given / name for name in names):
             found.setdefault(str(path.absolute()), str(path))
     return list(found.values())
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[str]:
+def _walk(
+    folder: str, prefix: str, ancestors: frozenset[tuple[int, int]], unlistable: dict[str, DataError] | None
+) -> Iterator[str]:
     try:
         identity = _identity(folder)
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not _is_clutter(entry.name)]
     except OSError as error:
-        raise DataError(f"{folder} cannot be listed: {error.strerror}") from error
+        problem = DataError(f"{folder} cannot be listed: {error.strerror}")
+        if unlistable is None:
+            raise problem from error
+        unlistable[prefix] = problem
+        return
     if identity in ancestors:  # a symlink loop
         return
     for entry in entries:
         if _is_folder(entry):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity}, unlistable)
         elif not entry.is_symlink():
             if entry.is_file():  # opening a pipe would wait for ever
                 yield prefix + entry.name

@@ -1,30 +1,37 @@
 """Reads files, classes and splits from a CSV."""
 
-import contextlib
-import os
-import posixpath
 import re
 import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
-from lit_aug.core.errors import DataError, MissingDataError
+from lit_aug.core.errors import DataError
+from lit_aug.core.text import read_text
 from lit_aug.datasets.images import formats
+from lit_aug.datasets.listing.columns import GivenColumns, HeaderError, manifest_rows
 from lit_aug.datasets.listing.files import existing_folder, readable_files
-from lit_aug.datasets.listing.layout import SPLIT_NAMES, Entry, Splits
-from lit_aug.datasets.listing.tables import Row, read_table
+from lit_aug.datasets.listing.finder import Finder
+from lit_aug.datasets.listing.names import SPLIT_NAMES, GivenSplits, folded, split_name
+from lit_aug.datasets.listing.splits import Entry, Problems, Splits
+from lit_aug.datasets.listing.tables import Row
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")  # a workbook is told to become a CSV
-
-_COLUMNS = {
-    "path": ("file", "filename", "filepath", "image", "imagepath", "imagename", "imagefile", "img", "imgpath", "photo"),
-    "label": ("labels", "class", "classname", "category", "target"),
-    "split": ("set", "subset", "partition"),
-}
-_ON_A_DRIVE = re.compile(r"[A-Za-z]:|//")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_ENCODING_OPTION = "encoding='cp1251' or the like"
+_NAME_AND_LABEL = re.compile(r"(\S+\.\w+)[\t ,;]+([^\t,;]+).*")
+
+
+class ManifestOptions(NamedTuple):
+    """The arguments of `read_manifest` that the user chooses."""
+
+    known: Collection[str] = ()
+    allow_missing: bool = False
+    columns: GivenColumns | None = None
+    splits: GivenSplits | None = None
+    encoding: str | None = None
 
 
 def locate(root: Path, manifest: Path | None) -> tuple[Path, Path | None]:
@@ -35,7 +42,16 @@ def locate(root: Path, manifest: Path | None) -> tuple[Path, Path | None]:
 
 
 def read_manifest(
-    path: Path, root: Path, labelled: bool | None = True, known: Collection[str] = (), allow_missing: bool = False
+    path: Path,
+    root: Path,
+    labelled: bool | None = True,
+    known: Collection[str] = (),
+    allow_missing: bool = False,
+    *,
+    columns: GivenColumns | None = None,
+    splits: GivenSplits | None = None,
+    encoding: str | None = None,
+    problems: Problems | None = None,
 ) -> Splits:
     """The files of each split, sorted as those of a folder are. Without a split column, all are for training.
 
@@ -45,22 +61,91 @@ def read_manifest(
         labelled: Whether labels are needed. Test rows may lack theirs. None takes those that there are.
         known: Class names that are meant to differ, however alike they are.
         allow_missing: Keep a file that does not exist, for the loader to report.
+        columns: The headings of those columns that have no usual one.
+        splits: The values of the split column that mean each split. "." stands for a file without that column.
+        encoding: By default it is detected.
+        problems: Takes the errors that concern one split.
     """
-    rows = read_table(path, _COLUMNS, ("path", "label") if labelled else ("path",))
-    has_splits = any("split" in row.cells for row in rows)
-    finder, spellings = _Finder(root), _Spellings(known)
+    text = read_text(path, encoding, option=_ENCODING_OPTION)
+    rows = manifest_rows(text, str(path), columns or {}, ("path", "label") if labelled else ("path",), quiet=False)
+    problems = problems or Problems()
+    options = ManifestOptions(known, allow_missing, columns, splits)
+    found = _entries(path, root, _by_split(path, rows, splits, "train"), labelled, options, problems)
+    if not found and not problems.first:
+        raise DataError(f"{path} must list image files below its header, but has none that can be read")
+    return found
+
+
+def read_label_file(path: Path, split: str, options: ManifestOptions, problems: Problems) -> Splits:
+    """A manifest that lies beside the images of `split`. It may be bare lines of a file name and a label."""
+    text = read_text(path, options.encoding, option=_ENCODING_OPTION)
+    try:
+        rows = manifest_rows(text, str(path), options.columns or {}, ("path", "label"), quiet=True)
+    except HeaderError:
+        lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        matches = {number: match for number, line in lines if (match := _NAME_AND_LABEL.fullmatch(line))}
+        if len(matches) < len(lines):
+            raise
+        rows = [Row(f"{path}, line {number}", {"path": each[1], "label": each[2]}) for number, each in matches.items()]
+    return _entries(path, path.parent, _by_split(path, rows, None, split), True, options, problems)
+
+
+def _by_split(path: Path, rows: list[Row], given: GivenSplits | None, default: str) -> list[tuple[str, Row]]:
+    has_column = any("split" in row.cells for row in rows)
+    if given is None:
+        return [(_split(row) if has_column else default, row) for row in rows]
+    meanings = {folded(value): split for split, values in given.items() for value in values}
+    values = [folded(_as_whole_number(row.required("split"))) if has_column else "." for row in rows]
+    if rows and not meanings.keys() & values:
+        has = f"its split column has {', '.join(sorted(set(values))[:5])}" if has_column else "it has no split column"
+        raise DataError(f"splits names {', '.join(meanings)}, but no row of {path} has one of them: {has}")
+    if others := [(value, row) for value, row in zip(values, rows, strict=True) if value not in meanings]:
+        warnings.warn(
+            f"{len(others)} rows have a split that splits does not name, and are left out; the first is "
+            f"{others[0][0]!r} ({others[0][1].place})",
+            stacklevel=3,
+        )
+    return [(meanings[value], row) for value, row in zip(values, rows, strict=True) if value in meanings]
+
+
+def _entries(
+    path: Path,
+    root: Path,
+    rows: list[tuple[str, Row]],
+    labelled: bool | None,
+    options: ManifestOptions,
+    problems: Problems,
+) -> Splits:
+    finder, spellings = Finder(root), _Spellings(options.known)
+    found: dict[int, tuple[str, str | None]] = {}  # by the row's position
+    # Training comes first, so that a label that another split spells otherwise is that split's problem.
+    for split in ("train", "val", "test", "predict"):
+        names = {}
+        for position, (own, row) in enumerate(rows):
+            if own == split:
+                with problems.of(split):
+                    names[position] = finder.name(row)
+        needs_label = labelled and split in ("train", "val")
+        for (position, name), matches in zip(names.items(), finder.matches(list(names.values()), split), strict=True):
+            row = rows[position][1]
+            with problems.of(split):
+                name = finder.only(row, matches) if matches or not options.allow_missing else name
+                has_label = labelled is not False and (needs_label or "label" in row.cells)
+                found[position] = name, spellings.label(row) if has_label else None
+
     listed: dict[str, tuple[str, str | None, Row]] = {}
-    for row in rows:
-        name = finder.find(row, allow_missing)
-        split = _split(row) if has_splits else "train"
-        has_label = labelled is not False and ("label" in row.cells or (labelled and split != "test"))
-        label = spellings.label(row) if has_label else None
+    repeats = 0
+    for position, (name, label) in sorted(found.items()):
+        split, row = rows[position]
         first = listed.setdefault(name, (split, label, row))
         if first[:2] != (split, label):
             what, before, after = ("split", first[0], split) if first[0] != split else ("label", first[1], label)
-            raise DataError(f"{row.place}: {name} has the {what} {after!r}, but {before!r} in {_line(first[2])}")
-    if len(listed) < len(rows):
-        warnings.warn(f"{path} repeats {len(rows) - len(listed)} rows; each file counts once", stacklevel=2)
+            error = DataError(f"{row.place}: {name} has the {what} {after!r}, but {before!r} in {_line(first[2])}")
+            problems.add(error, split, first[0])
+        elif first[2] is not row:
+            repeats += 1
+    if repeats:
+        warnings.warn(f"{path} repeats {repeats} rows; each file counts once", stacklevel=3)
 
     # A listed file is meant as an image whatever its name, so only a known format that cannot be read is left out.
     foreign = [name for name in listed if formats.kind_of(str(root / name)) not in (None, formats.READABLE)]
@@ -68,57 +153,7 @@ def read_manifest(
     splits: Splits = defaultdict(list)
     for name in sorted(listed.keys() - foreign):
         splits[listed[name][0]].append(Entry(name, listed[name][1]))
-    if not splits:
-        raise DataError(f"{path} must list image files below its header, but has none that can be read")
     return dict(splits)
-
-
-class _Finder:
-    """Finds a file whose name was written on another system: with backslashes, in another case, or other accents."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._prefix = posixpath.normpath(root.absolute().as_posix()).rstrip("/") + "/"
-        self._listings: dict[Path, dict[str, list[str]]] = {}
-
-    def find(self, row: Row, allow_missing: bool) -> str:
-        written = row.required("path")
-        name = posixpath.normpath(written.replace("\\", "/"))
-        # One name for a file, however it is reached, or it could be in two splits unnoticed.
-        whole = name if _ON_A_DRIVE.match(name) else posixpath.normpath(posixpath.join(self._prefix, name))
-        name = whole.removeprefix(self._prefix) if whole.startswith(self._prefix) else name
-        try:
-            os.fsencode(name)
-        except UnicodeEncodeError:  # an ASCII locale, in which names on the disk are still UTF-8
-            name = os.fsdecode(name.encode())
-        if os.path.isfile(self.root / name):  # noqa: PTH113  # Path's raises on a name that is too long
-            return name
-        if found := self._respelt(name, row):
-            return found
-        if allow_missing:
-            return name
-        on_a_drive = _ON_A_DRIVE.match(name)
-        hint = "it is a path on another computer; write it from" if on_a_drive else "paths start from"
-        raise MissingDataError(f"{row.place}: the file {written[:200]!r} does not exist ({hint} {self.root})")
-
-    def _respelt(self, name: str, row: Row) -> str | None:
-        parts: list[str] = []
-        for part in name.split("/"):
-            choices = self._listing(self.root.joinpath(*parts)).get(_folded(part), [])
-            if not choices:
-                return None
-            if len(choices) > 1 and part not in choices:
-                raise DataError(f"{row.place}: {part!r} could be {' or '.join(map(repr, sorted(choices)))}")
-            parts.append(part if part in choices else choices[0])
-        return "/".join(parts) if self.root.joinpath(*parts).is_file() else None
-
-    def _listing(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._listings:
-            self._listings[folder] = defaultdict(list)
-            with contextlib.suppress(OSError):
-                for each in folder.iterdir():
-                    self._listings[folder][_folded(each.name)].append(each.name)
-        return self._listings[folder]
 
 
 class _Spellings:
@@ -133,9 +168,9 @@ class _Spellings:
         if _SPREADSHEET_ERROR.fullmatch(label):
             raise DataError(f"{row.place}: label is the spreadsheet error {label}")
         label = label if label in self._known else _as_whole_number(label)
-        key = re.sub(r"^'?0*(\d+)$", r"\1", _folded(label))
+        key = re.sub(r"^'?0*(\d+)$", r"\1", folded(label))
         first, first_row = self._first.setdefault(key, (label, row))
-        if first != label and not {first, label} <= self._known:
+        if first != label and label not in self._known:
             raise DataError(
                 f"{row.place}: the label {label!r} is spelt {first!r} in {_line(first_row)}; spell them alike, or "
                 "list both in classes if they are two"
@@ -144,8 +179,10 @@ class _Spellings:
 
 
 def _as_whole_number(label: str) -> str:
-    """A spreadsheet may save the class 10 as "10.0", "10,00" or "1.00E+01"."""
+    """A spreadsheet may save the class 10 as "10.0", "10,00" or "1.00E+01", and 1000 as "1 000"."""
     text = unicodedata.normalize("NFKC", label)
+    if re.fullmatch(r"-?[1-9]\d{0,2}( \d{3})+([.,]00?)?", text, re.ASCII):
+        text = text.replace(" ", "")
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]00?)?|-?\d([.,]\d+)?[eE]\+0\d", text, re.ASCII):
         value = float(text.replace(",", "."))
         return str(round(value)) if value.is_integer() else label
@@ -154,13 +191,12 @@ def _as_whole_number(label: str) -> str:
 
 def _split(row: Row) -> str:
     written = row.required("split")
-    if (split := SPLIT_NAMES.get(_folded(written))) is None:
-        raise DataError(f"{row.place}: split must be one of {', '.join(SPLIT_NAMES)}, got {written[:40]!r}")
-    return split
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    if (named := split_name(written)) is None or named.stem.lower() not in ("", "public", "private"):
+        raise DataError(
+            f"{row.place}: split must be one of {', '.join(SPLIT_NAMES)}, got {written[:40]!r}; say what other values "
+            "mean with splits={'train': VALUE, 'val': VALUE, 'test': VALUE}"
+        )
+    return named.split
 
 
 def _line(row: Row) -> str:

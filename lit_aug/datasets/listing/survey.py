@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lit_aug.core.errors import DataError
 from lit_aug.datasets.images.decode import opened, read_picture
-from lit_aug.datasets.listing.layout import Entry, Splits
+from lit_aug.datasets.listing.splits import Entry, Splits
 from lit_aug.datasets.parallel import in_threads
 
 

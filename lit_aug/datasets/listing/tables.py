@@ -1,5 +1,6 @@
 """Reads a CSV as spreadsheets save it: any usual separator, a title above the header, blank rows."""
 
+import contextlib
 import csv
 import difflib
 import io
@@ -8,14 +9,12 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from os import PathLike
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lit_aug.core.errors import DataError
-from lit_aug.core.text import read_text
 
-Columns = Mapping[str, Collection[str]]  # each column's name, and the other headings that mean it
+Columns = Mapping[str, Collection[str]]  # each column's name, and the headings that mean it
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
@@ -52,48 +51,81 @@ class Row(NamedTuple):
         return value
 
 
-def read_table(path: str | PathLike[str], columns: Columns, required: Collection[str]) -> list[Row]:
-    """The rows below the first one that has the `required` columns. Headings may differ in case and spacing."""
-    text = read_text(path)
-    for separator in _SEPARATORS:
-        records = _records(text, separator)
+class Table(NamedTuple):
+    """A header, and the text that it was found in."""
+
+    place: str
+    text: str
+    separator: str
+    header: list[str]
+    header_line: int
+
+    def rows(self, names: Sequence[str | None]) -> list[Row]:
+        """With their cells under `names`, which has an entry for each heading."""
+        width = max(position for position, heading in enumerate(self.header) if heading) + 1
+        rows = []
+        for line, cells in self._body():
+            place = f"{self.place}, line {line}"
+            if any(cells[width:]):
+                raise DataError(
+                    f"{place} has more cells than the header's {width}; quote a value with {self.separator!r} in it"
+                )
+            named = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+            rows.append(Row(place, named, self.separator))
+        return rows
+
+    def values(self, heading: str) -> set[str]:
+        position = self.header.index(heading)
+        return {cell for _, cells in self._body() for cell in cells[position : position + 1] if cell}
+
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
         try:
-            for _, header in itertools.islice(records, _HEADER_WITHIN):
-                if set(required) <= {column_for(heading, columns) for heading in header}:
-                    break
-            else:
-                continue
-        except DataError:
-            continue  # quotes that only make sense with another separator
-        names = named_columns(header, columns, str(path))
-        try:
-            return list(_rows(records, header, names, str(path), separator))
+            for line, cells in _records(self.text, self.separator):
+                is_comment = cells[0].startswith("# ") and not any(cells[1:])
+                # Files that were joined repeat their header.
+                if line > self.header_line and cells != self.header and not is_comment:
+                    yield line, cells
         except _QuoteError as error:
-            raise DataError(f"{path}, {error}") from None
-    first = text.strip().partition("\n")[0][:60]
-    raise DataError(
-        f"{path} must have a header row with the columns {', '.join(required)}, but "
-        + (f"starts with {first!r}" if first else "is empty")
-    )
+            raise DataError(f"{self.place}, {error}") from None
 
 
-def column_for(heading: str, columns: Columns) -> str | None:
-    key = _key(heading)
-    return next((name for name, others in columns.items() if key in map(_key, (name, *others))), None)
+def find_table(text: str, place: str, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """The table below the first row that `is_header`, with whichever separator gives one."""
+    for separator in _SEPARATORS:
+        with contextlib.suppress(_QuoteError):  # quotes that only make sense with another separator
+            for line, cells in itertools.islice(_records(text, separator), _HEADER_WITHIN):
+                if is_header(cells):
+                    return Table(place, text, separator, cells, line)
+    return None
 
 
-def named_columns(headings: Sequence[str], columns: Columns, place: str) -> list[str | None]:
+def first_line(text: str) -> str:
+    """For the message that a file has no header."""
+    first = text.strip().partition("\n")[0][:120]
+    return f"starts with {first!r}" if first else "is empty"
+
+
+def heading_key(heading: str) -> str:
+    """Without case, spacing or a unit in brackets."""
+    return re.sub(r"[(\[].*[)\]]|[\W_]", "", unicodedata.normalize("NFKC", heading)).casefold()
+
+
+def named_columns(
+    headings: Sequence[str], columns: Columns, place: str, *, advice: str = "", quiet: bool = False
+) -> list[str | None]:
     """The column that each heading means. One that is misspelt or repeated would be lost, so it is refused."""
-    names = [column_for(heading, columns) for heading in headings]
+    names = [next((name for name in columns if heading in columns[name]), None) for heading in headings]
     for name in columns:
         if len(same := [heading for heading, each in zip(headings, names, strict=True) if each == name]) > 1:
-            raise DataError(f"{place} must have one {name} column, got {' and '.join(map(repr, same))}")
+            message = f"{place} must have one {name} column, got {' and '.join(map(repr, same))}"
+            raise DataError(f"{message}; {advice}" if advice else message)
     absent = [name for name in columns if name not in names]
     unknown = [heading for heading, name in zip(headings, names, strict=True) if heading and name is None]
     for heading in unknown:
-        if meant := difflib.get_close_matches(_key(heading), absent, n=1, cutoff=0.75):
-            raise DataError(f"{place} has the unknown column {heading!r}; did you mean {meant[0]!r}?")
-    if unknown:
+        if meant := difflib.get_close_matches(heading_key(heading), absent, n=1, cutoff=0.75):
+            way_out = f" If not, pass columns={{{meant[0]!r}: None}}" if advice else ""
+            raise DataError(f"{place} has the unknown column {heading!r}; did you mean {meant[0]!r}?{way_out}")
+    if unknown and not quiet:
         warnings.warn(f"{place}: ignoring {', '.join(map(repr, unknown))}; known: {', '.join(columns)}", stacklevel=2)
     return names
 
@@ -128,22 +160,3 @@ def _quotes_pair_up(lines: list[str], separator: str) -> bool:
         return bool(list(csv.reader(tight, delimiter=separator, skipinitialspace=True, strict=True)))
     except csv.Error:
         return False
-
-
-def _rows(
-    records: Iterator[tuple[int, list[str]]], header: list[str], names: list[str | None], path: str, separator: str
-) -> Iterator[Row]:
-    width = max(position for position, heading in enumerate(header) if heading) + 1
-    for line, cells in records:
-        place = f"{path}, line {line}"
-        is_comment = cells[0].startswith("# ") and not any(cells[1:])
-        if is_comment or cells == header:  # files that were joined repeat their header
-            continue
-        if any(cells[width:]):
-            raise DataError(f"{place} has more cells than the header's {width}; quote a value with {separator!r} in it")
-        yield Row(place, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}, separator)
-
-
-def _key(heading: str) -> str:
-    """Without case, spacing or a unit in brackets."""
-    return re.sub(r"[(\[].*[)\]]|[\W_]", "", unicodedata.normalize("NFKC", heading)).casefold()

@@ -1,0 +1,87 @@
+"""Tells which of a manifest's columns hold the paths, the labels and the splits."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from lit_aug.core import checks
+from lit_aug.core.errors import DataError, InputError, InputTypeError
+from lit_aug.datasets.listing.names import split_name
+from lit_aug.datasets.listing.tables import Columns, Row, Table, find_table, first_line, heading_key, named_columns
+
+GivenColumns = Mapping[str, str | None]  # a column's heading, or None if the manifest has no such column
+
+_USUAL = {
+    "path": "path file filename filepath image imagepath imagename imagefile img imgpath photo",
+    "label": "label labels class classname category target",
+    "split": "split set subset partition",
+}
+# Each counts only if no heading before it does: beside "filename", "id" is a row's number.
+_PUBLISHED = {
+    "path": "paths files filenames filepaths images imagefilename imagefilepath imgname imgfile fname picture",
+    "label": "labelname categoryname classes classlabel diagnosis dx breed species",
+    "split": "dataset usage phase",
+}
+_IDS = {
+    "path": "imageid imgid idcode fileid photoid pictureid isicid",
+    "label": "classid labelid categoryid classindex labelindex speciesid",
+}
+_VAGUE = {"path": "id name", "label": "level grade"}
+_TIERS = (_USUAL, _PUBLISHED, _IDS, _VAGUE)
+_ADVICE = "name the columns with columns={'path': HEADING, 'label': HEADING}"
+
+
+class HeaderError(DataError):
+    """No row of a file is a manifest's header."""
+
+
+def manifest_rows(text: str, place: str, given: GivenColumns, required: Collection[str], quiet: bool) -> list[Row]:
+    """The rows below the header. Unless `quiet`, other columns get a warning."""
+    wanted = {*required, *(name for name, heading in given.items() if heading and name != "label")}
+    for tiers in (_TIERS[:1], _TIERS):
+        if table := find_table(text, place, partial(_is_header, wanted, given, tiers)):
+            columns = _columns(table, given)
+            return table.rows(named_columns(table.header, columns, place, advice=_ADVICE, quiet=quiet))
+    names = ", ".join(repr(given[name]) if given.get(name) else name for name in _USUAL if name in wanted)
+    raise HeaderError(f"{place} must have a header row with the columns {names}, but {first_line(text)}; {_ADVICE}")
+
+
+def checked_columns(columns: Any) -> dict[str, str | None] | None:
+    """The `columns` option, as a plain dict."""
+    if columns is None:
+        return None
+    if not isinstance(columns, Mapping) or not all(isinstance(each, str | None) for each in columns.values()):
+        raise InputTypeError(f"columns must be like {{'path': 'id_code', 'label': 'diagnosis'}}, got {columns!r}")
+    checked = {checks.one_of("a key of columns", name, tuple(_USUAL)): each for name, each in columns.items()}
+    headings = [each for each in checked.values() if each is not None]
+    if len(set(headings)) < len(headings) or not all(headings) or checked.get("path", "") is None:
+        raise InputError(f"columns must give each column a heading of its own, got {columns!r}")
+    return checked
+
+
+def _is_header(wanted: set[str], given: GivenColumns, tiers: Sequence[Mapping[str, str]], row: list[str]) -> bool:
+    return wanted <= _headings(row, given, tiers).keys()
+
+
+def _headings(row: Sequence[str], given: GivenColumns, tiers: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
+    """The cells of `row` that could head each column."""
+    keys = {cell: heading_key(cell) for cell in row if cell}
+    found = {
+        name: [heading] if heading in keys else [cell for cell in keys if keys[cell] == heading_key(heading)]
+        for name, heading in given.items()
+        if heading is not None
+    }
+    free = [cell for cell in keys if not any(cell in cells for cells in found.values())]
+    for name in _USUAL.keys() - given.keys():
+        matches = ([cell for cell in free if keys[cell] in tier.get(name, "").split()] for tier in tiers)
+        found[name] = next(filter(None, matches), [])
+    return {name: cells for name, cells in found.items() if cells}
+
+
+def _columns(table: Table, given: GivenColumns) -> Columns:
+    found = _headings(table.header, given, _TIERS)
+    if "split" not in given and "split" not in _headings(table.header, given, _TIERS[:1]):
+        # "dataset" may as well say which hospital an image is from.
+        values = {heading: table.values(heading) for heading in found.get("split", [])}
+        found["split"] = [heading for heading in values if values[heading] and all(map(split_name, values[heading]))]
+    return {name: found.get(name, []) for name in _USUAL if given.get(name, name) is not None}

@@ -1,0 +1,112 @@
+"""The files of each split, their classes, and the share that is held out."""
+
+import contextlib
+import hashlib
+import re
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lit_aug.core.errors import DataError
+
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_WHOLE_NUMBER = re.compile(r"-?\d{1,18}")
+_MANY_CLASSES = 20
+
+
+class Entry(NamedTuple):
+    """One image file."""
+
+    path: str  # relative to the root
+    label: str | None  # its class, if it has one
+
+
+Splits = dict[str, list[Entry]]
+
+
+class Problems:
+    """What is wrong with each split. If `deferred`, an error waits until its split is read."""
+
+    def __init__(self, deferred: bool = False) -> None:
+        self.deferred = deferred
+        self.first: dict[str, DataError] = {}
+
+    def add(self, error: DataError, *splits: str) -> None:
+        if not self.deferred:
+            raise error
+        for split in splits:
+            self.first.setdefault(split, error)
+
+    @contextlib.contextmanager
+    def of(self, split: str) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            self.add(error, split)
+
+    def check(self, split: str) -> None:
+        if split in self.first:
+            raise self.first[split]
+
+
+def held_out(entries: list[Entry], fraction: float, stratified: bool = True) -> Splits:
+    """Divide `entries` into `train` and `val`, which gets `fraction` of every class.
+
+    The choice hangs on file names alone: it is the same for every seed, rank, machine and place of the root.
+    """
+    groups = defaultdict(list)
+    for entry in entries if fraction else ():
+        groups[entry.label if stratified else None].append(entry.path)
+    chosen: set[str] = set()
+    for paths in groups.values():
+        count = min(max(1, round(fraction * len(paths))), len(paths) - 1)
+        chosen.update(sorted(paths, key=_lottery_number)[:count])
+    return {
+        "train": [entry for entry in entries if entry.path not in chosen],
+        "val": [entry for entry in entries if entry.path in chosen],
+    }
+
+
+def class_names(entries: list[Entry], by_value: bool = False) -> list[str]:
+    """Sorted. With `by_value`, classes that are all whole numbers are sorted as numbers."""
+    classes = sorted({str(entry.label) for entry in entries})
+    return sorted(classes, key=int) if by_value and all(map(_WHOLE_NUMBER.fullmatch, classes)) else classes
+
+
+def class_numbers(entries: list[Entry], classes: Sequence[str]) -> list[int]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    if stranger := next((entry for entry in entries if entry.label not in numbers), None):
+        raise DataError(f"{stranger.path} has the class {stranger.label!r}, unknown to training ({listed(classes)})")
+    return [numbers[str(entry.label)] for entry in entries]
+
+
+def warn_if_continuous(entries: list[Entry], place: object) -> None:
+    """Labels from a table may be measurements, of which each value would become a class."""
+    values = sorted({entry.label for entry in entries if entry.label})
+    if not all(map(_NUMBER.fullmatch, values)):
+        return
+    fractional = [value for value in values if not _WHOLE_NUMBER.fullmatch(value)]
+    if fractional or len(values) > max(_MANY_CLASSES, len(entries) / 2):
+        warnings.warn(
+            f"The labels in {place} look like a continuous target ({listed(fractional or values, 3)}), but each of the "
+            f"{len(values)} values becomes a class. For regression, give AugmentedDataModule a dataset of your own; "
+            "if they are classes, list them in classes",
+            stacklevel=2,
+        )
+
+
+def warn_left_out(paths: list[str], where: str, advice: str = "") -> None:
+    if paths:
+        message = f"{len(paths)} images are {where}, and are left out; the first is {paths[0]}"
+        warnings.warn(f"{message}. {advice}" if advice else message, stacklevel=3)
+
+
+def listed(names: Sequence[str], most: int = 20, separator: str = ", ") -> str:
+    return separator.join([*names[:most], "..."] if len(names) > most else names)
+
+
+def _lottery_number(path: str) -> bytes:
+    name = unicodedata.normalize("NFC", path).encode(errors="surrogateescape")
+    return hashlib.blake2b(name, digest_size=8).digest()
