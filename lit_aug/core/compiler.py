@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from lit_aug.core import kernel_cache
+
 try:
     import numba
 
     from lit_aug.compat.numba import ignore_literals, on_compile
+    from lit_aug.compat.numba_cache import cache_in
 except Exception:  # a broken LLVM or NumPy pairing raises more than ImportError
     numba = None
 
@@ -52,10 +55,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     _announce_compiling()
     # The disk cache would notice only the kernel's own file.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):x}{FORCED_LANES}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # a read-only install and no home folder
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    cache_in(kernel_cache, compiled)
+    return compiled
 
 
 def routine(function: Callable[..., Any], **options: bool) -> Any:

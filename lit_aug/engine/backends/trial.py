@@ -1,5 +1,6 @@
 """The first time that `"auto"` runs a program on a GPU, a few rows of each kernel's result are held against torch."""
 
+import contextlib
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from lit_aug.core.ragged import Picture
 from lit_aug.engine.backends import choice
 from lit_aug.engine.backends import torch as reference
 from lit_aug.engine.backends.torch.batches import padded_rows, similar_rows, widened
+from lit_aug.engine.backends.triton_cache import checked_cache
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import Chain, PaintHints, Program
 
@@ -78,7 +80,8 @@ def _attempt(backend: str, plan: Plan, launch: Callable[[], Any]) -> Any:
     if choice.is_given_up(backend) or failure(plan.program):
         return None
     try:
-        return launch()
+        with checked_cache() if backend == "triton" else contextlib.nullcontext():
+            return launch()
     except (torch.OutOfMemoryError, LitAugError):
         raise
     except Exception as error:  # a missing C compiler, an old card, or a fault in this version of Triton
