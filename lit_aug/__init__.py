@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         log_graph,
         write_preview,
     )
+    from lit_aug.checkpoint.saving import AtomicCheckpointIO
     from lit_aug.datamodules import (
         AugmentedDataModule,
         ClassificationDataModule,
@@ -37,9 +38,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "transforms")
-_HOMES = ("datamodules", "callbacks", "tasks")
+_HOMES = ("checkpoint.saving", "datamodules", "callbacks", "tasks")
 
 __all__ = [
+    "AtomicCheckpointIO",
     "AugmentedDataModule",
     "BatchPreview",
     "ClassificationDataModule",

@@ -11,10 +11,10 @@ import yaml
 
 from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core.errors import MissingDataError
-from lit_aug.core.text import read_text
-from lit_aug.core.yaml_text import read_yaml_text
+from lit_aug.core.yaml_text import read_yaml, read_yaml_text
 
 _CONFIG_FLAGS = ("--config", "-c")
+_SECTIONS = "model: and data:"
 _READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path", "--trainer.default_root_dir")
 
 
@@ -53,14 +53,16 @@ def has_positional(args: list[str]) -> bool:
 def preset_models(args: list[str]) -> list[str]:
     """The `class_path` of the model in each preset that `args` name."""
     named = (_preset(config) for config in values_of(args, *_CONFIG_FLAGS) if not _is_own_config(config))
-    models = (yaml.safe_load(read_text(path)).get("model", {}) for path in named)
+    models = (read_yaml(path, _SECTIONS).get("model", {}) for path in named)
     return [model["class_path"] for model in models if "class_path" in model]
 
 
 def newest_checkpoint(name: str, args: list[str]) -> str:
     """`best.ckpt` or `last.ckpt` of the latest run that saved anything. An older one may be of other data."""
     logs = Path(["", *values_of(args, "--trainer.default_root_dir")][-1], "lightning_logs")
-    newest = max(logs.glob("version_*/checkpoints/*.ckpt"), key=lambda path: path.stat().st_mtime, default=None)
+    saved = filter(Path.exists, logs.glob("version_*/checkpoints/*.ckpt"))  # a link may have lost its file
+    # A resumed run's copy of best.ckpt ties with the original.
+    newest = max(saved, key=lambda path: (path.stat().st_mtime, path.with_stem(name).exists()), default=None)
     if newest is None or not newest.with_name(f"{name}.ckpt").exists():
         found = f"{logs} has none" if newest is None else f"that run has only others, such as {newest}"
         raise MissingDataError(f"--ckpt_path {name} means the latest run's {name}.ckpt, but {found}")
@@ -101,14 +103,14 @@ def _preset(name: str) -> Path:
 
 
 def _checked_file(config: str) -> str:
-    """The path of a sound YAML file, or its text where the parser could not read the file as it is."""
+    """The path of a sound YAML file, or its text if it had to be changed or cannot be read twice, as a pipe."""
     path = Path(config).expanduser()
-    text = read_yaml_text(path, "model: and data:")
-    with contextlib.suppress(yaml.YAMLError):  # the parser has a message for that
+    text = read_yaml_text(path, _SECTIONS)
+    with contextlib.suppress(yaml.YAMLError, ValueError):  # the parser has a message for that
         if (usable := without_newer_defaults(config := yaml.safe_load(text))) != config:
             return yaml.safe_dump(usable)
     # By path where possible: the names of other files in it are relative to its folder.
-    return str(path) if path.is_file() and path.read_bytes().replace(b"\r", b"") == text.encode() else text + "\n"
+    return str(path) if path.is_file() else text + "\n"
 
 
 def _escaped(value: Any) -> Any:

@@ -1,5 +1,7 @@
 """The checkpoints that `lit-aug fit` keeps unless it is given a callback for that."""
 
+import contextlib
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -31,8 +33,11 @@ class BestCheckpoint(Checkpointer):
         if score is None or not trainer.strategy.broadcast(earlier.is_file()):
             return
         if trainer.is_global_zero and earlier.resolve() != path.resolve():
-            with replacing(path) as draft:
+            with replacing(path, suffix=".part") as draft:
                 shutil.copyfile(earlier, draft)
+                # With the old date: until this run has saved anything, `--ckpt_path last` means the earlier one's.
+                with contextlib.suppress(OSError):
+                    os.utime(draft, ns=(earlier.stat().st_atime_ns, earlier.stat().st_mtime_ns))
         self.monitor = checkpoint["callbacks"][self.state_key]["monitor"]
         self.best_model_path = self.kth_best_model_path = str(path)
         self.best_model_score = self.kth_value = score

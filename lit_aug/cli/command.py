@@ -12,11 +12,13 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.checkpoint import HAND_BUILT
+from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.cli import arguments
 from lit_aug.cli.outputs import SaveRun
+from lit_aug.cli.reading import checked_reading
 from lit_aug.cli.stored import Stored
 from lit_aug.cli.subcommands import SUBCOMMANDS, Subcommand
-from lit_aug.compat.cli import OneSubcommand
+from lit_aug.compat.cli import PARSER_MODE, OneSubcommand
 from lit_aug.compat.lightning import ignore_leaf_spec_warning
 from lit_aug.core.errors import InputError
 from lit_aug.tasks.task import Task
@@ -50,7 +52,7 @@ class Command(OneSubcommand):
     def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
         epilog = f"Presets for --config: {', '.join(arguments.presets())}."
         return super().init_parser(
-            **kwargs, parser_mode="omegaconf+", exit_on_error=False, allow_abbrev=False, epilog=epilog
+            **kwargs, parser_mode=PARSER_MODE, exit_on_error=False, allow_abbrev=False, epilog=epilog
         )
 
     def fill(self, parser: LightningArgumentParser) -> None:
@@ -65,6 +67,7 @@ class Command(OneSubcommand):
         parser.add_lightning_class_args(package.LightningModule, "model", subclass_mode=True, required=needs_model)
         parser.add_lightning_class_args(package.LightningDataModule, "data", subclass_mode=True, required=False)
 
+    @checked_reading()
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if self.name not in SUBCOMMANDS or arguments.asks_for_help(self.args):
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
@@ -133,6 +136,7 @@ class Command(OneSubcommand):
             self.model._network_config = self.config_dump["model"]["init_args"]["network"]
         self.attach_optimizer()
         self.trainer = self.instantiate_trainer()
+        protect_checkpoints(self.trainer)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options = self.config_init[self.name].trainer

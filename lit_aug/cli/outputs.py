@@ -10,9 +10,10 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
 
 from lit_aug.callbacks.context import our_datamodule
-from lit_aug.callbacks.loggers import is_tensorboard, run_folder
+from lit_aug.callbacks.loggers import is_tensorboard, run_folder, save
 from lit_aug.checkpoint import add_data, record_of
 from lit_aug.compat.lightning import Callback
+from lit_aug.core.yaml_text import check_yaml
 
 
 class SaveRun(SaveConfigCallback, Callback):
@@ -22,6 +23,7 @@ class SaveRun(SaveConfigCallback, Callback):
         super().__init__(parser, config, save_to_log_dir=False)
         # With linked values: a model's own num_classes must survive where the data has none to give.
         self.text = self.parser.dump(self.config, skip_link_targets=False, format="yaml")
+        check_yaml(self.text, "the resolved config")  # its parts may add up to what no checkpoint could hold
         self._folder: str | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -32,10 +34,8 @@ class SaveRun(SaveConfigCallback, Callback):
             print(f"Logs: {_shown(str(self._folder))}", flush=True)
 
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        path = config_path(self._folder)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.text, encoding="utf-8")
-        print(f"Logs and config: {_shown(path.parent)}", flush=True)
+        save(self.text.encode(), config_path(self._folder))
+        print(f"Logs and config: {_shown(self._folder or '.')}", flush=True)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         config = yaml.safe_load(self.text)
@@ -69,12 +69,14 @@ class SaveRun(SaveConfigCallback, Callback):
         return places
 
 
-def config_path(folder: str | None) -> Path:
+def config_path(folder: str | None) -> str:
     """Without a logger the folder is the user's own, where a config.yaml may well be theirs."""
-    path = Path(folder or ".")
-    return path / ("config.yaml" if path.name.startswith("version_") else "resolved_config.yaml")
+    name = "config.yaml" if Path(folder or ".").name.startswith("version_") else "resolved_config.yaml"
+    return f"{folder or '.'}/{name}"  # a Path would spoil a URL
 
 
 def _shown(path: str | os.PathLike[str]) -> str:
+    if "://" in str(path):
+        return str(path)
     absolute = Path(path).absolute()
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else path)

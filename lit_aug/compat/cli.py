@@ -1,12 +1,16 @@
 """The private steps of `LightningCLI` that `lit-aug` replaces, and what older versions of it refuse."""
 
+import contextlib
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import jsonargparse
 import lightning.pytorch
+import yaml
+from jsonargparse import _loaders_dumpers, _paths
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 if TYPE_CHECKING:
@@ -77,6 +81,28 @@ class OneSubcommand(_Base):
 
     def _run_subcommand(self, subcommand: str) -> None:
         self.dispatch()
+
+
+PARSER_MODE = "omegaconf+"
+PARSERS_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@contextlib.contextmanager
+def intercepted_reading(read_file: Callable[[str], str], before_loading: Callable[[str], str]) -> Iterator[None]:
+    """Inside, jsonargparse reads local files with `read_file`, and each YAML text goes through `before_loading`."""
+    _loaders_dumpers.set_omegaconf_loader(PARSER_MODE)
+    load, read = jsonargparse.get_loader(PARSER_MODE), _paths.Path.read_text
+
+    def read_text(path: Any) -> str:
+        return read(path) if path._std_io or path.is_url or path.is_fsspec else read_file(path.absolute)
+
+    jsonargparse.set_loader(PARSER_MODE, lambda text: load(before_loading(text)), (yaml.YAMLError,))
+    _paths.Path.read_text = read_text  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        jsonargparse.set_loader(PARSER_MODE, load, (yaml.YAMLError,))
+        _paths.Path.read_text = read  # type: ignore[method-assign]
 
 
 # What a later Lightning writes into a run's config and an earlier one refuses, with the values that change nothing.

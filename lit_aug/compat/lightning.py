@@ -47,6 +47,12 @@ def attached_trainer(module: Any) -> Any:
     return vars(module).get("_trainer") or vars(module).get("trainer")
 
 
+def has_default_checkpoint_io(trainer: Any) -> bool:
+    """Whether Lightning chose the plain `TorchCheckpointIO`: the user passed no plugin, and the strategy has none."""
+    plain = package_of(trainer).plugins.TorchCheckpointIO
+    return trainer._accelerator_connector.checkpoint_io is None and type(trainer.strategy.checkpoint_io) is plain
+
+
 def combined_loader(loaders: Any, mode: str, trainer: Any = None) -> Any:
     """A new `CombinedLoader` for `trainer`. If `loaders` is one already, its mode holds."""
     if is_a(loaders, "utilities.CombinedLoader"):
@@ -106,6 +112,7 @@ if TYPE_CHECKING:
     from lightning.pytorch import LightningDataModule as LightningDataModule
     from lightning.pytorch import LightningModule as LightningModule
     from lightning.pytorch.callbacks import ModelCheckpoint as Checkpointer
+    from lightning.pytorch.plugins import TorchCheckpointIO as DefaultIO
 else:
 
     class Callback(_NEW.Callback, _OLD.Callback):
@@ -119,6 +126,9 @@ else:
 
     class Checkpointer(_NEW.callbacks.ModelCheckpoint, _OLD.callbacks.Checkpoint):
         """One that either Trainer runs last. Named as Lightning's, it would make that ambiguous in configs."""
+
+    class DefaultIO(_NEW.plugins.TorchCheckpointIO, _OLD.plugins.TorchCheckpointIO):
+        """Lightning's checkpoint plugin, for either Trainer. Its name too must not be Lightning's."""
 
     _following_the_trainer(LightningDataModule)
     _following_the_trainer(LightningModule)

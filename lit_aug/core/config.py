@@ -11,6 +11,7 @@ from torch import nn
 
 from lit_aug.compat.modules import own_tensors
 from lit_aug.core.errors import DataError
+from lit_aug.core.limits import check_values
 
 Config = dict[str, Any]
 
@@ -55,6 +56,11 @@ def to_config(module: Any, *, same_tensors: bool = False) -> Config | None:
 
 def from_config(config: Mapping[str, Any]) -> nn.Module:
     """Build the module that `config` describes. Only `nn.Module` classes are called."""
+    check_values(config, "the config")
+    return _build(config)
+
+
+def _build(config: Mapping[str, Any]) -> nn.Module:
     path = config["class_path"]
     package, _, name = path.rpartition(".")
     try:
@@ -87,7 +93,7 @@ def _encode(value: Any) -> Any:
 
 def _decode(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return from_config(value) if "class_path" in value else {k: _decode(v) for k, v in value.items()}
+        return _build(value) if "class_path" in value else {k: _decode(v) for k, v in value.items()}
     return [_decode(item) for item in value] if isinstance(value, list) else value
 
 

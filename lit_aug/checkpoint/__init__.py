@@ -17,6 +17,7 @@ import torch
 
 from lit_aug.core.config import Config, class_path
 from lit_aug.core.errors import DataError, MissingDataError
+from lit_aug.core.limits import check_values
 
 FORMAT_VERSION = 1
 KEY = "lit_aug"
@@ -109,4 +110,9 @@ def read_checkpoint(path: str | Path, device: str = "meta") -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise DataError(f"ckpt_path must be a Lightning checkpoint, but {path} has no state_dict")
     check_format(record_of(checkpoint))
+    configs = dict(record_of(checkpoint))
+    if "_class_path" in (hparams := checkpoint.get("hyper_parameters") or {}):  # another LightningCLI's config
+        configs["hyper_parameters"] = hparams
+    for name, config in configs.items():
+        check_values(config, f"the {name} in {path}")
     return checkpoint
