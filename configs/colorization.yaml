@@ -15,6 +15,7 @@ data:
   init_args:
     image_size: 64
     batch_size: 16
+    apply_profile: true
     train_transform:
       - class_path: lit_aug.transforms.RandomResizedCrop
         init_args:

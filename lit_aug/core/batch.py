@@ -43,6 +43,9 @@ class Parts:
         self._outer: dict[Key, Key] = {}  # for an item of a group, that group
         given, found = {self._own_key(key): role for key, role in (roles or {}).items()}, dict[Key, str]()
         self.items: dict[Key, Any] = {}
+        self.roles: dict[Key, str] = {}
+        self.variants: dict[Key, str] = {}
+        self.image_key: Key = 0
         for key, item in fields.items():
             self.items |= self._opened(key, key, item, given, found)
         if missing := [key for key in given if key not in self.items]:

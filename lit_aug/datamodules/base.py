@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from lit_aug import checkpoint
+from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LightningDataModule, package_of
 from lit_aug.compat.trainer import LoggedHyperparameters, running_loaders, training_loaders
 from lit_aug.core import checks
@@ -266,6 +267,7 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:
             self._share_seed(self.trainer)
+            protect_checkpoints(self.trainer)
         # Prediction is never padded, so a rank may get nothing.
         self.allow_zero_length_dataloader_with_multiple_devices = stage == "predict"
         if (trainer := self._running_trainer()) is not None:

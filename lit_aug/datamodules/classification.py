@@ -32,6 +32,7 @@ class ClassificationDataModule(FolderDataModule):
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
             manifest's split column. By default they are told from their names.
         encoding: The manifest's, such as `"cp1251"`. By default it is detected.
+        apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
         options: Those of `AugmentedDataModule`.
     """
 
@@ -53,6 +54,7 @@ class ClassificationDataModule(FolderDataModule):
         columns: ColumnsOption = None,
         splits: SplitsOption = None,
         encoding: str | None = None,
+        apply_profile: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -66,6 +68,7 @@ class ClassificationDataModule(FolderDataModule):
             columns=columns,
             splits=splits,
             encoding=encoding,
+            apply_profile=apply_profile,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,

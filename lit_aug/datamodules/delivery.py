@@ -56,7 +56,7 @@ class Delivery:
         if isinstance(batch, Envelope) and (on_host := self._read_on_host(batch)):
             parts = Parts(batch.contents, self._roles(batch))
             parts.items |= {
-                key: moved(item, device) for key, item in parts.items.items() if parts.roles.get(key) not in on_host
+                key: moved(item, device) for key, item in parts.items.items() if key not in parts.keys(*on_host)
             }
             return batch.holding(parts.rebuild())
         return moved(batch, device)

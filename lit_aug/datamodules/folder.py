@@ -52,6 +52,7 @@ class FolderDataModule(AugmentedDataModule):
         columns: ColumnsOption = None,
         splits: SplitsOption = None,
         encoding: str | None = None,
+        apply_profile: bool = False,
         **options: Any,
     ) -> None:
         size = checks.integer("image_size", image_size, 1)
@@ -76,7 +77,7 @@ class FolderDataModule(AugmentedDataModule):
         if self.root is None:
             self.root, self.manifest = self.manifest, None
         self.columns, self.splits = checked_columns(columns), checked_splits(splits)
-        self.encoding = checked_encoding(encoding)
+        self.encoding, self.apply_profile = checked_encoding(encoding), bool(apply_profile)
         if not (cache is None or (isinstance(cache, str | Path) and str(cache).strip())):
             raise InputTypeError(f"cache must be None, 'memory' or a folder, got {cache!r}")
         if cache == "device":
@@ -122,7 +123,8 @@ class FolderDataModule(AugmentedDataModule):
         super().setup(stage)
 
     def _own_state(self) -> dict[str, Any]:
-        chosen = {"columns": self.columns, "splits": self.splits, "encoding": self.encoding}
+        chosen: dict[str, Any] = {"columns": self.columns, "splits": self.splits, "encoding": self.encoding}
+        chosen["apply_profile"] = self.apply_profile or None
         settings = {
             "root": None if self.root is None else str(self.root),
             "manifest": None if self.manifest is None else str(self.manifest),
@@ -187,7 +189,8 @@ class FolderDataModule(AugmentedDataModule):
         return list_files(self._folder, self._table, labelled, options)
 
     def _photos(self, entries: list[Entry], labels: list[int] | None, size: int | None, title: str) -> Photos:
-        photos = Photos([entry.path for entry in entries], labels, root=self._folder, load_size=size)
+        paths = [entry.path for entry in entries]
+        photos = Photos(paths, labels, root=self._folder, load_size=size, apply_profile=self.apply_profile)
         return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
     def _whole(self, split: str) -> Any:
@@ -222,7 +225,7 @@ class FolderDataModule(AugmentedDataModule):
             paths = [str(self._folder / entry.path) for split in splits for entry in listing.read(split, False)]
         else:
             paths = gather_images(self.inputs or [self._folder])
-        return Photos(paths, load_size=self._load_size("predict"))
+        return Photos(paths, load_size=self._load_size("predict"), apply_profile=self.apply_profile)
 
     def _load_size(self, split: str) -> int | None:
         return self._shrunk_to(self.load_size, split)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task
+from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LightningModule, attached_trainer
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
@@ -34,6 +35,10 @@ class Task(LightningModule):
         self.weight_decay = checks.number("weight_decay", weight_decay, 0)
         self._network_config: Any = None  # what rebuilds the network; see `_adopt`
         self._totals: dict[tuple[str, int], Tensor] = {}
+
+    def setup(self, stage: str) -> None:
+        if (trainer := attached_trainer(self)) is not None:
+            protect_checkpoints(trainer)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

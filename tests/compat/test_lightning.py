@@ -79,7 +79,7 @@ def test_a_run_gives_the_same_batches_in_either_package_and_resumes_in_the_other
 def test_our_tasks_and_callbacks_do_the_same_in_either_package():
     def run(package):
         torch.manual_seed(0)
-        policy = T.LearnablePolicy(["Invert", "Rotate", "Brightness"])
+        policy = T.LearnablePolicy(["Solarize", "Rotate", "Brightness"])
         model, tracker = lit_aug.Classifier(small_network()), lit_aug.MetricTracker(summary=False)
         data = lit_aug.AugmentedDataModule(*[SAMPLES] * 4, train_transform=policy, batch_size=4, seed=0)
         callbacks = [

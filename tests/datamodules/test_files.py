@@ -1,5 +1,6 @@
 """Damaged files, sets on the device and computed statistics."""
 
+import errno
 import sys
 from pathlib import Path
 
@@ -203,3 +204,16 @@ def test_prediction_returns_the_readable_samples_and_tells_writers_their_indices
     data, writer = AugmentedDataModule(predict=ImageFolder("photos/val"), **options), Writer("epoch")
     assert torch.cat(quiet_trainer(callbacks=writer).predict(Labels(), data)).tolist() == writer.indices == READABLE
     assert len(data.skipped) == len(DAMAGED)
+
+
+def test_running_out_of_descriptors_is_no_damage_to_skip():
+    class Starved(torch.utils.data.Dataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            raise OSError(errno.EMFILE, "Too many open files")
+
+    with pytest.raises(OSError, match="Too many open files") as raised:
+        next(AugmentedDataModule(Starved(), on_error="skip", num_workers=0).batches())
+    assert not isinstance(raised.value, DataError)

@@ -84,7 +84,7 @@ def test_statistics_and_the_back_end_reach_every_phase():
 
 
 def test_a_policy_learns_only_in_the_epochs_that_have_it():
-    policy, logits = T.LearnablePolicy(["Invert", "Rotate", "Brightness"]), []
+    policy, logits = T.LearnablePolicy(["Solarize", "Rotate", "Brightness"]), []
 
     class Note(Callback):
         def on_train_epoch_end(self, trainer, module):

@@ -143,7 +143,9 @@ def test_gradients_reach_the_image(transform, photos):
 @every()
 def test_explains_itself(transform):
     assert transform.explain().startswith(
-        "no stages" if isinstance(transform, T.Identity | T.Barrier | T.ToDtype) else "stage 1"
+        "no stages"
+        if isinstance(transform, T.Identity | T.Barrier | T.ToDtype | T.SanitizeBoundingBoxes)
+        else "stage 1"
     )
 
 

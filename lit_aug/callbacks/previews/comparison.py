@@ -50,7 +50,8 @@ class View:
         first, pictures = next(iter(rows.items()))
         for number, mask in enumerate(self.spatial["mask"]):
             scale = max(1, max(each.shape[-1] for each in mask) // self.image.shape[-1])
-            small = [each[(..., *[slice(None, None, scale)] * (self.image.ndim - 2))].float() for each in mask]
+            strides: Any = (..., *[slice(None, None, scale)] * (self.image.ndim - 2))
+            small = [each[strides].float() for each in mask]
             planes = self._planes([each if each.ndim == self.image.ndim - 1 else each[None] for each in small])
             rows[f"{title}, mask {number or ''}".strip()] = list(map(with_mask, pictures, planes))
         if self.image.ndim == 4 and (self.spatial["boxes"] or self.spatial["keypoints"]):

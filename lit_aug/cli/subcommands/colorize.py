@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import LightningModule
 from PIL import Image
 
-from lit_aug.checkpoint import read_checkpoint
+from lit_aug.checkpoint import read_checkpoint, record_of
 from lit_aug.cli.subcommands.base import FromCheckpoint, add_on_error
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, LitAugError
@@ -33,6 +33,9 @@ class Colorize(FromCheckpoint):
         parser.add_argument("--encoding", type=str | None, help="The encoding of the hints, such as cp1251.")
         parser.add_argument(
             "--image_size", type=int | None, help="The side that the network works at, if not as trained."
+        )
+        parser.add_argument(
+            "--apply_profile", type=bool | None, help="Whether to convert colour profiles to sRGB, if not as trained."
         )
         add_on_error(parser)
 
@@ -59,10 +62,12 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])
     model.to(device)
-    written = 0
+    trained_so = ((record_of(checkpoint).get("data") or {}).get("settings") or {}).get("apply_profile", False)
+    written, apply_profile = 0, trained_so if options.apply_profile is None else options.apply_profile
     for photo, target in targets.items():
         try:
-            result = model.colorize(read_image(photo), hints[photo], image_size=options.image_size)
+            image = read_image(photo, apply_profile=apply_profile)
+            result = model.colorize(image, hints[photo], image_size=options.image_size)
             with replacing(target) as draft:
                 Image.fromarray(result.permute(1, 2, 0).numpy()).save(draft, compress_level=3)
             written += 1

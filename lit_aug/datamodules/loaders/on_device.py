@@ -69,7 +69,8 @@ class DeviceDataset:
         for key, whole in self._gathered.items():
             part = plain(whole)
             if key in self._pictures:
-                part = part[(..., *(slice(side * whole.shape[-1] // self._canvas) for side in window))]
+                corner: Any = (..., *(slice(side * whole.shape[-1] // self._canvas) for side in window))
+                part = part[corner]
             if part.dtype == torch.uint16:  # which has no gather
                 parts.items[key] = part.view(torch.int16).index_select(0, on_device).view(torch.uint16)
             else:

@@ -22,6 +22,7 @@ from lit_aug.datasets.images.arrays import is_grey
 from lit_aug.datasets.images.packed import Packed
 from lit_aug.datasets.metadata import file_names
 from lit_aug.datasets.parallel import in_threads
+from lit_aug.datasets.resources import is_out_of_resources
 
 _DAMAGE = (OSError, DataError, Image.DecompressionBombError)
 _COLOUR_PROBES = 16
@@ -60,6 +61,8 @@ class BatchReader(Dataset):
             try:
                 return self._fetch(ids)
             except _DAMAGE as error:
+                if is_out_of_resources(error):
+                    raise
                 if self._order is not None:
                     return self._fetch_the_rest(ids)
                 if isinstance(error, LitAugError) or file_names(self._dataset) is None:
@@ -162,9 +165,11 @@ class BatchReader(Dataset):
             sample = self._read([index])[0]
             if isinstance(image := image_of(sample, self._collator.roles), Image.Image):
                 image.load()
-        except DataError as error:
-            return type(error)(str(error))  # its traceback would keep the half-read picture alive
         except _DAMAGE as error:
+            if is_out_of_resources(error):
+                raise
+            if isinstance(error, DataError):
+                return type(error)(str(error))  # its traceback would keep the half-read picture alive
             name = self._names[index] if self._names else f"{self._collator.split} sample {index}"
             return DataError(f"{name} cannot be read: {error}")
         return sample

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lit_aug.core.errors import DataError
-from lit_aug.datasets.images.decode import opened, read_picture
+from lit_aug.datasets.images.decode import format_and_size, read_picture
 from lit_aug.datasets.listing.splits import Entry, Splits
 from lit_aug.datasets.parallel import in_threads
 
@@ -42,8 +42,7 @@ def _finding(root: Path, file: tuple[str, Entry]) -> Finding:
     split, (path, label) = file
     try:
         picture = read_picture(root / path)
-        with opened(root / path) as image:
-            kind = str(image.format)
+        kind = format_and_size(root / path)[0]
     except DataError as error:
         return Finding(split, path, label, str(error))
     return Finding(split, path, label, None, kind, picture.size, hashlib.sha256(picture.tobytes()).digest())

@@ -74,8 +74,8 @@ def _scale_of_list(name: str, masks: Sequence[Any], sizes: NDArray) -> int:
     own = np.array([each.shape[: -dims - 1 : -1] for each in masks])
     scale = max(1, int(own[0, 0] // sizes[0, 0]))
     if len(wrong := np.flatnonzero((own != scale * sizes).any(axis=1))):
-        expected, got = size_text(scale * sizes[wrong[0]]), size_text(own[wrong[0]])
-        raise InputError(f"{name} must have each image's size or one whole multiple of it: {expected}, got {got}")
+        expected, found = size_text(scale * sizes[wrong[0]]), size_text(own[wrong[0]])
+        raise InputError(f"{name} must have each image's size or one whole multiple of it: {expected}, got {found}")
     return scale
 
 

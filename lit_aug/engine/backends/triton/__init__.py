@@ -15,6 +15,7 @@ from lit_aug.engine.backends.triton.hints import make_hints
 from lit_aug.engine.backends.triton.launches import BLOCK, OPTIONS, launches_of
 from lit_aug.engine.backends.triton.statistics import measure
 from lit_aug.engine.backends.triton.values import KNOWN_OPS, STATISTICS
+from lit_aug.engine.backends.triton_cache import checked_cache
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import Chain, FinalForm, ItemForm, Kernel, PaintHints
 from lit_aug.engine.transfer import BITS, upload
@@ -53,7 +54,7 @@ def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Pictu
     may_overwrite = may_overwrite and values.numel() == plan.layouts[chain.kernels[0].source_at].pixels * math.prod(
         leading
     )
-    with _current(device):
+    with _current(device), checked_cache():
         for kernel in chain.kernels:
             dtype, layout = _form_of(chain.final if kernel is chain.kernels[-1] else None)
             is_last_axis = layout != torch.contiguous_format
@@ -103,7 +104,7 @@ def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Ten
     )
     arguments = table, table.shape[1], source, *strides[:4], width, height, instruction.at, patches, inputs, target
     constants = {"MASK": mask, "CHANNELS_LAST": layout != torch.contiguous_format, "BLOCK": BLOCK}
-    with _current(image.device):
+    with _current(image.device), checked_cache():
         make_hints[(count * -(-height * width // BLOCK),)](*arguments, **constants, **OPTIONS)
     return inputs, target
 
