@@ -10,6 +10,7 @@ from lit_aug import AugmentedDataModule, Classifier
 from lit_aug.nn import SmallResNet
 from tests.cli.runs import QUIET, lit_aug, refusal
 from tests.datasets.folders import class_folders, save_photo
+from tests.datasets.test_profiles import linear_grey_profile, to_srgb
 from tests.tasks.training import trainer
 
 SMALL = [*QUIET, "--data.image_size=16", "--trainer.max_epochs=1", "--trainer.limit_train_batches=2"]
@@ -104,3 +105,14 @@ def test_any_network_and_loss_from_the_config_resume_and_colour(capsys):
     assert re.search(r"Last checkpoint: +lightning_logs/version_1", capsys.readouterr().out)
     lit_aug("colorize", "--ckpt_path", "last", save_photo("a.jpg", size=(31, 45)))
     assert Image.open("colorized/a.png").size == (31, 45)
+
+
+def test_the_preset_applies_colour_profiles_and_so_does_its_checkpoint(checkpoint):
+    grey = np.linspace(20, 200, 256, dtype=np.uint8).reshape(16, 16)
+    Image.fromarray(grey).save("linear.png", icc_profile=linear_grey_profile())
+    for folder, options in {"trained": [], "stored": ["--apply_profile=false"]}.items():
+        lit_aug("colorize", "--ckpt_path", checkpoint, "linear.png", "--output", folder, *options)
+    trained, stored = (
+        np.asarray(Image.open(f"{each}/linear.png").convert("L")).mean() for each in ("trained", "stored")
+    )
+    assert (trained, stored) == pytest.approx((255 * to_srgb(grey / 255).mean(), grey.mean()), abs=6)

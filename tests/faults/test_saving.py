@@ -11,7 +11,7 @@ import pytest
 import pytorch_lightning
 import torch
 
-from lit_aug import AtomicCheckpointIO, Classifier, DataError
+from lit_aug import AtomicCheckpointIO, AugmentedDataModule, Classifier, DataError
 from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.cli.arguments import newest_checkpoint
 from lit_aug.core.files import remove_abandoned_drafts, replacing
@@ -182,3 +182,16 @@ def test_a_run_with_remote_logs_keeps_everything_there():
     kept = [Path(path).name for path in remote.find("remote")]
     remote.rm("remote", recursive=True)
     assert (kept, names(".")) == (["best.ckpt", "last.ckpt", "resolved_config.yaml", "val_confusion.png"], [])
+
+
+@each_package
+@pytest.mark.parametrize("ours", ["data", "task"])
+def test_a_python_trainer_is_protected_by_our_data_module_or_task(package, ours):
+    class Own(package.LightningModule):
+        def predict_step(self, batch):
+            return None
+
+    samples, trainer = [(torch.zeros(3, 8, 8), 0)], package.Trainer(**SILENT)
+    data = AugmentedDataModule(predict=samples) if ours == "data" else torch.utils.data.DataLoader(samples)
+    trainer.predict(Own() if ours == "data" else Classifier(num_classes=2), data)
+    assert isinstance(trainer.strategy.checkpoint_io, AtomicCheckpointIO)
