@@ -25,8 +25,17 @@ from reporting import table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+_FIRST_COMPILE = """
+import json, sys, time, torch
+from lit_aug.core.config import from_config
+pipeline, batch = from_config(json.loads(sys.argv[1])), torch.load(sys.argv[2])
+start = time.perf_counter()
+for seed in range(8):
+    pipeline(batch, seed=seed)
+print(time.perf_counter() - start)
+"""
 HOST_RECIPES = ("imagenet", "imagenet-v2", "bicubic-randaug", "simclr")
-_RECYCLED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+RECYCLED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 _HOST_BATCH, _CALLS_A_TURN, _WARM_UP_TURNS = (256, 3, 256, 256), 5, 2
 
 
@@ -70,7 +79,7 @@ def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, 
     from lit_aug.core.config import to_config
 
     def server(checkout: Path) -> subprocess.Popen:
-        environment = os.environ | _RECYCLED_MEMORY | {"PYTHONPATH": str(checkout.resolve()), "TRITON_INTERPRET": "1"}
+        environment = os.environ | RECYCLED_MEMORY | {"PYTHONPATH": str(checkout.resolve()), "TRITON_INTERPRET": "1"}
         command = [sys.executable, "-c", "import against; against._serve()"]
         return subprocess.Popen(
             command,
@@ -85,6 +94,15 @@ def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, 
         config = to_config(T.Compose(WORKLOADS[name].transforms, backend=backend))
         print(json.dumps([config, f"{folder}/batch.pt", device, backend != "auto"]), file=process.stdin, flush=True)
         return float(process.stdout.readline())
+
+    def first_compile(checkout: Path) -> float:
+        config = json.dumps(to_config(T.Compose(WORKLOADS["imagenet-v2"].transforms)))
+        environment = os.environ | {
+            "PYTHONPATH": str(checkout.resolve()),
+            "NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder),
+        }
+        command = [sys.executable, "-c", _FIRST_COMPILE, config, f"{folder}/batch.pt"]
+        return float(subprocess.check_output(command, cwd=folder, env=environment, text=True))
 
     def row(name: str, images: torch.Tensor, own: tuple[str, str], others: tuple[str, str]) -> list[str]:
         torch.save(WORKLOADS[name].inputs(images), f"{folder}/batch.pt")
@@ -107,6 +125,10 @@ def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, 
     with tempfile.TemporaryDirectory() as folder, server(Path(T.__file__).parents[2]) as ours, server(other) as theirs:
         rows = [row(name, blank, ("triton", "cpu"), ("torch", "meta")) for name in HOST_RECIPES]
         yield f"The host's time on the GPU path, for a batch of {len(blank)}", table(header, rows)
+        torch.save(WORKLOADS["imagenet-v2"].inputs(WORKLOADS["imagenet-v2"].batch()), f"{folder}/batch.pt")
+        now, then = map(first_compile, (Path(T.__file__).parents[2], other))
+        cells = ["imagenet-v2", f"{now:.1f}", f"{then:.1f}", f"**{then / now:.2f}**"]
+        yield "The first compile", table([each.replace("ms", "s") for each in header], [cells])
         if names:
             rows = [row(name, WORKLOADS[name].batch(), ("auto", "cpu"), ("auto", "cpu")) for name in names]
             yield "Beside the other checkout on the CPU", table(header, rows)

@@ -7,6 +7,8 @@ With workloads named, only those are compared; without, profile, threads, growth
 
 import argparse
 import importlib
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +23,7 @@ import torch
 from reporting import OURS, draw_chart, table
 from timing import Time, hardware, interleaved, versions
 from torch.utils._pytree import tree_leaves
-from workloads import ON_CPU, WORKLOADS
+from workloads import COSTED, ON_CPU, WORKLOADS
 
 import lit_aug.transforms as T
 
@@ -39,7 +41,7 @@ def checked_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]
         for result, expected in zip(tree_leaves(run(seed=0)), reference, strict=True):
             # Posterize, solarize and equalize are steps: a pixel within rounding of one may fall on either side.
             wrong = (~((result.cpu().float() - expected).abs() <= 1 / 255)).float().mean()
-            if not result.isfinite().all() or wrong > (1e-3 if name.endswith(("randaug", "-v2")) else 0):
+            if not result.isfinite().all() or wrong > (1e-3 if name.endswith(("randaug", "-v2", "deit")) else 0):
                 raise RuntimeError(f"{label} differs from the reference on {wrong:.2%} of {name}'s values")
     others = peers.installed(name, images)
     for peer, run in others.items():
@@ -82,10 +84,10 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
             yield "Threads", scaling.threads(names, rounds)
         yield "Small batches", scaling.small_batches(names, rounds, device)
         yield "Growth", scaling.growth(rounds, device)
-        yield "Device costs of the torch back end", scaling.device_costs(list(ON_CPU))
+        yield "Device costs of the torch back end", scaling.device_costs(list(COSTED))
         yield "Cold start", scaling.cold_start(device)
     if options.against:
-        yield from against.sections(options.against, list(ON_CPU), rounds)
+        yield from against.sections(options.against, [], rounds)
     if options.photos:
         yield (
             "From files",
@@ -94,6 +96,8 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
+    if not os.environ.items() >= against.RECYCLED_MEMORY.items():  # glibc reads these when a process starts
+        os.execve(sys.executable, sys.orig_argv, os.environ | against.RECYCLED_MEMORY)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--device", type=torch.device, default="cpu")
@@ -101,7 +105,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
     parser.add_argument("--photos", type=Path, help="a folder of classes: also time epochs from files")
-    parser.add_argument("--against", type=Path, help="another checkout: also time the host and the CPU beside it")
+    parser.add_argument(
+        "--against", type=Path, help="another checkout: also time the host and the first compile beside it"
+    )
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")

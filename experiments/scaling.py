@@ -146,7 +146,7 @@ def _kornias_ops(name: str, batch: torch.Tensor) -> int | str:
 
 def cold_start(device: torch.device) -> str:
     rows, path = [], os.pathsep.join(map(str, [Path(T.__file__).parents[2], Path(__file__).parent]))
-    for name in ("crop-affine", "crop-randaug"):
+    for name in ("imagenet", "imagenet-v2"):
         with tempfile.TemporaryDirectory() as cache:
             for state in ("never compiled", "compiled before"):
                 command = [sys.executable, "-c", _COLD_START.format(name=name, device=device)]

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import lit_aug.transforms as T
+from lit_aug import recipes
 from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 
 MEAN, STD = T.IMAGENET_MEAN, T.IMAGENET_STD
@@ -40,12 +41,21 @@ WORKLOADS = {
     "lab-hints": Workload(64, 256, [T.ColorHints()]),
     "volume": Workload(4, 96, [T.RandomAffine(17, scale=(0.9, 1.1)), _FLIP, T.Normalize(0.5, 0.25)], is_volume=True),
 }
-ON_CPU = tuple(WORKLOADS)  # those that a run without names takes. On a GPU it takes all.
+COSTED = tuple(WORKLOADS)  # whose device costs on the torch back end are counted
 WORKLOADS["fixed-crop"] = Workload(
     64, 256, [_AFFINE, T.RandomCrop(224), _FLIP, T.ColorJitter(0.4, 0.4, 0.4), _NORMALIZE]
 )
 STANDARD = tuple(name for name in RECIPES if name not in WORKLOADS)
 WORKLOADS |= {name: Workload(64, 256, RECIPES[name].transforms(), inputs=RECIPES[name].batch) for name in STANDARD}
+WORKLOADS |= {
+    f"recipes.{recipe.__name__}": Workload(64, 256, list(recipe()), inputs=RECIPES["imagenet"].batch)
+    for recipe in (recipes.deit, recipes.simclr)
+}
+# Those that a run without names takes. On a GPU it takes all.
+ON_CPU = (
+    *("imagenet", "imagenet-v2", "bicubic-randaug", "simclr", "masks", "crop-affine", "recipes.deit", "recipes.simclr"),
+    *("small-crop", "small-randaug", "lab-hints", "volume"),
+)
 
 
 def photographs(count: int, side: int) -> torch.Tensor:

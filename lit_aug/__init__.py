@@ -13,7 +13,7 @@ from lit_aug.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from lit_aug import datasets, engine, functional, metrics, nn, transforms
+    from lit_aug import datasets, engine, functional, metrics, nn, recipes, transforms
     from lit_aug.callbacks import (
         BatchPreview,
         GraphLogger,
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "transforms")
+_SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "recipes", "transforms")
 _HOMES = ("checkpoint.saving", "datamodules", "callbacks", "tasks")
 
 __all__ = [
@@ -67,6 +67,7 @@ __all__ = [
     "log_graph",
     "metrics",
     "nn",
+    "recipes",
     "transforms",
     "valid_rows",
     "write_preview",

@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_map
 
 NAMES = (
     "torchvision",
+    "pillow",
+    "timm",
     "kornia",
     "albumentations",
     "torchtransform",
@@ -24,7 +26,7 @@ NAMES = (
     "opencv",
     "skimage",
 )
-ON_HOST = ("albumentations", "opencv", "skimage")  # on a GPU run, they work on the CPU and upload
+ON_HOST = ("albumentations", "opencv", "skimage", "pillow", "timm")  # on a GPU run, they work on the CPU and upload
 PER_BATCH = "kornia with one op per batch"  # its policies, which are less work
 
 
@@ -35,15 +37,14 @@ def installed(workload: str, images: Tensor) -> dict[str, Callable[[], Any]]:
         run = module and module.build(workload, images.cpu() if name in ON_HOST else images)
         if run:
             runs[name] = _uploading(run, images.device) if name in ON_HOST else run
-        if run and name == "albumentations":
-            runs[f"{name} with np.stack"] = _uploading(module.build(workload, images.cpu(), stacks=True), images.device)
     return {_label(name, workload, images.device): run for name, run in runs.items()}
 
 
 def _label(name: str, workload: str, device: torch.device) -> str:
     if name == "kornia" and workload.endswith(("randaug", "-v2")):
         return PER_BATCH
-    return f"{name} on the CPU" if name in ON_HOST and device.type != "cpu" else name
+    label = "torchvision on Pillow images" if name == "pillow" else name
+    return f"{label} on the CPU" if name in ON_HOST and device.type != "cpu" else label
 
 
 def sets_a_ratio(name: str) -> bool:
@@ -60,4 +61,4 @@ def module_of(name: str) -> Any:
 
 
 def _uploading(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
-    return lambda: tree_map(lambda array: torch.from_numpy(array).to(device), run())
+    return lambda: tree_map(lambda array: torch.as_tensor(array).to(device), run())

@@ -15,7 +15,7 @@ from lit_aug.core import kernel_cache
 try:
     import numba
 
-    from lit_aug.compat.numba import ignore_literals, on_compile
+    from lit_aug.compat.numba import Uncollected, for_linking, on_compile
     from lit_aug.compat.numba_cache import cache_in
 except Exception:  # a broken LLVM or NumPy pairing raises more than ImportError
     numba = None
@@ -55,18 +55,14 @@ def kernel(function: Callable[..., Any]) -> Any:
     _announce_compiling()
     # The disk cache would notice only the kernel's own file.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):x}{FORCED_LANES}"
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(pipeline_class=Uncollected, **_OPTIONS)(function)
     cache_in(kernel_cache, compiled)
     return compiled
 
 
 def routine(function: Callable[..., Any], **options: bool) -> Any:
     """Called from kernels. It cannot allocate, and in return slicing an array costs no reference count."""
-    if numba is None:
-        return function
-    compiled = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS, **options)(function)
-    ignore_literals(compiled)  # LLVM folds constants anyway
-    return compiled
+    return function if numba is None else for_linking(function, **_OPTIONS, **options)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

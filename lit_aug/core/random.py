@@ -159,6 +159,10 @@ class Draw:
         """One seed for what is drawn for the batch as a whole."""
         return int(_mix(self.keys.copy()).sum(keepdims=True)[0] >> np.uint64(1))
 
+    def shared(self) -> "Draw":
+        """A stream that is the same for all samples of the batch."""
+        return Draw(hash_keys(self.batch_seed()).repeat(len(self.keys)))
+
     def noise_keys(self) -> NDArray:
         """`(B, 2)` keys for dense noise. Each has 24 bits, which a float32 holds exactly."""
         return self.fork("noise").keys.view(np.uint32).reshape(-1, 2) >> 8

@@ -53,6 +53,7 @@ class AugmentedDataModule(DataModule):
         backend: As for `Compose`. It is for the pipelines that do not name one themselves, the defaults included.
         load_size: Workers shrink larger pictures, with their targets, to this short side. `"auto"` is twice the size
             of the pipeline's opening resize, or no shrinking if it has none.
+        repeats: Repeated augmentation: an epoch keeps its length, and has fewer samples this many times each.
 
     Attributes:
         classes: The class names in label order, if a dataset has `classes` or a Hugging Face `ClassLabel`.
@@ -82,6 +83,7 @@ class AugmentedDataModule(DataModule):
         compute_statistics: bool = False,
         backend: str = "auto",
         load_size: LoadSize = None,
+        repeats: int = 1,
     ) -> None:
         super().__init__(
             seed,
@@ -91,6 +93,7 @@ class AugmentedDataModule(DataModule):
             predict_transform=predict_transform,
         )
         self.load_size = pipelines.checked_load_size(load_size)
+        self.repeats = checks.integer("repeats", repeats, 1)
         self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         for split, source in self._sources.items():
             if isinstance(given := self._augmenter.of(split), ByLoader) and source is not None:
@@ -188,7 +191,8 @@ class AugmentedDataModule(DataModule):
 
     def _reading(self, split: str, loader: Key | None) -> Reading:
         load_size, stays = self._sample_size(split, loader), self.on_device and split != "predict"
-        return Reading(split, self.roles_for(split, loader), load_size, self.on_error == "skip", stays)
+        repeats = self.repeats if split == "train" else 1
+        return Reading(split, self.roles_for(split, loader), load_size, self.on_error == "skip", stays, repeats)
 
     def _sample_size(self, split: str, loader: Key | None) -> int | None:
         """What the loader shrinks the dataset's samples to."""

@@ -117,7 +117,7 @@ def _opening_sides(transforms: list[Any]) -> list[int | None]:
     skipped = _opening_sides(rest) if first.p < 1 and not isinstance(first, T.RandomResizedCrop) else []
     if isinstance(first, T.Compose | T.RandomApply):
         return skipped + _opening_sides([*first, *rest])
-    if not isinstance(first, T.Resize | T.RandomResizedCrop) or first.interpolation == "nearest":
+    if not isinstance(first, T.Resize | T.ResizeToFit | T.RandomResizedCrop) or "nearest" in first.interpolation:
         return [None]
     return [*skipped, *checks.items(first.size or getattr(first, "max_size", None))]
 

@@ -24,7 +24,16 @@ _MAX_SAMPLES = 10_000  # pin a mean down to about 0.002
 _PROBES = 8  # copies of a sample, which a random transform will not all treat alike
 # Whatever they draw, what comes out of them is on another scale than what went in.
 _RESCALING = (
-    *(T.IntensityWindow, T.Standardize, T.Normalize, T.Denormalize, T.RGBToLab, T.LabToRGB, T.ColorHints),
+    *(
+        T.IntensityWindow,
+        T.Standardize,
+        T.ScaleByPercentiles,
+        T.Normalize,
+        T.Denormalize,
+        T.RGBToLab,
+        T.LabToRGB,
+        T.ColorHints,
+    ),
     *(T.Magnitude, T.NormalizeMagnitude, T.CenteredFFT, T.CenteredIFFT),
 )
 _NEVER_KEPT = (Container, T.MixUp, T.CutMix, T.Identity, T.Barrier, T.InputAndTarget, T.SanitizeBoundingBoxes)
@@ -59,7 +68,9 @@ def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) ->
     pool = _pool_of(spec)
     chosen = [pool[row] for row in shuffled(len(pool), 0, 0)[:_MAX_SAMPLES]]
     options = spec.options | {"persistent_workers": False, "pin_memory": False}
-    data = IndexedData(dataclasses.replace(spec, sampler=chosen, drop_last=False, options=options), reading, seed=0)
+    data = IndexedData(
+        dataclasses.replace(spec, sampler=chosen, drop_last=False, options=options), reading._replace(repeats=1), seed=0
+    )
 
     def batches() -> Iterator[tuple[Picture, Tensor | None]]:
         pipeline = None
@@ -116,7 +127,7 @@ def _without_augmentation(steps: Sequence[T.Transform], sample: Tensor) -> T.Com
     copies, is_cropped = sample.expand(_PROBES, *sample.shape[1:]), False
     for step in steps:
         is_cropped |= isinstance(step, T.RandomCrop | T.RandomResizedCrop)
-        if _rescales(step) or isinstance(step, T.Lambda | T.RepeatChannels | T.ToDtype | T.ToTensor):
+        if _rescales(step) or isinstance(step, T.Lambda | T.RepeatChannels | T.Grayscale | T.ToDtype | T.ToTensor):
             kept.append(step)
         elif step.p != 1 or isinstance(step, _NEVER_KEPT) or (is_cropped and isinstance(step, _SIZED)):
             continue

@@ -16,6 +16,7 @@ from lit_aug.compat.lightning import (
     packages_of,
     pytorch_lightning,
 )
+from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.datamodules import ranks
@@ -47,6 +48,7 @@ class DataModuleWrapper(DataModule):
         seed: Decides the order and the augmentation. By default it follows `seed_everything`.
         backend: As for `Compose`. It is for the pipelines that do not name one themselves.
         load_size: As for `AugmentedDataModule`.
+        repeats: Likewise.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class DataModuleWrapper(DataModule):
         seed: int | None = None,
         backend: str = "auto",
         load_size: LoadSize = None,
+        repeats: int = 1,
     ) -> None:
         if isinstance(datamodule, DataModule):
             raise InputError(
@@ -77,6 +80,7 @@ class DataModuleWrapper(DataModule):
             predict_transform=predict_transform,
         )
         self._load_size = checked_load_size(load_size)
+        self._repeats = checks.integer("repeats", repeats, 1)
         self._stages_set_up: set[str] = set()
         del self.prepare_data_per_node  # the inner module's counts
         self.datamodule: Any = datamodule
@@ -184,7 +188,8 @@ class DataModuleWrapper(DataModule):
             distributed.barrier(ranks.host_group())
 
     def _reading(self, split: str, loader: Key | None) -> Reading:
-        return Reading(split, self.roles_for(split, loader), self._shrunk_to(self._load_size, split, loader))
+        load_size, repeats = self._shrunk_to(self._load_size, split, loader), self._repeats if split == "train" else 1
+        return Reading(split, self.roles_for(split, loader), load_size, repeats=repeats)
 
     def _load_size_is_auto(self) -> bool:
         return self._load_size == "auto"

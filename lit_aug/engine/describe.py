@@ -16,7 +16,7 @@ from lit_aug.engine.steps.batches import Hints, Mix
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.fills import fill_of, with_fill
 from lit_aug.engine.steps.geometry import Border, Filter, Geometric, Move, Warp
-from lit_aug.engine.steps.values import PixelStep, Slot
+from lit_aug.engine.steps.values import PixelStep, Rescale, Slot
 
 Branch = tuple[tuple[str, int], ...]  # for each enclosing RandomChoice: its name in the call, and the choice taken
 
@@ -36,6 +36,7 @@ class Signature(NamedTuple):
     ops: tuple[Op, ...] = ()  # none if it is a `TorchStep`
     needs_unit_range: bool = False
     gives_unit_range: bool = False
+    normalizes: bool = False
     channels: int = 0  # of its result
     is_complex: bool = False
     branch: Branch = ()
@@ -160,6 +161,7 @@ class Description:
             ops=prepared.ops if isinstance(prepared, Slot) else (),
             needs_unit_range=needs_unit_range,
             gives_unit_range=step.gives_unit_range and step.rows is None,
+            normalizes=isinstance(step, Rescale),
             channels=after.channels,
             is_complex=after.is_complex,
             branch=branch,

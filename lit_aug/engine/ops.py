@@ -203,3 +203,7 @@ def mixup(image: Tensor, partner: Tensor, share: Tensor, sizes: Tensor | None) -
 @_op(Kind.MIX, NUMBER, POINT, POINT, unit_range=False)
 def cutmix(image: Tensor, partner: Tensor, start: Tensor, stop: Tensor, sizes: Tensor | None) -> Tensor:
     return partner.where(inside_boxes(start, stop, image), image)
+
+
+hsv_hue = _op(Kind.POINTWISE, NUMBER)(_tones.hsv_hue)
+solarize_add = _op(Kind.POINTWISE, NUMBER)(_tones.solarize_add)

@@ -148,7 +148,7 @@ class _Scheduler:
         for item in view.with_role("image", "paired", "mask"):
             own = slots if item.takes_every_step else mixes
             if item.variant == "paired_normalized":
-                own = [slot for slot in slots if slot in mixes or slot.ops == (ops.rescale,)]
+                own = [slot for slot in slots if slot in mixes or self.signatures[slot.steps[0]].normalizes]
             self._add_kernels(item, source_at, resampling(item.role == "mask"), own)
         self.stages.append(Stage(moves, values, reason))
 

@@ -10,10 +10,19 @@ from torch.nn.functional import avg_pool2d, pad
 from lit_aug.compat.tensors import extremes, for_average_pooling
 from lit_aug.functional import matrices
 from lit_aug.functional._arrays import spread
-from lit_aug.functional._pixelwise import flat_pixels, from_levels, inside_boxes, levels, mean_pixel, with_gradient_of
+from lit_aug.functional._pixelwise import (
+    HALF_LEVEL,
+    flat_pixels,
+    from_levels,
+    inside_boxes,
+    levels,
+    mean_pixel,
+    with_gradient_of,
+)
 
 THRESHOLD_SLACK = 1e-6  # a level that equals the threshold is inverted, however its division was rounded
 FLAT_SPAN = 0.5 / 255  # the rounding of a resampled flat picture, which autocontrast must not stretch
+UPPER_HALF = (128 - HALF_LEVEL) / 255  # from here on, a value rounds to level 128 or above
 _SOFTNESS = 0.02  # the width of the step that stands in for solarize's when its threshold needs a gradient
 
 
@@ -78,6 +87,28 @@ def solarize(image: Tensor, threshold: Tensor, sizes: Tensor | None = None) -> T
         fixed = image.detach()
         result = with_gradient_of(result, ((fixed - spread(threshold, image)) / _SOFTNESS).sigmoid() * (1 - 2 * fixed))
     return result
+
+
+def solarize_add(image: Tensor, amount: Tensor, sizes: Tensor | None = None) -> Tensor:
+    """Brighten the lower half of the levels."""
+    return (image + spread(amount, image)).clamp_(max=1).where(image < UPPER_HALF, image)
+
+
+def hsv_hue(image: Tensor, turns: Tensor, sizes: Tensor | None = None) -> Tensor:
+    """Shift the hue, within half a turn. A pixel keeps its highest and its lowest value."""
+    if image.shape[1] == 1:
+        return image.clamp(0, 1)
+    red, green, blue = image.clamp(0, 1).split(1, 1)
+    high = red.maximum(green).maximum(blue)
+    chroma = high - red.minimum(green).minimum(blue)
+    # The hue in sixths of a turn, times the chroma, so that nothing is divided.
+    hue = torch.where(
+        red == high, green - blue, torch.where(green == high, blue - red + 2 * chroma, red - green + 4 * chroma)
+    )
+    hue = hue + chroma * spread(6 * turns, image)
+    away = (torch.cat([hue, hue - 2 * chroma, hue - 4 * chroma], dim=1)).abs()
+    away = away.minimum((6 * chroma - away).abs())
+    return high - (away - chroma).clamp(min=0).minimum(chroma)
 
 
 def autocontrast(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:

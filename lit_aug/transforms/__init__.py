@@ -3,8 +3,10 @@
 import sys
 
 from lit_aug.functional._options import InterpolationMode
+from lit_aug.transforms._augmix import AugMix
 from lit_aug.transforms._base import Transform
-from lit_aug.transforms._color import ColorJitter, RandomGrayscale
+from lit_aug.transforms._channels import Grayscale, RandomChannelPermutation
+from lit_aug.transforms._color import ColorJitter, RandomBrightnessContrast, RandomGrayscale, RandomPhotometricDistort
 from lit_aug.transforms._colorization import ColorHints, LabToRGB, RGBToLab
 from lit_aug.transforms._complex import (
     CenteredFFT,
@@ -17,10 +19,18 @@ from lit_aug.transforms._complex import (
 )
 from lit_aug.transforms._compose import Compose
 from lit_aug.transforms._containers import MultiView, RandomApply, RandomChoice
-from lit_aug.transforms._crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop, Resize
+from lit_aug.transforms._crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop, Resize, ResizeToFit
 from lit_aug.transforms._deform import ElasticTransform, RandomPerspective
+from lit_aug.transforms._degrade import JPEG, CoarseDropout, MotionBlur
 from lit_aug.transforms._filters import GaussianBlur, GaussianNoise
+from lit_aug.transforms._fixed_crops import FiveCrop, TenCrop
 from lit_aug.transforms._foreign import Lambda
+from lit_aug.transforms._intensity import (
+    RandomIntensityGamma,
+    RandomIntensityScale,
+    RandomIntensityShift,
+    ScaleByPercentiles,
+)
 from lit_aug.transforms._learnable import LearnablePolicy, WeightedPolicy
 from lit_aug.transforms._loading import load_transform
 from lit_aug.transforms._markers import Barrier, Identity, InputAndTarget, ToDtype, ToImage, ToTensor
@@ -34,7 +44,10 @@ from lit_aug.transforms._policies import (
     TrivialAugmentWide,
 )
 from lit_aug.transforms._sanitize import SanitizeBoundingBoxes
+from lit_aug.transforms._sizes import PadIfNeeded, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter
+from lit_aug.transforms._timm import TimmAugment
 from lit_aug.transforms._tones import (
+    CLAHE,
     RandomAdjustSharpness,
     RandomAutocontrast,
     RandomEqualize,
@@ -66,15 +79,19 @@ from lit_aug.transforms._warps import (
 sys.modules[f"{__name__}._plumbing"] = sys.modules[Identity.__module__]
 
 __all__ = [
+    "CLAHE",
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "JPEG",
     "OP_NAMES",
+    "AugMix",
     "AutoAugment",
     "AutoAugmentPolicy",
     "Barrier",
     "CenterCrop",
     "CenteredFFT",
     "CenteredIFFT",
+    "CoarseDropout",
     "ColorHints",
     "ColorJitter",
     "ComplexNoise",
@@ -82,8 +99,10 @@ __all__ = [
     "CutMix",
     "Denormalize",
     "ElasticTransform",
+    "FiveCrop",
     "GaussianBlur",
     "GaussianNoise",
+    "Grayscale",
     "Identity",
     "InputAndTarget",
     "IntensityWindow",
@@ -93,17 +112,21 @@ __all__ = [
     "LearnablePolicy",
     "Magnitude",
     "MixUp",
+    "MotionBlur",
     "MultiView",
     "NamedOp",
     "Normalize",
     "NormalizeMagnitude",
     "Pad",
+    "PadIfNeeded",
     "RGBToLab",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
     "RandomAutocontrast",
+    "RandomBrightnessContrast",
+    "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
     "RandomEqualize",
@@ -112,20 +135,32 @@ __all__ = [
     "RandomGamma",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomIntensityGamma",
+    "RandomIntensityScale",
+    "RandomIntensityShift",
     "RandomInvert",
     "RandomPerspective",
     "RandomPhase",
+    "RandomPhotometricDistort",
     "RandomPosterize",
     "RandomQuarterTurn",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomUndersample",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "RepeatChannels",
     "Resize",
+    "ResizeToFit",
     "SanitizeBoundingBoxes",
+    "ScaleByPercentiles",
+    "ScaleJitter",
     "Standardize",
+    "TenCrop",
+    "TimmAugment",
     "ToDtype",
     "ToImage",
     "ToTensor",

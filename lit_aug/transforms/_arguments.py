@@ -29,6 +29,22 @@ def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], floa
     return values[0] if len(values) == 1 else values, checks.number("mask_fill", mask_fill)
 
 
+def interpolations(interpolation: Any) -> str | tuple[str, ...]:
+    """One name, or several to draw from. `"random"` is timm's word for bilinear or bicubic."""
+    if isinstance(interpolation, str) and interpolation == "random":
+        return "bilinear", "bicubic"
+    names = tuple(map(_options.interpolation_name, checks.items(interpolation) or [None]))
+    return names[0] if len(names) == 1 else names
+
+
+def by_interpolation(draw: Draw, names: str | tuple[str, ...]) -> list[tuple[str, NDArray | None]]:
+    """Each interpolation with the samples that have drawn it; None is all."""
+    if isinstance(names, str):
+        return [(names, None)]
+    drawn = np.array(names)[draw.fork("interpolation").integers(0, len(names) - 1)]
+    return [(name, drawn == name) for name in dict.fromkeys(names)]
+
+
 def spatial_axis(axis: int, frame: Frame) -> int:
     """The engine's number (0 is x) of an axis that is counted in the tensor's order, after batch and channels."""
     dims = frame.spatial_dims

@@ -1,18 +1,19 @@
 """Colour transforms. They expect values in 0..1, and clamp to that after every step."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from lit_aug.core import checks
-from lit_aug.engine import Draw, Frame, ops
+from lit_aug.engine import Draw, Frame, Recolor, Step, ops
 from lit_aug.engine.steps.values import Slot
 from lit_aug.functional._call import require_colour
 from lit_aug.transforms._arguments import Range
 from lit_aug.transforms._base import Transform
+from lit_aug.transforms._channels import permuted_channels
 
-_JITTER = ops.brightness, ops.contrast, ops.saturation, ops.hue
+_HUES = {"rotation": ops.hue, "hsv": ops.hsv_hue}
 
 
 class ColorJitter(Transform):
@@ -22,9 +23,13 @@ class ColorJitter(Transform):
         brightness: `(min, max)` of the factor, or one number `b` for `(1 - b, 1 + b)`.
         contrast: Likewise; blends with the image's mean grey.
         saturation: Likewise; blends with each pixel's grey.
-        hue: `(min, max)` within -0.5..0.5 of a turn about the grey axis, or one number `h` for `(-h, h)`.
+        hue: `(min, max)` within -0.5..0.5 of a turn, or one number `h` for `(-h, h)`.
+        hue_mode: `"rotation"` turns the colours about the grey axis. `"hsv"` shifts their hue in HSV, as torchvision
+            does and published recipes assume.
         p: The chance for each sample.
     """
+
+    hue_mode = "rotation"  # also of one that was pickled without it
 
     def __init__(
         self,
@@ -33,9 +38,11 @@ class ColorJitter(Transform):
         saturation: Range | None = None,
         hue: Range | None = None,
         *,
+        hue_mode: str = "rotation",
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
+        self.hue_mode = checks.one_of("hue_mode", hue_mode, _HUES)
         self.brightness = _factor_range("brightness", brightness)
         self.contrast = _factor_range("contrast", contrast)
         self.saturation = _factor_range("saturation", saturation)
@@ -43,12 +50,13 @@ class ColorJitter(Transform):
         self.hue = None if turns == (0, 0) else turns
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Slot]:
-        pool = tuple(op for op in _JITTER if getattr(self, op.name))
-        if not pool:
+        ranges = {ops.brightness: self.brightness, ops.contrast: self.contrast, ops.saturation: self.saturation}
+        ranges[_HUES[self.hue_mode]] = self.hue
+        if not (pool := tuple(op for op in ranges if ranges[op])):
             return
-        for op in (op for op in pool if op in (ops.saturation, ops.hue)):
-            require_colour(op.name, frame.channels)
-        low, high = np.array([getattr(self, op.name) for op in pool]).T
+        for name in (name for name in ("saturation", "hue") if getattr(self, name)):
+            require_colour(name, frame.channels)
+        low, high = np.array([ranges[op] for op in pool]).T
         amounts, order = draw.uniform(low, high, shape=low.shape), draw.permutation(len(pool)).T
         rows = np.arange(frame.batch_size)
         codes, amounts = np.array([op.code for op in pool])[order], amounts[rows, order]
@@ -62,6 +70,80 @@ class ColorJitter(Transform):
         slots[0][places], slots[1][places] = codes, amounts
         for place, (code, amount) in enumerate(slots.swapaxes(0, 1)):
             yield Slot((ops.contrast,), (amount,)) if place == middle else Slot(others, (amount,), code)
+
+
+class RandomPhotometricDistort(Transform):
+    """SSD's colour changes (Liu et al., 2016), each with the chance `p`, and last a new order of the channels.
+
+    Contrast comes before or after saturation and hue, by a coin.
+
+    Args:
+        brightness: `(min, max)` of the factor.
+        contrast: Likewise.
+        saturation: Likewise.
+        hue: `(min, max)` within -0.5..0.5 of a turn in HSV.
+        p: The chance of each change for each sample.
+    """
+
+    def __init__(
+        self,
+        brightness: Sequence[float] = (0.875, 1.125),
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: Sequence[float] = (-0.05, 0.05),
+        p: float = 0.5,
+    ) -> None:
+        super().__init__(p)
+        self.brightness = checks.interval("brightness", brightness, 0)
+        self.contrast = checks.interval("contrast", contrast, 0)
+        self.saturation = checks.interval("saturation", saturation, 0)
+        self.hue = checks.interval("hue", hue, -0.5, 0.5)
+
+    def chosen(self, draw: Draw) -> None:
+        return None
+
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
+        require_colour(self.name, frame.channels)
+
+        def change(op: ops.Op, limits: tuple[float, float]) -> Slot:
+            return Slot((op,), (draw.uniform(*limits),), rows=draw.chance(self.p))
+
+        contrast, is_early = change(ops.contrast, self.contrast), draw.chance(0.5)
+        yield from (change(ops.brightness, self.brightness), contrast.only(is_early))
+        yield from (change(ops.saturation, self.saturation), change(ops.hsv_hue, self.hue), contrast.only(~is_early))
+        if frame.channels > 1:
+            yield permuted_channels(draw, frame).only(draw.chance(self.p))
+
+
+class RandomBrightnessContrast(Transform):
+    """`(1 + contrast) * image + brightness`, clamped, as in albumentations: the brightness is added, and no factor.
+
+    Args:
+        brightness_limit: `(min, max)` as a share of white, or one number `b` for `(-b, b)`.
+        contrast_limit: Likewise, of the factor less 1.
+        brightness_by_max: With False the brightness is a share of the sample's mean.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        brightness_limit: Range = 0.2,
+        contrast_limit: Range = 0.2,
+        brightness_by_max: bool = True,
+        *,
+        p: float = 0.5,
+    ) -> None:
+        super().__init__(p)
+        self.brightness_limit = checks.symmetric_interval("brightness_limit", brightness_limit, 1)
+        self.contrast_limit = checks.symmetric_interval("contrast_limit", contrast_limit)
+        self.brightness_by_max = bool(brightness_by_max)
+
+    def describe(self, draw: Draw, frame: Frame) -> Recolor:
+        matrix = (1 + draw.uniform(*self.contrast_limit, shape=(1, 1))) * np.eye(frame.channels)
+        brightness = draw.uniform(*self.brightness_limit, shape=(1,))
+        if self.brightness_by_max:
+            return Recolor(matrix, brightness)
+        return Recolor(matrix, mean_matrix=brightness[..., None] * np.ones_like(matrix) / frame.channels)
 
 
 class RandomGrayscale(Transform):

@@ -45,16 +45,21 @@ class RandomChoice(Container):
     Args:
         transforms: The choices.
         p: A weight for each; by default they are equally likely.
+        per_sample: With False the whole batch shares one choice, as in torchvision.
     """
 
-    def __init__(self, transforms: Transforms, p: Sequence[float] | None = None) -> None:
+    per_sample = True  # also of one that was pickled without it
+
+    def __init__(self, transforms: Transforms, p: Sequence[float] | None = None, *, per_sample: bool = True) -> None:
         super().__init__(transforms)
+        self.per_sample = bool(per_sample)
         if not len(self.transforms):
             raise InputError("transforms must hold at least one choice, got none")
         self.p = None if p is None else checks.weights("p", p, len(self.transforms))  # type: ignore[assignment]
 
     def extend(self, context: Context) -> None:
-        choice = context.draw_for(self).choice(np.array(self.p or [1.0] * len(self.transforms)))
+        draw = context.draw_for(self)
+        choice = (draw if self.per_sample else draw.shared()).choice(np.array(self.p or [1.0] * len(self.transforms)))
         description, own = context.description, context.seen[type(self).__name__]
         recorders = [_Recorder(description.frame) for _ in self]
         for number, (transform, recorder) in enumerate(zip(self, recorders, strict=True)):

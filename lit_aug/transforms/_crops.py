@@ -12,7 +12,7 @@ from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.steps.geometry import CropOrPad
 from lit_aug.functional import _options
-from lit_aug.transforms._arguments import Fill, Size, fills, random_box
+from lit_aug.transforms._arguments import Fill, Size, by_interpolation, fills, interpolations, random_box
 from lit_aug.transforms._base import Transform
 
 
@@ -41,6 +41,27 @@ class Resize(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         sizes = _options.resized_sizes(frame.sizes, self.size, self.max_size)
         return Stretch(sizes, self.interpolation, self.antialias)
+
+
+class ResizeToFit(Transform):
+    """Resize, keeping the aspect ratio, until the picture just fits into `size` or just covers it.
+
+    Args:
+        size: One side, or `(height, width)`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        cover: Reach `size` on both axes, for a crop. Otherwise stay within it on both, for padding.
+    """
+
+    def __init__(self, size: Size, interpolation: Any = "bilinear", *, cover: bool = False) -> None:
+        super().__init__()
+        self.size = checks.size("size", size)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.cover = bool(cover)
+
+    def describe(self, draw: Draw, frame: Frame) -> Stretch:
+        excess = frame.sizes / frame.sides("size", self.size)
+        shrink = excess.min(axis=1) if self.cover else excess.max(axis=1)
+        return Stretch(np.rint(frame.sizes / shrink[:, None]).astype(np.int64).clip(1), self.interpolation)
 
 
 class CenterCrop(Transform):
@@ -155,7 +176,7 @@ class RandomResizedCrop(_RandomWindow):
         size: One side, `(height, width)` or `(depth, height, width)`.
         scale: The range of the window's share of the image's area or volume.
         ratio: The range of the window's width over its height.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
         antialias: Filter when shrinking.
         p: The chance of a random window. Other samples get the largest central one with the shape of `size`.
     """
@@ -174,10 +195,10 @@ class RandomResizedCrop(_RandomWindow):
         self.size = checks.size("size", size)
         self.scale = checks.interval("scale", scale, 0)
         self.ratio = checks.positive_interval("ratio", ratio)
-        self.interpolation = _options.interpolation_name(interpolation)
+        self.interpolation = interpolations(interpolation)
         self.antialias = bool(antialias)
 
-    def describe(self, draw: Draw, frame: Frame) -> tuple[Crop, Stretch]:
+    def describe(self, draw: Draw, frame: Frame) -> list[Crop | Stretch]:
         size = frame.sides("size", self.size)
         corner, window, all_found = random_box(draw, frame, self.scale, self.ratio, 1, 0)
         if not all_found:
@@ -188,7 +209,8 @@ class RandomResizedCrop(_RandomWindow):
             central = _largest_window(frame, *[size[0] / size[1]] * 2)
             window = self.drawn_or_central(draw, window, central)
             corner = self.drawn_or_central(draw, corner, (frame.sizes - central) // 2)
-        return Crop(corner, window), Stretch(size, self.interpolation, self.antialias)
+        filters = by_interpolation(draw, self.interpolation)
+        return [Crop(corner, window), *(Stretch(size, name, self.antialias, rows=rows) for name, rows in filters)]
 
 
 def _largest_window(frame: Frame, min_ratio: float, max_ratio: float) -> NDArray:

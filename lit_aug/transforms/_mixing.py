@@ -12,7 +12,6 @@ from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
-from lit_aug.core.random import hash_keys
 from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine import Draw, Frame, ops
 from lit_aug.engine.steps.batches import Mix
@@ -45,8 +44,7 @@ class _Mix(Transform):
     def extend(self, context: Context) -> None:
         """Inside a container too, every label becomes soft."""
         draw, frame = context.draw_for(self), context.description.frame
-        if not self.per_sample:
-            draw = Draw(hash_keys(draw.batch_seed()).repeat(frame.batch_size))
+        draw = draw if self.per_sample else draw.shared()
         rows = context.within(self.chosen(draw)).rows
         share = 1 - draw.beta(self.alpha)
         share, parameters = self._draw(draw, frame, share if rows is None else share * rows)

@@ -15,6 +15,7 @@ from lit_aug.engine.steps.values import ApplyByRows, Slot
 from lit_aug.functional import _tones, matrices
 from lit_aug.functional._arrays import Array, beside
 from lit_aug.functional._call import require_colour, require_flat
+from lit_aug.transforms._arguments import by_interpolation
 from lit_aug.transforms._op_table import MOVES, Pool
 
 # The colour matrices are made on the host, so amounts that need a gradient take these instead.
@@ -36,12 +37,13 @@ class _PolicyWarp(Warp):
         return sizes
 
 
-def slot_steps(choices: Choices, frame: Frame, interpolation: str, border: Border, draw: Draw) -> Iterator[Step]:
+def slot_steps(choices: Choices, frame: Frame, interpolation: Any, border: Border, draw: Draw) -> Iterator[Step]:
     """One warp for all geometric ops, and one slot for all others."""
     pool, chosen, amount = choices
     if pool.has_moves or pool.has_flips:
         require_flat("a policy with geometric ops", frame.spatial_dims)
-        yield from _geometry(choices, frame, interpolation, border)
+        for name, rows in by_interpolation(draw, interpolation):
+            yield from (step if rows is None else step.only(rows) for step in _geometry(choices, frame, name, border))
     if ops.saturation in pool.value_ops:
         require_colour("the op Color, which ops=[...] can leave out,", frame.channels)
     if ops.sharpen in pool.value_ops:

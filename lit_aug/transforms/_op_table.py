@@ -1,11 +1,12 @@
 """The ops that policies choose from: the 36 named ones, and torchvision's op spaces."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lit_aug.engine import Draw, Frame
 from lit_aug.engine import ops as engine_ops
 
 
@@ -40,6 +41,17 @@ class Pool(NamedTuple):
     codes: NDArray  # (ops + 1,): of those that change values
     has_moves: bool
     has_flips: bool
+
+    def towards_end(self, chosen: NDArray, magnitude: Any, draw: Draw, frame: Frame) -> Any:
+        """torchvision's amounts: `magnitude` of the way, in a random direction if there are two, by whole pixels."""
+        neutral, *_, translates = self.columns.take(chosen, axis=1)
+        way, unit = self.ends[chosen, draw.chance(0.5).view(np.uint8)] - neutral, self.unit(chosen, frame)
+        amount = neutral * unit + way * unit * magnitude
+        return np.where(translates, np.trunc(amount * (1 + 1e-9)), amount)
+
+    def unit(self, chosen: NDArray, frame: Frame) -> Any:
+        """The pixels of an amount of 1, where that is a share of a side."""
+        return 1 if self.shares is None else self.shares[chosen].choose((1, frame.width, frame.height))
 
 
 @functools.lru_cache(64)
@@ -103,3 +115,6 @@ def _space(moves: dict[str, Op], factor: float, bits: int) -> dict[str, Op]:
 RAND_AUGMENT = _space(_moves(30, 0.3, 150 / 331, in_pixels=False), 0.9, 4)
 TRIVIAL_AUGMENT_WIDE = _space(_moves(135, 0.99, 32, in_pixels=True), 0.99, 2)
 AUTO_AUGMENT = RAND_AUGMENT | {"Invert": Op("invert")}
+AUGMIX_ALL = _space(_moves(30, 0.3, 1 / 3, in_pixels=False), 0.9, 0) | {"Posterize": Op("posterize", 4, 0, 4)}
+del AUGMIX_ALL["Identity"]
+AUGMIX = {name: op for name, op in AUGMIX_ALL.items() if name not in _FACTORS}

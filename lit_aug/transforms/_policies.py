@@ -12,10 +12,9 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Draw, Frame, Step
-from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
 from lit_aug.transforms import _op_table
-from lit_aug.transforms._arguments import Fill, fills
+from lit_aug.transforms._arguments import Fill, fills, interpolations
 from lit_aug.transforms._auto_augment_tables import SUB_POLICIES
 from lit_aug.transforms._base import Transform
 from lit_aug.transforms._op_steps import Choices, slot_steps
@@ -41,7 +40,7 @@ class Policy(Transform):
         super().__init__(p)
         table = space if ops is None and space else _op_table.named_ops()
         self.ops = None if ops is None and space else checked_op_names(ops)
-        self.interpolation = _options.interpolation_name(interpolation)
+        self.interpolation = interpolations(interpolation)
         self.fill, self.mask_fill = fills(fill, mask_fill)
         self._pool = [table[name] for name in self.ops or table]
 
@@ -57,22 +56,15 @@ class Policy(Transform):
             yield from slot_steps(choices, frame, self.interpolation, border, own)
 
     def _amounts(self, draw: Draw, frame: Frame, pool: Pool, chosen: NDArray, magnitude: Array) -> Array:
-        neutral, low, high, harmful, translates = pool.columns.take(chosen, axis=1)
-        if self.ops is None:  # torchvision goes the whole way, in a random direction if there are two
-            start, end = neutral, pool.ends[chosen, draw.chance(0.5).view(np.uint8)]
-        else:
-            end = draw.uniform(low, high)
-            start = np.where(harmful, end, neutral)
-        way = end - start
-        if pool.shares is not None:
-            unit = pool.shares[chosen].choose((1, frame.width, frame.height))
-            start, way = start * unit, way * unit
+        if self.ops is None:
+            return pool.towards_end(chosen, magnitude, draw, frame)
+        neutral, low, high, harmful, _ = pool.columns.take(chosen, axis=1)
+        end, unit = draw.uniform(low, high), pool.unit(chosen, frame)
+        start = np.where(harmful, end, neutral)
+        start, way = start * unit, (end - start) * unit
         if isinstance(magnitude, Tensor):
             return torch.from_numpy(start) + torch.from_numpy(way) * magnitude
-        amount = start + way * magnitude
-        if self.ops is None:  # and it moves by whole pixels
-            amount = np.where(translates, np.trunc(amount * (1 + 1e-9)), amount)
-        return amount
+        return start + way * magnitude
 
 
 def checked_op_names(ops: Any) -> tuple[str, ...]:
@@ -89,7 +81,7 @@ class NamedOp(Policy):
         magnitude: 0 changes nothing, and 1 reaches the limit. A tensor on the host receives a gradient.
         translate: The limit of `TranslateX` and `TranslateY`, as a share of the side.
         translate_pixels: That limit in pixels instead.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
         fill: One value or one per channel, on the scale of the pipeline's input.
         mask_fill: The fill for masks.
         p: The chance for each sample.
@@ -142,7 +134,7 @@ class RandAugment(Policy):
         num_ops: The number of slots.
         magnitude: From 0 to `num_magnitude_bins - 1`.
         num_magnitude_bins: The number of magnitudes.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
         fill: One value or one per channel, on the scale of the pipeline's input.
         ops: Named ops to choose from instead of torchvision's. They draw their strength as `NamedOp` does.
         mask_fill: The fill for masks.
@@ -176,7 +168,7 @@ class TrivialAugmentWide(Policy):
 
     Args:
         num_magnitude_bins: The number of magnitudes.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
         fill: One value or one per channel, on the scale of the pipeline's input.
         ops: Named ops to choose from instead of torchvision's. They draw their strength over their whole range.
         mask_fill: The fill for masks.
@@ -215,7 +207,7 @@ class AutoAugment(Policy):
     Args:
         policy: `"imagenet"`, `"cifar10"` or `"svhn"`; or a list of sub-policies, each a list of
             `(named op, chance, magnitude in 0..1)`.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
         fill: One value or one per channel, on the scale of the pipeline's input.
         mask_fill: The fill for masks.
         p: The chance for each sample.

@@ -1,5 +1,6 @@
 """Transforms that change tones by a rule other than a colour matrix. They expect values in 0..1."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import torch
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Draw, Frame, ops
+from lit_aug.engine import Apply, Draw, Frame, ops
 from lit_aug.engine.steps.values import Slot
-from lit_aug.functional._call import require_flat
+from lit_aug.functional._call import require_colour, require_flat
+from lit_aug.functional._clahe import clahe
 from lit_aug.transforms._arguments import Range
 from lit_aug.transforms._base import Transform
 
@@ -34,18 +36,20 @@ class RandomSolarize(Transform):
     """Invert the values from a threshold up.
 
     Args:
-        threshold: On the scale of the pipeline's input: 128 is the middle for uint8.
+        threshold: On the scale of the pipeline's input: 128 is the middle for uint8. None is the middle of any.
         p: The chance for each sample.
     """
 
-    def __init__(self, threshold: float, p: float = 0.5) -> None:
+    def __init__(self, threshold: float | None, p: float = 0.5) -> None:
         super().__init__(p)
-        self.threshold = checks.number("threshold", threshold, 0, 256)
+        self.threshold = None if threshold is None else checks.number("threshold", threshold, 0, 256)
 
     def example_hints(self) -> dict[str, Any]:
-        return {"dtype": torch.float32} if self.threshold < 1 else {}
+        return {"dtype": torch.float32} if self.threshold is not None and self.threshold < 1 else {}
 
     def describe(self, draw: Draw, frame: Frame) -> Slot:
+        if self.threshold is None:
+            return Slot((ops.solarize,), (0.5,))
         (threshold,) = frame.on_input_scale(self.threshold)
         if (0 < threshold < 1) if frame.value_scale > 1 else (threshold > 1):
             scale = f"input's scale, 0..{frame.value_scale:g}" if frame.value_scale > 1 else "float input's scale, 0..1"
@@ -127,3 +131,25 @@ class RandomGamma(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Slot:
         gamma = np.exp(draw.uniform(*np.log(self.gamma)))
         return Slot((ops.gamma,), (gamma,))
+
+
+class CLAHE(Transform):
+    """Equalize each tile's histogram, with a limit on the gain, as OpenCV does. Of RGB, it changes Lab's lightness.
+
+    Args:
+        clip_limit: `(min, max)` of the limit, in multiples of a flat histogram's height; or one number for 1 up to it.
+        tile_grid_size: The number of tiles along (x, y).
+        p: The chance for each sample.
+    """
+
+    def __init__(self, clip_limit: Range = 4.0, tile_grid_size: Sequence[int] = (8, 8), p: float = 0.5) -> None:
+        super().__init__(p)
+        self.clip_limit = checks.interval(
+            "clip_limit", (1, clip_limit) if len(checks.items(clip_limit)) == 1 else clip_limit, 1
+        )
+        self.tile_grid_size = checks.height_and_width("tile_grid_size", tile_grid_size)
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        require_flat(self.name, frame.spatial_dims)
+        require_colour(self.name, frame.channels)
+        return Apply(clahe, (draw.uniform(*self.clip_limit), self.tile_grid_size), unit_range=True)

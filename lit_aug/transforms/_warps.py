@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Draw, Flip, Frame, Warp
-from lit_aug.engine.steps.geometry import Turn, identity
+from lit_aug.engine import Border, Crop, Draw, Flip, Frame, Warp
+from lit_aug.engine.steps.geometry import Turn, axis_aligned, identity, invert
 from lit_aug.functional import _options, matrices
 from lit_aug.functional._call import require_volume
 from lit_aug.transforms._arguments import Fill, Range, fills, spatial_axis
 from lit_aug.transforms._base import Transform
 
 Degrees = float | Sequence[float | Sequence[float]]
+
+_MARGIN = 3  # pixels, for the filter's outer taps
 
 
 class RandomHorizontalFlip(Transform):
@@ -98,6 +100,10 @@ class RandomQuarterTurn(Transform):
 class _Turning(Transform):
     degrees: tuple[Any, ...]
     center: tuple[float, ...] | None
+    interpolation: str
+    fill: Any
+    mask_fill: float
+    padding_mode = "constant"  # also of one that was pickled without it
 
     def example_hints(self) -> dict[str, Any]:
         return super().example_hints() | ({"dims": 3} if len(self.degrees) == 3 else {})
@@ -108,6 +114,18 @@ class _Turning(Transform):
             require_volume(f"{self.name} with three entries in degrees", frame.spatial_dims)
         low, high = np.array(self.degrees).T
         return draw.uniform(low, high, shape=(1 if frame.spatial_dims == 2 else 3,))
+
+    def _warp(self, matrix: NDArray, frame: Frame, sizes: NDArray | None) -> list[Crop | Warp]:
+        """Any other border is padded on first, as far as each sample's warp reads."""
+        if self.padding_mode == "constant":
+            return [Warp(matrix, self.interpolation, self.fill, mask_fill=self.mask_fill, size=sizes)]
+        sizes, back = frame.sizes if sizes is None else sizes, invert(matrix)[:, :-1]
+        ends = back[..., :-1] * sizes[:, None]
+        low = np.floor(back[..., -1] + ends.clip(max=0).sum(axis=2)).astype(np.int64) - _MARGIN
+        high = np.ceil(back[..., -1] + ends.clip(min=0).sum(axis=2)).astype(np.int64) + _MARGIN
+        low, high = low.clip(max=0), np.maximum(high, frame.sizes)
+        padding = Crop(low, high - low, Border(mode=self.padding_mode))
+        return [padding, Warp(matrix @ axis_aligned(np.ones(low.shape), low), self.interpolation, size=sizes)]
 
     def _about_center(self, frame: Frame, linear: NDArray, shift: Any = 0) -> NDArray:
         """Matrices for a `linear` map of true lengths, whatever the shape of a voxel."""
@@ -131,6 +149,7 @@ class RandomRotation(_Turning):
         center: The (x, y) to turn about, in pixels; by default the middle.
         fill: One value or one per channel, on the scale of the pipeline's input.
         mask_fill: The fill for masks.
+        padding_mode: What lies outside the picture: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
         p: The chance for each sample.
     """
 
@@ -143,6 +162,7 @@ class RandomRotation(_Turning):
         fill: Fill = 0,
         *,
         mask_fill: float = 0,
+        padding_mode: str = "constant",
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
@@ -151,14 +171,15 @@ class RandomRotation(_Turning):
         self.expand = bool(expand)
         self.center = _point("center", center)
         self.fill, self.mask_fill = fills(fill, mask_fill)
+        self.padding_mode = _options.padding_mode_name(padding_mode)
 
-    def describe(self, draw: Draw, frame: Frame) -> Warp:
+    def describe(self, draw: Draw, frame: Frame) -> list[Crop | Warp]:
         angles = -self._angles(draw, frame)
         linear = matrices.linear(angles[:, 0], np.ones(len(angles)), np.zeros((len(angles), 2)))
         matrix, sizes = self._about_center(frame, _in_space(linear, angles, 1)), None
         if self.expand:
             matrix, sizes = _options.expanded_canvas(matrix, frame.sizes)
-        return Warp(matrix, self.interpolation, self.fill, mask_fill=self.mask_fill, size=sizes)
+        return self._warp(matrix, frame, sizes)
 
 
 class RandomAffine(_Turning):
@@ -174,6 +195,7 @@ class RandomAffine(_Turning):
         fill: One value or one per channel, on the scale of the pipeline's input.
         center: The (x, y) that stays in place, in pixels; by default the middle.
         mask_fill: The fill for masks.
+        padding_mode: What lies outside the picture: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
         p: The chance for each sample.
     """
 
@@ -188,6 +210,7 @@ class RandomAffine(_Turning):
         center: Sequence[float] | None = None,
         *,
         mask_fill: float = 0,
+        padding_mode: str = "constant",
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
@@ -197,16 +220,17 @@ class RandomAffine(_Turning):
         self.shear = None if shear is None else _shear_ranges(shear)
         self.interpolation = _options.interpolation_name(interpolation)
         self.fill, self.mask_fill = fills(fill, mask_fill)
+        self.padding_mode = _options.padding_mode_name(padding_mode)
         self.center = _point("center", center)
 
-    def describe(self, draw: Draw, frame: Frame) -> Warp:
+    def describe(self, draw: Draw, frame: Frame) -> list[Crop | Warp]:
         angles, shear = self._angles(draw, frame), (*(self.shear or (0, 0)), 0, 0)
         reach = frame.sizes * _for_axes("translate", self.translate or (0, 0), frame, 0)
         shift = np.rint(draw.uniform(-reach, reach, shape=reach.shape[1:]))
         scale = draw.uniform(*self.scale or (1, 1))
         linear = matrices.linear(angles[:, 0], scale, draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,)))
         matrix = self._about_center(frame, _in_space(linear, angles, scale), shift)
-        return Warp(matrix, self.interpolation, self.fill, mask_fill=self.mask_fill)
+        return self._warp(matrix, frame, None)
 
 
 def _in_space(planar: NDArray, angles: NDArray, scale: Any) -> NDArray:

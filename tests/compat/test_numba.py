@@ -1,3 +1,5 @@
+import gc
+
 import numba
 import numpy as np
 from llvmlite import binding, ir
@@ -13,10 +15,10 @@ def test_features_are_those_of_the_processor():
 
 
 def test_a_function_is_compiled_once_for_all_constants_and_that_is_seen():
-    seen, double = [], numba.njit(lambda number: 2 * number)
+    seen, double = [], compat.for_linking(lambda number: 2 * number)
     compat.on_compile(seen.append)
-    compat.ignore_literals(double)
-    assert numba.njit(lambda: double(1) + double(2))() == 6
+    assert numba.njit(pipeline_class=compat.Uncollected)(lambda: double(1) + double(2))() == 6
+    assert gc.isenabled()
     assert seen.count(double.py_func) == len(double.signatures) == 1
 
 

@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 import lit_aug.transforms as T
 from experiments.device_ops import DeviceOps, device_ops
-from experiments.workloads import ON_CPU, WORKLOADS
+from experiments.workloads import COSTED, WORKLOADS
 from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 
 # All ops; those on pixels, the rest being small ones that make taps; then peak memory and bytes written per output.
@@ -35,7 +35,7 @@ def costs(transforms, batch):
     return ops.names, ops.peak_bytes / output, [size / output for size in ops.on_pixels(output)]
 
 
-@pytest.mark.parametrize("name", ON_CPU)
+@pytest.mark.parametrize("name", COSTED)
 def test_workloads_stay_within_their_costs(name):
     names, peak, written = costs(WORKLOADS[name].transforms, meta_batch(name))
     most_ops, most_on_pixels, highest_peak, most_written = LIMITS[name]

@@ -70,18 +70,47 @@ EXAMPLES = [
     T.SanitizeBoundingBoxes(2),
     T.Standardize(),
     T.TrivialAugmentWide(),
+    T.AugMix(),
+    T.CLAHE(tile_grid_size=(3, 2)),
+    T.CoarseDropout((1, 3)),
+    T.ColorJitter(0.4, 0.4, 0.4, 0.5, hue_mode="hsv"),
+    T.FiveCrop(9),
+    T.Grayscale(),
+    T.JPEG((20, 80)),
+    T.MotionBlur(),
+    T.PadIfNeeded(50, None, None, 16, "random", padding_mode="reflect"),
+    T.RandomBrightnessContrast(),
+    T.RandomChannelPermutation(),
+    T.RandomIntensityGamma(),
+    T.RandomIntensityScale(),
+    T.RandomIntensityShift((0.1, 0.2)),
+    T.RandomPhotometricDistort(),
+    T.RandomResize(20, 21),
+    T.RandomResizedCrop(20, interpolation="random"),
+    T.RandomRotation(40, padding_mode="reflect"),
+    T.RandomShortestSize(20),
+    T.RandomZoomOut(0, (1.5, 1.5), p=1),
+    T.ResizeToFit(20),
+    T.ScaleByPercentiles(),
+    T.ScaleJitter((20, 30), (1, 1)),
+    T.TenCrop((8, 9)),
+    T.TimmAugment("rand-m9-mstd0.5-inc1-p1"),
     T.WeightedPolicy(["TranslateY", "Sharpness"], probabilities=[1, 3], magnitudes=[1, 0.5]),
 ]
 
 # These have no Triton kernel, and neither has anything on complex images.
 ON_TORCH = (T.ElasticTransform, T.Lambda, T.NormalizeMagnitude, T.RandomPerspective, T.RepeatChannels, T.Standardize)
+ON_TORCH += (T.AugMix, T.CLAHE, T.Grayscale, T.JPEG, T.MotionBlur, T.RandomIntensityGamma, T.ScaleByPercentiles)
 # They need labels, and have a suite of their own.
 NEED_LABELS = ("MixUp", "CutMix")
 MIXES = [T.MixUp(num_classes=2), T.CutMix(num_classes=2)]
 # Their skipped rows still have to come out in the new size or form.
 CHANGES_SKIPPED_ROWS = (T.RandomCrop, T.RandomResizedCrop, T.ColorHints)
+CHANGES_SKIPPED_ROWS += (T.RandomResize, T.RandomShortestSize, T.RandomZoomOut, T.ScaleJitter)
+# Their `p` is that of each of several changes.
+HAS_SEVERAL_CHANCES = (T.RandomChoice, T.RandomPhotometricDistort)
 # The rows that take each op are only known per batch.
-CHOOSES_OPS = (T.AutoAugment, T.RandAugment, T.TrivialAugmentWide)
+CHOOSES_OPS = (T.AugMix, T.TimmAugment, T.AutoAugment, T.RandAugment, T.TrivialAugmentWide)
 
 
 def example_input(transform, photos):

@@ -31,7 +31,9 @@ def with_chance(transform, p):
 
 
 def takes_p(transform):
-    return "p" in inspect.signature(type(transform)).parameters and not isinstance(transform, T.RandomChoice)
+    return "p" in inspect.signature(type(transform)).parameters and not isinstance(
+        transform, examples.HAS_SEVERAL_CHANCES
+    )
 
 
 def test_every_public_transform_has_an_example():

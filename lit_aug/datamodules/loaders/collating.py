@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     load_size: int | None = None
     skips_damaged: bool = False
     on_device: bool = False
+    repeats: int = 1
 
 
 class Collator:

@@ -78,6 +78,8 @@ class LoaderFactory:
         spec = reader if is_spec else LoaderSpec.of(reader, consumer.shard, trainer is None or may_shard(trainer))
         if spec is None and reading.skips_damaged:
             raise InputError(f"on_error='skip' needs a map-style dataset, but {split} is a stream")
+        if spec is None and reading.repeats > 1:
+            raise InputError(f"repeats needs a map-style dataset, but {split} is a stream")
         if not is_spec and reading.on_device:
             raise InputError(f"on_device needs a map-style dataset, but {split} is a loader or a stream")
         if spec is None and held:

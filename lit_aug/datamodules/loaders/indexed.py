@@ -98,6 +98,8 @@ class IndexedData:
             self._hold_out(held_count, size)
         if reading.skips_damaged:
             self.batch_reader.skip_damaged(self.order)
+        if reading.repeats > 1:
+            self.order = partial(sampling.repeated, self.order, reading.repeats)
 
     def loader(self, shard: Shard, epoch: int, *, overfit: bool = False, pads: bool = True) -> "IndexedLoader":
         """Without `pads`, evaluation has no repeats, for a loop that could not tell them from real samples."""

@@ -18,6 +18,8 @@ from lit_aug.core.random import Draw, hash_keys, hash_seed, seeded_globally
 
 Order = Callable[[int], NDArray]  # from an epoch to its indices, for all ranks together
 
+_REPEAT_GAP = 7  # shares no factor with the usual numbers of ranks
+
 
 class Shard(NamedTuple):
     """One process's place among the ranks."""
@@ -80,6 +82,16 @@ def drawn_by(sampler: Iterable[int], count: int, seed: int, epoch: int) -> NDArr
     if not 0 <= order.min() <= order.max() < count:
         raise InputError(f"sampler must yield indices in 0..{count - 1}, got {order.min()}..{order.max()}")
     return order.astype(np.int64)
+
+
+def repeated(order: Order, repeats: int, epoch: int) -> NDArray:
+    """An epoch of the same length, with its first samples `repeats` times each.
+
+    The copies lie a few places apart: mostly in one step, on different ranks, and not each other's partner in mixing.
+    """
+    indices = order(epoch)
+    places, gap = np.arange(len(indices)), min(_REPEAT_GAP, -(-len(indices) // repeats))
+    return indices[places // (gap * repeats) * gap + places % gap]
 
 
 def without(held: NDArray, order: Order, epoch: int) -> NDArray:

@@ -1,4 +1,4 @@
-"""Steps that change values and leave pixels in place. All but `Apply` and `Repeat` come down to a `Slot`."""
+"""Steps that change values and leave pixels in place. All but a `TorchStep` come down to a `Slot`."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -225,6 +225,21 @@ class Repeat(TorchStep):
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         return image.expand(-1, self.count, *image.shape[2:])
+
+
+@dataclass(eq=False)
+class FirstChannel(TorchStep):
+    """Drop the other channels."""
+
+    def prepare(self, frame: Frame, name: str) -> Self:
+        self.require_all_rows(name)
+        return self
+
+    def after(self, frame: Frame, name: str) -> Frame:
+        return changed(frame, channels=1)
+
+    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
+        return image[:, :1].contiguous()
 
 
 @dataclass(eq=False)

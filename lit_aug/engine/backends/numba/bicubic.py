@@ -4,14 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
-from lit_aug.engine.backends.numba.arithmetic import larger, smaller, within
+from lit_aug.engine.backends.numba.arithmetic import Vector, padded, within
 from lit_aug.engine.backends.numba.edges import fill_outside, row_start, span_of
 from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, ints
-from lit_aug.engine.backends.numba.loads import gather, load_padded, store, store_padded
+from lit_aug.engine.backends.numba.loads import gather_fours, load, load_padded, store, store_padded
 from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of
 from lit_aug.engine.table import Pass
 
 _A = -0.75  # grid_sample's, and OpenCV's
+_BORDER = 3
 
 
 @kernel
@@ -19,55 +20,72 @@ def sample_bicubic(
     table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     terms = np.empty((place[1], 3), np.float32)
-    scratch = np.empty((6, 4 * LANES), np.int32), np.empty((2, 4 * LANES), np.float32)
     for b in range(first, last):
         if is_for(table, how, b):
             read_terms(table[b], how[8], how[9], terms)
-            image, source_size = sample_of(source, table, source_place, b)
-            _sample(image, source_size, *sample_of(out, table, place, b), pass_of(table[b], how), terms, *scratch)
+            (image, (width, height, _)), (result, size) = (
+                sample_of(source, table, source_place, b),
+                sample_of(out, table, place, b),
+            )
+            bordered = np.empty((len(image), (width + _BORDER) * (height + _BORDER) + LANES), np.float32)
+            corners, weights = np.empty(padded(size[0]), np.int32), np.empty(8 * padded(size[0]), np.float32)
+            for c in range(len(image)):
+                _add_border(image[c], width, height, bordered[c])
+            _sample(bordered, width, height, result, size, pass_of(table[b], how), terms, corners, weights)
+
+
+@routine
+def _add_border(plane: NDArray, width: int, height: int, out: NDArray) -> None:
+    """Repeat the edge, once before and twice after, so that the four taps of a row always lie side by side."""
+    for y in range(height + _BORDER):
+        start, at = min(max(y - 1, 0), height - 1) * width, y * (width + _BORDER)
+        for x in range(0, width, LANES):
+            store_padded(out, at + 1 + x, load(plane, start + x))
+        out[at] = plane[start]
+        out[at + width + 1] = out[at + width + 2] = plane[start + width - 1]
 
 
 @inlined
-def _taps(plane: NDArray, side: int, x: int, y: int, places: NDArray, weights: NDArray) -> None:
-    """Along one axis: the four source pixels of each lane, and their weights."""
+def _taps(plane: NDArray, side: int, x: int, y: int, weights: NDArray, at: int) -> Vector:
+    """Along one axis: each lane's first tap. The weights of all four are stored from `at` on."""
     position = within(floats(counting() + x) * plane[0] + (row_start(plane, y, 0) - 0.5), side - 1.0)
     cell = ints(position)
-    fraction = position - floats(cell)
-    for tap in range(4):
-        distance = fraction + (1 - tap) if tap < 2 else (tap - 1) - fraction
-        near = ((_A + 2) * distance - (_A + 3)) * distance * distance + 1
-        far = (((distance - 5) * distance + 8) * distance - 4) * _A
-        store_padded(weights, tap * LANES, near if tap in (1, 2) else far)
-        store_padded(places, tap * LANES, smaller(larger(cell + (tap - 1), 0), side - 1))
+    past = position - floats(cell)
+    ahead = 1 - past
+    outer = _A * past * ahead
+    store_padded(weights, at, outer * ahead)
+    store_padded(weights, at + LANES, ((_A + 2) * past - (_A + 3)) * past * past + 1)
+    store_padded(weights, at + 2 * LANES, ((_A + 2) * ahead - (_A + 3)) * ahead * ahead + 1)
+    store_padded(weights, at + 3 * LANES, outer * past)
+    return cell
 
 
 @routine
 def _sample(
     image: NDArray,
-    source_size: Size,
+    width: int,
+    height: int,
     out: NDArray,
     size: Size,
     own: Pass,
     terms: NDArray,
-    places: NDArray,
+    corners: NDArray,
     weights: NDArray,
 ) -> None:
-    columns, rows = places[4], places[5]
+    stride = width + _BORDER
     for y in range(size[1]):
         span, at = span_of(own.bounds, own.reach, y, 0, size[0]), y * size[0]
         for x in range(span.begin, span.end, LANES):
-            _taps(own.matrix[0], source_size[0], x, y, columns, weights[0])
-            _taps(own.matrix[1], source_size[1], x, y, rows, weights[1])
-            for down in range(4):
-                start = load_padded(rows, down * LANES) * source_size[0]
-                for tap in range(0, 4 * LANES, LANES):
-                    store_padded(places[down], tap, start + load_padded(columns, tap))
+            column = _taps(own.matrix[0], width, x, y, weights, 8 * x)
+            store_padded(corners, x, _taps(own.matrix[1], height, x, y, weights, 8 * x + 4 * LANES) * stride + column)
+        for x in range(span.begin, span.end, LANES):
             for c in range(len(out)):
                 value = floats(0)
                 for down in range(4):
-                    line = floats(0)
-                    for tap in range(0, 4 * LANES, LANES):
-                        line += gather(image[c], 0, places[down], tap) * load_padded(weights[0], tap)
-                    value += line * load_padded(weights[1], down * LANES)
+                    taps = gather_fours(image[c], down * stride, corners, x)
+                    line = taps[0] * load_padded(weights, 8 * x) + taps[1] * load_padded(weights, 8 * x + LANES)
+                    line += taps[2] * load_padded(weights, 8 * x + 2 * LANES)
+                    line += taps[3] * load_padded(weights, 8 * x + 3 * LANES)
+                    value += line * load_padded(weights, 8 * x + (4 + down) * LANES)
                 store(out[c], at + x, value * terms[c, 0] + terms[c, 1])
         fill_outside(out, at, size[0], terms, span, own.bounds, own.reach, y, 0)

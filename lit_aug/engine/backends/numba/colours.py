@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine import ops
-from lit_aug.engine.backends.numba.arithmetic import Vector, total, unit
-from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, where
+from lit_aug.engine.backends.numba.arithmetic import Vector, larger, smaller, total, unit
+from lit_aug.engine.backends.numba.lanes import LANES, absolute, counting, floats, where
 from lit_aug.engine.backends.numba.loads import load, load_padded, store, store_padded
 from lit_aug.engine.backends.numba.records import Place, read_terms, sample_of
 from lit_aug.engine.table import SLOT_HEADER
@@ -16,11 +16,13 @@ from lit_aug.functional.matrices import LUMA
 
 Pixel = tuple[Vector, Vector, Vector]
 
-OPS = ops.brightness, ops.contrast, ops.saturation, ops.hue, ops.invert, ops.recolor, ops.recolor_by_mean
-_CODES = _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _INVERT, _RECOLOR, _RECOLOR_BY_MEAN = tuple(op.code for op in OPS)
+OPS = ops.brightness, ops.contrast, ops.saturation, ops.hue, ops.invert, ops.recolor, ops.recolor_by_mean, ops.hsv_hue
+_CODES = tuple(op.code for op in OPS)
+_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _INVERT, _RECOLOR, _RECOLOR_BY_MEAN, _HSV_HUE = _CODES
 _OFFSET, _MEAN = 3, 4  # in a row of a step: three factors on the pixel, the offset, three on the mean pixel
 _BLOCK = 512  # pixels whose sum is taken first, to keep the rounding small
 _MIXES, _ENTRY = 12, 13  # an entry is three rows of three factors and an offset, then whether it mixes channels
+_IS_SHIFT = 2  # in the place of that flag: the entry is a shift in HSV, by its first number
 _SLACK = 1e-6  # rounding. The last step is clamped in any case.
 
 
@@ -33,7 +35,7 @@ def recolor(
     A step that cannot leave 0..1 needs no clamp, so it is multiplied into the next. `bounded` says that the values
     come in within 0..1.
     """
-    entries = np.empty(_ENTRY * (len(slots) + 1), np.float32)
+    entries = np.empty(_ENTRY * (len(slots) + 2), np.float32)
     step, rescaling = np.empty((3, 7), np.float32), np.empty((3, 3), np.float32)
     for b in range(first, last):
         read_terms(table[b], -1, rescale_at, rescaling)
@@ -71,6 +73,12 @@ def _recolor(
     for at in slots:
         code, mean = int(row[at]), (0.0, 0.0, 0.0)
         if code not in _CODES:
+            continue
+        if code == _HSV_HUE:
+            end += _ENTRY * (gathering or not bounded)  # what is gathered, or a plain clamp, comes first
+            entries[end], entries[end + _MIXES] = 6 * row[at + SLOT_HEADER], _IS_SHIFT
+            end, gathering, bounded = end + _ENTRY, False, True
+            _reset(entries[end:])
             continue
         _read_step(code, row[at + SLOT_HEADER :], step)
         if _uses_mean(step):
@@ -151,6 +159,23 @@ def _recolored(entries: NDArray, at: int, pixel: Pixel, mixes: bool) -> Pixel:
 
 
 @inlined
+def _shifted(pixel: Pixel, sixths: float) -> Pixel:
+    """`functional._tones.hsv_hue` is the reference."""
+    red, green, blue = pixel
+    high = larger(larger(red, green), blue)
+    chroma = high - smaller(smaller(red, green), blue)
+    hue = where(red == high, green - blue, where(green == high, blue - red + 2 * chroma, red - green + 4 * chroma))
+    hue += chroma * sixths
+    return _at_hue(hue, high, chroma), _at_hue(hue - 2 * chroma, high, chroma), _at_hue(hue - 4 * chroma, high, chroma)
+
+
+@inlined
+def _at_hue(hue: Vector, high: Vector, chroma: Vector) -> Vector:
+    away = smaller(absolute(hue), absolute(6 * chroma - absolute(hue)))
+    return high - smaller(larger(away - chroma, 0), chroma)
+
+
+@inlined
 def _plus(first: Pixel, second: Pixel) -> Pixel:
     return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
@@ -172,7 +197,9 @@ def _sweep(image: NDArray, entries: NDArray, rescaling: NDArray, measures: bool)
             first = load_padded(red, x), load_padded(green, x), load_padded(blue, x)
             second = load_padded(red, x + LANES), load_padded(green, x + LANES), load_padded(blue, x + LANES)
             for at in range(0, len(entries), _ENTRY):
-                if entries[np.uintp(at + _MIXES)]:
+                if entries[np.uintp(at + _MIXES)] == _IS_SHIFT:
+                    first, second = _shifted(first, entries[np.uintp(at)]), _shifted(second, entries[np.uintp(at)])
+                elif entries[np.uintp(at + _MIXES)]:
                     first, second = _recolored(entries, at, first, True), _recolored(entries, at, second, True)
                 else:
                     first, second = _recolored(entries, at, first, False), _recolored(entries, at, second, False)
@@ -184,7 +211,8 @@ def _sweep(image: NDArray, entries: NDArray, rescaling: NDArray, measures: bool)
         for x in range(rest, end, LANES):
             pixel, real = (load(red, x), load(green, x), load(blue, x)), counting() < end - x
             for at in range(0, len(entries), _ENTRY):
-                pixel = _recolored(entries, at, pixel, entries[at + _MIXES] != 0)
+                kind = entries[at + _MIXES]
+                pixel = _shifted(pixel, entries[at]) if kind == _IS_SHIFT else _recolored(entries, at, pixel, kind != 0)
             for c in range(3):
                 store(image[c][:end], x, pixel[c] if measures else pixel[c] * scale[c] + shift[c])
             pixel = where(real, pixel[0], 0), where(real, pixel[1], 0), where(real, pixel[2], 0)

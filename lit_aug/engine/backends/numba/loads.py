@@ -178,26 +178,28 @@ def gather_pairs(typing: Any, array: Any, offset: Any, table: Any, at: Any) -> A
 
 
 @intrinsic
-def gather_fours(typing: Any, words: Any, table: Any, at: Any) -> Any:
-    """The four words from twice each index on, with one load for all four."""
+def gather_fours(typing: Any, array: Any, offset: Any, table: Any, at: Any) -> Any:
+    """`gather` of 32-bit numbers at each index and at the next three, with one load for all four."""
+    kind = Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def mixed(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
             places = [k if k < 4 else k - 4 + LANES for k in pattern]
             return builder.shuffle_vector(first, second, constant(n + k for n in range(0, LANES, 4) for k in places))
 
-        four = ir.VectorType(INT32, 4)
-        loads = [
-            builder.load(_address(context, builder, words, arguments[0], builder.add(index, index), four), align=4)
-            for index in _indices(context, builder, table, *arguments[1:])
-        ]
+        four = ir.VectorType(context.get_value_type(array.dtype), 4).as_pointer()
+        start, indices = (
+            _address(context, builder, array, *arguments[:2]),
+            _indices(context, builder, table, *arguments[2:]),
+        )
+        loads = [builder.load(builder.bitcast(builder.gep(start, [index]), four), align=4) for index in indices]
         # 4 by 4 transposes, side by side.
         a, b, c, d = (_joined(builder, loads[n::4]) for n in range(4))
         halves = [(mixed(a, b, each), mixed(c, d, each)) for each in ((0, 4, 1, 5), (2, 6, 3, 7))]
         results = [mixed(*half, each) for half in halves for each in ((0, 1, 4, 5), (2, 3, 6, 7))]
         return context.make_tuple(builder, signature.return_type, results)
 
-    return types.UniTuple(INTS, 4)(words, table, types.intp), emit
+    return types.UniTuple(kind, 4)(array, types.intp, table, types.intp), emit
 
 
 @intrinsic

@@ -100,13 +100,13 @@ def _sample_packed(
         for x in range(span.begin, span.end, LANES):
             position, row = _at(x_line, columns, y), ints(_at(y_line, columns, y))
             cell, lower = ints(position), row & _ONE
-            store_padded(corners, x, (row >> _BITS) * stride + cell)
+            store_padded(corners, x, ((row >> _BITS) * stride + cell) << 1)
             store_padded(shares[0], x, position - floats(cell))
             store_padded(shares[1], x, reinterpret(lower << 16 | _ONE - lower))
             columns += LANES
         for x in range(span.begin, span.end, LANES):
             across, down = load_padded(shares[0], x), reinterpret(load_padded(shares[1], x))
-            left, left_blue, right, right_blue = gather_fours(words, corners, x)
+            left, left_blue, right, right_blue = gather_fours(words, 0, corners, x)
             red = _channel(left & _LOW_BYTES, right & _LOW_BYTES, down, across)
             green = _channel(left >> 8 & _LOW_BYTES, right >> 8 & _LOW_BYTES, down, across)
             blue = _channel(left_blue, right_blue, down, across)

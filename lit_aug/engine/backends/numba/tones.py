@@ -5,18 +5,19 @@ from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine import ops
-from lit_aug.engine.backends.numba.arithmetic import Vector, padded, total, unit, within
+from lit_aug.engine.backends.numba.arithmetic import Vector, padded, smaller, total, unit, within
 from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, ints, lane, where
 from lit_aug.engine.backends.numba.loads import gather, load, store
 from lit_aug.engine.backends.numba.records import Place, Size, sample_of
 from lit_aug.engine.backends.numba.values import scale_plane
 from lit_aug.engine.table import SLOT_HEADER
 from lit_aug.functional._pixelwise import HALF_LEVEL
-from lit_aug.functional._tones import FLAT_SPAN, THRESHOLD_SLACK
+from lit_aug.functional._tones import FLAT_SPAN, THRESHOLD_SLACK, UPPER_HALF
 from lit_aug.functional.matrices import LUMA
 
-OPS = ops.posterize, ops.solarize, ops.autocontrast, ops.equalize, ops.sharpen, ops.rounded_contrast
-_CODES = _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE, _SHARPEN, _ROUNDED_CONTRAST = tuple(op.code for op in OPS)
+OPS = ops.posterize, ops.solarize, ops.autocontrast, ops.equalize, ops.sharpen, ops.rounded_contrast, ops.solarize_add
+_CODES = tuple(op.code for op in OPS)
+_POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE, _SHARPEN, _ROUNDED_CONTRAST, _SOLARIZE_ADD = _CODES
 
 
 @kernel
@@ -35,6 +36,8 @@ def change_tones(table: NDArray, at: int, dims: int, out: NDArray, place: Place,
                 _posterize(image[c], round(amount))
             elif code == _SOLARIZE:
                 _solarize(image[c], amount - THRESHOLD_SLACK)
+            elif code == _SOLARIZE_ADD:
+                _solarize_add(image[c], amount)
             elif code == _AUTOCONTRAST:
                 _autocontrast(image[c])
             elif code == _EQUALIZE:
@@ -73,6 +76,13 @@ def _solarize(plane: NDArray, threshold: float) -> None:
     for at in range(0, len(plane), LANES):
         value = load(plane, at)
         store(plane, at, where(value < threshold, value, 1 - value))
+
+
+@routine
+def _solarize_add(plane: NDArray, amount: float) -> None:
+    for at in range(0, len(plane), LANES):
+        value = load(plane, at)
+        store(plane, at, where(value < UPPER_HALF, smaller(1, value + amount), value))
 
 
 @routine

@@ -12,10 +12,12 @@ from lit_aug.engine.backends.numba.records import Place, box_at, read_terms, sam
 from lit_aug.engine.table import SLOT_HEADER
 from lit_aug.functional.matrices import LUMA
 
-# Saturation and hue leave one channel as it is. On RGB, `colours` does all of these five in fewer sweeps.
-LINEAR_OPS = ops.brightness, ops.contrast, ops.invert, ops.saturation, ops.hue
+# Saturation and hue leave one channel as it is. On RGB, `colours` does all of these in fewer sweeps.
+LINEAR_OPS = ops.brightness, ops.contrast, ops.invert, ops.saturation, ops.hue, ops.hsv_hue
 OPS = *LINEAR_OPS, ops.clamp, ops.window, ops.rescale, ops.erase
-_BRIGHTNESS, _CONTRAST, _INVERT, _SATURATION, _HUE, _CLAMP, _WINDOW, _RESCALE, _ERASE = (op.code for op in OPS)
+_BRIGHTNESS, _CONTRAST, _INVERT, _SATURATION, _HUE, _HSV_HUE, _CLAMP, _WINDOW, _RESCALE, _ERASE = (
+    op.code for op in OPS
+)
 _BLOCK = 1024  # pixels that are added up in single precision
 
 
@@ -52,7 +54,7 @@ def convert(
 def change_values(table: NDArray, at: int, dims: int, out: NDArray, place: Place, first: int, last: int) -> None:
     for b in range(first, last):
         code, terms, (image, size) = int(table[b, at]), table[b, at + SLOT_HEADER :], sample_of(out, table, place, b)
-        is_linear = len(image) != 3 and code in (_BRIGHTNESS, _CONTRAST, _INVERT, _SATURATION, _HUE)
+        is_linear = len(image) != 3 and code in (_BRIGHTNESS, _CONTRAST, _INVERT, _SATURATION, _HUE, _HSV_HUE)
         mean = mean_grey(image) if is_linear and code == _CONTRAST else 0.0
         for c in range(len(image)):
             if code == _ERASE:

@@ -51,6 +51,23 @@ def cosine(turns: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def shifted_hue(red: tl.tensor, green: tl.tensor, blue: tl.tensor, turns: tl.tensor) -> tl.tuple:
+    high = tl.maximum(tl.maximum(red, green), blue)
+    chroma = high - tl.minimum(tl.minimum(red, green), blue)
+    hue = tl.where(
+        red == high, green - blue, tl.where(green == high, blue - red + 2 * chroma, red - green + 4 * chroma)
+    )
+    hue += chroma * (6 * turns)
+    return _at_hue(hue, high, chroma), _at_hue(hue - 2 * chroma, high, chroma), _at_hue(hue - 4 * chroma, high, chroma)
+
+
+@triton.jit
+def _at_hue(hue: tl.tensor, high: tl.tensor, chroma: tl.tensor) -> tl.tensor:
+    away = tl.minimum(tl.abs(hue), tl.abs(6 * chroma - tl.abs(hue)))
+    return high - tl.minimum(tl.maximum(away - chroma, 0.0), chroma)
+
+
+@triton.jit
 def _mixed(words: tl.tensor) -> tl.tensor:
     words = (words ^ (words >> 16)) * _FIRST_FACTOR
     words = (words ^ (words >> 15)) * _SECOND_FACTOR

@@ -18,6 +18,7 @@ from lit_aug.engine.backends.triton.formulas import (
     noise_words,
     normal_noise,
     power,
+    shifted_hue,
     to_lab,
     uniform_noise,
 )
@@ -33,17 +34,21 @@ def bits(*members: ops.Op) -> tl.constexpr:
 
 
 BRIGHTNESS, SATURATION, HUE, INVERT = map(bits, (ops.brightness, ops.saturation, ops.hue, ops.invert))
-POSTERIZE, SOLARIZE, GAMMA, CLAMP = map(bits, (ops.posterize, ops.solarize, ops.gamma, ops.clamp))
+POSTERIZE, SOLARIZE, GAMMA = map(bits, (ops.posterize, ops.solarize, ops.gamma))
 AUTOCONTRAST, EQUALIZE, ROUNDED_CONTRAST = map(bits, (ops.autocontrast, ops.equalize, ops.rounded_contrast))
 RESCALE, WINDOW, ERASE, ERASE_WITH_NOISE = map(bits, (ops.rescale, ops.window, ops.erase, ops.erase_with_noise))
 ADD_NOISE, CLIPS_NOISE = bits(ops.add_noise, ops.add_clipped_noise), bits(ops.add_clipped_noise)
 CONTRAST, BLEND_WITH_NOISE = bits(ops.contrast), bits(ops.blend_with_noise)
 RECOLOR, BY_MEAN = bits(ops.recolor, ops.recolor_by_mean), bits(ops.recolor_by_mean)
+HSV_HUE, SOLARIZE_ADD = bits(ops.hsv_hue), bits(ops.solarize_add)
 TO_LAB, FROM_LAB = bits(ops.to_lab), bits(ops.from_lab)
-_ACROSS_CHANNELS = bits(ops.saturation, ops.hue, ops.recolor, ops.recolor_by_mean, ops.to_lab, ops.from_lab)
+_ACROSS_CHANNELS = bits(
+    ops.saturation, ops.hue, ops.hsv_hue, ops.recolor, ops.recolor_by_mean, ops.to_lab, ops.from_lab
+)
 
 STATISTICS = tl.constexpr(256)  # numbers for each channel of a sample: its mean, its ends, or a curve over the levels
-_THRESHOLD_SLACK = tl.constexpr(_tones.THRESHOLD_SLACK)
+_THRESHOLD_SLACK, _UPPER_HALF = tl.constexpr(_tones.THRESHOLD_SLACK), tl.constexpr(_tones.UPPER_HALF)
+_ONLY_CLAMPS_GREY = bits(ops.clamp, ops.saturation, ops.hue, ops.hsv_hue)
 
 
 @triton.jit
@@ -99,12 +104,14 @@ def _change_value(
         value = unit(mean + (value - mean) * number(terms))
     if INVERT & OPS != 0 and bit == INVERT:
         value = unit(1 - value)
-    if (CLAMP | SATURATION | HUE) & OPS != 0 and bit & (CLAMP | SATURATION | HUE) != 0:  # of grey, for the last two
+    if _ONLY_CLAMPS_GREY & OPS != 0 and bit & _ONLY_CLAMPS_GREY != 0:
         value = unit(value)
     if POSTERIZE & OPS != 0 and bit == POSTERIZE:
         value = _posterized(value, number(terms))
     if SOLARIZE & OPS != 0 and bit == SOLARIZE:
         value = tl.where(value < number(terms) - _THRESHOLD_SLACK, value, 1 - value)
+    if SOLARIZE_ADD & OPS != 0 and bit == SOLARIZE_ADD:
+        value = tl.where(value < _UPPER_HALF, tl.minimum(value + number(terms), 1.0), value)
     if AUTOCONTRAST & OPS != 0 and bit == AUTOCONTRAST:
         value = unit((value - tl.load(own)) / tl.load(own + 1))
     if EQUALIZE & OPS != 0 and bit == EQUALIZE:
@@ -158,6 +165,8 @@ def _change_colour(
             unit(grey + green * cos + (red - blue) * sin),
             unit(grey + blue * cos + (green - red) * sin),
         )
+    if HSV_HUE & OPS != 0 and bit == HSV_HUE:
+        red, green, blue = shifted_hue(unit(red), unit(green), unit(blue), number(terms))
     if RECOLOR & OPS != 0 and bit & RECOLOR != 0:
         red, green, blue = (
             _recolored(red, green, blue, 0, bit, terms, statistics, OPS),

@@ -1,0 +1,119 @@
+"""The recipes of image classification."""
+
+from collections.abc import Sequence
+
+from lit_aug import transforms as T
+from lit_aug.core import checks
+from lit_aug.recipes._timm import from_timm
+from lit_aug.transforms import IMAGENET_MEAN, IMAGENET_STD
+
+Channels = float | Sequence[float]
+
+
+def imagenet(size: int = 224, *, mean: Channels = IMAGENET_MEAN, std: Channels = IMAGENET_STD) -> T.Compose:
+    """torchvision's first ImageNet recipe: a random resized crop and a flip. Evaluate with `evaluation()`.
+
+    Args:
+        size: The side of the result.
+        mean: For `Normalize`.
+        std: For `Normalize`.
+
+    >>> import torch
+    >>> imagenet(32)(torch.rand(2, 3, 40, 60)).shape
+    torch.Size([2, 3, 32, 32])
+    """
+    return T.Compose([T.RandomResizedCrop(size), T.RandomHorizontalFlip(), T.Normalize(mean, std)])
+
+
+def imagenet_v2(
+    size: int = 176, num_classes: int | None = 1000, *, mean: Channels = IMAGENET_MEAN, std: Channels = IMAGENET_STD
+) -> T.Compose:
+    """The recipe of torchvision's `IMAGENET1K_V2` weights: TrivialAugment, erasing, and MixUp or CutMix.
+
+    As published, a batch has one kind of mixing and one weight. The rest of that recipe lies outside a pipeline:
+    `repeats=4` in the data module, a label smoothing of 0.1, and `evaluation(224, 232)`.
+
+    Args:
+        size: The side of the result.
+        num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
+        mean: For `Normalize`.
+        std: For `Normalize`.
+    """
+    steps = [T.RandomResizedCrop(size), T.RandomHorizontalFlip(), T.TrivialAugmentWide(), T.Normalize(mean, std)]
+    return T.Compose([*steps, T.RandomErasing(0.1), *_mixing(0.2, num_classes)])
+
+
+def deit(
+    size: int = 224, num_classes: int | None = 1000, *, mean: Channels = IMAGENET_MEAN, std: Channels = IMAGENET_STD
+) -> T.Compose:
+    """DeiT's recipe (Touvron et al., 2021): timm's RandAugment, erasing with noise, and MixUp or CutMix.
+
+    A sample is mixed with the one before it, where timm takes its mirror image in the batch. The labels are not
+    smoothed: give the loss a `label_smoothing` of 0.1. The source also has `repeats=3` in the data module, and
+    `evaluation(interpolation="bicubic")`.
+
+    Args:
+        size: The side of the result.
+        num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
+        mean: For `Normalize`, and the fill of the warps.
+        std: For `Normalize`.
+    """
+    config = {"input_size": size, "interpolation": "bicubic", "mean": mean, "std": std}
+    steps = from_timm(config, True, auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.25, re_mode="pixel")
+    return T.Compose([*steps, *_mixing(0.8, num_classes)])
+
+
+def deit3(
+    size: int = 224,
+    num_classes: int | None = 1000,
+    *,
+    simple_crop: bool = False,
+    mean: Channels = IMAGENET_MEAN,
+    std: Channels = IMAGENET_STD,
+) -> T.Compose:
+    """DeiT III's 3-Augment (Touvron et al., 2022): grey, solarize or blur, then jitter, and MixUp or CutMix.
+
+    The blur is a true Gaussian that mirrors at the border, where Pillow's is made of boxes. Mixing is as in `deit`.
+    The source also has `repeats=3`, a binary cross-entropy, and `evaluation(size, size, "bicubic")`.
+
+    Args:
+        size: The side of the result.
+        num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
+        simple_crop: Resize and crop with mirrored padding, as for ImageNet-21k, in place of the random resized crop.
+        mean: For `Normalize`.
+        std: For `Normalize`.
+    """
+    crop: list[T.Transform] = [T.RandomResizedCrop(size, interpolation="bicubic")]
+    if simple_crop:
+        crop = [T.Resize(size, "bicubic"), T.RandomCrop(size, padding=4, padding_mode="reflect")]
+    one_of_three = T.RandomChoice([T.Grayscale(3), T.RandomSolarize(None, p=1), T.GaussianBlur(13)])
+    steps = [*crop, T.RandomHorizontalFlip(), one_of_three, T.ColorJitter(0.3, 0.3, 0.3), T.Normalize(mean, std)]
+    return T.Compose([*steps, *_mixing(0.8, num_classes)])
+
+
+def evaluation(
+    size: int = 224,
+    resize: int | None = None,
+    interpolation: str = "bilinear",
+    *,
+    mean: Channels = IMAGENET_MEAN,
+    std: Channels = IMAGENET_STD,
+) -> T.Compose:
+    """What all the recipes are evaluated with: a resize, and the middle of that.
+
+    Args:
+        size: The side of the result.
+        resize: The short side before the crop; by default `size / 0.875`, which is 256 for 224.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        mean: For `Normalize`.
+        std: For `Normalize`.
+    """
+    resize = int(checks.integer("size", size, 1) / 0.875) if resize is None else resize
+    return T.Compose([T.Resize(resize, interpolation), T.CenterCrop(size), T.Normalize(mean, std)])
+
+
+def _mixing(mixup_alpha: float, num_classes: int | None) -> list[T.Transform]:
+    if num_classes is None:
+        return []
+    mixup = T.MixUp(alpha=mixup_alpha, num_classes=num_classes, per_sample=False)
+    return [T.RandomChoice([mixup, T.CutMix(num_classes=num_classes, per_sample=False)], per_sample=False)]

@@ -1,0 +1,127 @@
+"""AugMix: a blend of the image with several chains of ops on it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.batch import Parts
+from lit_aug.core.errors import InputError
+from lit_aug.core.roles import SPATIAL_TARGETS
+from lit_aug.engine import Border, Draw, Frame, Step, ops
+from lit_aug.engine.steps.base import Call
+from lit_aug.engine.steps.values import Slot
+from lit_aug.engine.transfer import send
+from lit_aug.functional._arrays import spread
+from lit_aug.transforms import _op_table
+from lit_aug.transforms._arguments import Fill, fills, interpolations
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._op_steps import Choices, slot_steps
+
+Chain = Callable[[Draw, Frame], Iterable[Step]]
+
+_BINS = 10
+_MAX_DEPTH = 3  # where it is drawn
+_TRIES = 10  # for a gamma variate. Each is accepted at least 19 times in 20.
+
+
+class AugMix(Transform):
+    """Blend each sample with several chains of ops of its own (Hendrycks et al., 2020). No target can follow that.
+
+    Args:
+        severity: From 1 to 10. Each op draws a magnitude below it.
+        mixture_width: The number of chains.
+        chain_depth: The ops in a chain, or -1 for 1 to 3.
+        alpha: Of the Dirichlet and Beta distributions that the weights follow.
+        all_ops: Also use brightness, colour, contrast and sharpness, which overlap with ImageNet-C.
+        interpolation: `"bilinear"`, `"nearest"`, `"bicubic"` or `"random"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        p: The chance for each sample.
+
+    >>> AugMix()(torch.rand(4, 3, 16, 16)).shape
+    torch.Size([4, 3, 16, 16])
+    """
+
+    def __init__(
+        self,
+        severity: int = 3,
+        mixture_width: int = 3,
+        chain_depth: int = -1,
+        alpha: float = 1.0,
+        all_ops: bool = True,
+        interpolation: Any = "bilinear",
+        fill: Fill = None,
+        *,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(p)
+        self.severity = checks.integer("severity", severity, 1, _BINS)
+        self.mixture_width = checks.integer("mixture_width", mixture_width, 1)
+        self.chain_depth = checks.integer("chain_depth", chain_depth, -1)
+        self.alpha = checks.positive("alpha", alpha)
+        self.all_ops = bool(all_ops)
+        self.interpolation = interpolations(interpolation)
+        self.fill, _ = fills(fill, 0)
+
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
+        fill = np.divide(frame.on_input_scale(*checks.items(self.fill)), frame.value_scale).tolist()
+        return mixture(lambda *own: self._chain(*own, Border(fill)), draw, self.mixture_width, self.alpha)
+
+    def _chain(self, draw: Draw, frame: Frame, border: Border) -> Iterator[Step]:
+        space = _op_table.AUGMIX_ALL if self.all_ops else _op_table.AUGMIX
+        pool, (most, depth) = _op_table.as_arrays(tuple(space.values())), number_of_ops(draw, self.chain_depth)
+        for number in range(most):
+            own = draw.fork("slot", number)
+            chosen = np.where(depth > number, own.integers(0, len(space) - 1), -1)
+            amount = pool.towards_end(chosen, own.integers(0, self.severity - 1) / (_BINS - 1), own, frame)
+            yield from slot_steps(Choices(pool, chosen, amount), frame, self.interpolation, border, own)
+
+
+def number_of_ops(draw: Draw, depth: int) -> tuple[int, Any]:
+    """The most that a chain has, and each sample's."""
+    return (depth, depth) if depth > 0 else (_MAX_DEPTH, draw.integers(1, _MAX_DEPTH))
+
+
+def mixture(chain: Chain, draw: Draw, width: int, alpha: float) -> Iterator[Step]:
+    """The steps that blend a float image with `width` results of `chain`."""
+    share, logs = draw.beta(alpha)[:, None], _log_gamma(draw, alpha, width)
+    weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+    weights = np.hstack([1 - share, share * weights / weights.sum(axis=1, keepdims=True)])
+
+    def blend(images: Tensor, rows: NDArray, parts: Parts) -> Tensor:
+        if keys := [key for key in parts.keys(*SPATIAL_TARGETS) if key not in parts.image_keys()]:
+            raise InputError(f"AugMix blends differently moved copies, which the {parts.roles[keys[0]]} cannot follow")
+        first, *others = send(weights[rows], images.device, images.dtype).unbind(1)
+        result = images * spread(first, images)
+        for number, weight in enumerate(others):
+            seed = torch.from_numpy(draw.fork("chain", number).keys[rows].view(np.int64))
+            result = result.addcmul(_Chain(chain)(images, seed=seed), spread(weight, images))
+        return result
+
+    yield Slot((ops.brightness,), (1,))  # changes nothing, and has the range of values checked
+    yield Call(blend, moves_pixels=True)
+
+
+class _Chain(Transform):
+    _unread = frozenset()
+
+    def __init__(self, chain: Chain) -> None:
+        super().__init__()
+        self.chain = chain
+
+    def describe(self, draw: Draw, frame: Frame) -> Iterable[Step]:
+        return self.chain(draw, frame)
+
+
+def _log_gamma(draw: Draw, alpha: float, count: int) -> NDArray:
+    """Logarithms of `(B, count)` gamma variates, by the method of Marsaglia and Tsang (2000)."""
+    shape, shift = (count, _TRIES), alpha + 2 / 3
+    normal = draw.normal(shape=shape)
+    cube = ((1 + normal / np.sqrt(9 * shift)) ** 3).clip(1e-300)
+    accepted = np.log1p(-draw.uniform(shape=shape)) < normal**2 / 2 + shift * (1 - cube + np.log(cube))
+    variates = shift * np.take_along_axis(cube, accepted.argmax(axis=2)[..., None], axis=2)[..., 0]
+    return np.log(variates) + np.log1p(-draw.uniform(shape=(count,))) / alpha

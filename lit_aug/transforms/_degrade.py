@@ -1,0 +1,117 @@
+"""What cameras and codecs do to a photograph, and holes in it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import conv2d, pad
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Apply, Draw, Erase, Frame
+from lit_aug.engine.frame import size_text
+from lit_aug.functional import _jpeg
+from lit_aug.functional._call import require_colour, require_flat, require_real
+from lit_aug.transforms._arguments import Range
+from lit_aug.transforms._base import Transform
+
+
+class JPEG(Transform):
+    """Give each sample the artefacts of JPEG compression, at a quality of its own. No file is encoded.
+
+    Args:
+        quality: From 1 to 100; one number, or an inclusive range.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, quality: int | Sequence[int], *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.quality = checks.whole_interval("quality", quality, 1)
+        checks.integer("quality", self.quality[1], 1, 100)
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        require_flat(self.name, frame.spatial_dims)
+        require_colour(self.name, frame.channels)
+        return Apply(_jpeg.compressed, (_jpeg.quantization_tables(draw.integers(*self.quality)),), unit_range=True)
+
+
+class MotionBlur(Transform):
+    """Smear each sample along a line of its own through each pixel, mirroring at the border.
+
+    Args:
+        blur_limit: The line's length in pixels: an inclusive range of odd numbers, or one for 3 up to it.
+        angle_range: `(min, max)` in degrees, counter-clockwise from the horizontal.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self, blur_limit: int | Sequence[int] = 7, *, angle_range: Sequence[float] = (0, 360), p: float = 0.5
+    ) -> None:
+        super().__init__(p)
+        limits = (3, blur_limit) if len(checks.items(blur_limit)) == 1 else blur_limit
+        self.blur_limit = checks.whole_interval("blur_limit", limits, 3)
+        if not all(length % 2 for length in self.blur_limit):
+            raise InputError(f"blur_limit must be odd, got {blur_limit!r}")
+        self.angle_range = checks.interval("angle_range", angle_range)
+
+    def describe(self, draw: Draw, frame: Frame) -> Apply:
+        require_flat(self.name, frame.spatial_dims)
+        require_real(self.name, frame.is_complex)
+        shortest, longest = (length // 2 for length in self.blur_limit)
+        if frame.sizes.min() <= longest:
+            raise InputError(
+                f"blur_limit {self.blur_limit} is too long for an image of {size_text(frame.sizes.min(0))}"
+            )
+        reach = draw.integers(shortest, longest)[:, None, None]
+        angle = np.deg2rad(draw.uniform(*self.angle_range))[:, None, None]
+        y, x = np.mgrid[-longest : longest + 1, -longest : longest + 1]
+        along, across = x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
+        line = (1 - abs(across)).clip(0) * (reach + 1 - abs(along)).clip(0, 1)
+        return Apply(_convolved, (line / line.sum(axis=(1, 2), keepdims=True),))
+
+
+def _convolved(image: Tensor, kernels: Tensor) -> Tensor:
+    padded = pad(image, [kernels.shape[-1] // 2] * 4, mode="reflect").flatten(0, 1)[None]
+    weights = kernels[:, None].expand(-1, image.shape[1], -1, -1).flatten(0, 1)[:, None]
+    return conv2d(padded, weights, groups=len(weights)).view(image.shape)
+
+
+class CoarseDropout(Transform):
+    """Overwrite several rectangles in each chosen sample, as albumentations does. Masks are left as they are.
+
+    Args:
+        num_holes_range: An inclusive range.
+        hole_height_range: `(min, max)`: shares of the side if they are at most 1, else pixels.
+        hole_width_range: Likewise.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        num_holes_range: int | Sequence[int] = (1, 2),
+        hole_height_range: Range = (0.1, 0.2),
+        hole_width_range: Range = (0.1, 0.2),
+        fill: Range = 0,
+        *,
+        p: float = 0.5,
+    ) -> None:
+        super().__init__(p)
+        self.num_holes_range = checks.whole_interval("num_holes_range", num_holes_range, 0)
+        self.hole_height_range = checks.number_or_interval("hole_height_range", hole_height_range, 0)
+        self.hole_width_range = checks.number_or_interval("hole_width_range", hole_width_range, 0)
+        values = checks.numbers("fill", fill)
+        self.fill = values[0] if len(values) == 1 else values
+
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Erase]:
+        require_flat(self.name, frame.spatial_dims)
+        count, (low, high) = (
+            draw.integers(*self.num_holes_range),
+            np.array([self.hole_width_range, self.hole_height_range]).T,
+        )
+        in_pixels = high > 1
+        for number in range(self.num_holes_range[1]):
+            drawn = draw.uniform(low, high + in_pixels, shape=(2,))
+            size = np.minimum(np.where(in_pixels, drawn, drawn * frame.sizes).astype(np.int64), frame.sizes)
+            start = draw.integers(0, frame.sizes - size, shape=(2,))
+            yield Erase(start, start + size, checks.numbers("fill", self.fill), rows=number < count)

@@ -1,0 +1,77 @@
+"""The corners and the middle of each picture as views, for test-time augmentation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Crop, Flip, Step
+from lit_aug.engine.frame import size_text
+from lit_aug.functional import _options
+from lit_aug.functional._call import require_flat
+from lit_aug.transforms._arguments import Size
+from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._containers import MultiView
+from lit_aug.transforms._markers import Identity
+
+_PLACES = ((0, 0), (1, 0), (0, 1), (1, 1), None)  # the last is the middle
+
+
+class _FixedCrops(MultiView):
+    _fixed = (*MultiView._fixed, ("views", "it follows from the class"), ("transforms", "the views are fixed"))
+
+    def __init__(self, size: Size, views: int) -> None:
+        super().__init__(Identity(), views)
+        self.size = checks.size("size", size)
+
+    def extend(self, context: Context) -> None:
+        description = context.description
+        Step(rows=context.rows).require_all_rows(self.name)
+        require_flat(self.name, description.frame.spatial_dims)
+        size, sizes = description.frame.sides("size", self.size), description.frame.sizes
+        if (small := (sizes < size).any(axis=1)).any():
+            raise InputError(f"{self.name}'s size {size[::-1]} must fit inside the image, {size_text(sizes[small][0])}")
+        for view in range(self.views):
+            description.open_view(self.name)
+            if view >= len(_PLACES):
+                description.add(Flip(int(getattr(self, "vertical_flip", False))), self.name)
+            place = _PLACES[view % len(_PLACES)]
+            corner = _options.centred_corner(sizes, size) if place is None else (sizes - size) * np.array(place)
+            description.add(Crop(corner, size), self.name)
+            description.finish(context.channels_last)
+        description.join_views(self.name)
+
+    def leaves(self) -> Iterator[Transform]:
+        yield self
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self.extra_repr()})"
+
+
+class FiveCrop(_FixedCrops):
+    """Give five views: top left, top right, bottom left, bottom right and the middle. Normalize before it.
+
+    Args:
+        size: One side, or `(height, width)`.
+
+    >>> import torch
+    >>> len(FiveCrop(8)(torch.rand(2, 3, 12, 16)))
+    5
+    """
+
+    def __init__(self, size: Size) -> None:
+        super().__init__(size, len(_PLACES))
+
+
+class TenCrop(_FixedCrops):
+    """Give the views of `FiveCrop`, and then those of the mirrored picture. Normalize before it.
+
+    Args:
+        size: One side, or `(height, width)`.
+        vertical_flip: Mirror top to bottom, and not left to right.
+    """
+
+    def __init__(self, size: Size, vertical_flip: bool = False) -> None:
+        super().__init__(size, 2 * len(_PLACES))
+        self.vertical_flip = bool(vertical_flip)

@@ -1,0 +1,123 @@
+"""Brightness, contrast and gamma for scans, whose values have any range. Nothing here clamps unasked."""
+
+import torch
+from torch import Tensor
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Draw, Frame, Step, ops
+from lit_aug.engine.steps.values import ApplyByRows, Slot
+from lit_aug.functional._arrays import spread
+from lit_aug.functional._call import require_real
+from lit_aug.functional._intensity import power
+from lit_aug.functional._pixelwise import flat_pixels, mean_pixel
+from lit_aug.transforms._arguments import Range
+from lit_aug.transforms._base import Transform
+
+
+class RandomIntensityShift(Transform):
+    """Add an offset of its own to each sample.
+
+    Args:
+        offset: `(min, max)`, or one number `d` for `(-d, d)`, on the scale of the pipeline's input. After `Normalize`
+            or a window, it is on their scale.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, offset: Range, *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.offset = checks.symmetric_interval("offset", offset)
+
+    def describe(self, draw: Draw, frame: Frame) -> Slot:
+        require_real(self.name, frame.is_complex)
+        return Slot((ops.rescale,), (1, draw.uniform(*self.offset, shape=(1,)) / frame.value_scale))
+
+
+class RandomIntensityScale(Transform):
+    """Multiply each sample by a factor of its own.
+
+    Args:
+        factor: `(min, max)`.
+        keep_mean: Scale about each channel's mean, which changes the contrast and not the brightness.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, factor: Range = (0.75, 1.25), *, keep_mean: bool = False, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.factor = checks.interval("factor", factor, 0)
+        self.keep_mean = bool(keep_mean)
+
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        require_real(self.name, frame.is_complex)
+        factor = draw.uniform(*self.factor, shape=(1,))
+        return (
+            ApplyByRows(_about_mean, (factor,), takes_sizes=True)
+            if self.keep_mean
+            else Slot((ops.rescale,), (factor, 0))
+        )
+
+
+def _about_mean(image: Tensor, factor: Tensor, sizes: Tensor | None) -> Tensor:
+    mean = spread(mean_pixel(image, sizes), image)
+    return mean + (image - mean) * spread(factor, image)
+
+
+class RandomIntensityGamma(Transform):
+    """Bend each sample's values by a power of its own, between its lowest and its highest, which stay.
+
+    Args:
+        gamma: `(min, max)`, or one number.
+        p: The chance for each sample.
+    """
+
+    def __init__(self, gamma: Range = (0.7, 1.5), *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.gamma = checks.positive_interval("gamma", checks.number_or_interval("gamma", gamma))
+
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        require_real(self.name, frame.is_complex)
+        return ApplyByRows(_bent, (draw.uniform(*self.gamma),), takes_sizes=True)
+
+
+def _bent(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
+    low = spread(flat_pixels(image, sizes, torch.inf).amin((1, 2)), image)
+    span = spread(flat_pixels(image, sizes, -torch.inf).amax((1, 2)), image) - low
+    return low + span * power((image - low) / span.where(span > 0, 1), gamma, torch.ones_like(gamma))
+
+
+class ScaleByPercentiles(Transform):
+    """Map two percentiles of each sample to 0 and 1, as for MRI, which has no fixed scale. A constant one becomes 0.
+
+    Args:
+        lower: In percent.
+        upper: In percent.
+        clip: Clamp to 0..1, after which colour ops may follow.
+        channel_wise: Take the percentiles of each channel by itself.
+    """
+
+    def __init__(
+        self, lower: float = 0.5, upper: float = 99.5, *, clip: bool = True, channel_wise: bool = False
+    ) -> None:
+        super().__init__()
+        self.lower, self.upper = checks.number("lower", lower, 0, 100), checks.number("upper", upper, 0, 100)
+        if self.lower >= self.upper:
+            raise InputError(f"lower must be below upper, got {lower} and {upper}")
+        self.clip, self.channel_wise = bool(clip), bool(channel_wise)
+
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        require_real(self.name, frame.is_complex)
+        last = frame.sizes.prod(axis=1, keepdims=True) * (1 if self.channel_wise else frame.channels) - 1
+        below, share = divmod(last * (self.lower, self.upper) / 100, 1)  # in doubles: a volume has many voxels
+        parameters = below.astype(int), (below + (share > 0)).astype(int), share, self.channel_wise, self.clip
+        return ApplyByRows(_scaled, parameters, takes_sizes=True, result_range="unit" if self.clip else "other")
+
+
+def _scaled(
+    image: Tensor, below: Tensor, above: Tensor, share: Tensor, channel_wise: bool, clip: bool, sizes: Tensor | None
+) -> Tensor:
+    values = flat_pixels(image, sizes, torch.inf)
+    ordered = (values if channel_wise else values.flatten(1)[:, None]).sort(dim=2).values
+    first, second = (ordered.gather(2, each[:, None].expand(-1, ordered.shape[1], -1)) for each in (below, above))
+    low, high = (spread(each, image) for each in (first + (second - first) * share[:, None]).unbind(2))
+    scaled = (image - low) / (high - low).where(high > low, 1)
+    return scaled.clamp(0, 1) if clip else scaled

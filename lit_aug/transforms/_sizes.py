@@ -1,0 +1,191 @@
+"""Transforms that give each sample a size of its own. A crop or a resize to one size must follow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_aug.core import checks
+from lit_aug.core.errors import InputError
+from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
+from lit_aug.functional import _options
+from lit_aug.functional._call import require_flat
+from lit_aug.transforms._arguments import Fill, fills
+from lit_aug.transforms._base import Transform
+
+_CORNERS = {"top_left": (0, 0), "top_right": (1, 0), "bottom_left": (0, 1), "bottom_right": (1, 1)}
+
+
+class _Resizing(Transform):
+    def __init__(self, interpolation: Any, antialias: bool | None, p: float) -> None:
+        super().__init__(p)
+        self.interpolation = _options.interpolation_name(interpolation)
+        self.antialias = bool(antialias)
+
+    def _stretch(self, sizes: Any) -> Stretch:
+        return Stretch(sizes.astype(np.int64).clip(1), self.interpolation, self.antialias)
+
+
+class RandomResize(_Resizing):
+    """Bring each sample's short side to a length of its own, and keep the aspect ratio.
+
+    Args:
+        min_size: The shortest length.
+        max_size: One more than the longest, as in torchvision.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        antialias: Filter when shrinking.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        min_size: int,
+        max_size: int,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+        *,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(interpolation, antialias, p)
+        self.min_size = checks.integer("min_size", min_size, 1)
+        self.max_size = checks.integer("max_size", max_size, self.min_size + 1)
+
+    def describe(self, draw: Draw, frame: Frame) -> Stretch:
+        side = draw.integers(self.min_size, self.max_size - 1)[:, None]
+        return self._stretch(side * frame.sizes // frame.sizes.min(axis=1, keepdims=True))
+
+
+class ScaleJitter(_Resizing):
+    """Fit each sample into `target_size`, and then scale it by a factor of its own (Ghiasi et al., 2021).
+
+    Args:
+        target_size: `(height, width)`.
+        scale_range: `(min, max)` of the factor.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        antialias: Filter when shrinking.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        target_size: Sequence[int],
+        scale_range: Sequence[float] = (0.1, 2.0),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+        *,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(interpolation, antialias, p)
+        self.target_size = checks.size("target_size", target_size)
+        self.scale_range = checks.positive_interval("scale_range", scale_range)
+
+    def describe(self, draw: Draw, frame: Frame) -> Stretch:
+        fit = (frame.sides("target_size", self.target_size) / frame.sizes).min(axis=1)
+        return self._stretch(frame.sizes * (fit * draw.uniform(*self.scale_range))[:, None])
+
+
+class RandomShortestSize(_Resizing):
+    """Bring each sample's short side to one of several lengths.
+
+    Args:
+        min_size: The lengths to choose from.
+        max_size: A limit on the long side.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        antialias: Filter when shrinking.
+        p: The chance for each sample.
+    """
+
+    def __init__(
+        self,
+        min_size: int | Sequence[int],
+        max_size: int | None = None,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+        *,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(interpolation, antialias, p)
+        self.min_size = tuple(checks.integer("min_size", side, 1) for side in checks.items(min_size) or [None])
+        self.max_size = None if max_size is None else checks.integer("max_size", max_size, 1)
+
+    def describe(self, draw: Draw, frame: Frame) -> Stretch:
+        scale = np.array(self.min_size)[draw.integers(0, len(self.min_size) - 1)] / frame.sizes.min(axis=1)
+        scale = np.minimum(scale, (self.max_size or np.inf) / frame.sizes.max(axis=1))
+        return self._stretch(frame.sizes * scale[:, None])
+
+
+class RandomZoomOut(Transform):
+    """Put each sample at a place of its own on a larger canvas (Liu et al., 2016).
+
+    Args:
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        side_range: `(min, max)` of the canvas' sides over the picture's.
+        p: The chance for each sample.
+        mask_fill: The fill for masks.
+    """
+
+    def __init__(
+        self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5, *, mask_fill: float = 0
+    ) -> None:
+        super().__init__(p)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+        self.side_range = checks.interval("side_range", side_range, 1)
+
+    def describe(self, draw: Draw, frame: Frame) -> Crop:
+        canvas = (frame.sizes * draw.uniform(*self.side_range)[:, None]).astype(np.int64)
+        before = ((canvas - frame.sizes) * draw.uniform(shape=canvas.shape[1:])).astype(np.int64)
+        return Crop(-before, canvas, Border(self.fill, mask_fill=self.mask_fill))
+
+
+class PadIfNeeded(Transform):
+    """Pad each sample up to a least size, or to a multiple, as albumentations does.
+
+    Args:
+        min_height: In pixels. None with a divisor.
+        min_width: Likewise.
+        pad_height_divisor: Pad the height to a multiple of this instead.
+        pad_width_divisor: Likewise.
+        position: Of the picture: `"center"`, `"random"`, `"top_left"`, `"top_right"`, `"bottom_left"` or
+            `"bottom_right"`.
+        fill: One value or one per channel, on the scale of the pipeline's input.
+        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        mask_fill: The fill for masks.
+    """
+
+    def __init__(
+        self,
+        min_height: int | None = None,
+        min_width: int | None = None,
+        pad_height_divisor: int | None = None,
+        pad_width_divisor: int | None = None,
+        position: str = "center",
+        *,
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+        mask_fill: float = 0,
+    ) -> None:
+        super().__init__()
+        self.min_height, self.pad_height_divisor = _least_or_divisor("height", min_height, pad_height_divisor)
+        self.min_width, self.pad_width_divisor = _least_or_divisor("width", min_width, pad_width_divisor)
+        self.position = checks.one_of("position", position, ("center", "random", *_CORNERS))
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+        self.padding_mode = _options.padding_mode_name(padding_mode)
+
+    def describe(self, draw: Draw, frame: Frame) -> Crop:
+        require_flat(self.name, frame.spatial_dims)
+        divisors = np.array([self.pad_width_divisor or 1, self.pad_height_divisor or 1])
+        canvas = np.maximum(-(-frame.sizes // divisors) * divisors, (self.min_width or 1, self.min_height or 1))
+        spare = canvas - frame.sizes
+        if self.position == "random":
+            before = draw.integers(0, spare, shape=(2,))
+        else:
+            before = spare // 2 if self.position == "center" else spare * _CORNERS[self.position]
+        return Crop(-before, canvas, Border(self.fill, mode=self.padding_mode, mask_fill=self.mask_fill))
+
+
+def _least_or_divisor(side: str, least: Any, divisor: Any) -> tuple[int | None, int | None]:
+    if (least is None) == (divisor is None):
+        raise InputError(f"give one of min_{side} and pad_{side}_divisor, got {least!r} and {divisor!r}")
+    if least is None:
+        return None, checks.integer(f"pad_{side}_divisor", divisor, 1)
+    return checks.integer(f"min_{side}", least, 1), None
