@@ -41,7 +41,7 @@ class _LinkedLibrary(JITCodeLibrary):
 
 
 class Uncollected(Compiler):
-    """The `pipeline_class` of a kernel. Python's collector would walk all of torch again and again while it compiles."""
+    """The `pipeline_class` of a kernel. Python's collector would walk all of torch again and again."""
 
     def compile_extra(self, function: Any) -> Any:
         was_on = gc.isenabled()

@@ -22,6 +22,11 @@ def box_format(boxes: Any) -> str | None:
     return boxes.format.name if kind_of(boxes) == "BoundingBoxes" else None
 
 
+def canvas_size(value: Any) -> tuple[int, ...] | None:
+    """`(height, width)`, if it is `BoundingBoxes` or `KeyPoints`."""
+    return tuple(value.canvas_size) if kind_of(value) in ("BoundingBoxes", "KeyPoints") else None
+
+
 def wrapped_like(values: Tensor, like: Any, canvas_size: tuple[int, ...] | None = None) -> Tensor:
     """`values` as the same subclass as `like`, if that is one of them. Coordinates may get a new `(height, width)`."""
     if (kind := kind_of(like)) is None:

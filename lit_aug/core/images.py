@@ -107,10 +107,20 @@ def has_channels_last(shape: tuple[int, ...]) -> bool:
     )
 
 
+def is_unit_range(image: Tensor) -> bool:
+    """Whether no value lies far outside 0..1. This reads from the device."""
+    low, high = _range_of(image)
+    return low >= -_UNIT_RANGE_SLACK and high <= 1 + _UNIT_RANGE_SLACK
+
+
+def _range_of(image: Tensor) -> tuple[float, ...]:
+    return tuple(map(float, image.detach().nan_to_num(0.5).aminmax()))
+
+
 def check_unit_range(image: Tensor, user: str) -> None:
     """Refuse values far outside 0..1. This reads from the device, so callers do it once."""
-    low, high = (float(end) for end in image.detach().nan_to_num(0.5).aminmax())
-    if low < -_UNIT_RANGE_SLACK or high > 1 + _UNIT_RANGE_SLACK:
+    if not is_unit_range(image):
+        low, high = _range_of(image)
         raise InputError(
             f"{user} expects image values in 0..1, got {low:.4g}..{high:.4g}. "
             "Pass uint8 images, or divide by 255, or for a scan use IntensityWindow first; normalize afterwards"

@@ -1,5 +1,6 @@
 """What the items of a batch can be, and which of them tell that by their name or type."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,6 +65,11 @@ def by_form(name: Key, item: Any, is_nested: bool, is_sample: bool) -> str | Non
     if name == "masks" or (name == "mask" and is_nested):  # of text, one has a single axis
         return "mask" if _rank(item) >= (2 if is_sample and name == "mask" else 3) else None
     return str(name) if is_nested and name in ("boxes", "keypoints") and item is not None else None
+
+
+def is_image_size(key: Key) -> bool:
+    """Whether the name says that it is about the whole picture, though it may be as long as the list of boxes."""
+    return re.fullmatch(r"(.*\.)?(size|image_id|(ori|im|pad|canvas|input|batch)\w*_(size|shape))", str(key)) is not None
 
 
 def _rank(item: Any) -> int:

@@ -27,9 +27,13 @@ _WORDS = {
     "centroid|center|centre|vertex|vertice|segmentation",
     "corner": "[xy](min|max|center|centre)",
     "map": "mask|seg|depth|flow|(heat|tri)?map|disparity|alpha|matte|image|img|edge|grid|saliency|density",
-    "plain": "emb|embed|embedding|token|text|caption|feat|feature|latent|hidden|logit|prob|audio|id|idx|index|indice",
-    "attribute": "label|class|category|score|confidence|count|area|visible|visibility|weight|valid|size|shape|type",
+    "sequence": "emb|embed|embedding|token|text|caption|audio",
+    "plain": "feat|feature|latent|hidden|logit|prob|id|idx|index|indice",
+    "label": "label",
+    "size": "size|shape",
+    "attribute": "class|category|score|confidence|count|area|visible|visibility|weight|valid|type|angle",
 }
+_NUMBERS = re.compile(r"[\s,;()\[\]]*(?:-?\d+(?:\.\d+)?(?![\d.])[\s,;()\[\]]*)+")  # as XML and CSV files have them
 _PICTURE_FILE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}", re.S)
 _MAX_COLUMNS = 9  # the four corners of a turned box, and a class
 _MAX_ASPECT = 2.5  # of a map; a sequence of embeddings is longer
@@ -43,6 +47,7 @@ class _Array(NamedTuple):
     path: tuple[Key, ...]  # keys, attributes and the names of classes
     shape: tuple[int, ...]  # of one sample
     role: str | None = None  # if its type or its values tell
+    is_float: bool = False  # and stacked
 
 
 def check_nothing_left_behind(parts: Parts, size: tuple[int, ...], count: int | None, may_read: bool = False) -> None:
@@ -54,9 +59,10 @@ def check_nothing_left_behind(parts: Parts, size: tuple[int, ...], count: int | 
         count: The batch's length.
         may_read: Whether values may be read from the device, which tells a single box from four targets.
     """
-    for key, item in parts.items.items():
-        if parts.roles.get(key, "label") != "label":
-            continue
+    loose = {key: item for key, item in parts.items.items() if parts.roles.get(key, "label") == "label"}
+    if (key := _x_of_a_point({key: item for key, item in loose.items() if key not in parts.given})) is not None:
+        raise InputError(_advice(parts, key, _Array((key,), ()), "keypoints"))
+    for key, item in loose.items():
         for array in _arrays(item, (key,), count, size if may_read else None, _MAX_DEPTH):
             meaning = "plain" if key in parts.given else _meaning(array.path)
             if role := _likely_role(array, meaning, size):
@@ -65,30 +71,35 @@ def check_nothing_left_behind(parts: Parts, size: tuple[int, ...], count: int | 
 
 def _likely_role(array: _Array, meaning: str | None, size: tuple[int, ...]) -> str | None:
     shape, sides = array.shape, [side for side in array.shape if side != 1]
-    if meaning == "text" and shape[-len(size) :] != size:
-        return None
-    if array.role and (array.shape != (4,) or meaning != "plain"):
+    if (meaning == "text" or (meaning == "sequence" and len(sides) == 2)) and shape[-len(size) :] != size:
+        return array.role if meaning == "sequence" else None
+    if array.role and (shape != (4,) or meaning not in ("plain", "sequence")):
         return array.role
     if not shape:
         return "boxes" if meaning == "corner" else None
+    if meaning in ("boxes", "corner"):
+        return "boxes"
+    if meaning == "keypoints":
+        return meaning if len(sides) > 1 or shape[-1] % 2 == 0 or shape[-1] % 3 == 0 else None
     ends = [shape[: len(size)], shape[-len(size) :]] if len(shape) >= len(size) else []
-    if any(end in (size, size[::-1]) or _is_scaled(end, size) for end in ends) and meaning not in (
-        "boxes",
-        "keypoints",
-    ):
+    if any(end in (size, size[::-1]) or _is_scaled(end, size) for end in ends):
         return "mask"
-    if meaning in ("boxes", "keypoints", "corner"):
-        return "keypoints" if meaning == "keypoints" else "boxes"
-    if meaning == "plain":
+    if meaning in ("plain", "sequence") or (meaning == "size" and len(sides) < 2):
         return None
     if len(shape) > 1 and 2 <= shape[-1] <= _MAX_COLUMNS:
         return "boxes" if shape[-1] >= 2 * len(size) else "keypoints"
     if len(sides) < 2:
+        if meaning == "labelled_points" and array.is_float and shape[-1] % 2 == 0:  # classes would be whole numbers
+            return "keypoints"
         return "mask" if meaning == "map" and math.prod(shape) == math.prod(size) else None
+    if meaning == "partly_plain":
+        return None
     aspect, own = max(sides) / min(sides), max(size) / min(size)
     if meaning == "map" or len(sides) > 2 or aspect <= max(_MAX_ASPECT, 1.5 * own):
         return "mask"
-    return "keypoints" if sides[0] <= 2 * len(size) and sides[1] < _EMBEDDING_WIDTH else None
+    # A row for each axis, or a long row for each object, as in YOLO's poses.
+    has_few_rows = sides[0] <= 2 * len(size) or (array.is_float and sides[0] < sides[1])
+    return "keypoints" if has_few_rows and sides[1] < _EMBEDDING_WIDTH else None
 
 
 def _is_scaled(shape: tuple[int, ...], size: tuple[int, ...]) -> bool:
@@ -99,25 +110,33 @@ def _is_scaled(shape: tuple[int, ...], size: tuple[int, ...]) -> bool:
 
 @functools.lru_cache(1024)
 def _meaning(path: tuple[Key, ...]) -> str | None:
-    for name in map(str, reversed(path)):
-        if re.fullmatch(r"(.*\.)?(cx|[xy]_(min|max|cent(er|re)))", name, re.I):
-            return "corner"
-        if re.search("attention_?mask|attn_?mask|padding_?mask", name, re.I):
-            return "text"
-        for word in reversed(re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)):
-            for meaning, pattern in _WORDS.items():
-                if re.fullmatch(f"({pattern})(e?s)?", word, re.I):
-                    return meaning
-    return None
+    names = [str(name) for name in path if not isinstance(name, int)]
+    if any(re.search("attention_?mask|attn_?mask|padding_?mask", name, re.I) for name in names[-1:]):
+        return "text"
+    if any(re.fullmatch(r"(.*\.)?(cx|[xy]_(min|max|cent(er|re)))", name, re.I) for name in names[-1:]):
+        return "corner"
+    words = [word for name in names for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    meanings = [
+        next((meaning for meaning, pattern in _WORDS.items() if re.fullmatch(f"({pattern})(e?s)?", word, re.I)), None)
+        for word in words
+    ]
+    before, last = [None, None, *(each for each in meanings if each)][-2:]
+    if last in ("plain", "sequence") and meanings[-1] is None:  # "text_regions" are no text
+        return "partly_plain"
+    return "labelled_points" if last == "label" and before in ("boxes", "keypoints") else last
 
 
 def _arrays(
     value: Any, path: tuple[Key, ...], count: int | None, size: tuple[int, ...] | None, depth: int
 ) -> Iterator[_Array]:
     """With a `count`, `value` is for that many samples. With a `size`, its values may be read."""
-    if value is None or isinstance(value, str | type | nn.Module) or not depth:
+    if value is None or isinstance(value, type | nn.Module) or not depth:
         return
-    if isinstance(value, numbers.Number | np.generic):
+    if isinstance(value, str):
+        if _meaning(path) in ("boxes", "keypoints", "corner") and _NUMBERS.fullmatch(value):
+            length = len(re.findall(r"[\d.]+", value))
+            yield _Array(path, (length,) if length > 1 else ())
+    elif isinstance(value, numbers.Number | np.generic):
         yield _Array(path, ())
     elif isinstance(value, bytes | bytearray | memoryview):
         yield from [_Array(path, (), "mask")] if _PICTURE_FILE.match(value[:12]) else ()
@@ -129,7 +148,10 @@ def _arrays(
         yield from _arrays(value.unbind(), path, count, None, depth - 1)
     elif isinstance(shape := getattr(value, "shape", None), tuple) and _holds_numbers(value):
         own = shape[1:] if count is not None and shape[:1] == (count,) else shape
-        yield _Array(_with_class(path, value), tuple(own), TYPED_ROLES.get(tv_tensors.kind_of(value)))
+        role = (TYPED_ROLES | {"Image": "paired"}).get(tv_tensors.kind_of(value))
+        yield _Array(
+            _with_class(path, value), tuple(own), role, "float" in str(getattr(value, "dtype", "")) and own != shape
+        )
     elif isinstance(value, Collection) and not isinstance(value, Mapping) and not hasattr(value, "_fields"):
         members = list(np.atleast_1d(value) if isinstance(value, np.ndarray) else value)
         yield from _arrays_in_list(members, path, count, size, depth - 1)
@@ -137,7 +159,9 @@ def _arrays(
         path, fields = _with_class(path, value), fields_of(value) or _attributes(value)
         if {"size", "counts"} <= fields.keys():  # COCO's run lengths
             yield _Array(path, (), "mask")
-        elif _is_point(fields) or (not fields and _meaning((type(value).__name__,)) in TYPED_ROLES.values()):
+        elif _x_of_a_point(fields) is not None or (
+            not fields and _meaning((type(value).__name__,)) in TYPED_ROLES.values()
+        ):
             yield _Array(path, (), "keypoints")
         for name, item in fields.items():
             yield from _arrays(item, (*path, name), count, size, depth - 1)
@@ -181,15 +205,36 @@ def _is_one_box_each(value: Any, count: int, size: tuple[int, ...]) -> bool:
     readings = [
         each for each in ([values] if hasattr(value, "shape") else [values, values.T]) if each.shape == (count, 4)
     ]
-    # Probabilities and consecutive ids differ by 2 at most.
+    # Probabilities and consecutive ids differ by 2 at most, and the classes of four tasks by little more.
     return any(
-        ((each[:, :2] >= 0) & (each[:, :2] + 2 < each[:, 2:]) & (each[:, 2:] <= size[::-1])).all() for each in readings
+        ((each[:, :2] >= 0) & (each[:, :2] + 2 < each[:, 2:]) & (each[:, 2:] <= size[::-1])).all()
+        and each.max() > min(size) / 8
+        for each in readings
     )
 
 
-def _is_point(fields: Mapping[Any, Any]) -> bool:
-    pairs = [(fields.get(f"x{end}"), fields.get(f"y{end}")) for end in ("", "0", "1")]
-    return any(all(isinstance(each, numbers.Number) or getattr(each, "ndim", 2) < 2 for each in pair) for pair in pairs)
+def _x_of_a_point(fields: Mapping[Any, Any]) -> Any:
+    """The key of a number or vector that has a counterpart for the other axis, as "eye_x" has in "eye_y"."""
+    for key, x in fields.items():
+        y = fields.get(_other_axis(key)) if isinstance(key, str) else None
+        if y is not None and _are_flat_numbers(x) and _are_flat_numbers(y):
+            return key
+    return None
+
+
+@functools.lru_cache(1024)
+def _other_axis(name: str) -> str | None:
+    others = {"x": "y", "X": "Y", "left": "top"}
+    other = re.sub(r"(?<![A-Za-z])(x|left$)(?![A-Za-z])|(?<![A-Z])X(?![A-Za-z])", lambda found: others[found[0]], name)
+    return None if other == name else other
+
+
+def _are_flat_numbers(value: Any) -> bool:
+    """One number, or a column of them. A vector for each sample under "x" is more likely an input beside "y"."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if isinstance(first, str):
+        return _NUMBERS.fullmatch(first) is not None
+    return isinstance(first, numbers.Number) or getattr(first, "ndim", 2) < 2
 
 
 def _holds_numbers(array: Any) -> bool:
@@ -213,11 +258,13 @@ def _advice(parts: Parts, key: Key, array: _Array, role: str) -> str:
     forms = {
         "boxes": "as (N, 4) corners in pixels; 'boxes_xywh' and 'boxes_cxcywh' are other formats",
         "keypoints": "as (N, 2) pixels",
+        "paired": f"or 'paired_normalized', or 'image' beside {parts.image_key!r}: 'image' to take every step",
         "mask": "at the image's size or a whole multiple; a picture is 'paired', or 'paired_normalized', or 'image' "
         f"beside {parts.image_key!r}: 'image' to take every step",
     }
+    what = {"mask": "a mask or a picture", "paired": "a second picture"}.get(role, role)
     return (
-        f"batch item {place!r} could be {'a mask or a picture' if role == 'mask' else role}{shape}, but has no spatial "
+        f"batch item {place!r} could be {what}{shape}, but has no spatial "
         f"role, so geometry would put it out of line. To move it with the image, pass roles={{{place!r}: {role!r}}} "
         f"to Compose and give it as a tensor or an array, {forms[role]}. To leave it, pass roles={{{key!r}: 'ignore'}}"
     )

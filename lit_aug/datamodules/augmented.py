@@ -117,6 +117,7 @@ class AugmentedDataModule(DataModule):
         if compute_statistics and not statistics.normalizers(self._augmenter.all_of(*SPLITS)):
             raise InputError("compute_statistics fills in a Normalize, but no pipeline has one; add T.Normalize(0, 1)")
         self._statistics: Statistics | None = None
+        self._measured: statistics.Measured | None = None
         self._scale = statistics.common_scale(self._augmenter.all_of(*SPLITS)) if compute_statistics else set()
         if val is not None or test is not None:
             self._augmenter.warn_if_scales_differ()
@@ -145,14 +146,14 @@ class AugmentedDataModule(DataModule):
             if spec is None:
                 raise InputError("statistics need one map-style training dataset, or an ordinary DataLoader over one")
             steps = statistics.steps_before(self._augmenter.all_of(*SPLITS))
-            self._statistics = statistics.measure(spec, self._reading("train", None), steps)
+            self._statistics, self._measured = statistics.measure(spec, self._reading("train", None), steps)
         return self._statistics
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         if (stored := state_dict.get("statistics")) is None:
             return
-        self._statistics = Statistics(*map(tuple, stored))
+        self._statistics, self._measured = Statistics(*map(tuple, stored)), None
         self._use_statistics()
         if any((each.mean, each.std) != self._statistics for each in statistics.normalizers(self.pipelines_of("val"))):
             warnings.warn(
@@ -174,6 +175,9 @@ class AugmentedDataModule(DataModule):
             return
         if (scale := statistics.common_scale(self._augmenter.all_of(*SPLITS))) != self._scale:  # by an assignment
             self._scale, self._statistics = scale, None if self._scale and scale else self._statistics
+        if self._measured and self._scale and self._statistics is not None:
+            self._measured = self._measured.checked(statistics.steps_before(self._augmenter.all_of(*SPLITS)))
+            self._statistics = self._statistics if self._measured else None
         for name in ARGUMENTS:
             given = getattr(self, name)
             filled = pipelines.mapped(given, lambda each: statistics.with_statistics(each, self.statistics()))

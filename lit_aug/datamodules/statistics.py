@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,8 +36,25 @@ _RESCALING = (
     ),
     *(T.Magnitude, T.NormalizeMagnitude, T.CenteredFFT, T.CenteredIFFT),
 )
+_ALWAYS_KEPT = (T.Lambda, T.RepeatChannels, T.Grayscale, T.ToDtype, T.ToTensor)
 _NEVER_KEPT = (Container, T.MixUp, T.CutMix, T.Identity, T.Barrier, T.InputAndTarget, T.SanitizeBoundingBoxes)
 _SIZED = (T.RandomCrop, T.RandomResizedCrop, T.Resize, T.CenterCrop, T.Pad)  # mean nothing once a crop is left out
+
+
+class Measured(NamedTuple):
+    """What statistics were measured after."""
+
+    sample: Tensor
+    steps: list[str]  # all that came before `Normalize`
+    kept: str  # those that are no augmentation
+
+    def checked(self, steps: Sequence[T.Transform]) -> "Measured | None":
+        """For pipelines that may have changed. None if other values reach `Normalize` now."""
+        if (names := list(map(repr, steps))) == self.steps:
+            return self
+        return (
+            self._replace(steps=names) if _values_of(_without_augmentation(steps, self.sample)) == self.kept else None
+        )
 
 
 def normalizers(pipelines: Iterable[T.Transform]) -> list[T.Normalize]:
@@ -63,7 +80,7 @@ def common_scale(pipelines: Iterable[T.Compose]) -> set[str]:
     return scales
 
 
-def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) -> Statistics:
+def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) -> tuple[Statistics, Measured]:
     """After those of `steps` that are no augmentation, over a fixed choice of the samples that `spec` can draw."""
     pool = _pool_of(spec)
     chosen = [pool[row] for row in shuffled(len(pool), 0, 0)[:_MAX_SAMPLES]]
@@ -71,6 +88,8 @@ def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) ->
     data = IndexedData(
         dataclasses.replace(spec, sampler=chosen, drop_last=False, options=options), reading._replace(repeats=1), seed=0
     )
+
+    measured: list[Measured] = []
 
     def batches() -> Iterator[tuple[Picture, Tensor | None]]:
         pipeline = None
@@ -80,13 +99,15 @@ def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) ->
             if not isinstance(images := image_of(envelope.contents, reading.roles), Picture):
                 raise InputTypeError(f"statistics need batches that hold an image tensor, got {type(images).__name__}")
             pieces = [each[None] for each in images.samples()] if isinstance(images, Ragged) else [images]
-            pipeline = _without_augmentation(steps, pieces[0][:1]) if pipeline is None else pipeline
+            if pipeline is None:
+                pipeline = _without_augmentation(steps, sample := pieces[0][:1].clone())
+                measured.append(Measured(sample, list(map(repr, steps)), _values_of(pipeline)))
             if not len(pipeline.transforms):
                 yield images, envelope.sizes
             for row, piece in enumerate(pieces if len(pipeline.transforms) else ()):
                 yield _result(pipeline, piece, number * _MAX_SAMPLES + row), None
 
-    return channel_statistics(batches())
+    return channel_statistics(batches()), measured[0]
 
 
 def with_statistics(transform: Any, statistics: Statistics) -> Any:
@@ -125,16 +146,26 @@ def _without_augmentation(steps: Sequence[T.Transform], sample: Tensor) -> T.Com
     """The steps that change the scale, or that treat every sample alike."""
     kept: list[T.Transform] = []
     copies, is_cropped = sample.expand(_PROBES, *sample.shape[1:]), False
-    for step in steps:
-        is_cropped |= isinstance(step, T.RandomCrop | T.RandomResizedCrop)
-        if _rescales(step) or isinstance(step, T.Lambda | T.RepeatChannels | T.Grayscale | T.ToDtype | T.ToTensor):
+    # How much of a padded picture is padding depends on the crop before it.
+    last_pad = max((row for row, step in enumerate(steps) if isinstance(step, T.Pad) and step.p == 1), default=-1)
+    for row, step in enumerate(steps):
+        is_crop = isinstance(step, T.RandomCrop | T.RandomResizedCrop)
+        is_cropped |= is_crop and row > last_pad
+        if _rescales(step) or isinstance(step, _ALWAYS_KEPT) or (is_crop and row < last_pad):
             kept.append(step)
         elif step.p != 1 or isinstance(step, _NEVER_KEPT) or (is_cropped and isinstance(step, _SIZED)):
             continue
-        elif ((result := _result(T.Compose([*kept, step]), copies, 0)) == result[:1]).all():
-            kept.append(step)
+        else:
+            fixed = [each for each in kept if not isinstance(each, T.RandomCrop | T.RandomResizedCrop)]
+            result = _result(T.Compose([*fixed, step]), copies, 0)
+            kept += [step] if (result == result[:1]).all() else []
     only_converts = all(isinstance(each, T.ToTensor) or (isinstance(each, T.ToDtype) and each.scale) for each in kept)
     return T.Compose([] if only_converts else kept)
+
+
+def _values_of(pipeline: T.Compose) -> str:
+    """Another size hardly changes the statistics, and a model that is half trained has got used to them."""
+    return repr([each for each in pipeline if isinstance(each, T.Pad) or not isinstance(each, _SIZED)])
 
 
 def _result(pipeline: T.Compose, images: Tensor, seed: int) -> Tensor:

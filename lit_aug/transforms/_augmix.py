@@ -1,6 +1,7 @@
 """AugMix: a blend of the image with several chains of ops on it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ class AugMix(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
         fill = np.divide(frame.on_input_scale(*checks.items(self.fill)), frame.value_scale).tolist()
-        return mixture(lambda *own: self._chain(*own, Border(fill)), draw, self.mixture_width, self.alpha)
+        return mixture(partial(self._chain, border=Border(fill)), draw, self.mixture_width, self.alpha)
 
     def _chain(self, draw: Draw, frame: Frame, border: Border) -> Iterator[Step]:
         space = _op_table.AUGMIX_ALL if self.all_ops else _op_table.AUGMIX

@@ -108,7 +108,7 @@ class MultiView(Container):
     >>> (first, second), labels = MultiView(T.RandomResizedCrop(8))((torch.rand(4, 3, 16, 16), torch.arange(4)))
     """
 
-    _fixed = (("p", "every sample gets every view; put a RandomApply inside it"),)
+    _fixed: tuple[tuple[str, str], ...] = (("p", "every sample gets every view; put a RandomApply inside it"),)
 
     def __init__(self, transforms: nn.Module | Transforms, views: int | None = None) -> None:
         listed = isinstance(transforms, Sequence | nn.ModuleList)

@@ -51,13 +51,13 @@ class Lambda(Transform):
 
         def call(images: Tensor, rows: NDArray, parts: Parts) -> Tensor:
             self._refuse_targets(parts)
-            if library == "torchvision":
-                libraries.check_fill(self.lambd, frame)
+            as_bytes = libraries.takes_bytes(library, images, frame)
+            libraries.check_scale(self.lambd, frame, as_bytes)
             with preserved_rng(images.device):
                 if library in (None, "torchvision") and (result := self._on_batch(images, draw, library)) is not None:
                     return self._checked(result, len(images))
                 assert library is not None
-                return self._on_each(images, draw.keys[rows], library, frame)
+                return self._on_each(images, draw.keys[rows], library, as_bytes)
 
         return Call(call, moves_pixels=self.moves_pixels)
 
@@ -76,12 +76,12 @@ class Lambda(Transform):
             return None
         return result if generator_states(images.device) == state else None
 
-    def _on_each(self, images: Tensor, keys: NDArray, library: str, frame: Frame) -> Tensor:
+    def _on_each(self, images: Tensor, keys: NDArray, library: str, as_bytes: bool) -> Tensor:
         results = []
         for image, key in zip(images, keys.tolist(), strict=True):
             seed_globally(key >> 1, images.device)
             try:
-                results.append(libraries.call_on_sample(self.lambd, self._call, image.clone(), key % 2**32, frame))
+                results.append(libraries.call_on_sample(self.lambd, self._call, image.clone(), key % 2**32, as_bytes))
             except (MemoryError, torch.OutOfMemoryError):
                 raise
             except Exception as error:  # each library has its own

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import plain, to_working
+from lit_aug.core.images import is_unit_range, plain, to_working
+from lit_aug.core.nested import leaves_in
 from lit_aug.engine.frame import Frame
 
 ADVICE = "Use lit_aug's transform of that kind, or leave this one in the dataset"
@@ -66,26 +66,33 @@ def check_usable(function: Any) -> None:
             )
 
 
-def check_fill(function: Any, frame: Frame) -> None:
-    """torchvision takes a fill on the image's scale, and gets floats in 0..1."""
-    for leaf in _leaves(function) if frame.value_scale > 1 else ():
-        fills = [each for each in checks.items(getattr(leaf, "fill", 0)) if isinstance(each, int | float)]
-        if max(fills, default=0) > 1:
-            raise InputError(
-                f"torchvision's {type(leaf).__name__} gets images in 0..1, but has fill={leaf.fill}; divide that by "
-                f"{frame.value_scale:g}. {ADVICE}"
-            )
+def check_scale(function: Any, frame: Frame, as_bytes: bool) -> None:
+    """Refuse arguments that are meant for whole numbers, where the transform gets floats in 0..1."""
+    for leaf in _leaves(function) if frame.value_scale > 1 and not as_bytes else ():
+        start = f"{library_of(leaf)}'s {type(leaf).__name__} gets images in 0..1, but"
+        for name in ("fill", "value", "mean", "max_pixel_value", "max_value"):
+            given = getattr(leaf, name, 0) if library_of(leaf) in ("torchvision", "albumentations") else 0
+            if max((number for _, number in leaves_in(given, int | float)), default=0) > 1:
+                raise InputError(f"{start} has {name}={given}; divide that by {frame.value_scale:g}. {ADVICE}")
+        keeps_numbers = "torchvision.ToDtype" in _kinds(leaf) and not leaf.scale and not frame.converted
+        if keeps_numbers and leaf.dtype not in (torch.float16, torch.bfloat16):
+            raise InputError(f"{start} without scale=True it expects 0..{frame.value_scale:g}; use T.ToDtype")
 
 
-def call_on_sample(function: Any, call: Callable[[Tensor], Any], image: Tensor, seed: int, frame: Frame) -> Tensor:
+def takes_bytes(library: str | None, images: Tensor, frame: Frame) -> bool:
+    """albumentations' defaults are meant for bytes. Earlier foreign code may have left their range, though."""
+    return library == "albumentations" and frame.value_scale == 255 and is_unit_range(images)
+
+
+def call_on_sample(function: Any, call: Callable[[Tensor], Any], image: Tensor, seed: int, as_bytes: bool) -> Tensor:
     """One `(C, ...)` float image through `function`, whose own generator gets `seed`. `call` is the plain call."""
     library = library_of(function)
     if set_seed := getattr(function, "set_random_seed" if library == "albumentations" else "set_random_state", None):
         set_seed(seed)
     if library != "albumentations":
         result = call(image)
-    else:  # its defaults and thresholds are meant for bytes, which is what it would get in a dataset
-        given = (image * 255).round().clamp(0, 255).byte() if frame.value_scale == 255 else image.float()
+    else:
+        given = (image * 255).round().clamp(0, 255).byte() if as_bytes else image.float()
         result = function(image=np.ascontiguousarray(given.movedim(0, -1).numpy(force=True)))["image"]
         if isinstance(result, np.ndarray):
             result = torch.from_numpy(np.atleast_3d(result).copy()).movedim(-1, 0)

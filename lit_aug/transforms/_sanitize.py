@@ -1,8 +1,7 @@
 """Drops the boxes that have left the picture, with all that belongs to them."""
 
 import itertools
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,13 @@ from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
-from lit_aug.core.nested import Key
+from lit_aug.core.nested import Key, rebuilt
+from lit_aug.core.roles import is_image_size
 from lit_aug.engine import Step
 from lit_aug.engine.targets.checks import check_coordinates
 from lit_aug.engine.targets.formats import box_format, to_corners
 from lit_aug.engine.transfer import send
 from lit_aug.transforms._base import Context, Transform
-
-_OF_THE_IMAGE = re.compile(r"(.*[._])?(size|shape|image_id)")  # their length may equal the number of boxes by chance
 
 
 class SanitizeBoundingBoxes(Transform):
@@ -36,6 +34,7 @@ class SanitizeBoundingBoxes(Transform):
     Args:
         min_size: The shortest side that stays, in pixels.
         min_area: The smallest area that stays.
+        labels: The keys of items that belong to the boxes, where their place or form leaves a doubt.
 
     >>> import lit_aug.transforms as T
     >>> target = {"boxes": torch.tensor([[0.0, 0, 2, 2], [4, 4, 8, 8]]), "labels": torch.tensor([7, 9])}
@@ -47,10 +46,11 @@ class SanitizeBoundingBoxes(Transform):
     reads_boxes = True
     _fixed = (("p", "it applies to the whole batch"),)
 
-    def __init__(self, min_size: float = 1.0, min_area: float = 1.0) -> None:
+    def __init__(self, min_size: float = 1.0, min_area: float = 1.0, *, labels: Sequence[int | str] = ()) -> None:
         super().__init__()
         self.min_size = checks.number("min_size", min_size, 0)
         self.min_area = checks.number("min_area", min_area, 0)
+        self.labels = tuple(checks.items(labels))
 
     def extend(self, context: Context) -> None:
         Step(rows=context.rows).require_all_rows(self.name)
@@ -58,6 +58,8 @@ class SanitizeBoundingBoxes(Transform):
 
     def _drop(self, parts: Parts) -> None:
         claimed = set(parts.keys("image", "boxes", "paired", "spacing", "ignore"))
+        if missing := [key for key in self.labels if key not in parts.items]:
+            raise InputError(f"labels names {missing[0]!r}, but the batch has only {list(parts.items)}")
         for key in parts.keys("boxes"):
             if not isinstance(parts.image, Tensor):
                 raise InputError(f"the views of MultiView share their labels, so {self.name} cannot drop any")
@@ -67,14 +69,35 @@ class SanitizeBoundingBoxes(Transform):
                 raise InputError(f"{self.name} needs boxes of shape (B, N, 4) or a list, got {tuple(boxes.shape)}")
             counts, dims = [len(each) for each in boxes], parts.image.ndim - 2
             kept = self._kept(_joined(boxes)[:, : 2 * dims].detach().cpu(), box_format(boxes, role))
-            own = [
-                each for each in parts.siblings(key) if each not in claimed and _is_per_box(parts, each, counts, dims)
-            ]
-            for each in (key, *own):
-                parts.items[each] = _filtered(
-                    parts.items[each], kept, counts, parts.image.device if each == key else None
-                )
-            claimed |= set(own)
+            # Several groups of boxes each have their own container.
+            near = parts.siblings(key)
+            for each in near if len(parts.keys("boxes")) > 1 else parts.items:
+                item, rank = parts.items[each], dims + 1 if parts.roles.get(each) == "mask" else 1
+                if each in claimed or (is_image_size(each) and each not in self.labels):
+                    continue
+                if isinstance(boxes, Tensor) and _is_inside_out(item, counts):
+                    raise InputError(
+                        f"{each!r} looks like lists that torch has stacked inside out, so {self.name} cannot cut it. "
+                        f"Give it as a tensor for each sample, or pass roles={{{each!r}: 'ignore'}}"
+                    )
+                if (cut := _cut(item, kept, counts, rank)) is not item:
+                    self._check_is_meant(each, item, counts, each in near, parts.roles.get(each))
+                    parts.items[each] = cut
+                    claimed.add(each)
+            parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
+
+    def _check_is_meant(self, key: Key, item: Any, counts: list[int], is_near: bool, role: str | None) -> None:
+        """Where all samples have as many boxes, a vector for the whole picture may be as long by chance."""
+        may_be_multi_hot = role == "label" and getattr(item, "dtype", None) in (
+            torch.float32,
+            torch.float64,
+            torch.bool,
+        )
+        if len(set(counts)) == 1 and key not in self.labels and role != "mask" and (may_be_multi_hot or not is_near):
+            raise InputError(
+                f"{key!r} has as many entries as there are boxes, but may be about the whole picture. Pass "
+                f"{self.name}(labels=[{key!r}]) if it belongs to the boxes, or else roles={{{key!r}: 'ignore'}}"
+            )
 
     def _kept(self, boxes: Tensor, layout: str) -> NDArray:
         low, high = to_corners(boxes.double(), layout, 1).chunk(2, 1)
@@ -82,13 +105,30 @@ class SanitizeBoundingBoxes(Transform):
         return ((sides >= self.min_size) & (sides > 0)).all(axis=1) & (sides.prod(axis=1) >= self.min_area)
 
 
-def _is_per_box(parts: Parts, key: Key, counts: list[int], dims: int) -> bool:
-    item, rank = parts.items[key], dims + 1 if parts.roles.get(key) == "mask" else 1
-    if not isinstance(item, Tensor | np.ndarray | list | tuple) or _OF_THE_IMAGE.fullmatch(str(key)):
-        return False
-    samples = item if getattr(item, "ndim", 1) else ()
+def _cut(samples: Any, kept: NDArray, counts: list[int], rank: int) -> Any:
+    """Without the dropped boxes' entries, also inside dicts. What has no entry for each box is returned as it is."""
+    if isinstance(samples, Mapping):
+        new = {name: each if is_image_size(name) else _cut(each, kept, counts, 1) for name, each in samples.items()}
+        return samples if all(new[name] is samples[name] for name in new) else rebuilt(samples, new)
+    if not isinstance(samples, Tensor | np.ndarray | list | tuple) or getattr(samples, "ndim", 1) == 0:
+        return samples
+    if isinstance(samples, list | tuple) and all(isinstance(each, Mapping) for each in samples):
+        columns = {name: [each.get(name, ()) for each in samples] for each in samples for name in each}
+        if (new := _cut(columns, kept, counts, 1)) is columns:
+            return samples
+        return [rebuilt(each, {name: new[name][row] for name in each}) for row, each in enumerate(samples)]
     lengths = [len(each) if getattr(each, "ndim", isinstance(each, list | tuple)) >= rank else None for each in samples]
-    return lengths == counts
+    return _filtered(samples, kept, counts, None) if lengths == counts else samples
+
+
+def _is_inside_out(item: Any, counts: list[int]) -> bool:
+    """Whether it has a column of samples for each box, as `default_collate` makes of Python lists."""
+
+    def is_column(each: Any) -> bool:
+        is_text = type(each) is tuple and all(isinstance(name, str) for name in each)
+        return (is_text or (isinstance(each, Tensor) and each.ndim == 1)) and len(each) == len(counts)
+
+    return type(item) is list and len(item) == counts[0] and sum(counts) > 1 and all(map(is_column, item))
 
 
 def _joined(samples: Any) -> Tensor:
@@ -97,9 +137,9 @@ def _joined(samples: Any) -> Tensor:
 
 def _filtered(samples: Any, kept: NDArray, counts: list[int], device: torch.device | None) -> Sequence[Any]:
     flags = np.split(kept, np.cumsum(counts)[:-1])
-    if not isinstance(samples[0], Tensor):
+    if not all(isinstance(each, Tensor) for each in samples):
         return [
-            each[own] if isinstance(each, np.ndarray) else list(itertools.compress(each, own))
+            each[own] if isinstance(each, np.ndarray | Tensor) else list(itertools.compress(each, own))
             for each, own in zip(samples, flags, strict=True)
         ]
     joined = _joined(samples)

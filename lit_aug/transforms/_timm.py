@@ -77,7 +77,7 @@ class TimmAugment(Transform):
             yield from self._steps(self._random_picks(draw), draw, frame)
         else:
             chosen = self._sub_policies[:, draw.integers(0, self._sub_policies.shape[1] - 1)].mT
-            yield from self._steps([(op.astype(np.int64), *rest) for op, *rest in chosen], draw, frame)  # type: ignore[misc]
+            yield from self._steps([(op.astype(np.int64), *rest) for op, *rest in chosen], draw, frame)
 
     def _random_picks(self, draw: Draw) -> list[Pick]:
         count, options = int(self._options["n"]), self._options

@@ -36,6 +36,7 @@ def assert_standard(images):
         (pictures, [T.ToDtype(torch.float32), T.RandomCrop(14)]),
         (pictures, [T.Resize((6, 6)), T.Pad(2, 255)]),
         (pictures, [T.RandomCrop(14), T.RandomApply([T.RandomGamma((2, 2)), T.RandomInvert(1)], 1)]),
+        (pictures, [T.RandomCrop(6), T.Pad(2, 255)]),
         (pictures, [T.CenterCrop(14), T.Compose([torch.sqrt])]),
     ],
 )
@@ -98,3 +99,10 @@ def test_auto_follows_a_pipeline_that_grows_during_a_run(kind, workers, tmp_path
 
     quiet_trainer(max_epochs=2, callbacks=[Grow()]).fit(model := Recorder(), module)
     torch.testing.assert_close(model.batches["train"][1][0][0], torch.from_numpy(noise).movedim(-1, 0) / 255)
+
+
+def test_a_fixed_step_that_is_assigned_later_counts():
+    module = AugmentedDataModule(pictures(), train_transform=[T.RandomCrop(14), NORMALIZE], compute_statistics=True)
+    assert_standard(next(module.batches()))
+    module.train_transform = [T.RandomCrop(14), T.RandomInvert(1), NORMALIZE]
+    assert_standard(next(module.batches()))

@@ -255,3 +255,9 @@ def test_the_held_out_files_stay_those_of_the_first_release():
         "train/dog/5.png",
         "train/dog/7.png",
     ]
+
+
+def test_a_copy_of_the_data_set_beside_its_classes_is_noticed():
+    tree("{sick,well}/{0,1}.png", "cell_pictures/{sick,well}/{0,1}.png")
+    with pytest.warns(UserWarning, match="cell_pictures.* holds the other classes again"):
+        files_of(module(), "train")

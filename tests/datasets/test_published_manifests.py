@@ -140,3 +140,9 @@ def test_a_guessed_encoding_shows_a_label_and_a_given_one_settles_it(encoding, l
     assert repr(guessed[0]) in str(told[0].message)
     assert encoding != "cp1252" or guessed == labels
     assert module(content, encoding=encoding).classes == labels
+
+
+def test_a_missing_value_is_no_class():
+    tree("{a,b}.png")
+    with pytest.raises(DataError, match="line 3: label is NaN"):
+        files_of(module("path,label\na.png,x\nb.png,NaN\n"), "train")

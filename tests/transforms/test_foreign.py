@@ -102,6 +102,10 @@ def test_albumentations_gets_the_bytes_that_its_defaults_are_for(photos):
     [
         (lambda: v2.MixUp(), "use T.MixUp"),
         (lambda: v2.RandomRotation(30, fill=128), "divide that by 255"),
+        (lambda: v2.Pad(1, fill={"others": 128}), "divide that by 255"),
+        (lambda: v2.RandomErasing(1, value=128), "divide that by 255"),
+        (lambda: v2.Normalize([127.5], [127.5]), "divide that by 255"),
+        (lambda: v2.ToDtype(torch.uint8), "use T.ToDtype"),
         (lambda: v2.JPEG(50), "cannot take a sample.*leave this one in the dataset"),
         (lambda: v2.RandomResize(8, 30), "one shape"),
         (lambda: of_monai("RandFlipd", "image"), "use RandFlip,"),
@@ -122,3 +126,11 @@ def test_threads_do_not_draw_from_each_others_seed(photos):
         results = list(pool.map(lambda seed: pipeline(photos, seed=seed), range(12)))
     assert all(torch.equal(result, pipeline(photos, seed=seed)) for seed, result in enumerate(results))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.filterwarnings("ignore:.*which is slow")
+def test_albumentations_gets_floats_where_bytes_would_lose_values(photos):
+    normalize, flip = v2.Normalize([0.5], [0.2]), of_albumentations("HorizontalFlip", p=1)
+    assert torch.equal(T.Compose([normalize, flip])(photos), normalize(photos / 255).flip(-1))
+    with pytest.raises(InputError, match="max_pixel_value=255"):
+        T.Compose([of_albumentations("Normalize")])(photos.to(torch.uint16))

@@ -196,3 +196,39 @@ def test_the_advice_works():
         FLIP(batch)
     moved = FLIP(batch, roles={"1.extra.depth": "mask"})[1]["extra"]["depth"]
     assert torch.equal(moved, batch[1]["extra"]["depth"].flip(-1))
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"annotation": {"object": [{"name": ["cat"] * 2, "bndbox": {"xmin": ["1", "2"], "ymin": ["3", "4"]}}]}},
+        {"bbox": ["[1, 2, 9, 12]"] * 2},
+        dict.fromkeys(["x1", "y1", "x2", "y2"], torch.ones(2)),
+        dict.fromkeys(["left_eye_x", "left_eye_y"], (1.0, 2.0)),
+        dict.fromkeys(["noseX", "noseY"], torch.ones(2)),
+        {"faces": [[{"left": 1, "top": 2, "width": 3, "height": 4}]] * 2},
+        {"text_regions": torch.zeros(2, 3, 4)},
+        {"text": {"gt": torch.zeros(2, 3, 4)}},
+        {"landmark_labels": torch.zeros(2, 136)},
+        {"target": torch.zeros(2, 5, 56)},
+    ],
+    ids=lambda extra: next(iter(extra)),
+)
+def test_coordinates_as_text_in_columns_and_under_misleading_names_are_refused(extra):
+    batch = {"image": torch.zeros(2, 3, 16, 20)} | extra
+    with pytest.raises(InputError, match="no spatial role"):
+        FLIP(batch)
+    FLIP(batch, roles=dict.fromkeys(extra, "ignore"))
+
+
+def test_what_only_resembles_coordinates_passes():
+    plain = {
+        "text_embeddings": torch.zeros(2, 32, 32),
+        "label": torch.tensor([[0, 1, 5, 7], [1, 0, 4, 6]]),
+        "joint_angles": torch.zeros(2, 6),
+        "center": torch.eye(5)[:2],
+        "original_sizes": torch.ones(2, 1, 2),
+        "bbox_file": ["1.xml", "2.xml"],
+    }
+    result = T.RandomHorizontalFlip()({"image": torch.zeros(2, 3, 64, 64)} | plain)
+    assert all(result[key] is item for key, item in plain.items())

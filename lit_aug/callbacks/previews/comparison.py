@@ -77,7 +77,8 @@ class View:
 
     def _planes(self, batch: Tensor | list[Tensor]) -> list[Tensor]:
         """Each sample without its padding, and of a volume the middle slice."""
-        samples = [sample[(..., *map(slice, size))] for sample, size in zip(batch, self.sizes, strict=True)]
+        corners: list[Any] = [(..., *map(slice, size)) for size in self.sizes]
+        samples = [sample[corner] for sample, corner in zip(batch, corners, strict=True)]
         return [sample[:, sample.shape[1] // 2] if sample.ndim == 4 else sample for sample in samples]
 
     def _points(self, role: str, row: int, width: int) -> Tensor:

@@ -18,6 +18,7 @@ from lit_aug.core.nested import fields_of
 from lit_aug.core.roles import Roles
 from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datasets.images.collate import collate
+from lit_aug.datasets.images.objects import with_empty_objects
 from lit_aug.datasets.images.samples import holds_encoded, loaded
 
 
@@ -86,12 +87,15 @@ class Collator:
         return holds_encoded(sample) and image_of(sample, self.roles) is not None
 
     def _too_hard(self, samples: Sequence[Any]) -> bool:
-        """Whether torch's own function would fail: on PIL images or mixed sizes, or by losing a target's type."""
+        """Whether torch's own function would fail: on PIL images or mixed sizes, or by garbling a target."""
         first = image_of(samples[0], self.roles)
         if isinstance(first, Tensor | np.ndarray) and first.ndim > 2:
-            parts = Parts(samples[0], self.roles, is_sample=True)
+            parts = Parts(with_empty_objects(samples, self.roles)[1], self.roles, is_sample=True)
             is_typed = any(kind_of(parts.items[key]) for key in parts.keys("mask", "boxes", "keypoints"))
-            return is_typed or parts.is_nested or len({_shapes(sample) for sample in samples}) > 1
+            has_lists = bool(parts.keys("boxes")) and any(
+                isinstance(each, list | tuple) for each in parts.items.values()
+            )
+            return is_typed or has_lists or parts.is_nested or len({_shapes(sample) for sample in samples}) > 1
         return isinstance(first, Image.Image)
 
 

@@ -59,7 +59,9 @@ class DeviceDataset:
             self._pictures = parts.keys("image", "mask", "paired")
             self._gathered = {key: item.to(device) for key, item in parts.items.items() if isinstance(item, Tensor)}
         self._canvas = parts.image.shape[-1]
-        self._rest = [_without(sample, self._gathered) for sample in parted]  # text and lists stay with the host
+        # Text and lists stay with the host, and so does a copy of the boxes, which tells the lists that are theirs.
+        moved = self._gathered.keys() - parts.keys("boxes")
+        self._rest = [_without(sample, moved) for sample in parted]
 
     def take(self, indices: list[int]) -> tuple[Any, Tensor | None]:
         rows = torch.from_numpy(self._rows[indices])

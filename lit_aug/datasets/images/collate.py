@@ -16,9 +16,10 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key, fields_of, rebuilt
 from lit_aug.core.ragged import Picture, Ragged
-from lit_aug.core.roles import NAMED_ROLES, Roles
+from lit_aug.core.roles import NAMED_ROLES, Roles, is_image_size
 from lit_aug.datasets.images.arrays import Size, as_tensor, image_tensor, is_deep, is_grey, mask_tensor, scale_of
 from lit_aug.datasets.images.decode import to_rgb
+from lit_aug.datasets.images.objects import with_empty_objects
 
 
 def collate(
@@ -37,7 +38,8 @@ def collate(
         flat: Pictures of mixed sizes come as a `Ragged`, and not at the top left of zeros.
         pinned: Put the pictures straight into pinned memory.
     """
-    parts = Parts(samples[0], roles, is_sample=True)
+    samples, fullest = with_empty_objects(samples, roles)
+    parts = Parts(fullest, roles, is_sample=True)
     own = [Parts(sample, parts.exact_roles, is_sample=True) for sample in samples] if parts.is_nested else []
     rows: list[dict[Any, Any]] = [each.items for each in own] or [
         {0: sample} if parts.container is None else fields_of(sample) or {} for sample in samples
@@ -60,7 +62,7 @@ def collate(
             for sample, given, tensor in zip(own, column, tensors or map(_numbers_as_tensor, column), strict=True):
                 sample.items[key] = wrapped_like(tensor, given) if tensors else tensor
         elif tensors is None:
-            batch[key] = stacked_if_alike(column)
+            batch[key] = list(map(list, column)) if _lists_objects(key, rows, parts) else stacked_if_alike(column)
         elif role in ("image", "paired"):
             batch[key] = stack(tensors, "image" if role == "image" else "paired image")
         else:
@@ -129,6 +131,13 @@ def _with_its_type(stacked: Any, tensors: list[Tensor], column: list[Any], needs
     return list(map(wrapped_like, tensors, column))
 
 
+def _lists_objects(key: Key, rows: list[dict[Any, Any]], parts: Parts) -> bool:
+    """Whether it is a Python list with an entry for each box. torch would stack those inside out."""
+    if not parts.keys("boxes") or is_image_size(key) or not all(isinstance(row[key], list | tuple) for row in rows):
+        return False
+    return any(all(len(row[key]) == len(row[boxes]) for row in rows) for boxes in parts.keys("boxes"))
+
+
 def _numbers_as_tensor(item: Any) -> Any:
     return as_tensor(item) if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" else item
 
@@ -138,9 +147,17 @@ def stacked_if_alike(column: list[Any]) -> Any:
     try:
         if are_arrays and len({each.shape for each in column}) > 1:
             return [as_tensor(each) for each in column]
-        return default_collate(column)
+        return default_collate(column) if are_arrays or _have_the_same_keys(column) else column
     except (RuntimeError, TypeError, KeyError):  # lists of different lengths, None, text, or the user's objects
         return column
+
+
+def _have_the_same_keys(column: list[Any]) -> bool:
+    """At any depth. torch takes the first sample's, and drops the others' in silence."""
+    fields = [fields_of(each) or {} for each in column] if fields_of(column[0]) is not None else [{}]
+    return all(each.keys() == fields[0].keys() for each in fields) and all(
+        _have_the_same_keys([each[key] for each in fields]) for key in fields[0]
+    )
 
 
 def _stack(tensors: list[Tensor], role: str, spatial_dims: int, flat: bool, pinned: bool) -> Picture:

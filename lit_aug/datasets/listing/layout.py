@@ -276,6 +276,14 @@ class _Layout:
         self.places |= dict.fromkeys(folder.all_files(), (split, label))
 
     def _warn_of_false_classes(self, folder: _Folder, among_splits: bool = False) -> None:
+        inside = {each.name: each.classes() for each in folder.folders.values()}
+        copies = [name for name, own in inside.items() if len(own & inside.keys() - {name}) > 1]
+        if self.labelled and (names := sorted(set(copies) - self.known)):
+            warnings.warn(
+                f"{listed(names)} in {self.root / folder.path} is read as a class, but holds the other classes again. "
+                "If it is a copy of the data set, give it as root; if not, list it in classes",
+                stacklevel=2,
+            )
         suspects = _suspects(folder) or ([] if among_splits else _with_the_same_folders(folder))
         if self.labelled and (names := sorted({each.name for each in suspects} - self.known)):
             advice = "If they are classes, list them in classes" if among_splits else SPLITS_ADVICE

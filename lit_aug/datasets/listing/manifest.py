@@ -167,6 +167,8 @@ class _Spellings:
         label = " ".join(unicodedata.normalize("NFC", row.required("label")).split())
         if _SPREADSHEET_ERROR.fullmatch(label):
             raise DataError(f"{row.place}: label is the spreadsheet error {label}")
+        if label in ("NaN", "nan", "<NA>") and label not in self._known:
+            raise DataError(f"{row.place}: label is {label}, which marks a missing value; if not, list it in classes")
         label = label if label in self._known else _as_whole_number(label)
         key = re.sub(r"^'?0*(\d+)$", r"\1", folded(label))
         first, first_row = self._first.setdefault(key, (label, row))

@@ -125,7 +125,9 @@ def named_columns(
         if meant := difflib.get_close_matches(heading_key(heading), absent, n=1, cutoff=0.75):
             way_out = f" If not, pass columns={{{meant[0]!r}: None}}" if advice else ""
             raise DataError(f"{place} has the unknown column {heading!r}; did you mean {meant[0]!r}?{way_out}")
-    if unknown and not quiet:
+    if quiet:  # a column that divides the rows matters all the same
+        unknown = [each for each in unknown if re.search("train|test|valid|^(is)?val$|split", heading_key(each))]
+    if unknown:
         warnings.warn(f"{place}: ignoring {', '.join(map(repr, unknown))}; known: {', '.join(columns)}", stacklevel=2)
     return names
 

@@ -1,5 +1,6 @@
 """Refuses targets that do not fit the image."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.compat.tv_tensors import canvas_size
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.nested import Key
@@ -24,6 +26,9 @@ def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool)
     for key in parts.keys("boxes", "keypoints"):
         name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
         check_coordinates(name, parts.variants.get(key, parts.roles[key]), target, shape)
+        _check_canvas(name, target, sizes)
+        if may_read:
+            _warn_of_other_units(name, parts.variants.get(key, parts.roles[key]), target, sizes)
         if flip_pairs and parts.roles[key] == "keypoints":
             _check_joints(name, target, flip_pairs)
     scales = {}
@@ -77,6 +82,30 @@ def _scale_of_list(name: str, masks: Sequence[Any], sizes: NDArray) -> int:
         expected, found = size_text(scale * sizes[wrong[0]]), size_text(own[wrong[0]])
         raise InputError(f"{name} must have each image's size or one whole multiple of it: {expected}, got {found}")
     return scale
+
+
+def _check_canvas(name: str, target: Any, sizes: NDArray) -> None:
+    """torchvision's coordinates say which picture they count in."""
+    for each, size in zip(target if isinstance(target, list | tuple) else [target], sizes, strict=False):
+        if (canvas := canvas_size(each)) and each.numel() and canvas != tuple(size[::-1]):
+            raise InputError(
+                f"{name} have canvas_size={canvas}, but their image has {size_text(size)}; resize them with the image"
+            )
+
+
+def _warn_of_other_units(name: str, role: str, target: Any, sizes: NDArray) -> None:
+    """This reads from the device, so it is done for the first batch only."""
+    dims, samples = sizes.shape[1], target if isinstance(target, list | tuple) else [target]
+    width = dims if role == "keypoints" else 2 * dims
+    values = np.concatenate([each.detach().cpu().double().numpy()[..., :width].reshape(-1, width) for each in samples])
+    if 0 < values.max(initial=0) <= 1 and (values % 1).any() and sizes.min() > 4:
+        warnings.warn(f"{name} all lie in 0..1, but are taken as pixels; multiply them by the size", stacklevel=2)
+    elif role == "boxes" and box_format(target, role) == "XYXY" and (values[:, dims:] < values[:, :dims]).any():
+        warnings.warn(
+            f"some of {name} end before they begin, and become zeros. They are taken as corners; other formats have "
+            "the roles 'boxes_xywh' and 'boxes_cxcywh'",
+            stacklevel=2,
+        )
 
 
 def _check_joints(name: str, keypoints: Any, flip_pairs: Sequence[tuple[int, int]]) -> None:
