@@ -1,14 +1,13 @@
 """What the kernels need from below numba's documented extension API. Importing this imports numba."""
 
-import gc
 from collections.abc import Callable
 from typing import Any
 
 from numba import njit, types
 from numba.core import cgutils, event
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
+
+from lit_aug.compat.numba_pipeline import RoutineCompiler
 
 
 def cpu_features() -> list[str]:
@@ -29,50 +28,16 @@ def on_compile(callback: Callable[[Callable[..., Any]], None]) -> None:
     event.register("numba:compile", Listener())
 
 
-class _LinkedLibrary(JITCodeLibrary):
-    """Keeps a function as LLVM's IR. The kernel that links it in optimises it, and makes the only machine code."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalize_dynamic_globals()
-        self._finalized = True
-
-
-class Uncollected(Compiler):
-    """The `pipeline_class` of a kernel. Python's collector would walk all of torch again and again."""
-
-    def compile_extra(self, function: Any) -> Any:
-        was_on = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if was_on:
-                gc.enable()
-
-
-class _LinkedOnly(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        state = self.state
-        state.library, state.flags.no_compile = _LinkedLibrary(state.targetctx.codegen(), function.__qualname__), True
-        result = super().compile_extra(function)
-        result = result._replace(entry_point=object())  # what callers look it up by
-        state.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
-        return result
-
-
 def for_linking(function: Callable[..., Any], **options: Any) -> Any:
     """`njit` for a function that only compiled code calls, which saves most of its compile.
 
     It is compiled once for each type that it is called with, and not for each constant: LLVM folds those anyway.
     """
-    compiled = njit(_nrt=False, no_cpython_wrapper=True, pipeline_class=_LinkedOnly, **options)(function)
+    compiled = njit(no_cpython_wrapper=True, pipeline_class=RoutineCompiler, **options)(function)
+    compiled._insert = lambda *entry: None  # into the table of calls from Python
     if hasattr(compiled, "get_call_template"):  # not with NUMBA_DISABLE_JIT
         template = compiled.get_call_template
         compiled.get_call_template = lambda kinds, named: template(tuple(map(types.unliteral, kinds)), named)
-        compiled._insert = lambda *entry: None  # into the table of calls from Python
     return compiled
 
 

@@ -50,6 +50,19 @@ class _Cache(FunctionCache):
         return Path(self.cache_path, f"{self._impl.filename_base}.{hashlib.sha256(described).hexdigest()[:16]}.nbc")
 
 
+def is_missing(compiled: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether a call with such arguments would compile, and then leave the code in a file for other processes."""
+    if not isinstance(cache := getattr(compiled, "_cache", None), _Cache):
+        return False
+    signature = tuple(map(numba.typeof, arguments))
+    path = cache._path(cache._index_key(signature, compiled.targetctx.codegen()))
+    return signature not in compiled.overloads and not path.exists()
+
+
+def compile_for(compiled: Any, arguments: tuple[Any, ...]) -> None:
+    compiled.compile(tuple(map(numba.typeof, arguments)))
+
+
 def cache_in(store: Store, compiled: Any) -> None:
     """Keep the code of `compiled` through `store`, in the folder that numba would choose, if any is writable."""
     if hasattr(compiled, "py_func"):  # not with NUMBA_DISABLE_JIT

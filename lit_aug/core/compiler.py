@@ -1,4 +1,7 @@
-"""How loops are compiled. Without numba, those that draw and plan still run, slowly, as plain Python."""
+"""How loops are compiled. Without numba, those that draw and plan still run, slowly, as plain Python.
+
+In compiled code, an array's index must not be negative.
+"""
 
 import functools
 import os
@@ -15,8 +18,9 @@ from lit_aug.core import kernel_cache
 try:
     import numba
 
-    from lit_aug.compat.numba import Uncollected, for_linking, on_compile
+    from lit_aug.compat.numba import for_linking, on_compile
     from lit_aug.compat.numba_cache import cache_in
+    from lit_aug.compat.numba_pipeline import KernelCompiler
 except Exception:  # a broken LLVM or NumPy pairing raises more than ImportError
     numba = None
 
@@ -25,7 +29,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 FORCED_LANES = os.environ.get("LIT_AUG_LANES", "")  # lets tests try the vector width that their processor lacks
 _PACKAGE = Path(__file__).parents[1]
 # Besides a kernel's own folder, the files whose numbers are compiled into it.
-_SHARED = [_PACKAGE / name for name in ("compat/numba.py", "core/compiler.py", "engine/ops.py", "engine/table.py")]
+_SHARED = [_PACKAGE / name for name in ("core/compiler.py", "engine/ops.py", "engine/table.py")]
+_SHARED += sorted(_PACKAGE.glob("compat/numba*.py"))
 
 
 @functools.cache
@@ -55,14 +60,19 @@ def kernel(function: Callable[..., Any]) -> Any:
     _announce_compiling()
     # The disk cache would notice only the kernel's own file.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):x}{FORCED_LANES}"
-    compiled = numba.njit(pipeline_class=Uncollected, **_OPTIONS)(function)
+    compiled = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
     cache_in(kernel_cache, compiled)
     return compiled
 
 
 def routine(function: Callable[..., Any], **options: bool) -> Any:
     """Called from kernels. It cannot allocate, and in return slicing an array costs no reference count."""
-    return function if numba is None else for_linking(function, **_OPTIONS, **options)
+    return function if numba is None else for_linking(function, **_OPTIONS, **{"_nrt": False} | options)
+
+
+def allocating(function: Callable[..., Any]) -> Any:
+    """A routine that makes arrays."""
+    return routine(function, _nrt=True)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -83,6 +83,8 @@ class Run:
             self._check_targets(entries[0].frame.sizes)
         if program.layouts:
             choice.require_usable(self._backend, image)
+        if program.runs_on_numba and image.device.type == "cpu":
+            choice.load("numba").prepare(program)
         plan = Plan(program, entries)
         on_trial = self._backend == "auto" and trial.is_new(program, image.device)
         for instruction in program.instructions:

@@ -180,3 +180,7 @@ class Program:
     blank_row: NDArray = field(repr=False)  # of the table: what all samples of all batches share
     needs_doubles: bool  # nearest-neighbour sampling settles its ties below float32's precision
     moves_targets: bool
+
+    @functools.cached_property
+    def runs_on_numba(self) -> bool:
+        return any(isinstance(each, Chain) and each.backend == "numba" for each in self.instructions)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.core.compiler import inlined, kernel, routine
+from lit_aug.core.compiler import allocating, inlined, kernel, routine
 from lit_aug.engine.planner.folding import ANTIALIAS_FROM, Mapping, Moves, begin, fold, set_bound
 from lit_aug.engine.planner.matrices import is_aligned, is_whole_pixel, length, only_axis
 from lit_aug.engine.steps.geometry import STRETCH
@@ -91,7 +91,7 @@ def plan_passes(
     return routes, pixels
 
 
-@kernel
+@allocating
 def _new_mapping(dims: int, bounds: int) -> Mapping:
     boxes, planes = np.empty((2, 2, dims)), np.empty((dims + bounds, dims + 1))
     return Mapping(planes[:dims], np.empty(dims), boxes[0], boxes[1], planes[dims:], np.empty(bounds), np.empty(dims))

@@ -13,18 +13,19 @@ from lit_aug.core.threads import run_all
 from lit_aug.engine import ops
 from lit_aug.engine.backends.numba import lab, mixing, slots, values
 from lit_aug.engine.backends.numba.buffers import Buffer, Work, buffer_of, new_buffer, new_pixels, picture_of
+from lit_aug.engine.backends.numba.preparing import prepare
 from lit_aug.engine.backends.numba.resampling import resample
 from lit_aug.engine.backends.numba.slots import lacks
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import Chain, Kernel, PaintHints
 from lit_aug.engine.table import ALIGNED, EXACT, UNMOVED
 
-__all__ = ["CONVERTS", "lacks", "paint_hints", "run", "runs_on", "takes"]
+__all__ = ["CONVERTS", "lacks", "paint_hints", "prepare", "run", "runs_on", "takes"]
 
 CONVERTS = False  # the kernels write contiguous float32
 
 # Of a chunk's output: enough to be worth a call, and little enough to stay in cache from one call to the next.
-_MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 400_000, 2_500_000
+_MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 400_000, 700_000
 _MAX_PIXELS, _MAX_SIDE = 2**29, 2**24  # per channel: the kernels' positions are int32, and their coordinates float32
 
 
@@ -87,7 +88,7 @@ def _run_in_chunks(works: list[Work], out: Buffer, count: int) -> list[Work]:
     """Take each chunk of the batch through all `works`. Returns those that are left: none."""
     size, threads = max(1, out.pixels.nbytes), torch.get_num_threads()
     share = size if threads == 1 else max(size // (4 * threads), _MIN_CHUNK_BYTES)
-    chunk = max(1, min(share, _MAX_CHUNK_BYTES) * count // size)
+    chunk = max(1, (share if len(works) == 1 else min(share, _MAX_CHUNK_BYTES)) * count // size)
     run_all(
         [
             partial(_call_all, works, first, min(first + chunk, count))

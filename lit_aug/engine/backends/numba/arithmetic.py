@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_aug.core.compiler import inlined, kernel
+from lit_aug.core.compiler import allocating, inlined
 from lit_aug.engine.backends.numba.lanes import LANES, lane, where
 from lit_aug.engine.backends.numba.loads import holds_bytes
 
@@ -66,7 +66,7 @@ def total(value: Vector) -> float:
     return result
 
 
-@kernel
+@allocating
 def aligned(scratch: NDArray) -> NDArray:
     """A 1-D array of words without the up to 15 that come before a cache line begins."""
     return scratch[-np.intp(scratch.ctypes.data) % 64 // 4 :]

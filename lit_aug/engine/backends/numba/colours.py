@@ -180,7 +180,7 @@ def _plus(first: Pixel, second: Pixel) -> Pixel:
     return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 
-@inlined
+@routine
 def _sweep(image: NDArray, entries: NDArray, rescaling: NDArray, measures: bool) -> tuple:
     """Apply `entries`. Then return the mean if it `measures`, else rescale."""
     red, green, blue = image[0], image[1], image[2]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
-from lit_aug.engine.backends.numba.arithmetic import Vector, larger, padded, smaller
+from lit_aug.engine.backends.numba.arithmetic import larger, padded, smaller
 from lit_aug.engine.backends.numba.lanes import LANES, counting, doubles, floats, ints, where
 from lit_aug.engine.backends.numba.loads import holds_bytes, load_padded, store_padded
 from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of
@@ -36,6 +36,8 @@ def pick_labels(
             np.empty((4, length), np.float32),
         )
         index[2, 0, 0], cover[2, 0] = 0, 1
+        along = np.empty((len(own.matrix) + len(own.reach), length), np.float32)
+        _terms_of_x(own, size[0], along)
         for axis in range(len(own.matrix) if own.route & ALIGNED else 0):
             cover_of_bounds(own.bounds, own.reach, axis, size[axis], True, cover[axis])
             make_table(line_of(own, axis), (0, 0, how[7]), size[axis], index[axis], cover[3:], cover[axis])
@@ -45,11 +47,12 @@ def pick_labels(
                     start = (index[2, 0, z] * source_size[1] + index[1, 0, y]) * source_size[0]
                     _along(index[0, 0], cover[0], start, cover[2, z] * cover[1, y], size[0], places)
                 else:
-                    _locate(own, source_size, size[0], y, z, places)
+                    _locate(own, source_size, size[0], y, z, along, places)
                 for c in range(len(result)):
                     plane, line, empty = mask[c], result[c, (z * size[1] + y) * size[0] :], fill[0]
                     for x in range(np.uintp(size[0])):
-                        line[x] = plane[np.uintp(places[x])] if places[x] >= 0 else empty
+                        label = plane[np.uintp(max(places[x], 0))]  # read in any case, which needs no branch
+                        line[x] = label if places[x] >= 0 else empty
 
 
 @kernel
@@ -65,10 +68,12 @@ def sample_nearest(
             sample_of(out, table, place, b),
         )
         own, places = pass_of(table[b], how), np.empty(padded(size[0]), np.int32)
+        along = np.empty((len(own.matrix) + len(own.reach), len(places)), np.float32)
         read_terms(table[b], how[8], how[9], terms)
+        _terms_of_x(own, size[0], along)
         for z in range(size[2]):
             for y in range(size[1]):
-                _locate(own, source_size, size[0], y, z, places)
+                _locate(own, source_size, size[0], y, z, along, places)
                 for c in range(len(result)):
                     plane, line, (scale, shift, fill) = image[c], result[c, (z * size[1] + y) * size[0] :], terms[c]
                     for x in range(np.uintp(size[0])):
@@ -83,28 +88,37 @@ def _along(columns: NDArray, cover: NDArray, start: int, shown: float, width: in
         store_padded(places, x, where(load_padded(cover, x) * shown > 0, load_padded(columns, x) + start, -1))
 
 
+@routine
+def _terms_of_x(own: Pass, width: int, along: NDArray) -> None:
+    """Of each coordinate and bound. Terms are rounded one by one, as in torch, so that both pick the same pixel."""
+    dims = len(own.matrix)
+    for k in range(len(along)):
+        slope = own.matrix[k, 0] if k < dims else own.bounds[k - dims, 0]
+        for x in range(0, width, LANES):
+            store_padded(along[k], x, floats((doubles(counting() + x) + 0.5) * slope))
+
+
 @inlined
-def _rounded(plane: NDArray, sign: float, reach: float, centres: Vector, y: int, z: int) -> Vector:
-    """Each axis' term is rounded by itself, as in torch, so that all back ends pick the same pixel."""
-    along, shift = floats(centres * (sign * plane[0])), sign * plane[len(plane) - 1] + reach
-    if len(plane) == 3:
-        return along + (sign * plane[1] * (y + 0.5) + shift)
-    return along + sign * plane[1] * (y + 0.5) + (sign * plane[2] * (z + 0.5) + shift)
+def _terms_of_row(plane: NDArray, sign: float, reach: float, y: int, z: int) -> tuple[float, float]:
+    down, shift = sign * plane[1] * (y + 0.5), sign * plane[len(plane) - 1] + reach
+    return (down + shift, 0.0) if len(plane) == 3 else (down, sign * plane[2] * (z + 0.5) + shift)
 
 
 @routine
-def _locate(own: Pass, source_size: Size, width: int, y: int, z: int, places: NDArray) -> None:
+def _locate(own: Pass, source_size: Size, width: int, y: int, z: int, along: NDArray, places: NDArray) -> None:
     """Each pixel of a row: its place in a source plane, or -1 for fill."""
-    for x in range(0, width, LANES):
-        centres, found, stride = doubles(counting() + x) + 0.5, ints(0), 1
-        for axis in range(len(own.matrix)):
-            position = larger(_rounded(own.matrix[axis], 1.0, 0.0, centres, y, z), own.window[0, axis])
-            found, stride = (
-                found + ints(smaller(position, own.window[1, axis] - 1)) * stride,
-                stride * source_size[axis],
-            )
-        for k in range(len(own.reach)):
-            if own.reach[k] != UNBOUNDED:
-                for sign in (1.0, -1.0):
-                    found = where(_rounded(own.bounds[k], sign, own.reach[k], centres, y, z) >= 0.5, found, -1)
-        store_padded(places, x, found)
+    dims, stride = len(own.matrix), 1
+    for axis in range(dims):
+        (down, behind), terms = _terms_of_row(own.matrix[axis], 1.0, 0.0, y, z), along[axis]
+        low, high = floats(own.window[0, axis]), floats(own.window[1, axis] - 1)
+        for x in range(0, width, LANES):
+            found = ints(smaller(larger(load_padded(terms, x) + down + behind, low), high)) * stride
+            store_padded(places, x, found + load_padded(places, x) if axis else found)
+        stride *= source_size[axis]
+    for k in range(len(own.reach)):
+        bound, reach, terms = own.bounds[k], own.reach[k], along[dims + k]
+        ahead, back = _terms_of_row(bound, 1.0, reach, y, z), _terms_of_row(bound, -1.0, reach, y, z)
+        for x in range(0, width if reach != UNBOUNDED else 0, LANES):
+            term = load_padded(terms, x)
+            inside = (term + ahead[0] + ahead[1] >= 0.5) & (back[0] - term + back[1] >= 0.5)
+            store_padded(places, x, where(inside, load_padded(places, x), -1))

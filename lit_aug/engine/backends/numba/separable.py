@@ -182,12 +182,16 @@ def _filter_x_first(
                     _narrow(source, source_size[0], tables, 2, narrowed, width)
                 elif x_taps == 3:
                     _narrow(source, source_size[0], tables, 3, narrowed, width)
+                elif x_taps == 4:
+                    _narrow(source, source_size[0], tables, 4, narrowed, width)
                 else:
                     _narrow(source, source_size[0], tables, x_taps, narrowed, width)
         if y_taps == 2:
             _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms)
         elif y_taps == 3:
             _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+        elif y_taps == 4:
+            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms)
         else:
             _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms)
 
@@ -214,12 +218,15 @@ def _blend_rows(ring: NDArray, tables: OwnTaps, taps: int, y: int, out: NDArray,
     share = tables.cover[2, 0] * tables.cover[1, y]
     first, first_weight = (rows[0, y] & (_RING - 1)) * stride, weights[0, y] * unit
     second, second_weight = (rows[1, y] & (_RING - 1)) * stride, weights[1, y] * unit
+    third, third_weight = (rows[min(2, taps - 1), y] & (_RING - 1)) * stride, weights[min(2, taps - 1), y] * unit
     last, last_weight = (rows[taps - 1, y] & (_RING - 1)) * stride, weights[taps - 1, y] * unit
     for x in range(0, width, LANES):
         prefetch(out, x + AHEAD)
         value = fill * (1 - share * load_padded(across, x))
         value = value + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
-        for tap in range(np.uintp(2), np.uintp(taps - 1)):
+        if taps > 3:
+            value += third_weight * load_padded(ring, third + x)
+        for tap in range(np.uintp(3), np.uintp(taps - 1)):
             value += weights[tap, y] * unit * load_padded(ring, (rows[tap, y] & (_RING - 1)) * stride + x)
         if taps > 2:
             value += last_weight * load_padded(ring, last + x)

@@ -12,7 +12,7 @@ from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import ItemForm, SlotAt
 
 # Each is called as `kernel(table, at, dims, out, place, first, last)`, and skips the samples whose op is another's.
-_KERNELS = {
+KERNELS = {
     op: kernel
     for family, kernel in (
         (values.OPS, values.change_values),
@@ -27,7 +27,7 @@ _KERNELS = {
 
 def lacks(op: ops.Op, item: ItemForm) -> str | None:
     """What there is no kernel for, if anything."""
-    if op in _KERNELS or op in mixing.OPS:
+    if op in KERNELS or op in mixing.OPS:
         return None
     if op in colours.OPS:
         return None if item.channels == 3 else f"a colour matrix on {item.channels} channels"
@@ -48,7 +48,7 @@ def works_for(slots: Sequence[SlotAt], out: Buffer, plan: Plan, bounded: bool) -
         else:
             if on_rgb.intersection(slot.ops):
                 works.append(partial(colours.recolor, plan.table, np.array([slot.at]), -1, bounded, *out[:2]))
-            kernels = dict.fromkeys(_KERNELS[op] for op in slot.ops if op not in on_rgb)
+            kernels = dict.fromkeys(KERNELS[op] for op in slot.ops if op not in on_rgb)
             works += [partial(kernel, plan.table, slot.at, plan.dims, *out[:2]) for kernel in kernels]
         bounded = slot.ops == (ops.clamp,)
     return works

@@ -71,7 +71,7 @@ def cover_of_bounds(bounds: NDArray, reach: NDArray, axis: int, length: int, har
     for x in range(0, length, LANES):
         share = doubles(1)
         for k in range(axis, len(reach), bounds.shape[1] - 1):
-            inside = reach[k] - absolute(_centres(x, length) * bounds[k, axis] + bounds[k, -1])
+            inside = reach[k] - absolute(_centres(x, length) * bounds[k, axis] + bounds[k, bounds.shape[1] - 1])
             share = where(inside >= 0.5, share, 0) if hard else where(inside < 1e-9, 0, share * within(inside, 1))
         store_padded(cover, x, floats(share))
 
