@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-PACKAGES = ("", ".transforms", ".functional", ".engine", ".datasets", ".metrics", ".nn")
+PACKAGES = ("", ".transforms", ".recipes", ".functional", ".engine", ".datasets", ".metrics", ".nn")
 GIVEN = ("Draw", "Frame", "Geometry")  # users receive these, and never construct them
 PREFACE = """Every public name. `help(name)` describes its arguments. The classes of `lit_aug` can also be imported from
 `lit_aug.datamodules`, `lit_aug.callbacks` and `lit_aug.tasks`. Any other module is internal, and may change."""
