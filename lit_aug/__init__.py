@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         BatchPreview,
         GraphLogger,
         MetricTracker,
+        MistakeReport,
         PipelineProfiler,
         PolicyLearner,
         PredictionWriter,
@@ -33,12 +34,13 @@ if TYPE_CHECKING:
         Schedule,
         valid_rows,
     )
+    from lit_aug.inference import Prediction, Predictor, load
     from lit_aug.tasks import Classifier, Colorizer
 
 __version__ = "0.1.0"
 
 _SUBPACKAGES = ("datasets", "engine", "functional", "metrics", "nn", "recipes", "transforms")
-_HOMES = ("checkpoint.saving", "datamodules", "callbacks", "tasks")
+_HOMES = ("checkpoint.saving", "datamodules", "callbacks", "tasks", "inference")
 
 __all__ = [
     "AtomicCheckpointIO",
@@ -57,13 +59,17 @@ __all__ = [
     "MetricTracker",
     "MissingDataError",
     "MissingDependencyError",
+    "MistakeReport",
     "PipelineProfiler",
     "PolicyLearner",
+    "Prediction",
     "PredictionWriter",
+    "Predictor",
     "Schedule",
     "datasets",
     "engine",
     "functional",
+    "load",
     "log_graph",
     "metrics",
     "nn",

@@ -9,6 +9,7 @@ from lightning.pytorch import Trainer
 from lit_aug.compat.lightning import is_a
 from lit_aug.core.roles import Roles
 from lit_aug.datamodules.base import DataModule
+from lit_aug.datamodules.classification import ClassificationDataModule
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.ranks import from_all_ranks
 
@@ -44,6 +45,16 @@ def class_names(datamodule: Any) -> Sequence[str]:
     names = getattr(datamodule, "classes", None)
     is_list = isinstance(names, Sequence | np.ndarray) and not isinstance(names, str)
     return [str(name) for name in names] if is_list else []  # type: ignore[union-attr]
+
+
+def is_multilabel(trainer: Trainer) -> bool:
+    """Whether the module or its data says that a sample has any number of labels."""
+    datamodule = datamodule_of(trainer)
+    if getattr(trainer.lightning_module, "task", None) == "multilabel":
+        return True
+    if not isinstance(datamodule, ClassificationDataModule):
+        return False
+    return bool(datamodule.multilabel) if trainer.state.fn == "predict" else datamodule.has_several_labels()
 
 
 def roles_of(trainer: Trainer, split: str) -> Roles | None:

@@ -4,17 +4,20 @@ import csv
 import os
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lit_aug.callbacks.context import class_names, datamodule_of, repeats_another_rank
+from lit_aug.callbacks.context import class_names, datamodule_of, is_multilabel, repeats_another_rank
 from lit_aug.callbacks.scores import are_probabilities, two_classes
 from lit_aug.compat.lightning import Callback, flat_loaders
+from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import replacing
+from lit_aug.core.logits import probabilities
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
@@ -37,16 +40,18 @@ class PredictionWriter(Callback):
     """Writes `file,class,probability` for each sample once, in order, on any number of ranks.
 
     `predict_step` must return logits `(B, classes)`, or `(B, 1)` for two classes. Samples that are not files, and
-    classes without names, appear as numbers.
+    classes without names, appear as numbers. With several labels, the cells list all that are above a half, as `a;b`.
 
     Args:
         path: The CSV. It is replaced only once the new one is complete.
+        top_k: Write that many classes, likeliest first; from the second on as `class_2,probability_2`.
 
     Attributes:
         count: How many rows the last run wrote.
     """
 
-    def __init__(self, path: str | Path = "predictions.csv") -> None:
+    def __init__(self, path: str | Path = "predictions.csv", top_k: int | None = None) -> None:
+        self.top_k = None if top_k is None else checks.integer("top_k", top_k, 1)
         self.path = Path(path).expanduser()
         self.count = 0
         self._batches: list[_Batch] = []
@@ -90,12 +95,14 @@ class PredictionWriter(Callback):
             index = [(done + row) * shard.world_size + shard.rank for row in range(len(outputs))]
         self._done[dataloader_idx] += len(outputs)
         logits = outputs.float()
-        if logits.shape[1] == 1 and len(class_names(datamodule_of(trainer))) != 1:
-            shares, as_given = two_classes(logits.sigmoid()), two_classes(logits)
-        else:
-            shares, as_given = logits.softmax(1), logits
-        probability, label = shares.max(1)
-        self._batches.append(_Batch(dataloader_idx, index, probability, label, are_probabilities(as_given)))
+        shares = probabilities(logits, is_multilabel(trainer), len(self._names(trainer)))
+        as_given = logits if shares.shape == logits.shape else two_classes(logits)
+        had_probabilities = (
+            ((logits >= 0) & (logits <= 1)).all() if is_multilabel(trainer) else are_probabilities(as_given)
+        )
+        count = None if self._lists_all(trainer) else self.top_k or 1
+        probability, label = (each[:, :count].clone() for each in shares.sort(dim=1, descending=True, stable=True))
+        self._batches.append(_Batch(dataloader_idx, index, probability, label, had_probabilities))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Not in `on_predict_end`, which Lightning skips on a rank that has no sample.
@@ -121,7 +128,8 @@ class PredictionWriter(Callback):
             )
 
     def _write(self, rows: list[Any], trainer: Trainer) -> None:
-        classes = class_names(datamodule_of(trainer))
+        classes, lists_all = self._names(trainer), self._lists_all(trainer)
+        count = 1 if lists_all or not rows else len(rows[0][2])
         # Only the loaders whose samples have numbers say which file a row is.
         loaders = flat_loaders(trainer.predict_dataloaders)
         files = [each.sample_names() if isinstance(each, IndexedLoader) else None for each in loaders]
@@ -130,13 +138,29 @@ class PredictionWriter(Callback):
             draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
         ):
             writer = csv.writer(file, lineterminator=os.linesep)
-            writer.writerow(["file", "class", "probability"])
-            for loader, index, label, probability in rows:
-                name = classes[label] if label < len(classes) else str(label)
+            ends = ["", *(f"_{place}" for place in range(2, count + 1))]
+            writer.writerow(["file", *(name + end for end in ends for name in ("class", "probability"))])
+            for loader, index, labels, shares in rows:
+                pairs = [
+                    (classes[label] if label < len(classes) else str(label), f"{share:.6f}")
+                    for label, share in zip(labels, shares, strict=True)
+                    if share > 0.5 or not lists_all
+                ]
+                pairs = (
+                    [(";".join(name for name, _ in pairs), ";".join(share for _, share in pairs))]
+                    if lists_all
+                    else pairs
+                )
                 sample = names[index] if (names := files[loader]) else str(index)
-                writer.writerow([_as_text(sample), _as_text(name), f"{probability:.6f}"])
+                writer.writerow([as_text(sample), *(as_text(cell) for pair in pairs for cell in pair)])
+
+    def _lists_all(self, trainer: Trainer) -> bool:
+        return self.top_k is None and is_multilabel(trainer)
+
+    def _names(self, trainer: Trainer) -> Sequence[str]:
+        return class_names(datamodule_of(trainer)) or class_names(trainer.lightning_module)
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

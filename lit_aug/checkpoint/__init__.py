@@ -5,7 +5,8 @@ Format 1 has three places:
 - Under the data module's class name, a `DataState`.
 - Under `"lit_aug"`, a record that makes even a checkpoint of weights only enough to predict from: `task`, `model`
   (a `class_path` and `init_args`), `data` (a part of the `DataState`), the run's `config` if the command line made
-  it, and a task's own `num_classes`, `input_shape` or `has_perceptual_loss`.
+  it, and a task's own `num_classes`, `classes`, `labels` (their kind), `has_loss`, `input_shape` or
+  `has_perceptual_loss`. Readers take any of these to be missing.
 - Under `"callbacks"`, each callback's state. `PolicyLearner`'s is `versioned`.
 """
 
@@ -15,7 +16,7 @@ from typing import Any, NotRequired, TypedDict
 
 import torch
 
-from lit_aug.core.config import Config, class_path
+from lit_aug.core.config import Config, class_path, plain_value
 from lit_aug.core.errors import DataError, MissingDataError
 from lit_aug.core.limits import check_values
 
@@ -46,6 +47,7 @@ class DataState(TypedDict):
     progress: ProgressState | None
     eval_transform: Config | None
     predict_transform: NotRequired[Config | None]  # only if there is one
+    train_transform: NotRequired[Config | None]  # of a module for folders, unless it is the default
     statistics: NotRequired[list[list[float]] | None]  # the computed means and deviations; not of a wrapper
     class_path: NotRequired[str]  # of a module for folders
     settings: NotRequired[dict[str, Any]]  # its arguments
@@ -76,17 +78,30 @@ def record_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def add_model(checkpoint: dict[str, Any], model: Any, arguments: dict[str, Any]) -> None:
     """Store how to build a task, for the command line and for `load_from_checkpoint`."""
-    hparams = {name: value for name, value in model.hparams.items() if not name.startswith("_")} | arguments
+    hparams = {name: plain_value(each) for name, each in model.hparams.items() if not name.startswith("_")} | arguments
     checkpoint[model.CHECKPOINT_HYPER_PARAMS_KEY] = hparams
-    record_of(checkpoint).update(task=model.task, model={"class_path": class_path(type(model)), "init_args": hparams})
+    record_of(checkpoint).update(
+        task=type(model).task, model={"class_path": class_path(type(model)), "init_args": hparams}
+    )
 
 
 def add_data(checkpoint: dict[str, Any], state: Mapping[str, Any]) -> None:
     """Store the class names and the evaluation pipeline of a `DataState`."""
     data = {key: state.get(key) for key in ("class_path", "settings", "eval_transform")}
-    if "predict_transform" in state:
-        data["predict_transform"] = state["predict_transform"]
+    data |= {key: state[key] for key in ("predict_transform", "train_transform") if key in state}
     record_of(checkpoint)["data"] = data
+
+
+def data_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """What `add_data` stored, or else the whole `DataState`. Empty if the run had no data module of ours."""
+    states = (
+        each for each in checkpoint.values() if isinstance(each, dict) and {"eval_transform", "seed"} <= each.keys()
+    )
+    return record_of(checkpoint).get("data") or next(states, {})
+
+
+def class_names_in(checkpoint: dict[str, Any]) -> list[str] | None:
+    return (data_of(checkpoint).get("settings") or {}).get("classes") or record_of(checkpoint).get("classes")
 
 
 def check_task(checkpoint: dict[str, Any], task: str) -> None:
@@ -96,23 +111,23 @@ def check_task(checkpoint: dict[str, Any], task: str) -> None:
         raise DataError(f"this needs a {task} checkpoint, but was given one that was trained for {record['task']}")
 
 
-def read_checkpoint(path: str | Path, device: str = "meta") -> dict[str, Any]:
-    """The checkpoint at `path`; by default without its tensors' data."""
+def read_checkpoint(path: str | Path, device: str = "meta", name: str = "ckpt_path") -> dict[str, Any]:
+    """The checkpoint at `path`; by default without its tensors' data. Errors call the argument `name`."""
     if not Path(path).is_file():
-        raise MissingDataError(f"ckpt_path must be a checkpoint file, but {path} is not a file")
+        raise MissingDataError(f"{name} must be a checkpoint file, but {path} is not a file")
     try:
         checkpoint = torch.load(path, map_location=device, weights_only=True)
     except Exception as error:  # unpickling raises almost anything on the wrong file
         raise DataError(
-            f"ckpt_path must be a checkpoint of tensors and plain values, but {path} cannot be read as one "
+            f"{name} must be a checkpoint of tensors and plain values, but {path} cannot be read as one "
             f"({type(error).__name__})"
         ) from error
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
-        raise DataError(f"ckpt_path must be a Lightning checkpoint, but {path} has no state_dict")
+        raise DataError(f"{name} must be a Lightning checkpoint, but {path} has no state_dict")
     check_format(record_of(checkpoint))
     configs = dict(record_of(checkpoint))
     if "_class_path" in (hparams := checkpoint.get("hyper_parameters") or {}):  # another LightningCLI's config
         configs["hyper_parameters"] = hparams
-    for name, config in configs.items():
-        check_values(config, f"the {name} in {path}")
+    for key, config in configs.items():
+        check_values(config, f"the {key} in {path}")
     return checkpoint

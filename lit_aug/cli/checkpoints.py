@@ -11,7 +11,14 @@ from lightning.pytorch import LightningModule, Trainer
 from lit_aug.compat.lightning import Checkpointer
 from lit_aug.core.files import replacing
 
-_MONITORS = {"val/accuracy": "max", "val/psnr": "max", "val/loss": "min", "val_loss": "min", "val_acc": "max"}
+_MONITORS = {
+    "val/mean_average_precision": "max",
+    "val/accuracy": "max",
+    "val/psnr": "max",
+    "val/loss": "min",
+    "val_loss": "min",
+    "val_acc": "max",
+}
 
 
 class BestCheckpoint(Checkpointer):

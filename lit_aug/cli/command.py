@@ -21,6 +21,7 @@ from lit_aug.cli.subcommands import SUBCOMMANDS, Subcommand
 from lit_aug.compat.cli import PARSER_MODE, OneSubcommand
 from lit_aug.compat.lightning import ignore_leaf_spec_warning
 from lit_aug.core.errors import InputError
+from lit_aug.datamodules.folder import FolderDataModule
 from lit_aug.tasks.task import Task
 
 
@@ -122,7 +123,11 @@ class Command(OneSubcommand):
         data = jsonargparse.Namespace(data=options.get("data")).clone()
         if self.stored is not None and data.get("data.init_args.classes", True) is None:
             data["data.init_args.classes"] = self.stored.classes(numbered=self.name == "predict")
+        if options.get("model.init_args.task") == "multilabel" and data.get("data.init_args.multilabel", True) is None:
+            data["data.init_args.multilabel"] = True
         self.datamodule = parser.instantiate(data).get("data")
+        if isinstance(self.datamodule, FolderDataModule):
+            self.datamodule.keeps_image_size = True  # the checkpoint's is in the config already
         if self.action.builds == "data":
             return
         if count := getattr(self.datamodule, "num_classes", None):

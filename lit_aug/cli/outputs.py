@@ -31,11 +31,11 @@ class SaveRun(SaveConfigCallback, Callback):
         if stage == "fit":
             super().setup(trainer, pl_module, stage)
         elif trainer.logger is not None and trainer.is_global_zero:
-            print(f"Logs: {_shown(str(self._folder))}", flush=True)
+            print(f"Logs: {shown(str(self._folder))}", flush=True)
 
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         save(self.text.encode(), config_path(self._folder))
-        print(f"Logs and config: {_shown(self._folder or '.')}", flush=True)
+        print(f"Logs and config: {shown(self._folder or '.')}", flush=True)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         config = yaml.safe_load(self.text)
@@ -60,12 +60,12 @@ class SaveRun(SaveConfigCallback, Callback):
             if best := getattr(keeper, "best_model_path", None):
                 monitor, score = keeper.monitor, keeper.best_model_score  # type: ignore[attr-defined]
                 note = f" ({monitor} {score:.4f})" if monitor and score is not None else ""
-                places.append(("Best checkpoint" if note else "Last checkpoint", _shown(best) + note))
+                places.append(("Best checkpoint" if note else "Last checkpoint", shown(best) + note))
             if last := getattr(keeper, "last_model_path", None):
-                places.append(("Last checkpoint", _shown(last)))
-        places.append(("Config", _shown(config_path(self._folder))))
+                places.append(("Last checkpoint", shown(last)))
+        places.append(("Config", shown(config_path(self._folder))))
         if is_tensorboard(trainer.logger):
-            places.append(("TensorBoard", f"tensorboard --logdir {_shown(Path(str(self._folder)).parent)}"))
+            places.append(("TensorBoard", f"tensorboard --logdir {shown(Path(str(self._folder)).parent)}"))
         return places
 
 
@@ -75,7 +75,7 @@ def config_path(folder: str | None) -> str:
     return f"{folder or '.'}/{name}"  # a Path would spoil a URL
 
 
-def _shown(path: str | os.PathLike[str]) -> str:
+def shown(path: str | os.PathLike[str]) -> str:
     if "://" in str(path):
         return str(path)
     absolute = Path(path).absolute()

@@ -6,7 +6,7 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from lit_aug.checkpoint import HAND_BUILT, check_task, read_checkpoint, record_of
+from lit_aug.checkpoint import HAND_BUILT, check_task, class_names_in, read_checkpoint, record_of
 from lit_aug.cli import arguments
 from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core import checks
@@ -131,7 +131,7 @@ class Stored:
 
     def classes(self, numbered: bool) -> list[str] | None:
         """The names, else perhaps numbers. They bypass the config, whose YAML would read a class "1e3" as a number."""
-        if (names := (self.data.get("settings") or {}).get("classes")) or not numbered:
+        if (names := class_names_in(self._checkpoint)) or not numbered:
             return names
         linked = self.record.get("config", {}).get("model", {}).get("init_args", {}).get("num_classes")
         count = self.record.get("num_classes") or self._hparams.get("num_classes") or linked or 1

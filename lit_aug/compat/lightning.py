@@ -5,6 +5,7 @@ Our classes derive from both, and whatever we build for a Trainer comes from tha
 
 import inspect
 import warnings
+from collections.abc import Callable
 from operator import attrgetter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,12 @@ def is_overridden(hook: str, module: Any) -> bool:
 def attached_trainer(module: Any) -> Any:
     """The Trainer of a LightningModule or a data module, or None. A LightningModule's own property raises then."""
     return vars(module).get("_trainer") or vars(module).get("trainer")
+
+
+def change_hyperparameters(module: Any, change: Callable[[Any], Any]) -> None:
+    """Also the copy of the saved ones that the loggers get."""
+    for values in (module.hparams, module._hparams_initial):
+        values.update(change(values))
 
 
 def has_default_checkpoint_io(trainer: Any) -> bool:

@@ -3,9 +3,10 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -35,6 +36,17 @@ def class_path(cls: type) -> str:
             break
         package = parent
     return f"{package}.{cls.__qualname__}"
+
+
+def plain_value(value: Any) -> Any:
+    """With Python's numbers, lists and dicts in the place of NumPy's and Hydra's, which a checkpoint cannot hold."""
+    if isinstance(value, np.generic | np.ndarray | torch.Tensor):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: plain_value(item) for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(map(plain_value, value))
+    return list(map(plain_value, value)) if isinstance(value, MutableSequence) else value
 
 
 def to_config(module: Any, *, same_tensors: bool = False) -> Config | None:
@@ -75,6 +87,8 @@ def _build(config: Mapping[str, Any]) -> nn.Module:
 def _encode(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, torch.dtype):
         return str(value)
     if isinstance(value, list | tuple | nn.ModuleList):

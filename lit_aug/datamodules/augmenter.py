@@ -33,6 +33,12 @@ class Augmenter:
     predict_transform: Checked = None
     # A back end or statistics go into a copy. By argument: what the caller gave, and its containers' state then.
     originals: dict[str, tuple[Any, list[Any]]] = dataclasses.field(default_factory=dict)
+    stand_ins: dict[str, tuple[Compose, str]] = dataclasses.field(default_factory=dict)  # each with its text then
+
+    def with_stand_ins(self, **pipelines: Compose) -> "Augmenter":
+        """With pipelines that the caller did not give: defaults, or those of a checkpoint."""
+        noted = {name: (each, repr(each)) for name, each in pipelines.items()}
+        return dataclasses.replace(self.having(**pipelines), stand_ins=self.stand_ins | noted)
 
     def having(self, **given: Any) -> "Augmenter":
         """With other pipelines, by the names of the arguments."""
@@ -83,7 +89,7 @@ class Augmenter:
         given = {"eval_transform": Compose([]) if self.eval_transform is None else self.eval_transform}
         if self.predict_transform is not None:
             given["predict_transform"] = self.predict_transform
-        return {name: self._config(each) if isinstance(each, Compose) else None for name, each in given.items()}
+        return {name: self.config(each) if isinstance(each, Compose) else None for name, each in given.items()}
 
     def warn_if_scales_differ(self) -> None:
         trained, evaluated = (
@@ -102,6 +108,6 @@ class Augmenter:
                 stacklevel=3,
             )
 
-    def _config(self, pipeline: Compose) -> Config | None:
+    def config(self, pipeline: Compose) -> Config | None:
         # The back end suits this run's device, and the checkpoint may be opened on another.
         return to_config(pipelines.with_backend(pipeline, self.backend, "auto"), same_tensors=True)

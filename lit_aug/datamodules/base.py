@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,7 @@ from lit_aug.datamodules.loaders.streams import Stream
 from lit_aug.datamodules.notices import Notices
 from lit_aug.datamodules.pipelines import ByLoader, Pipelines
 from lit_aug.datamodules.resume.progress import Progress
+from lit_aug.datamodules.stand_ins import stored_pipelines
 from lit_aug.engine.backends.choice import BACKENDS
 from lit_aug.transforms import Compose
 
@@ -151,6 +152,10 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         found = self.pipelines_of(split, loader)
         roles = found[0].roles if found else self.roles if self._augmenter.of(split) is None else None
         return OptionalRoles(roles) if roles and split == "predict" else roles
+
+    def take_pipelines(self, state: Mapping[str, Any]) -> None:
+        """Use those of a checkpoint, where the caller gave none."""
+        self._augmenter = self._augmenter.with_stand_ins(**stored_pipelines(self._augmenter, state, False))
 
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
@@ -324,6 +329,7 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         checkpoint.check_format(state_dict)
         if self._given_seed is None:
             self._seed = state_dict["seed"]
+        self.take_pipelines(state_dict)
         if self.trainer is not None:
             self._progress_in(self.trainer).restore(state_dict.get("progress"))
 

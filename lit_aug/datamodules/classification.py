@@ -1,16 +1,20 @@
 """The data module for a folder of classes."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from lit_aug import transforms as T
+from lit_aug.core.config import plain_value
 from lit_aug.core.errors import DataError, InputError
+from lit_aug.datamodules.augmenter import ARGUMENTS
 from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
+from lit_aug.datamodules.stand_ins import is_given
 from lit_aug.datasets import DemoScenes
-from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, warn_if_continuous
+from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, label_rows, warn_if_continuous
+from lit_aug.recipes import from_timm
 
 
 class ClassificationDataModule(FolderDataModule):
@@ -33,10 +37,15 @@ class ClassificationDataModule(FolderDataModule):
             manifest's split column. By default they are told from their names.
         encoding: The manifest's, such as `"cp1251"`. By default it is detected.
         apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
+        multilabel: Whether an image has any number of labels, which then come as float rows of 0 and 1. By default
+            that is so if the manifest has a column for each class, or lists like `cat;dog`.
+        preprocessing: A model's `mean`, `std`, `interpolation`, `crop_pct` and `crop_mode`, for the default
+            transforms. A `Classifier` fills in those of its timm model.
         options: Those of `AugmentedDataModule`.
     """
 
     _labelled = True
+    preprocessing: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -55,8 +64,12 @@ class ClassificationDataModule(FolderDataModule):
         splits: SplitsOption = None,
         encoding: str | None = None,
         apply_profile: bool = False,
+        multilabel: bool | None = None,
+        preprocessing: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        self.multilabel = None if multilabel is None else bool(multilabel)
+        self.preprocessing = self._given_preprocessing = plain_value(preprocessing)
         super().__init__(
             root=root,
             image_size=image_size,
@@ -76,12 +89,14 @@ class ClassificationDataModule(FolderDataModule):
         if classes is not None and (isinstance(classes, str) or len(set(classes)) != len(classes) or not classes):
             raise InputError(f"classes must be a list of different names, got {classes!r}")
         self._classes = None if classes is None else [str(name) for name in classes]
+        self._found_classes: list[str] | None = None
 
     @property
     def classes(self) -> list[str]:
         """The class names in label order. No `setup()` is needed first."""
         if self._classes is None:
             self._classes = list(DemoScenes.classes) if self.root is None else self._find_classes()
+            self._found_classes = self._classes
         return self._classes
 
     @property
@@ -91,12 +106,51 @@ class ClassificationDataModule(FolderDataModule):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        if (classes := state_dict["settings"]["classes"]) != self._classes:
-            # The model's outputs are numbered as in training, whatever this folder has.
+        self.take_classes(state_dict["settings"]["classes"])
+
+    def take_classes(self, classes: list[str]) -> None:
+        """A model's outputs are numbered as in training, whatever this folder has."""
+        if classes != self._classes:
             self._classes, self._opened, self._readable = classes, {}, {}
 
+    def take_pipelines(self, state: Mapping[str, Any]) -> None:
+        settings = state.get("settings") or {}
+        self.preprocessing = self._given_preprocessing or settings.get("preprocessing")
+        if settings.get("multilabel"):
+            self.has_several_labels(expected=True)
+        super().take_pipelines(state)
+
+    def take_preprocessing(self, preprocessing: dict[str, Any] | None) -> None:
+        """Make the default pipelines a model's own. Beside a pipeline of the caller's, the other stays as it is."""
+        has_own = any(is_given(self._augmenter, name) for name in ARGUMENTS)
+        if preprocessing and not (has_own or self._given_preprocessing):
+            self.preprocessing = plain_value(preprocessing)
+            self._renew_defaults()
+
+    def has_several_labels(self, expected: bool = False) -> bool:
+        """If they are `expected` and `multilabel` was left open, lists in a manifest's cells are split in any case."""
+        if expected and self.multilabel is None:
+            self.multilabel, self._files, self._opened, self._readable = True, {}, {}, {}
+            if vars(self).pop("_listing", None) is not None and self._found_classes is self._classes:
+                self._classes = None
+        if self.multilabel is None and self.root is not None:
+            return self._listing.has_several_labels
+        return bool(self.multilabel)
+
     def _own_settings(self) -> dict[str, Any]:
-        return {"classes": list(self.classes)}
+        settings: dict[str, Any] = {"classes": list(self.classes)}
+        is_multilabel = self.multilabel or ("_listing" in vars(self) and self.has_several_labels())
+        return settings | {
+            name: each for name, each in (("multilabel", is_multilabel), ("preprocessing", self.preprocessing)) if each
+        }
+
+    def _default_pipelines(self, size: int) -> dict[str, T.Compose]:
+        if self.preprocessing is None:
+            return super()._default_pipelines(size)
+        return {
+            "train_transform": from_timm(self.preprocessing, True, size=size, scale=(0.35, 1), color_jitter=None),
+            "eval_transform": from_timm(self.preprocessing, size=size),
+        }
 
     def _last_default_transform(self, image_size: int) -> T.Normalize:
         return T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
@@ -114,9 +168,9 @@ class ClassificationDataModule(FolderDataModule):
             raise DataError(self._missing("train"))
         table = listing.tables.get(splits[0])
         classes = class_names(entries, by_value=table is not None)
-        if table is not None:
+        if table is not None and not listing.has_several_labels:
             warn_if_continuous(entries, table)
-        if len(classes) == 1:
+        if len(classes) == 1 and not self.has_several_labels():
             warnings.warn(
                 f"{self.root} has the one class {classes[0]!r}, so every prediction will be right. "
                 "If the classes are folders inside that one, give it as root",
@@ -124,8 +178,8 @@ class ClassificationDataModule(FolderDataModule):
             )
         return classes
 
-    def _labels(self, entries: list[Entry]) -> list[int]:
-        return class_numbers(entries, self.classes)
+    def _labels(self, entries: list[Entry]) -> Any:
+        return (label_rows if self.has_several_labels() else class_numbers)(entries, self.classes)
 
     def _demo(self, split: str) -> DemoScenes:
         if self.classes != list(DemoScenes.classes):

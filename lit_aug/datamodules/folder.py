@@ -1,13 +1,14 @@
 """What the task data modules share: a folder of photographs, or the demo data."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from torch import nn
 
 from lit_aug import transforms as T
+from lit_aug.checkpoint import data_of, read_checkpoint
 from lit_aug.core import checks
 from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
@@ -17,6 +18,7 @@ from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.augmenter import SPLITS
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.ranks import from_all_ranks
+from lit_aug.datamodules.stand_ins import is_given, stored_pipelines
 from lit_aug.datasets import DemoScenes, Photos
 from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.listing.columns import checked_columns
@@ -26,9 +28,10 @@ from lit_aug.datasets.listing.names import checked_splits
 from lit_aug.datasets.listing.source import Listing, list_files
 from lit_aug.datasets.listing.splits import Entry, Splits, held_out
 
-ColumnsOption = dict[str, str | None] | None
+ColumnsOption = dict[str, str | list[str] | None] | None
 SplitsOption = dict[str, str | int | list[str | int]] | None
 
+_DEFAULT_SIZE = 64
 _EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predict"}
 
 
@@ -36,6 +39,8 @@ class FolderDataModule(AugmentedDataModule):
     """A subclass says how files become splits, and what their labels are. It repeats the arguments for the CLI."""
 
     _labelled = False  # whether its files need a class
+    multilabel: bool | None = False
+    keeps_image_size = False  # else one of 64, which is the default, gives way to a checkpoint's
 
     def __init__(
         self,
@@ -56,11 +61,9 @@ class FolderDataModule(AugmentedDataModule):
         **options: Any,
     ) -> None:
         size = checks.integer("image_size", image_size, 1)
-        last = self._last_default_transform(size)
-        if train_transform is None:
-            train_transform = [T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), last]
-        if eval_transform is None:
-            eval_transform = [T.Resize(size), T.CenterCrop(size), last]
+        given = {"train_transform": train_transform, "eval_transform": eval_transform}
+        defaults = {name: each for name, each in self._default_pipelines(size).items() if given[name] is None}
+        train_transform, eval_transform = (given | defaults).values()
         # The command line offers whichever arguments this call leaves to `options`.
         super().__init__(
             train=None,
@@ -72,6 +75,7 @@ class FolderDataModule(AugmentedDataModule):
             load_size=load_size,
             **options,
         )
+        self._augmenter = self._augmenter.with_stand_ins(**defaults)
         self.root = None if root is None else Path(root).expanduser().absolute()
         self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
         if self.root is None:
@@ -94,6 +98,30 @@ class FolderDataModule(AugmentedDataModule):
         self._opened: dict[str, Any] = {}
         self._damaged: dict[str, dict[int, str]] = {}
         self._readable: dict[str, Any] = {}
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **arguments: Any) -> Self:  # type: ignore[override]
+        """With the checkpoint's folder, settings, classes and pipelines, wherever `arguments` give no others."""
+        is_local = isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file()
+        if is_local and _is_rebuilt_as(cls, data := data_of(read_checkpoint(checkpoint_path))):
+            # Another folder has its own layout.
+            layout = ("manifest", "columns", "splits", "encoding") if {"root", "manifest"} & arguments.keys() else ()
+            arguments = {name: each for name, each in data["settings"].items() if name not in layout} | arguments
+        module = super().load_from_checkpoint(checkpoint_path, *args, **arguments)
+        if is_local:
+            module.keeps_image_size = "image_size" in arguments
+            module.take_pipelines(data)
+        return module
+
+    def take_pipelines(self, state: Mapping[str, Any]) -> None:
+        """Where training had the defaults, another `image_size` gives them at that size."""
+        size = (state.get("settings") or {}).get("image_size", self.image_size)
+        if self.image_size == _DEFAULT_SIZE and not self.keeps_image_size:
+            self.image_size = size
+        self._renew_defaults()
+        stored, then = stored_pipelines(self._augmenter, state, True), self._default_pipelines(size)
+        own = {name: each for name, each in stored.items() if repr(each) != repr(then.get(name))}
+        self._augmenter = self._augmenter.with_stand_ins(**own)
 
     def source(self, split: str) -> Any:
         dataset = self._whole(checks.one_of("split", split, SPLITS))
@@ -135,14 +163,31 @@ class FolderDataModule(AugmentedDataModule):
             **{name: value for name, value in chosen.items() if value is not None},
             **self._own_settings(),
         }
-        return super()._own_state() | {"class_path": class_path(type(self)), "settings": settings}
+        state = super()._own_state() | {"class_path": class_path(type(self)), "settings": settings}
+        if repr(train := self.train_transform) != repr(self._default_pipelines(self.image_size)["train_transform"]):
+            state["train_transform"] = self._augmenter.config(train) if isinstance(train, T.Compose) else None
+        return state
+
+    def _default_pipelines(self, size: int) -> dict[str, T.Compose]:
+        """They are asked for before `__init__` has set anything."""
+        last = self._last_default_transform(size)
+        return {
+            "train_transform": T.Compose([T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), last]),
+            "eval_transform": T.Compose([T.Resize(size), T.CenterCrop(size), last]),
+        }
+
+    def _renew_defaults(self) -> None:
+        defaults = self._default_pipelines(self.image_size).items()
+        self._augmenter = self._augmenter.with_stand_ins(
+            **{name: each for name, each in defaults if not is_given(self._augmenter, name)}
+        )
 
     def _own_settings(self) -> dict[str, Any]:
         """The subclass's arguments that a checkpoint holds."""
         return {}
 
     def _last_default_transform(self, image_size: int) -> nn.Module:
-        """What both default pipelines end in. It is asked for before `__init__` has set anything."""
+        """What both default pipelines end in."""
         raise NotImplementedError
 
     def _known_classes(self) -> Collection[str]:
@@ -165,7 +210,11 @@ class FolderDataModule(AugmentedDataModule):
         holds_out = not listing.has("val", labelled)
         if split == "train" or (split == "val" and holds_out):
             train = self._for_training(listing.read("train", labelled))
-            self._files |= held_out(train, self.val_fraction, labelled) if holds_out else {"train": train}
+            self._files |= (
+                held_out(train, self.val_fraction, labelled and not listing.has_several_labels)
+                if holds_out
+                else {"train": train}
+            )
             if holds_out:
                 listing.warn_of_unlabelled("val")
         else:
@@ -185,10 +234,10 @@ class FolderDataModule(AugmentedDataModule):
 
     def _list(self, labelled: bool) -> Listing:
         chosen = self.columns, self.splits, self.encoding
-        options = ManifestOptions(self._known_classes(), self.on_error == "skip", *chosen)
+        options = ManifestOptions(self._known_classes(), self.on_error == "skip", *chosen, self.multilabel)
         return list_files(self._folder, self._table, labelled, options)
 
-    def _photos(self, entries: list[Entry], labels: list[int] | None, size: int | None, title: str) -> Photos:
+    def _photos(self, entries: list[Entry], labels: Any, size: int | None, title: str) -> Photos:
         paths = [entry.path for entry in entries]
         photos = Photos(paths, labels, root=self._folder, load_size=size, apply_profile=self.apply_profile)
         return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
@@ -203,7 +252,7 @@ class FolderDataModule(AugmentedDataModule):
     def _is_checked_first(self, split: str) -> bool:
         return self.on_error == "skip" and split != "train" and isinstance(self._whole(split), Photos)
 
-    def _labels(self, entries: list[Entry]) -> list[int] | None:
+    def _labels(self, entries: list[Entry]) -> Any:
         return None
 
     def _demo(self, split: str) -> DemoScenes:
@@ -237,3 +286,8 @@ class FolderDataModule(AugmentedDataModule):
         hint = ", and val_fraction holds nothing out" if split == "val" else ""
         lacking = "rows" if self._table else "folder with images"
         return f"there is no {split} data: {self._table or self.root} has no {split} {lacking}{hint}"
+
+
+def _is_rebuilt_as(cls: type, data: Mapping[str, Any]) -> bool:
+    """A subclass of the user's has arguments of its own."""
+    return data.get("class_path") == class_path(cls) and cls.__module__.startswith("lit_aug.")

@@ -19,7 +19,7 @@ _CLASSES_TRIED = 16
 
 
 def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
-    """One class per sample. Only a dataset that does not list them has its samples read."""
+    """One class per sample, or rows of flags. Only a dataset that does not list them has its samples read."""
     if isinstance(dataset, Subset):
         return labels_of(dataset.dataset, roles)[np.asarray(dataset.indices)]
     if isinstance(dataset, ConcatDataset):
@@ -29,9 +29,15 @@ def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
     elif (labels := listed_labels(dataset)) is None:
         labels = [_label(dataset[index], roles) for index in range(len(dataset))]
     array = np.asarray(labels)
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    if array.dtype.kind in "iubf" and array.ndim < 3 and np.isin(array, (0, 1)).all():
+        array = array.astype(bool if array.ndim == 2 else np.int64)
+        if len(array) == len(dataset):
+            return array
     if array.shape != (len(dataset),) or array.dtype.kind not in "iubU":
         raise InputError(
-            f"sampler='balanced' needs one class for each of the {len(dataset)} samples, got {array.dtype} of "
+            f"sampler='balanced' needs one class for each of the {len(dataset)} samples, or rows of 0 and 1, "
+            f"got {array.dtype} of "
             f"shape {array.shape}; pass a WeightedRandomSampler instead"
         )
     return array

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -24,7 +25,7 @@ class Photos(Dataset):
 
     Args:
         paths: The files, relative to `root`.
-        labels: One class number per file.
+        labels: One class number per file, or for several labels a row of 0 and 1, which comes as float32.
         root: The folder that `paths` start from.
         load_size: Larger pictures are shrunk, whole, until their short side is this long.
         apply_profile: Convert from each file's embedded colour profile to sRGB.
@@ -52,7 +53,9 @@ class Photos(Dataset):
 
     def __getitem__(self, index: int) -> Any:
         image = self.image(index)
-        return image if self.labels is None else (image, int(self.labels[index]))
+        if self.labels is None:
+            return image
+        return image, int(self.labels[index]) if self.labels.ndim == 1 else torch.tensor(self.labels[index])
 
     def image(self, index: int) -> Tensor:
         """The picture without its label."""
@@ -106,6 +109,8 @@ class Photos(Dataset):
 
 def _class_numbers(labels: Sequence[int], count: int) -> NDArray:
     array = np.asarray(labels)
+    if array.ndim == 2 and len(array) == count and np.isin(array, (0, 1)).all():
+        return array.astype(np.float32)
     if array.shape != (count,):
         raise InputError(f"labels must have one entry for each of the {count} paths, got shape {array.shape}")
     if count and array.dtype.kind not in "iub":

@@ -79,7 +79,7 @@ class ClassificationScores(Metric):
             raise InputError(
                 f"classes must be whole numbers in 0..{self.num_classes - 1} and soft labels must sum to 1, but "
                 f"{int(self.bad_labels)} are not so. Pass ignore_index= for a label that does not count, or "
-                "metrics= for a task with several labels per sample"
+                "task='multilabel' for several labels per sample"
             )
         true, predicted, right = self.by_class
         count = true.sum()

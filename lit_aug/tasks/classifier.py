@@ -1,32 +1,53 @@
 """The reference classifier."""
 
-from typing import Any
+import contextlib
+from collections.abc import Sequence
+from typing import Any, Literal
 
+import numpy as np
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from lit_aug.checkpoint import record_of
+from lit_aug.checkpoint import class_names_in, record_of
 from lit_aug.compat.lightning import attached_trainer
 from lit_aug.core import checks
-from lit_aug.core.errors import InputError, MissingDependencyError
+from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import to_working
+from lit_aug.core.logits import averaged, logits_in
+from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule
+from lit_aug.datasets.metadata import labels_of
 from lit_aug.nn import SmallResNet
+from lit_aug.tasks import labels, networks
 from lit_aug.tasks.task import Task
+
+_TASKS = ("classification", "binary", "multilabel")
 
 
 class Classifier(Task):
-    """Trains a network on `(images, labels)`, with class numbers `(B,)` or soft labels `(B, classes)`.
+    """Trains a network on `(images, labels)`. Several views of an image, as `MultiView` gives them, are averaged.
+
+    Labels are class numbers `(B,)` or `(B, 1)`, probabilities `(B, classes)`, or for several labels rows of 0 and 1.
 
     Args:
-        network: Any module that gives logits, or the name of a timm model. By default a `SmallResNet`.
+        network: Any module that gives logits, as a tensor or in a tuple, dict or object; or the name of a timm model.
+            By default a `SmallResNet`.
         num_classes: Needed unless `network` is a module. The command line takes it from the data.
         pretrained: Whether a timm model starts from its published weights.
         lr: The peak learning rate of AdamW.
         weight_decay: Of AdamW.
-        label_smoothing: Of the training loss; the evaluation loss is not smoothed.
+        label_smoothing: Of the training loss, except with several labels.
+        task: `"classification"`, `"binary"` for one logit, or `"multilabel"`. By default the data module and the
+            network's output tell.
+        loss: Replaces the training loss, and is called with the logits and the labels. The evaluation loss is always
+            the plain cross-entropy.
+        class_weights: One for each class in the training loss, or `"balanced"` for the inverse of their shares.
+
+    Attributes:
+        classes: The class names, once it has met its data or come from a checkpoint.
     """
 
     task = "classification"
+    _training_only = "loss"
 
     def __init__(
         self,
@@ -37,85 +58,183 @@ class Classifier(Task):
         lr: float = 5e-3,
         weight_decay: float = 0.05,
         label_smoothing: float = 0.1,
+        task: Literal["classification", "binary", "multilabel"] | None = None,
+        loss: nn.Module | None = None,
+        class_weights: Sequence[float] | Literal["balanced"] | None = None,
     ) -> None:
         super().__init__(lr, weight_decay)
-        self.save_hyperparameters(ignore="network")
+        self.save_hyperparameters(ignore=["network", "loss"])
+        self._make_hyperparameters_plain()
         self.label_smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
+        self._given_task = None if task is None else checks.one_of("task", task, _TASKS)
+        self.task = self._given_task or self.task
+        if task == "binary" and self.num_classes not in (None, 1, 2):
+            raise InputError(f"a binary task has two classes, got num_classes={num_classes}")
+        outputs = 1 if task == "binary" else self.num_classes
         if network is not None and not isinstance(network, str):
             self.network = self._adopt(network)
-        elif self.num_classes is None:
+        elif outputs is None:
             raise InputError("num_classes must be given to build a network, got None; use datamodule.num_classes")
         elif network is None:
-            self.network = self._adopt(SmallResNet(self.num_classes))
+            self.network = self._adopt(SmallResNet(outputs))
         else:
-            self.network, self._network_config = _timm_model(network, self.num_classes, pretrained), network
+            self.network, self._network_config = networks.timm_model(network, outputs, pretrained), network
+        if loss is not None and not callable(loss):
+            raise InputTypeError(f"loss must be a module or a function of the logits and labels, got {loss!r}")
+        if loss is not None and class_weights is not None:
+            raise InputError("class_weights are for the default loss; give them to your own loss instead")
+        self.loss = loss
+        self.class_weights: Any = class_weights
+        if class_weights is not None and not (isinstance(class_weights, str) and class_weights == "balanced"):
+            self.class_weights = checks.numbers("class_weights", class_weights, 0)
+        self.classes: list[str] | None = None
+        self._weights: Tensor | None = None
         self._labels_checked = False
+        self._unfit: Any = 0  # rows of labels, counted on the device until the epoch ends
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        logits, labels = self._logits_and_labels(batch)
-        loss = cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        self.log("train/loss", loss, prog_bar=True, batch_size=len(labels))
-        return loss
+    def setup(self, stage: str) -> None:
+        data = self._datamodule()
+        if isinstance(data, ClassificationDataModule):
+            if not self._stored_data:
+                data.take_preprocessing(networks.preprocessing_of(self.network))
+            elif stage != "fit" and self.classes:
+                data.take_classes(self.classes)
+            if stage != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
+                self._become("multilabel")
+        super().setup(stage)
+
+    def forward(self, images: Tensor | Sequence[Tensor]) -> Tensor:
+        """The logits. For several views, those of their mean probabilities."""
+        if isinstance(images, Tensor):
+            return logits_in(self.network(images), self.num_classes)
+        return averaged([logits_in(self.network(view), self.num_classes) for view in images], self.task == "multilabel")
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | dict[str, Tensor]:
+        images, given = self._images_and_labels(batch)
+        views = [images] if isinstance(images, Tensor) else images
+        with networks.taking_one_sample(self.network) if len(views[0]) == 1 else contextlib.nullcontext():
+            outputs = [to_working(self(view)) for view in views]
+        target = self._target(given, outputs[0])
+        loss = sum(self._training_loss(each, target) for each in outputs) / len(outputs)
+        self.log("train/loss", loss, prog_bar=True, batch_size=len(target))
+        if len(outputs) == 1:
+            return loss
+        return {"loss": loss, "preds": averaged(outputs, self.task == "multilabel").detach(), "target": target}
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The logits."""
-        return self(self._parts(batch).image)
+        # A tuple of views alone looks like an image and its label.
+        is_bare = type(batch) is tuple and all(isinstance(each, Tensor) and each.ndim > 3 for each in batch)
+        return self(batch if is_bare and not getattr(self._datamodule(), "roles", None) else self._parts(batch).image)
+
+    def on_train_epoch_end(self) -> None:
+        self._refuse_unfit_labels()
+
+    def on_validation_epoch_end(self) -> None:
+        self._refuse_unfit_labels()
+        super().on_validation_epoch_end()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        record_of(checkpoint)["num_classes"] = self.num_classes
+        self._note_classes()
+        record_of(checkpoint).update(num_classes=self.num_classes, classes=self.classes, labels=self.task)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        record, data = record_of(checkpoint), self._datamodule()
+        self.classes, self.num_classes = class_names_in(checkpoint), self.num_classes or record.get("num_classes")
+        if record.get("labels", "classification") != "classification":
+            self._become(record["labels"])
+        if isinstance(data, ClassificationDataModule) and self.classes:
+            data.take_classes(self.classes)
 
     def _stored_arguments(self) -> dict[str, Any]:
         return super()._stored_arguments() | {"pretrained": False}  # the stored weights need no download
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
-        logits, labels = self._logits_and_labels(batch)
-        self._count(f"{stage}/loss", cross_entropy(logits, labels, reduction="none"), batch_idx, loader)
-        is_right = logits.argmax(1) == (labels.argmax(1) if labels.ndim > 1 else labels)
-        self._count(f"{stage}/accuracy", is_right, batch_idx, loader)
-        return {"preds": logits, "target": labels}
+        images, given = self._images_and_labels(batch)
+        logits = to_working(self(images))
+        target = self._target(given, logits)
+        losses = labels.losses(logits, target, self.task)
+        self._count(f"{stage}/loss", losses, batch_idx, loader)
+        self._count(f"{stage}/accuracy", labels.are_right(logits, target, self.task), batch_idx, loader)
+        return {"preds": logits, "target": target}
 
-    def _logits_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:
+    def _training_loss(self, logits: Tensor, target: Tensor) -> Any:
+        if self.loss is not None:
+            return self.loss(logits, target).mean()
+        if self.class_weights is not None and self._weights is None:
+            self._weights = self._class_weights(2 if self.task == "binary" else logits.shape[1])
+        self._weights = None if self._weights is None else self._weights.to(logits)
+        return labels.training_loss(logits, target, self.task, self.label_smoothing, self._weights)
+
+    def _class_weights(self, count: int) -> Tensor:
+        if self.class_weights != "balanced":
+            if len(self.class_weights) != count:
+                raise InputError(f"class_weights must be {count} numbers, got {len(self.class_weights)}")
+            return torch.tensor(self.class_weights)
+        if not isinstance(data := self._datamodule(), AugmentedDataModule):
+            raise InputError("class_weights='balanced' needs an AugmentedDataModule to count in; give the numbers")
+        source = data.source("train")
+        found = labels_of(getattr(source, "dataset", source) if hasattr(source, "batch_size") else source, data.roles)
+        counts = (found.sum(0) if found.ndim == 2 else np.bincount(found, minlength=count)).clip(1)
+        return torch.tensor(
+            (len(found) - counts).clip(1) / counts if self.task == "multilabel" else len(found) / count / counts
+        )
+
+    def _images_and_labels(self, batch: Any) -> tuple[Any, Tensor]:
         parts = self._parts(batch)
         if not (keys := parts.keys("label")):
             raise InputError(f"Classifier needs (images, labels) or a 'label' key, got only {list(parts.items)}")
-        logits, labels = self(parts.image), parts.items[keys[0]]
-        logits = to_working(logits)
+        if not isinstance(given := parts.items[keys[0]], Tensor):
+            raise InputTypeError(
+                f"labels must be a tensor, got {given!r:.100}; return each sample's as a tensor or an array"
+            )
+        return parts.image, given
+
+    def _target(self, given: Tensor, logits: Tensor) -> Tensor:
         if not self._labels_checked:
-            self._check_labels(labels, logits)
-        return logits, labels.to(logits.dtype) if labels.ndim > 1 else labels.long()
+            self._check_outputs(logits.shape[1])
+        target = labels.as_target(given, logits, self.task)
+        if target.ndim == 2 and not target.is_meta:
+            self._unfit = self._unfit + labels.unfit_rows(target, self.task)
+        if not self._labels_checked:  # once, because it reads from the device
+            classes = logits.shape[1]
+            if target.ndim == 1 and not target.is_meta and not 0 <= target.min() <= target.max() < classes:
+                raise InputError(
+                    f"labels must lie in 0..{classes - 1} for {classes} classes, got {target.min()}..{target.max()}"
+                )
+            self._refuse_unfit_labels()
+            self._labels_checked = True
+        return target
 
-    def _check_labels(self, labels: Tensor, logits: Tensor) -> None:
-        """Once, because it reads from the device."""
-        count, classes = logits.shape
-        data = getattr(attached_trainer(self), "datamodule", None)
+    def _check_outputs(self, outputs: int) -> None:
+        data = self._datamodule()
         # A dataset may name more classes than the part of it that is used has.
-        known = (not getattr(data, "infers_classes", False) and getattr(data, "num_classes", None)) or classes
-        if known > classes:
-            raise InputError(f"num_classes must be the data's {known}, but the network gives {classes} logits")
-        if labels.shape != ((count, classes) if labels.is_floating_point() else (count,)):
-            raise InputError(
-                f"labels must be whole numbers of shape ({count},) or probabilities of shape ({count}, {classes}), "
-                f"got {labels.dtype} of shape {tuple(labels.shape)}"
-            )
-        if labels.ndim == 1 and not labels.is_meta and not 0 <= labels.min() <= labels.max() < classes:
-            raise InputError(
-                f"labels must lie in 0..{classes - 1} for {classes} classes, got {labels.min()}..{labels.max()}"
-            )
-        self.num_classes, self._labels_checked = self.num_classes or classes, True
+        known = None if getattr(data, "infers_classes", False) else getattr(data, "num_classes", None)
+        if outputs == 1 and known != 1 and self.task != "multilabel":
+            self._become("binary")
+        classes = 2 if self.task == "binary" else outputs
+        if (known or classes) > classes or (self.task == "binary" and outputs != 1):
+            wanted = "one for a binary task" if outputs > 1 and self.task == "binary" else f"the data's {known}"
+            raise InputError(f"num_classes must be {wanted}, but the network gives {outputs} logits")
+        self.num_classes = classes if self.task == "binary" else self.num_classes or classes
+        self._note_classes()
 
+    def _become(self, task: str) -> None:
+        if self._given_task not in (None, task):
+            raise InputError(f"task is {self._given_task!r}, but the data, network or checkpoint is for {task!r}")
+        self.task = task
 
-def _timm_model(name: str, num_classes: int, pretrained: bool) -> nn.Module:
-    try:
-        import timm
-    except ImportError as error:
-        raise MissingDependencyError(
-            f"network={name!r} names a timm model, and timm is not installed; install lit_aug's timm extra"
-        ) from error
-    if ":" not in name and not timm.is_model(name):
-        raise InputError(f"network must be an nn.Module or the name of a timm model, got {name!r}")
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=num_classes)
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"network={name!r} cannot be loaded: {error}") from error
+    def _note_classes(self) -> None:
+        names = getattr(self._datamodule(), "classes", None)
+        if isinstance(names, list | tuple | np.ndarray) and (self.classes is None or self.trainer.state.fn == "fit"):
+            self.classes = [str(name) for name in names]
+
+    def _refuse_unfit_labels(self) -> None:
+        count, self._unfit = int(self._unfit), 0
+        labels.refuse_unfit(count, self.task)
+
+    def _datamodule(self) -> Any:
+        return getattr(attached_trainer(self), "datamodule", None)

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from lit_aug.checkpoint import record_of
-from lit_aug.compat.lightning import attached_trainer
 from lit_aug.core import checks
-from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.errors import InputError
 from lit_aug.datasets import Hint
 from lit_aug.functional import colorized
 from lit_aug.metrics import PSNR
@@ -18,7 +17,6 @@ from lit_aug.tasks import photographs
 from lit_aug.tasks.task import Task
 
 _UNSEEN_ERROR = 1e-4  # in (ab / 110) ** 2: about one unit of ab, below which the loss stops rewarding
-_LOSS_KEYS = "perceptual_loss."
 
 
 class Colorizer(Task):
@@ -36,6 +34,7 @@ class Colorizer(Task):
     """
 
     task = "colorization"
+    _training_only = "perceptual_loss"
 
     def __init__(
         self,
@@ -48,6 +47,7 @@ class Colorizer(Task):
     ) -> None:
         super().__init__(lr, weight_decay)
         self.save_hyperparameters(ignore=["network", "perceptual_loss"])
+        self._make_hyperparameters_plain()
         self.network = self._adopt(HintUNet() if network is None else network)
         self.perceptual_loss = perceptual_loss
         self.perceptual_weight = checks.number("perceptual_weight", perceptual_weight, 0)
@@ -96,19 +96,11 @@ class Colorizer(Task):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        record = record_of(checkpoint)
-        record.update(input_shape=list(self._input_shape), has_perceptual_loss=self.perceptual_loss is not None)
+        record_of(checkpoint)["input_shape"] = list(self._input_shape)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        record, weights = record_of(checkpoint), checkpoint["state_dict"]
-        self._input_shape = tuple(record.get("input_shape", self._input_shape))
-        if self.perceptual_loss is not None:
-            return
-        if record.get("has_perceptual_loss") and attached_trainer(self) is not None and self.trainer.state.fn == "fit":
-            raise DataError("the checkpoint was trained with a perceptual_loss; give it again to resume")
-        for key in [key for key in weights if key.startswith(_LOSS_KEYS)]:  # only training needs them
-            del weights[key]
+        self._input_shape = tuple(record_of(checkpoint).get("input_shape", self._input_shape))
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         inputs, target = self._inputs_and_target(batch)

@@ -2,18 +2,18 @@
 
 import math
 import warnings
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task
+from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task, data_of, record_of
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.compat.lightning import LightningModule, attached_trainer
+from lit_aug.compat.lightning import LightningModule, attached_trainer, change_hyperparameters
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
-from lit_aug.core.config import Config, from_config, to_config
+from lit_aug.core.config import Config, from_config, plain_value, to_config
 from lit_aug.core.errors import DataError, InputTypeError
 from lit_aug.core.roles import OptionalRoles
 from lit_aug.datamodules.base import DataModule
@@ -26,7 +26,8 @@ _WARMUP_WITHOUT_END = 500  # steps, when the run's length is unknown
 class Task(LightningModule):
     """A network with a loss per sample."""
 
-    task: ClassVar[str]
+    task: str  # the class's own is the kind of its checkpoints
+    _training_only: ClassVar[str]  # the argument with a loss of the user's, which no checkpoint can rebuild
     network: nn.Module
 
     def __init__(self, lr: float, weight_decay: float) -> None:
@@ -34,11 +35,14 @@ class Task(LightningModule):
         self.lr = checks.number("lr", lr, 0)
         self.weight_decay = checks.number("weight_decay", weight_decay, 0)
         self._network_config: Any = None  # what rebuilds the network; see `_adopt`
+        self._stored_data: dict[str, Any] = {}  # of the checkpoint that it came from
+        self._total_steps: float = 0
         self._totals: dict[tuple[str, int], Tensor] = {}
 
     def setup(self, stage: str) -> None:
         if (trainer := attached_trainer(self)) is not None:
             protect_checkpoints(trainer)
+            self._give_stored_pipelines()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
@@ -59,9 +63,21 @@ class Task(LightningModule):
         # Adam's usual epsilon is zero in float16.
         epsilon = 1e-4 if self.trainer.precision == "16-true" else 1e-8
         optimizer = torch.optim.AdamW(groups, lr=self.lr, eps=epsilon, foreach=True)
-        total_steps = self.trainer.estimated_stepping_batches
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _schedule(total_steps, step))
+        self._total_steps = self.trainer.estimated_stepping_batches
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _schedule(self._total_steps, step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        """The batch-size finder changes the run's length after the schedule is made."""
+        if (total := self.trainer.estimated_stepping_batches) == self._total_steps:
+            return
+        self._total_steps = total
+        for scheduler in (each.scheduler for each in self.trainer.lr_scheduler_configs):
+            if isinstance(scheduler, torch.optim.lr_scheduler.LambdaLR):
+                for group, peak, share in zip(
+                    scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
+                ):
+                    group["lr"] = peak * share(scheduler.last_epoch)
 
     def on_validation_epoch_end(self) -> None:
         several = any(loader for _, loader in self._totals)
@@ -82,11 +98,28 @@ class Task(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         add_model(checkpoint, self, self._stored_arguments())
+        record_of(checkpoint)[f"has_{self._training_only}"] = getattr(self, self._training_only) is not None
         if isinstance(datamodule := getattr(self.trainer, "datamodule", None), DataModule):
             add_data(checkpoint, datamodule.state_dict())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_task(checkpoint, self.task)
+        check_task(checkpoint, type(self).task)
+        self._stored_data, name = data_of(checkpoint), self._training_only
+        self._give_stored_pipelines()
+        if getattr(self, name) is not None:
+            return
+        if record_of(checkpoint).get(f"has_{name}") and attached_trainer(self) and self.trainer.state.fn == "fit":
+            raise DataError(f"the checkpoint was trained with a {name}; give it again to resume")
+        for key in [key for key in checkpoint["state_dict"] if key.startswith(f"{name}.")]:
+            del checkpoint["state_dict"][key]
+
+    def _give_stored_pipelines(self) -> None:
+        datamodule = getattr(attached_trainer(self), "datamodule", None)
+        if self._stored_data and isinstance(datamodule, DataModule):
+            datamodule.take_pipelines(self._stored_data)
+
+    def _make_hyperparameters_plain(self) -> None:
+        change_hyperparameters(self, plain_value)
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         """Count the batch's scores, and give its `preds` and `target`."""
@@ -95,7 +128,7 @@ class Task(LightningModule):
     def _adopt(self, network: nn.Module | Config) -> nn.Module:
         """The user's network, with a note of how to build it again."""
         if isinstance(network, Mapping):
-            network = _plain(network)
+            network = plain_value(network)
             if network == HAND_BUILT:
                 raise DataError(
                     "the checkpoint's network was built by hand and cannot be rebuilt from it; pass it as "
@@ -136,10 +169,3 @@ def _schedule(total_steps: float, step: int) -> float:
     if step < warmup:
         return (step + 1) / warmup
     return (1 + math.cos(math.pi * min(1, (step + 1 - warmup) / (total_steps + 1 - warmup)))) / 2
-
-
-def _plain(config: Any) -> Any:
-    """Without Hydra's containers, which a checkpoint of plain values cannot hold."""
-    if isinstance(config, Mapping):
-        return {key: _plain(item) for key, item in config.items()}
-    return list(map(_plain, config)) if isinstance(config, MutableSequence) else config

@@ -126,6 +126,8 @@ class Transform(Assignable):
     ) -> Any:
         check_roles(roles)  # its copy is not used: a subclass of dict means something to `Parts`
         parts = Parts(batch, self.roles if roles is None else roles)
+        if torch.compiler.is_exporting() and not all(type(side) is int for side in check_picture(parts.image).shape):
+            return self._transform_for_export(parts, sizes is None and not return_geometry)
         if check_picture(parts.image).shape[0] == 0 and not return_geometry:
             return self._transform_empty(parts)
         if spacing is None:
@@ -212,6 +214,15 @@ class Transform(Assignable):
         self.extend(context)
         description.finish(context.channels_last)
         return context
+
+    def _transform_for_export(self, parts: Parts, is_plain: bool) -> Any:
+        """The engine needs the sizes as numbers, and here they are symbols."""
+        from lit_aug.transforms._exporting import exported  # which knows the subclasses
+
+        if not is_plain or parts.keys(*SPATIAL_TARGETS):
+            raise InputError("only images can be exported with free sizes: no targets, sizes= or return_geometry")
+        parts.image = exported(self, parts.image, parts.image.dtype)
+        return parts.rebuild()
 
     def _transform_empty(self, parts: Parts) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""

@@ -15,7 +15,7 @@ from lit_aug.transforms._base import Context, Transform
 from lit_aug.transforms._containers import MultiView
 from lit_aug.transforms._markers import Identity
 
-_PLACES = ((0, 0), (1, 0), (0, 1), (1, 1), None)  # the last is the middle
+PLACES = ((0, 0), (1, 0), (0, 1), (1, 1), None)  # the last is the middle
 
 
 class _FixedCrops(MultiView):
@@ -34,9 +34,9 @@ class _FixedCrops(MultiView):
             raise InputError(f"{self.name}'s size {size[::-1]} must fit inside the image, {size_text(sizes[small][0])}")
         for view in range(self.views):
             description.open_view(self.name)
-            if view >= len(_PLACES):
+            if view >= len(PLACES):
                 description.add(Flip(int(getattr(self, "vertical_flip", False))), self.name)
-            place = _PLACES[view % len(_PLACES)]
+            place = PLACES[view % len(PLACES)]
             corner = _options.centred_corner(sizes, size) if place is None else (sizes - size) * np.array(place)
             description.add(Crop(corner, size), self.name)
             description.finish(context.channels_last)
@@ -61,7 +61,7 @@ class FiveCrop(_FixedCrops):
     """
 
     def __init__(self, size: Size) -> None:
-        super().__init__(size, len(_PLACES))
+        super().__init__(size, len(PLACES))
 
 
 class TenCrop(_FixedCrops):
@@ -73,5 +73,5 @@ class TenCrop(_FixedCrops):
     """
 
     def __init__(self, size: Size, vertical_flip: bool = False) -> None:
-        super().__init__(size, 2 * len(_PLACES))
+        super().__init__(size, 2 * len(PLACES))
         self.vertical_flip = bool(vertical_flip)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from lit_aug.core.nested import Key
 from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine import Draw, Frame, ops
 from lit_aug.engine.steps.batches import Mix
-from lit_aug.engine.targets.labels import check_class_numbers
+from lit_aug.engine.targets.labels import check_class_numbers, is_column
 from lit_aug.transforms._base import Context, Transform
 
 
@@ -81,13 +82,15 @@ class _Mix(Transform):
         return keys
 
     def _class_count(self, labels: Any, count: int) -> int:
-        if not isinstance(labels, Tensor) or labels.shape[:1] != (count,) or not _is_label_form(labels):
+        if not isinstance(labels, Tensor) or labels.shape[:1] != (count,) or not self._takes(labels):
             got = f"{labels.dtype} of shape {tuple(labels.shape)}" if isinstance(labels, Tensor) else type(labels)
             raise InputError(f"labels must be whole numbers ({count},) or probabilities ({count}, classes), got {got}")
-        if labels.ndim == 2:
+        if labels.ndim == 2 and not is_column(labels, self.num_classes):
             if self.num_classes not in (None, labels.shape[1]):
                 raise InputError(f"labels must have num_classes={self.num_classes} columns, got {labels.shape[1]}")
             return labels.shape[1]
+        if labels.is_floating_point() or (labels.dtype == torch.bool and self.num_classes is None):
+            return 2
         if self.num_classes is None:
             raise InputError(f"{self.name} needs num_classes for labels that are class numbers, got None")
         # A GPU is asked once. After that, its own check in `scatter_add_` stops a wrong label.
@@ -96,12 +99,9 @@ class _Mix(Transform):
             self._labels_checked = self.num_classes
         return self.num_classes
 
-
-def _is_label_form(labels: Tensor) -> bool:
-    """Whole numbers may be one-hot rows, but a single column of them is class numbers with an axis too many."""
-    if labels.is_floating_point():
-        return labels.ndim == 2
-    return labels.ndim == 1 or (labels.ndim == 2 and labels.shape[1] > 1)
+    def _takes(self, labels: Tensor) -> bool:
+        """A vector of floats is the second class's probability, which only `num_classes=2` can say."""
+        return labels.ndim == 2 or (labels.ndim == 1 and (not labels.is_floating_point() or self.num_classes == 2))
 
 
 class MixUp(_Mix):

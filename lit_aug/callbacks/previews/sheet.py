@@ -12,6 +12,7 @@ Rows = dict[str, list[Image.Image]]
 
 _MAX_CHANNELS = 4
 _SMALLEST_CELL, _LARGEST_CELL = 128, 256
+_CONTACT_CELL, _COLUMNS = 192, 6
 _GAP, _FONT_SIZE = 4, 13
 _RANGE_SLACK = 0.1
 _OUTLIERS = 0.5  # per cent at each end, when stretching
@@ -93,6 +94,24 @@ def sheet(rows: Rows, captions: Sequence[str] = ()) -> Image.Image:
             page.paste(
                 tile, (left + column * step + (cell - tile.width) // 2, top + row * step + (cell - tile.height) // 2)
             )
+    return page
+
+
+def contact_sheet(title: str, pictures: Sequence[Image.Image], captions: Sequence[Sequence[str]]) -> Image.Image:
+    """Pictures in rows, each above the lines of its caption."""
+    font, line = ImageFont.load_default(_FONT_SIZE), _FONT_SIZE + _GAP
+    width, height = _CONTACT_CELL + 2 * _GAP, _CONTACT_CELL + line * max(map(len, captions), default=0) + 3 * _GAP
+    page = Image.new("RGB", (width * _COLUMNS, 2 * line + height * -(-len(pictures) // _COLUMNS)), "white")
+    draw = ImageDraw.Draw(page)
+    draw.text((_GAP, line), title, "black", font, "lm")
+    for place, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        left, top = place % _COLUMNS * width, 2 * line + place // _COLUMNS * height
+        tile = _fitted(picture, _CONTACT_CELL)
+        page.paste(tile, (left + (width - tile.width) // 2, top + _CONTACT_CELL - tile.height))
+        for row, text in enumerate(caption):
+            while font.getlength(text) > _CONTACT_CELL:
+                text = text[:-1]
+            draw.text((left + width / 2, top + _CONTACT_CELL + _GAP + row * line), text, "black", font, "ma")
     return page
 
 

@@ -14,7 +14,14 @@ from torchmetrics import Metric
 from lit_aug.callbacks import arguments, step_tensors
 from lit_aug.callbacks.base import PredictionObserver
 from lit_aug.callbacks.calls import ModuleCall
-from lit_aug.callbacks.context import class_names, datamodule_of, repeats_another_rank, roles_of, stage_of
+from lit_aug.callbacks.context import (
+    class_names,
+    datamodule_of,
+    is_multilabel,
+    repeats_another_rank,
+    roles_of,
+    stage_of,
+)
 from lit_aug.callbacks.tracker.confusion import draw_confusion
 from lit_aug.callbacks.tracker.extraction import for_metrics, no_predictions, preds_and_target, was_skipped
 from lit_aug.callbacks.tracker.scoring import TASKS, Form, Score, Scorer, guess_task, named_metrics
@@ -35,8 +42,8 @@ class MetricTracker(PredictionObserver):
     child network that the step called returned. A name that the module logs itself is left to the module.
 
     Args:
-        task: `"classification"` or `"colorization"` selects a preset. With neither this nor `metrics`, the task
-            is told from the shapes.
+        task: `"classification"`, `"multilabel"` or `"colorization"` selects a preset; the first follows a module with
+            several labels. With neither this nor `metrics`, the task is told from the shapes.
         metrics: torchmetrics metrics: one, a list, a dict by name, or a collection. They add to a preset.
         source: The dotted name of the submodule whose output is the predictions.
         extract: Maps `(output, batch)` to `(preds, target)`. `output` is that of `source`; else the step's, if it
@@ -196,8 +203,11 @@ class MetricTracker(PredictionObserver):
         self, trainer: Trainer, preds: Tensor, target: Tensor, inputs: Tensor | None, calls: list[ModuleCall]
     ) -> Form:
         task = self.task
-        if task is None and not self.metrics:
+        if (task == "classification" or (task is None and not self.metrics)) and is_multilabel(trainer):
+            task = "multilabel"
+        elif task is None and not self.metrics:
             own = getattr(trainer.lightning_module, "task", None)
+            own = "classification" if own == "binary" else own
             task = own if own in TASKS else guess_task(preds, target, inputs)
         count = self._class_count(trainer) if task == "classification" else None
         if count and preds.is_floating_point() and preds.ndim > 1 and max(2, preds.shape[1]) != max(2, count):

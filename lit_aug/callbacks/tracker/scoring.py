@@ -17,8 +17,9 @@ from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.metrics import CIEDE2000, PSNR, SSIM
 from lit_aug.metrics._classification import ClassificationScores
 from lit_aug.metrics._fidelity import WINDOW_SIDES
+from lit_aug.metrics._multilabel import MultilabelScores
 
-TASKS = ("classification", "colorization")
+TASKS = ("classification", "colorization", "multilabel")
 
 
 class Score(NamedTuple):
@@ -52,6 +53,8 @@ def looks_like_hints(inputs: Tensor | None, target: Tensor | None) -> bool:
 def guess_task(preds: Tensor, target: Tensor, inputs: Tensor | None) -> str:
     if looks_like_hints(inputs, target):
         return "colorization"
+    if preds.ndim == 2 and preds.shape == target.shape and preds.shape[1] > 1 and _is_multi_hot(target):
+        return "multilabel"
     if preds.ndim <= 2 and not target.is_floating_point():
         return "classification"
     if preds.ndim == 2 and preds.shape == target.shape and (target.is_meta or are_probabilities(target)):
@@ -129,6 +132,25 @@ class ClassificationScorer(Scorer):
         return {name: Score(value, name not in lower) for name, value in values.items()} | super().compute(across_ranks)
 
 
+class MultilabelScorer(Scorer):
+    """Takes logits or probabilities, and a row of 0 and 1 for each sample."""
+
+    def __init__(self, metrics: dict[str, Metric], device: torch.device) -> None:
+        super().__init__(metrics, device)
+        self.preset = MultilabelScores().to(device)
+
+    def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
+        if preds.ndim != 2 or preds.shape != target.shape:
+            shapes = f"{tuple(preds.shape)} and {tuple(target.shape)}"
+            raise InputError(f"multilabel needs scores and labels of one shape (B, classes), got {shapes}")
+        self.preset.update(preds, target)
+        super().update(preds, (target >= 0.5).long(), inputs)
+
+    def compute(self, across_ranks: bool) -> dict[str, Score]:
+        values = computed(self.preset, across_ranks)
+        return {name: Score(value, True) for name, value in values.items()} | super().compute(across_ranks)
+
+
 class ColorizationScorer(Scorer):
     """Takes ab/110, which joins the lightness of the batch's inputs, or RGB."""
 
@@ -150,6 +172,8 @@ class Form(NamedTuple):
     num_classes: int | None
 
     def scorer(self, metrics: dict[str, Metric], ignore_index: int, device: torch.device) -> Scorer:
+        if self.task == "multilabel":
+            return MultilabelScorer(metrics, device)
         if self.task == "classification":
             return ClassificationScorer(metrics, self.preds.to(device), self.num_classes, ignore_index)
         return ColorizationScorer(metrics, self.preds.to(device)) if self.task else Scorer(metrics, device)
@@ -163,6 +187,10 @@ def as_rgb(colors: Tensor, inputs: Tensor | None) -> Tensor:
     if inputs is None:
         raise InputError("colorization needs the lightness, and the batch has no image; pass extract= that gives RGB")
     return F.colorized(inputs, colors)
+
+
+def _is_multi_hot(target: Tensor) -> bool:
+    return not target.is_meta and bool(((target == 0) | (target == 1)).all() & (target.sum(1) != 1).any())
 
 
 def _probabilities(preds: Tensor) -> Tensor:

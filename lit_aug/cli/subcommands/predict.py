@@ -20,10 +20,11 @@ class Predict(FromCheckpoint):
         add_on_error(parser)
         parser.add_argument("inputs", nargs="*", help="Image files and folders; by default --data.root.")
         parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV to write.")
+        parser.add_argument("--top_k", type=int | None, help="How many classes to write for each file.")
 
     def prepare(self, options: Namespace) -> None:
         super().prepare(options)
-        options.return_predictions, self._output = False, options.output
+        options.return_predictions, self._output, self._top_k = False, options.output, options.top_k
         if options.inputs:
             if "inputs" not in (options.get("data.init_args") or {}):
                 raise InputError("files to predict need --ckpt_path, or a data module that reads folders")
@@ -35,7 +36,7 @@ class Predict(FromCheckpoint):
 
     def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
         if isinstance(command.model, Classifier) or isinstance(command.datamodule, ClassificationDataModule):
-            self.writer = PredictionWriter(self._output)
+            self.writer = PredictionWriter(self._output, self._top_k)
             callbacks = [*callbacks, self.writer]
         return super().trainer_arguments(command, options, callbacks)
 

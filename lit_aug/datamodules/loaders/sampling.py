@@ -56,7 +56,13 @@ def shuffled(count: int, seed: int, epoch: int) -> NDArray:
 
 
 def balanced(labels: NDArray, seed: int, epoch: int) -> NDArray:
-    """An equal share of the epoch for each class. Within a class, no sample comes twice before all came once."""
+    """An equal share of the epoch for each class. Within a class, no sample comes twice before all came once.
+
+    With rows of flags, a sample is a member of each of its classes, and those without any are a class too.
+    """
+    if labels.ndim == 2:
+        samples, classes = np.column_stack([labels, ~labels.any(axis=1)]).nonzero()
+        return samples[balanced(classes, seed, epoch)[: len(labels)]]
     order = shuffled(len(labels), seed, epoch)
     _, classes, sizes = np.unique(labels[order], return_inverse=True, return_counts=True)
     members = np.split(order[classes.argsort(kind="stable")], sizes.cumsum()[:-1])

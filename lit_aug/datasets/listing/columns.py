@@ -1,15 +1,17 @@
 """Tells which of a manifest's columns hold the paths, the labels and the splits."""
 
-from collections.abc import Collection, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datasets.listing.names import split_name
+from lit_aug.datasets.listing.several_labels import mark
 from lit_aug.datasets.listing.tables import Columns, Row, Table, find_table, first_line, heading_key, named_columns
 
-GivenColumns = Mapping[str, str | None]  # a column's heading, or None if the manifest has no such column
+GivenColumns = Mapping[str, Any]  # a column's heading, None if there is no such column, or for labels a list
 
 _USUAL = {
     "path": "path file filename filepath image imagepath imagename imagefile img imgpath photo",
@@ -35,21 +37,48 @@ class HeaderError(DataError):
     """No row of a file is a manifest's header."""
 
 
-def manifest_rows(text: str, place: str, given: GivenColumns, required: Collection[str], quiet: bool) -> list[Row]:
-    """The rows below the header. Unless `quiet`, other columns get a warning."""
-    wanted = {*required, *(name for name, heading in given.items() if heading and name != "label")}
-    for tiers in (_TIERS[:1], _TIERS):
-        if table := find_table(text, place, partial(_is_header, wanted, given, tiers)):
+def manifest_rows(
+    text: str, place: str, given: GivenColumns, labelled: bool | None, quiet: bool
+) -> tuple[list[Row], list[str]]:
+    """The rows below the header, and the headings of any columns that each mark one class.
+
+    A row has those cells under "class 0" and so on. Unless `quiet`, other columns get a warning.
+    """
+    listed = given.get("label") if isinstance(given.get("label"), list) else None
+    given = {**given, "label": None} if listed else given
+    named = {"path", *(name for name, heading in given.items() if heading and name != "label")}
+    wanted = named | {"label"} if labelled and not listed else named
+    for needed, tiers in itertools.product((wanted, named), (_TIERS[:1], _TIERS)):
+        if table := find_table(text, place, partial(_is_header, needed, given, tiers)):
             columns = _columns(table, given)
-            return table.rows(named_columns(table.header, columns, place, advice=_ADVICE, quiet=quiet))
+            classes = _class_columns(table, columns, listed) if listed or not columns.get("label") else []
+            if classes or needed == wanted:
+                columns = {**columns, **{f"class {number}": [each] for number, each in enumerate(classes)}}
+                columns = {name: each for name, each in columns.items() if name != "label" or not classes}
+                return table.rows(named_columns(table.header, columns, place, advice=_ADVICE, quiet=quiet)), classes
     names = ", ".join(repr(given[name]) if given.get(name) else name for name in _USUAL if name in wanted)
     raise HeaderError(f"{place} must have a header row with the columns {names}, but {first_line(text)}; {_ADVICE}")
 
 
-def checked_columns(columns: Any) -> dict[str, str | None] | None:
+def _class_columns(table: Table, columns: Columns, listed: Any) -> list[str]:
+    """Those that are `listed`, or else all others in which most values are 0 or 1, if there are several."""
+    if missing := [each for each in listed or () if each not in table.header]:
+        raise DataError(f"columns names {missing[0]!r}, but {table.place} has only {', '.join(table.header)}")
+    free = [each for each in table.header if each and not any(each in own for own in columns.values())]
+    values = {} if listed else {each: table.values(each) for each in free}
+    marked = [each for each, own in values.items() if 2 * sum(mark(cell) is not None for cell in own) > len(own)]
+    return listed or (marked if len(marked) > 1 else [])
+
+
+def checked_columns(columns: Any) -> dict[str, Any] | None:
     """The `columns` option, as a plain dict."""
     if columns is None:
         return None
+    if isinstance(columns, Mapping) and not isinstance(columns.get("label"), str | None):
+        headings = checks.items(columns["label"])
+        if not headings or not all(isinstance(each, str) for each in headings):
+            raise InputTypeError(f"columns['label'] must be a heading, or one for each class, got {columns['label']!r}")
+        return (checked_columns({**columns, "label": None}) or {}) | {"label": headings}
     if not isinstance(columns, Mapping) or not all(isinstance(each, str | None) for each in columns.values()):
         raise InputTypeError(f"columns must be like {{'path': 'id_code', 'label': 'diagnosis'}}, got {columns!r}")
     checked = {checks.one_of("a key of columns", name, tuple(_USUAL)): each for name, each in columns.items()}

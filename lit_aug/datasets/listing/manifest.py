@@ -15,6 +15,7 @@ from lit_aug.datasets.listing.columns import GivenColumns, HeaderError, manifest
 from lit_aug.datasets.listing.files import existing_folder, readable_files
 from lit_aug.datasets.listing.finder import Finder
 from lit_aug.datasets.listing.names import SPLIT_NAMES, GivenSplits, folded, split_name
+from lit_aug.datasets.listing.several_labels import Several, from_class_columns, from_lists, names_in
 from lit_aug.datasets.listing.splits import Entry, Problems, Splits
 from lit_aug.datasets.listing.tables import Row
 
@@ -32,6 +33,7 @@ class ManifestOptions(NamedTuple):
     columns: GivenColumns | None = None
     splits: GivenSplits | None = None
     encoding: str | None = None
+    multilabel: bool | None = None
 
 
 def locate(root: Path, manifest: Path | None) -> tuple[Path, Path | None]:
@@ -51,6 +53,7 @@ def read_manifest(
     columns: GivenColumns | None = None,
     splits: GivenSplits | None = None,
     encoding: str | None = None,
+    multilabel: bool | None = None,
     problems: Problems | None = None,
 ) -> Splits:
     """The files of each split, sorted as those of a folder are. Without a split column, all are for training.
@@ -64,12 +67,12 @@ def read_manifest(
         columns: The headings of those columns that have no usual one.
         splits: The values of the split column that mean each split. "." stands for a file without that column.
         encoding: By default it is detected.
+        multilabel: Whether an image has any number of labels. By default the columns and cells tell.
         problems: Takes the errors that concern one split.
     """
     text = read_text(path, encoding, option=_ENCODING_OPTION)
-    rows = manifest_rows(text, str(path), columns or {}, ("path", "label") if labelled else ("path",), quiet=False)
-    problems = problems or Problems()
-    options = ManifestOptions(known, allow_missing, columns, splits)
+    options, problems = ManifestOptions(known, allow_missing, columns, splits, None, multilabel), problems or Problems()
+    rows = _rows(text, path, options, labelled, quiet=False)
     found = _entries(path, root, _by_split(path, rows, splits, "train"), labelled, options, problems)
     if not found and not problems.first:
         raise DataError(f"{path} must list image files below its header, but has none that can be read")
@@ -80,7 +83,7 @@ def read_label_file(path: Path, split: str, options: ManifestOptions, problems: 
     """A manifest that lies beside the images of `split`. It may be bare lines of a file name and a label."""
     text = read_text(path, options.encoding, option=_ENCODING_OPTION)
     try:
-        rows = manifest_rows(text, str(path), options.columns or {}, ("path", "label"), quiet=True)
+        rows = _rows(text, path, options, True, quiet=True)
     except HeaderError:
         lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         matches = {number: match for number, line in lines if (match := _NAME_AND_LABEL.fullmatch(line))}
@@ -88,6 +91,15 @@ def read_label_file(path: Path, split: str, options: ManifestOptions, problems: 
             raise
         rows = [Row(f"{path}, line {number}", {"path": each[1], "label": each[2]}) for number, each in matches.items()]
     return _entries(path, path.parent, _by_split(path, rows, None, split), True, options, problems)
+
+
+def _rows(text: str, path: Path, options: ManifestOptions, labelled: bool | None, quiet: bool) -> list[Row]:
+    rows, classes = manifest_rows(text, str(path), options.columns or {}, labelled, quiet)
+    if labelled is False:
+        return rows
+    if classes:
+        return from_class_columns(rows, classes, options.multilabel)
+    return from_lists(rows, options.multilabel, options.known, str(path))
 
 
 def _by_split(path: Path, rows: list[Row], given: GivenSplits | None, default: str) -> list[tuple[str, Row]]:
@@ -126,10 +138,13 @@ def _entries(
                 with problems.of(split):
                     names[position] = finder.name(row)
         needs_label = labelled and split in ("train", "val")
+        # Beside lists, an empty cell is an empty list; but a whole split of them has no labels.
+        has_lists = any(isinstance(rows[position][1].cells.get("label"), Several) for position in names)
         for (position, name), matches in zip(names.items(), finder.matches(list(names.values()), split), strict=True):
             row = rows[position][1]
             with problems.of(split):
                 name = finder.only(row, matches) if matches or not options.allow_missing else name
+                row = row._replace(cells={"label": Several(())} | row.cells) if has_lists else row
                 has_label = labelled is not False and (needs_label or "label" in row.cells)
                 found[position] = name, spellings.label(row) if has_label else None
 
@@ -138,7 +153,9 @@ def _entries(
     for position, (name, label) in sorted(found.items()):
         split, row = rows[position]
         first = listed.setdefault(name, (split, label, row))
-        if first[:2] != (split, label):
+        if options.multilabel and first[0] == split and first[1] != label:  # a row for each label
+            listed[name] = split, Several([*names_in(first[1]), *names_in(label)]), first[2]
+        elif first[:2] != (split, label):
             what, before, after = ("split", first[0], split) if first[0] != split else ("label", first[1], label)
             error = DataError(f"{row.place}: {name} has the {what} {after!r}, but {before!r} in {_line(first[2])}")
             problems.add(error, split, first[0])
@@ -164,7 +181,12 @@ class _Spellings:
         self._first: dict[str, tuple[str, Row]] = {}
 
     def label(self, row: Row) -> str:
-        label = " ".join(unicodedata.normalize("NFC", row.required("label")).split())
+        if isinstance(given := row.required("label"), Several):
+            return Several(self._checked(name, row) for name in given.names)
+        return self._checked(given, row)
+
+    def _checked(self, written: str, row: Row) -> str:
+        label = " ".join(unicodedata.normalize("NFC", written).split())
         if _SPREADSHEET_ERROR.fullmatch(label):
             raise DataError(f"{row.place}: label is the spreadsheet error {label}")
         if label in ("NaN", "nan", "<NA>") and label not in self._known:

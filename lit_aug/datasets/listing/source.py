@@ -1,5 +1,6 @@
 """One listing of a folder or a manifest, for the data modules and for `lit-aug inspect`."""
 
+import functools
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from lit_aug.core.errors import DataError
 from lit_aug.datasets.listing.label_files import LabelFiles
 from lit_aug.datasets.listing.layout import SPLITS_ADVICE, read_folder
 from lit_aug.datasets.listing.manifest import ManifestOptions, read_manifest
+from lit_aug.datasets.listing.several_labels import Several
 from lit_aug.datasets.listing.splits import Entry, Problems, Splits, warn_left_out
 
 
@@ -20,6 +22,10 @@ class Listing:
     problems: Problems
     tables: dict[str, Path] = field(default_factory=dict)  # of the splits whose labels are not folders' names
     unfit_tables: dict[str, str] = field(default_factory=dict)
+
+    @functools.cached_property
+    def has_several_labels(self) -> bool:
+        return any(isinstance(entry.label, Several) for entries in self.splits.values() for entry in entries)
 
     def has(self, split: str, labelled: bool) -> bool:
         """Whether there is such a split, sound or not."""

@@ -9,7 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lit_aug.core.errors import DataError
+from lit_aug.datasets.listing.several_labels import names_in
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"-?\d{1,18}")
@@ -71,7 +75,7 @@ def held_out(entries: list[Entry], fraction: float, stratified: bool = True) -> 
 
 def class_names(entries: list[Entry], by_value: bool = False) -> list[str]:
     """Sorted. With `by_value`, classes that are all whole numbers are sorted as numbers."""
-    classes = sorted({str(entry.label) for entry in entries})
+    classes = sorted({name for entry in entries for name in names_in(entry.label)})
     return sorted(classes, key=int) if by_value and all(map(_WHOLE_NUMBER.fullmatch, classes)) else classes
 
 
@@ -80,6 +84,14 @@ def class_numbers(entries: list[Entry], classes: Sequence[str]) -> list[int]:
     if stranger := next((entry for entry in entries if entry.label not in numbers), None):
         raise DataError(f"{stranger.path} has the class {stranger.label!r}, unknown to training ({listed(classes)})")
     return [numbers[str(entry.label)] for entry in entries]
+
+
+def label_rows(entries: list[Entry], classes: Sequence[str]) -> NDArray:
+    """`(N, classes)` of 0 and 1."""
+    pairs = [(row, Entry(entry.path, name)) for row, entry in enumerate(entries) for name in names_in(entry.label)]
+    rows = np.zeros((len(entries), len(classes)), bool)
+    rows[[row for row, _ in pairs], class_numbers([entry for _, entry in pairs], classes)] = True
+    return rows
 
 
 def warn_if_continuous(entries: list[Entry], place: object) -> None:

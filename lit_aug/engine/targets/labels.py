@@ -27,6 +27,9 @@ def mix_labels(parts: Parts, steps: Sequence[Mix]) -> None:
 
 
 def _mixed(labels: Tensor, classes: int, partner: np.ndarray, share: np.ndarray, device: torch.device) -> Tensor:
+    if is_column(labels, classes):
+        labels = labels.flatten()
+        labels = torch.stack([1 - labels, labels], 1) if labels.is_floating_point() else labels
     if labels.ndim == 2:
         soft, weights = (
             labels.to(device, torch.float32, non_blocking=device.type == "cuda"),
@@ -44,8 +47,13 @@ def _mixed(labels: Tensor, classes: int, partner: np.ndarray, share: np.ndarray,
         raise
 
 
+def is_column(labels: Tensor, classes: int | None) -> bool:
+    """Whether there is one number for each sample: a class, or the probability of the second of two."""
+    return labels.shape[1:] in ((), (1,)) and (classes == 2 or not labels.is_floating_point())
+
+
 def check_class_numbers(labels: Tensor, classes: int) -> None:
     """This reads from the device."""
-    low, high = map(int, labels.aminmax())
+    low, high = map(int, labels.long().aminmax())
     if low < 0 or high >= classes:
         raise InputError(f"labels must lie below num_classes={classes}, from 0, got {low}..{high}") from None

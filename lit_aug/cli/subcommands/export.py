@@ -1,0 +1,30 @@
+"""`lit-aug export`."""
+
+from typing import Any
+
+from jsonargparse import ArgumentParser, Namespace
+
+from lit_aug.cli import arguments
+from lit_aug.cli.subcommands.base import Subcommand
+from lit_aug.core.errors import InputError
+from lit_aug.inference import load
+from lit_aug.transforms import load_transform
+
+
+class Export(Subcommand):
+    summary = "Write a classifier, with its preprocessing, as an ONNX or torch.export file."
+    builds = "nothing"
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--ckpt_path", type=str | None, help="A classifier's checkpoint, or best or last.")
+        parser.add_argument("--output", type=str, default="model.onnx", help="The .onnx or .pt2 file to write.")
+        parser.add_argument("--transform", type=str | None, help="A YAML file with a pipeline to export instead.")
+        parser.add_argument("--image_size", type=int | list[int] | None, help="A fixed side, or [height, width].")
+
+    def run(self, command: Any, options: Namespace) -> None:
+        if (path := options.ckpt_path) is None:
+            raise InputError("export needs --ckpt_path, a checkpoint file or best or last")
+        path = arguments.newest_checkpoint(path, []) if path in ("best", "last") else path
+        predictor = load(path, transform=options.transform and load_transform(options.transform))
+        written = predictor.export(options.output, image_size=options.image_size)
+        print(f"Wrote {written} from {path}: uint8 image (B, {predictor.channels}, H, W) in, probabilities out")

@@ -1,0 +1,93 @@
+"""Finds several labels for an image in a manifest: as a list in a cell, or as a column for each class."""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Self
+
+from lit_aug.core.errors import DataError
+from lit_aug.datasets.listing.tables import Row
+
+_MARKS = {**dict.fromkeys(("1", "true", "yes", "x"), True), **dict.fromkeys(("0", "false", "no", ""), False)}
+_BRACKETS = re.compile(r"\[(.*)\]|\((.*,.*)\)|\{(.*)\}", re.S)
+
+
+class Several(str):
+    """An image's labels, which may be none. As text they read like one."""
+
+    names: tuple[str, ...]
+
+    def __new__(cls, names: Iterable[str]) -> Self:
+        own = tuple(sorted(set(names)))
+        several = super().__new__(cls, ";".join(own) or "(none)")
+        several.names = own
+        return several
+
+    def __getnewargs__(self) -> tuple[tuple[str, ...]]:  # type: ignore[override]
+        return (self.names,)
+
+
+def names_in(label: str | None) -> tuple[str, ...]:
+    return label.names if isinstance(label, Several) else (str(label),)
+
+
+def mark(cell: str) -> bool | None:
+    """Whether a cell of a class's column says yes, or None if it says neither."""
+    text = unicodedata.normalize("NFKC", cell).casefold().removeprefix("'")
+    return _MARKS.get(re.sub(r"(?<=\d)[.,]0+$", "", text))
+
+
+def from_class_columns(rows: list[Row], headings: Sequence[str], multilabel: bool | None) -> list[Row]:
+    """Each row has its cells under those headings' positions. One mark in every row is one label."""
+    found = []
+    for row in rows:
+        marks = {name: mark(row.cells.get(f"class {place}", "")) for place, name in enumerate(headings)}
+        if name := next((name for name, each in marks.items() if each is None), None):
+            raise DataError(f"{row.place}: {name} must be 0 or 1, got {row.cells[f'class {headings.index(name)}']!r}")
+        is_blank = not any(key.startswith("class ") for key in row.cells)
+        found.append(None if is_blank else [name for name, each in marks.items() if each])
+    is_single = not multilabel and all(len(each) == 1 for each in found if each is not None)
+    if multilabel is False and not is_single:
+        row = next(row for row, each in zip(rows, found, strict=True) if each is not None and len(each) != 1)
+        raise DataError(f"{row.place} must mark exactly one class, since multilabel is False")
+    labels = [None if each is None else each[0] if is_single else Several(each) for each in found]
+    return [_with_label(row, label) for row, label in zip(rows, labels, strict=True)]
+
+
+def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str], place: str) -> list[Row]:
+    """With `multilabel=None`, only what can hardly be one name is split."""
+    cells = {row.cells["label"] for row in rows if "label" in row.cells}
+    if multilabel is False or not cells or any(isinstance(each, Several) for each in cells):
+        return rows
+    unknown = cells - set(known)
+    separator = next((each for each in ";|," if any(each in cell for cell in unknown)), " ")
+    lists = {cell: _split(cell, separator) if cell in unknown else [cell] for cell in cells}
+    uses = Counter(name for names in lists.values() for name in set(names))
+    is_shared = any(len(names) > 1 and any(uses[name] > 1 for name in names) for names in lists.values())
+    are_bracketed = all(_BRACKETS.fullmatch(cell) for cell in cells) and bool(unknown)
+    if multilabel and separator == " " and not (is_shared or are_bracketed):
+        lists = {cell: [cell] for cell in cells}  # names of several words
+    elif not multilabel and not (are_bracketed or (is_shared and separator in ";|")):
+        if is_shared and len(uses) < len(cells):
+            example = max(sorted(cells), key=lambda cell: len(lists[cell]))
+            warnings.warn(
+                f"The labels in {place} look like lists, such as {example!r}, but each is taken as one class. Pass "
+                "multilabel=True to split them, or multilabel=False",
+                stacklevel=2,
+            )
+        return rows
+    return [_with_label(row, Several(lists[row.cells["label"]]) if "label" in row.cells else None) for row in rows]
+
+
+def _split(cell: str, separator: str) -> list[str]:
+    if inside := _BRACKETS.fullmatch(cell):
+        cell = next(each for each in inside.groups() if each is not None)
+        if quoted := re.findall(r"'([^']*)'|\"([^\"]*)\"", cell):
+            return [first or second for first, second in quoted if first or second]
+    return [name for each in cell.split(None if separator == " " else separator) if (name := each.strip())]
+
+
+def _with_label(row: Row, label: str | None) -> Row:
+    return row if label is None else row._replace(cells=row.cells | {"label": label})

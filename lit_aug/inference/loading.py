@@ -1,0 +1,79 @@
+"""Builds a predictor from what a checkpoint holds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from lit_aug import transforms as T
+from lit_aug.checkpoint import HAND_BUILT, class_names_in, data_of, read_checkpoint, record_of
+from lit_aug.core.config import from_config
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.datamodules.pipelines import useful_size
+from lit_aug.datamodules.schedule import as_compose
+from lit_aug.inference.predictor import Predictor
+from lit_aug.tasks.task import Task
+
+
+def load(
+    path: str | Path,
+    device: str | torch.device = "cpu",
+    *,
+    network: nn.Module | None = None,
+    transform: nn.Module | Sequence[nn.Module] | None = None,
+    classes: Sequence[str] | None = None,
+) -> Predictor:
+    """A checkpoint's model with its class names and its preprocessing, ready to predict.
+
+    A checkpoint names classes to import and build. Use only those that you trust.
+
+    Args:
+        path: The checkpoint.
+        device: Where the model runs.
+        network: The untrained network, if it was built by hand. For a LightningModule of your own, that module.
+        transform: Replaces the stored pipeline of prediction, for instance by one with several views.
+        classes: Replace the stored names.
+    """
+    checkpoint = read_checkpoint(Path(path).expanduser(), "cpu", "path")
+    model, data = _model(checkpoint, path, network), data_of(checkpoint)
+    settings, pipeline = data.get("settings") or {}, as_compose("transform", transform)
+    stored = data.get("predict_transform", data.get("eval_transform"))
+    if pipeline is None and stored is None and record_of(checkpoint).get("task") != "colorization":
+        raise DataError(
+            f"{path} does not hold its preprocessing (that has a lambda or a local class, or was done in the dataset); "
+            "pass it as transform=, or transform=[] for none"
+        )
+    pipeline = (T.Compose([]) if stored is None else from_config(stored)) if pipeline is None else pipeline
+    assert isinstance(pipeline, T.Compose)
+    load_size = settings.get("load_size", data.get("load_size"))
+    return Predictor(
+        model.to(device),
+        pipeline,
+        class_names_in(checkpoint) if classes is None else classes,
+        load_size=useful_size([pipeline]) if load_size == "auto" else load_size,
+        apply_profile=settings.get("apply_profile", False),
+    )
+
+
+def _model(checkpoint: dict[str, Any], path: str | Path, network: nn.Module | None) -> nn.Module:
+    record = record_of(checkpoint)
+    if "model" in record:
+        arguments = record["model"]["init_args"] | ({} if network is None else {"network": network})
+        if isinstance(arguments.get("network"), dict) and arguments["network"] == HAND_BUILT:
+            raise DataError(f"the network of {path} was built by hand and cannot be rebuilt; pass it as network=")
+        model = from_config(record["model"] | {"init_args": arguments})
+    elif network is not None:
+        model = network
+    elif "model" in record.get("config", {}):
+        model = from_config(record["config"]["model"])
+    else:
+        raise DataError(f"{path} is not from a lit_aug Classifier or Colorizer; pass its LightningModule as network=")
+    if isinstance(model, Task):
+        model.on_load_checkpoint(checkpoint)
+    try:
+        model.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise InputError(f"the weights of {path} do not fit the network: {error!s:.400}") from None
+    return model

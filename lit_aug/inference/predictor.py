@@ -1,0 +1,205 @@
+"""Predicts from pictures in any form."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+
+from lit_aug import transforms as T
+from lit_aug.core import checks
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.images import check_unit_range
+from lit_aug.core.logits import averaged, logits_in, probabilities
+from lit_aug.datasets import Hint, read_hints
+from lit_aug.datasets.images.arrays import image_tensor, is_deep
+from lit_aug.datasets.images.collate import collate
+from lit_aug.datasets.images.decode import read_with_size, to_rgb
+from lit_aug.datasets.images.samples import loaded
+from lit_aug.inference import exporting
+from lit_aug.tasks import Colorizer
+
+_RESCALING = (T.Normalize, T.IntensityWindow, T.Standardize, T.ScaleByPercentiles, T.Lambda)
+
+
+class Prediction(NamedTuple):
+    """One class that an image may show."""
+
+    label: str
+    probability: float
+
+
+class Predictor:
+    """A trained model with its preprocessing. `lit_aug.load` makes one from a checkpoint.
+
+    An image is a path, a file's bytes, a PIL image, an array `(H, W, C)` or a tensor `(C, H, W)`, in uint8 or as floats
+    in 0..1. Its result does not depend on the other images of a call.
+
+    Args:
+        model: A `Classifier`, a `Colorizer`, or any module that gives logits.
+        transform: The pipeline that a classifier's images go through.
+        classes: The names in label order; by default the numbers as text.
+        load_size: Larger pictures are first shrunk to this short side, as they were in training.
+        apply_profile: Convert files from their colour profile to sRGB.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        transform: T.Compose,
+        classes: Sequence[str] | None = None,
+        *,
+        load_size: int | None = None,
+        apply_profile: bool = False,
+    ) -> None:
+        self.model, self.transform = model.eval(), transform
+        count = getattr(model, "num_classes", None) or 0
+        self.classes = [str(name) for name in (range(count) if classes is None else classes)]
+        self.load_size, self.apply_profile = load_size, apply_profile
+        self.is_multilabel = getattr(model, "task", None) == "multilabel"
+
+    @property
+    def channels(self) -> int:
+        """Of the images that it takes: what the pipeline tells, or else the network's first convolution."""
+        for leaf in self.transform.leaves():
+            if isinstance(leaf, T.Grayscale | T.RepeatChannels):
+                return 3 if isinstance(leaf, T.Grayscale) else 1
+        first = next((each for each in self.model.modules() if isinstance(each, nn.Conv2d)), None)
+        return 3 if first is None else first.in_channels
+
+    @torch.no_grad()
+    def probabilities(self, images: Any, *, batch_size: int = 32) -> Tensor:
+        """`(N, classes)` on the CPU, for a list of images, a batch of them, or one."""
+        self._require_classifier("probabilities")
+        given, size, channels = _listed(images), checks.integer("batch_size", batch_size, 1), self.channels
+        batches = (
+            [self._read(each, channels) for each in given[start : start + size]] for start in range(0, len(given), size)
+        )
+        return torch.cat([self._of_batch(batch).cpu() for batch in batches] or [torch.zeros(0, len(self.classes))])
+
+    def predict(self, images: Any, top_k: int | None = None, *, batch_size: int = 32) -> list[list[Prediction]]:
+        """For each image its `top_k` likeliest classes: by default one, or with several labels all above a half."""
+        count = 1 if top_k is None else checks.integer("top_k", top_k, 1)
+        shares, order = self.probabilities(images, batch_size=batch_size).sort(dim=1, descending=True, stable=True)
+        counts = (shares > 0.5).sum(1).tolist() if self.is_multilabel and top_k is None else [count] * len(shares)
+        names = self.names(shares.shape[1])
+        return [
+            [
+                Prediction(names[label], share)
+                for label, share in zip(labels[:own].tolist(), row[:own].tolist(), strict=True)
+            ]
+            for labels, row, own in zip(order, shares, counts, strict=True)
+        ]
+
+    def colorize(
+        self, photo: Any, hints: Sequence[Hint | tuple] | str | Path = (), *, image_size: int | None = None
+    ) -> Any:
+        """The photograph in colour, at its own size: a PIL image, or an array or a tensor if it was one.
+
+        Args:
+            photo: One image. Any colour that it has is ignored.
+            hints: Each `(x, y, color)` in the photograph's pixels, or a file of them.
+            image_size: The side at which the network works; by default that of training.
+        """
+        if not isinstance(self.model, Colorizer):
+            raise InputError("colorize needs a colorizer's checkpoint, but this one is a classifier's; use predict")
+        pixels = self._picture(photo, None)
+        pixels = image_tensor(to_rgb(pixels) if is_deep(pixels) else pixels)
+        if pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1:
+            pixels = (pixels * 255).round().byte()
+        marks = read_hints(hints) if isinstance(hints, str | os.PathLike) else hints
+        result = self.model.colorize(pixels, marks, image_size=image_size)
+        if isinstance(photo, Tensor):
+            return result
+        array = result.permute(1, 2, 0).contiguous().numpy()
+        return array if isinstance(photo, np.ndarray) else Image.fromarray(array)
+
+    def export(self, path: str | Path, *, image_size: Sequence[int] | None = None) -> Path:
+        """Write a `.onnx` or `.pt2` file that runs without lit_aug, once its results have been checked.
+
+        It takes `image`, uint8 `(B, 3, H, W)` with any B, H and W, and gives `probabilities`. The class names are in
+        its metadata, as JSON under `classes`.
+
+        Args:
+            path: The file. One that exists is replaced only by a whole one.
+            image_size: A fixed `(H, W)`, for a network that needs one and a pipeline that does not resize.
+        """
+        self._require_classifier("export")
+        return exporting.export(self, Path(path).expanduser(), image_size)
+
+    def names(self, count: int) -> list[str]:
+        """Of `count` outputs. A network may have more than the data had classes."""
+        if len(self.classes) > count:
+            raise InputError(f"there are {len(self.classes)} classes, but the network gives {count} probabilities")
+        return [*self.classes, *map(str, range(len(self.classes), count))]
+
+    def from_views(self, views: Tensor | Sequence[Tensor], model: nn.Module | None = None) -> Tensor:
+        """The probabilities for what the pipeline gave."""
+        model, count = self.model if model is None else model, len(self.classes) or None
+        dtype = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
+        logits = [logits_in(model(view.to(dtype)), count) for view in ([views] if isinstance(views, Tensor) else views)]
+        joined = logits[0] if len(logits) == 1 else averaged(logits, self.is_multilabel)
+        return probabilities(joined, self.is_multilabel, count).float()
+
+    def _of_batch(self, pictures: list[Tensor]) -> Tensor:
+        device = next(self.model.parameters(), torch.empty(0)).device
+        try:
+            batch, _ = collate(pictures, flat=True)
+            # One key for all, so that random views do not depend on an image's place.
+            views = self.transform(batch.to(device), seed=torch.zeros(len(pictures), dtype=torch.int64), roles={})
+        except InputError:
+            if len(pictures) == 1:
+                raise
+            return torch.cat([self._of_batch([each]) for each in pictures])  # their dtypes or final sizes differ
+        return self.from_views(views)
+
+    def _read(self, image: Any, channels: int) -> Tensor:
+        picture = self._picture(image, self.load_size)
+        if isinstance(picture, Image.Image) and (channels == 3 or not is_deep(picture)):
+            picture = to_rgb(picture).convert("L") if channels == 1 else to_rgb(picture)
+        pixels = image_tensor(picture)
+        if channels == 3 and len(pixels) == 4 and pixels.dtype == torch.uint8 and pixels.ndim == 3:
+            pixels = image_tensor(Image.fromarray(pixels.permute(1, 2, 0).numpy(force=True)))
+        if len(pixels) not in (1, channels):
+            raise InputError(f"the model takes images with {channels} channels, got one of shape {tuple(pixels.shape)}")
+        if pixels.is_floating_point():
+            self._check_range(pixels := pixels.float())
+        return pixels.expand(channels, *pixels.shape[1:])
+
+    def _picture(self, image: Any, load_size: int | None) -> Any:
+        if isinstance(image, str | os.PathLike | bytes):
+            source = image if isinstance(image, bytes) else Path(image).expanduser()
+            return read_with_size(source, load_size, apply_profile=self.apply_profile)[0]
+        if isinstance(image, Image.Image):
+            try:
+                image = ImageOps.exif_transpose(image)
+            except (OSError, SyntaxError) as error:  # Pillow reads a file only now
+                raise DataError(f"{getattr(image, 'filename', '') or 'an image'} cannot be read: {error}") from error
+            image = image if is_deep(image) else to_rgb(image, apply_profile=self.apply_profile)
+        elif not isinstance(image, Tensor | np.ndarray):
+            return image_tensor(image)  # which says what it takes
+        return image if load_size is None else loaded(image, None, load_size)
+
+    def _check_range(self, pixels: Tensor) -> None:
+        """A pipeline that begins by normalizing with statistics in 0..1 was made for such values."""
+        first = next((each for each in self.transform.leaves() if isinstance(each, _RESCALING)), None)
+        if isinstance(first, T.Normalize) and 0 < min(first.mean) <= max(first.mean) < 1:
+            check_unit_range(pixels, "The predictor")
+
+    def _require_classifier(self, name: str) -> None:
+        if isinstance(self.model, Colorizer):
+            raise InputError(f"{name} needs a classifier's checkpoint, but this one is a colorizer's; use colorize")
+
+
+def _listed(images: Any) -> Sequence[Any]:
+    if isinstance(images, Tensor | np.ndarray):
+        return list(images) if images.ndim > 3 or (images.ndim == 1 and not isinstance(images, Tensor)) else [images]
+    return (
+        [images]
+        if isinstance(images, str | os.PathLike | bytes | Image.Image) or not hasattr(images, "__iter__")
+        else list(images)
+    )

@@ -1,0 +1,53 @@
+"""The networks that people bring: timm's by name, and those whose batch norms cannot take a batch of one."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from lit_aug.core.errors import InputError, MissingDependencyError
+
+_PREPROCESSING = ("mean", "std", "interpolation", "crop_pct", "crop_mode")
+
+
+def timm_model(name: str, num_classes: int, pretrained: bool) -> nn.Module:
+    try:
+        import timm
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"network={name!r} names a timm model, and timm is not installed; install lit_aug's timm extra"
+        ) from error
+    if ":" not in name and not timm.is_model(name):
+        raise InputError(f"network must be an nn.Module or the name of a timm model, got {name!r}")
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=num_classes)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"network={name!r} cannot be loaded: {error}") from error
+
+
+def preprocessing_of(network: nn.Module) -> dict[str, Any] | None:
+    """What a timm model, or one inside `network`, was published with."""
+    configs = (getattr(each, "pretrained_cfg", None) for each in network.modules())
+    config = next((each for each in configs if isinstance(each, Mapping) and "mean" in each), {})
+    return {name: config[name] for name in _PREPROCESSING if config.get(name) is not None} or None
+
+
+@contextlib.contextmanager
+def taking_one_sample(network: nn.Module) -> Iterator[None]:
+    """A batch norm that gets one value for each channel has no statistics, and uses its running ones."""
+    resting: list[nn.Module] = []
+
+    def rest_if_single(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if norm.training and inputs and inputs[0].numel() == inputs[0].shape[1]:
+            resting.append(norm.eval())
+
+    norms = (each for each in network.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d))
+    hooks = [norm.register_forward_pre_hook(rest_if_single) for norm in norms]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for norm in resting:
+            norm.train()
