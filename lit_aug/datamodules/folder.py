@@ -100,7 +100,7 @@ class FolderDataModule(AugmentedDataModule):
         self._readable: dict[str, Any] = {}
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **arguments: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **arguments: Any) -> Self:
         """With the checkpoint's folder, settings, classes and pipelines, wherever `arguments` give no others."""
         is_local = isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file()
         if is_local and _is_rebuilt_as(cls, data := data_of(read_checkpoint(checkpoint_path))):

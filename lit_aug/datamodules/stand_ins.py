@@ -21,7 +21,7 @@ def stored_pipelines(augmenter: Augmenter, state: Mapping[str, Any], has_default
     wanted = [name for name in wanted if not is_given(augmenter, name)]
     if is_given(augmenter, "eval_transform"):  # which serves prediction too; and no train_transform may be meant
         wanted = [name for name in wanted if name == "train_transform" and has_defaults]
-    found = {}
+    found: dict[str, Any] = {}
     for name in wanted:
         if state[name] is not None:
             pipeline: Any = from_config(state[name])

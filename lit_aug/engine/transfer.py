@@ -69,8 +69,10 @@ def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
         places.append((dtype, total))
         total += -(-array.size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
 
+    if torch.compiler.is_exporting():  # ONNX cannot read bytes as another dtype
+        return map_arrays(lambda array: upload(array, device, dtypes[array.dtype.kind]), tree)
     # From pinned memory the copy does not wait, and torch keeps the block until it is done.
-    pinned = device.type == "cuda" and not torch.compiler.is_exporting()
+    pinned = device.type == "cuda"
     length = max(total, _ALIGNMENT)
     host = torch.empty(length, dtype=torch.uint8, device="cpu", pin_memory=True) if pinned else None
     buffer = np.empty(length, np.uint8) if host is None else host.numpy()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -45,8 +45,8 @@ def load(
             f"{path} does not hold its preprocessing (that has a lambda or a local class, or was done in the dataset); "
             "pass it as transform=, or transform=[] for none"
         )
-    pipeline = (T.Compose([]) if stored is None else from_config(stored)) if pipeline is None else pipeline
-    assert isinstance(pipeline, T.Compose)
+    if pipeline is None:
+        pipeline = T.Compose([]) if stored is None else cast(T.Compose, from_config(stored))
     load_size = settings.get("load_size", data.get("load_size"))
     return Predictor(
         model.to(device),

@@ -116,7 +116,7 @@ class Classifier(Task):
         with networks.taking_one_sample(self.network) if len(views[0]) == 1 else contextlib.nullcontext():
             outputs = [to_working(self(view)) for view in views]
         target = self._target(given, outputs[0])
-        loss = sum(self._training_loss(each, target) for each in outputs) / len(outputs)
+        loss = torch.stack([self._training_loss(each, target) for each in outputs]).mean()
         self.log("train/loss", loss, prog_bar=True, batch_size=len(target))
         if len(outputs) == 1:
             return loss

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, zip_longest
+from typing import ClassVar
 
 import numpy as np
 from torch import nn
@@ -108,7 +109,9 @@ class MultiView(Container):
     >>> (first, second), labels = MultiView(T.RandomResizedCrop(8))((torch.rand(4, 3, 16, 16), torch.arange(4)))
     """
 
-    _fixed: tuple[tuple[str, str], ...] = (("p", "every sample gets every view; put a RandomApply inside it"),)
+    _fixed: ClassVar[tuple[tuple[str, str], ...]] = (
+        ("p", "every sample gets every view; put a RandomApply inside it"),
+    )
 
     def __init__(self, transforms: nn.Module | Transforms, views: int | None = None) -> None:
         listed = isinstance(transforms, Sequence | nn.ModuleList)

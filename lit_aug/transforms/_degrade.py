@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, pad
+from torch.nn.functional import conv2d
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
@@ -71,9 +72,12 @@ class MotionBlur(Transform):
 
 
 def _convolved(image: Tensor, kernels: Tensor) -> Tensor:
-    padded = pad(image, [kernels.shape[-1] // 2] * 4, mode="reflect").flatten(0, 1)[None]
+    padded, reach = image, kernels.shape[-1] // 2
+    for axis in (2, 3):  # torch's own mirrored padding has no deterministic gradient on CUDA
+        before, after = (padded.narrow(axis, start, reach).flip(axis) for start in (1, -1 - reach))
+        padded = torch.cat([before, padded, after], axis)
     weights = kernels[:, None].expand(-1, image.shape[1], -1, -1).flatten(0, 1)[:, None]
-    return conv2d(padded, weights, groups=len(weights)).view(image.shape)
+    return conv2d(padded.flatten(0, 1)[None], weights, groups=len(weights)).view(image.shape)
 
 
 class CoarseDropout(Transform):

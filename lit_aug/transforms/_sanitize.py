@@ -1,5 +1,6 @@
 """Drops the boxes that have left the picture, with all that belongs to them."""
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,7 +35,8 @@ class SanitizeBoundingBoxes(Transform):
     Args:
         min_size: The shortest side that stays, in pixels.
         min_area: The smallest area that stays.
-        labels: The keys of items that belong to the boxes, where their place or form leaves a doubt.
+        labels_getter: Where an item's place or form leaves a doubt that it belongs to the boxes: its key, a list of
+            keys, or a function that picks such items from the batch.
 
     >>> import lit_aug.transforms as T
     >>> target = {"boxes": torch.tensor([[0.0, 0, 2, 2], [4, 4, 8, 8]]), "labels": torch.tensor([7, 9])}
@@ -46,11 +48,13 @@ class SanitizeBoundingBoxes(Transform):
     reads_boxes = True
     _fixed = (("p", "it applies to the whole batch"),)
 
-    def __init__(self, min_size: float = 1.0, min_area: float = 1.0, *, labels: Sequence[int | str] = ()) -> None:
+    def __init__(self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: Any = "default") -> None:
         super().__init__()
         self.min_size = checks.number("min_size", min_size, 0)
         self.min_area = checks.number("min_area", min_area, 0)
-        self.labels = tuple(checks.items(labels))
+        if not (callable(labels_getter) or all(isinstance(key, int | str) for key in checks.items(labels_getter))):
+            raise InputError(f"labels_getter must be 'default', keys or a function of the batch, got {labels_getter!r}")
+        self.labels_getter = labels_getter if callable(labels_getter) else copy.copy(labels_getter)
 
     def extend(self, context: Context) -> None:
         Step(rows=context.rows).require_all_rows(self.name)
@@ -58,8 +62,7 @@ class SanitizeBoundingBoxes(Transform):
 
     def _drop(self, parts: Parts) -> None:
         claimed = set(parts.keys("image", "boxes", "paired", "spacing", "ignore"))
-        if missing := [key for key in self.labels if key not in parts.items]:
-            raise InputError(f"labels names {missing[0]!r}, but the batch has only {list(parts.items)}")
+        named = self._named(parts)
         for key in parts.keys("boxes"):
             if not isinstance(parts.image, Tensor):
                 raise InputError(f"the views of MultiView share their labels, so {self.name} cannot drop any")
@@ -73,7 +76,7 @@ class SanitizeBoundingBoxes(Transform):
             near = parts.siblings(key)
             for each in near if len(parts.keys("boxes")) > 1 else parts.items:
                 item, rank = parts.items[each], dims + 1 if parts.roles.get(each) == "mask" else 1
-                if each in claimed or (is_image_size(each) and each not in self.labels):
+                if each in claimed or (is_image_size(each) and each not in named):
                     continue
                 if isinstance(boxes, Tensor) and _is_inside_out(item, counts):
                     raise InputError(
@@ -81,10 +84,21 @@ class SanitizeBoundingBoxes(Transform):
                         f"Give it as a tensor for each sample, or pass roles={{{each!r}: 'ignore'}}"
                     )
                 if (cut := _cut(item, kept, counts, rank)) is not item:
-                    self._check_is_meant(each, item, counts, each in near, parts.roles.get(each))
+                    if each not in named:
+                        self._check_is_meant(each, item, counts, each in near, parts.roles.get(each))
                     parts.items[each] = cut
                     claimed.add(each)
             parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
+
+    def _named(self, parts: Parts) -> list[Key]:
+        if callable(self.labels_getter):
+            picked = self.labels_getter(parts.rebuild())
+            picked = [picked, *picked] if isinstance(picked, list | tuple) else [picked]
+            return [key for key, item in parts.items.items() if any(item is each for each in picked)]
+        keys = [] if self.labels_getter == "default" else list(checks.items(self.labels_getter))
+        if missing := [key for key in keys if key not in parts.items]:
+            raise InputError(f"labels_getter names {missing[0]!r}, but the batch has only {list(parts.items)}")
+        return keys
 
     def _check_is_meant(self, key: Key, item: Any, counts: list[int], is_near: bool, role: str | None) -> None:
         """Where all samples have as many boxes, a vector for the whole picture may be as long by chance."""
@@ -93,10 +107,10 @@ class SanitizeBoundingBoxes(Transform):
             torch.float64,
             torch.bool,
         )
-        if len(set(counts)) == 1 and key not in self.labels and role != "mask" and (may_be_multi_hot or not is_near):
+        if len(set(counts)) == 1 and role != "mask" and (may_be_multi_hot or not is_near):
             raise InputError(
                 f"{key!r} has as many entries as there are boxes, but may be about the whole picture. Pass "
-                f"{self.name}(labels=[{key!r}]) if it belongs to the boxes, or else roles={{{key!r}: 'ignore'}}"
+                f"{self.name}(labels_getter={key!r}) if it belongs to the boxes, or else roles={{{key!r}: 'ignore'}}"
             )
 
     def _kept(self, boxes: Tensor, layout: str) -> NDArray:

@@ -109,7 +109,10 @@ def test_the_schedule_ends_at_zero_after_the_batch_size_finder(by_callback):
         def on_train_batch_end(self, trainer, *_):
             rates.append(trainer.optimizers[0].param_groups[0]["lr"])
 
-    model, data = Classifier(Wrapping(lambda logits: logits), lr=1), AugmentedDataModule(SAMPLES * 2, batch_size=1)
+    model, data = (
+        Classifier(Wrapping(lambda logits: logits), lr=1),
+        AugmentedDataModule(SAMPLES * 2, SAMPLES[:2], batch_size=1),
+    )
     trainer = quiet_trainer(max_epochs=3, callbacks=[Watcher(), *[BatchSizeFinder(**search)] * by_callback])
     if not by_callback:
         Tuner(trainer).scale_batch_size(model, datamodule=data, **search)

@@ -55,9 +55,10 @@ def test_python_lists_stay_with_their_boxes(count, route):
 def test_attributes_are_cut_at_any_depth_and_a_doubt_is_an_error():
     target = {"boxes": BOXES, "attributes": {"hidden": torch.tensor([1, 0])}, "size": torch.tensor([20, 20])}
     batch = IMAGE[None], [target], torch.tensor([[4, 5]])
-    with pytest.raises(InputError, match=r"labels=\[2\]"):
+    with pytest.raises(InputError, match="labels_getter=2"):
         sanitize()(batch)
-    _, (kept,), labels = sanitize(labels=[2])(batch)
+    assert sanitize(labels_getter=lambda batch: batch[2])(batch)[2][0].tolist() == [5]
+    _, (kept,), labels = sanitize(labels_getter=2)(batch)
     assert (kept["attributes"]["hidden"].tolist(), kept["size"].tolist(), labels[0].tolist()) == ([0], [20, 20], [5])
     with pytest.raises(InputError, match="may be about the whole picture"):
         sanitize()({"image": IMAGE[None], "boxes": [BOXES], "label": torch.tensor([[1.0, 0]])})

@@ -1,9 +1,11 @@
 """The transforms that people bring from torchvision, albumentations and MONAI, against those, OpenCV and Pillow."""
 
 import io
+import warnings
 
 import numpy as np
 import pytest
+import skimage.color
 import skimage.data
 import torch
 from PIL import Image
@@ -91,7 +93,7 @@ def test_random_colours_are_distributed_as_torchvisions(name, photos):
     ours, theirs = getattr(T, name)()(image.expand(1500, -1, -1, -1), seed=0), getattr(v2, name)(**options)
     expected = torch.stack([theirs(image) for _ in range(1500)]) / 255
     close(*(torch.std_mean(each.mean((2, 3)), 0) for each in (ours, expected)), levels=2.5)
-    assert (ours - image / 255).abs().mean() == pytest.approx((expected - image / 255).abs().mean(), rel=0.1)
+    torch.testing.assert_close(*((each - image / 255).abs().mean() for each in (ours, expected)), rtol=0.1, atol=0)
 
 
 @pytest.mark.parametrize("quality", [10, 50, 90])
@@ -105,12 +107,17 @@ def test_jpeg_is_what_pillow_saves(quality, mode):
 
 @pytest.mark.parametrize(("width", "limit"), [(56, 2), (53, 4), (53, 40)])
 def test_clahe_is_opencvs(width, limit, photos):
-    cv2, A = pytest.importorskip("cv2"), pytest.importorskip("albumentations")
+    cv2 = pytest.importorskip("cv2")
     ours, images = T.CLAHE((limit, limit), (4, 2), p=1), photos[..., :width]
     grey = [cv2.createCLAHE(limit, (4, 2)).apply(each)[..., None] for each in arrays(images[:, :1])]
     close(ours(images[:, :1]), as_batch(grey), levels=1.01)
-    colour = as_batch([A.CLAHE((limit, limit), (4, 2), p=1)(image=each)["image"] for each in arrays(images)])
-    assert (ours(images) - colour).abs().mean() < 1.5 / 255
+    # albumentations goes through 8-bit Lab, whose rounding alone moves a picture by more than a level.
+    labs = [skimage.color.rgb2lab(each) for each in arrays(images)]
+    for lab in labs:
+        lab[..., 0] = cv2.createCLAHE(limit, (4, 2)).apply((lab[..., 0] * 2.55).round().astype(np.uint8)) / 2.55
+    with warnings.catch_warnings(action="ignore"):  # of colours outside sRGB
+        colour = as_batch([skimage.color.lab2rgb(lab) * 255 for lab in labs])
+    assert (ours(images) - colour).abs().mean() < 0.2 / 255
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_the_other_policies_change_a_picture_as_much_as_timms(config):
     ours = recipes.from_timm(None, True, size=(64, 72), mean=0.5, std=1, **options)(
         batch_of(PHOTO).expand(300, -1, -1, -1), seed=0
     )
-    assert (ours - plain).abs().mean() == pytest.approx((expected - plain).abs().mean(), rel=0.15)
+    torch.testing.assert_close((ours - plain).abs().mean(), (expected - plain).abs().mean(), rtol=0.15, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str],
     is_shared = any(len(names) > 1 and any(uses[name] > 1 for name in names) for names in lists.values())
     are_bracketed = all(_BRACKETS.fullmatch(cell) for cell in cells) and bool(unknown)
     if multilabel and separator == " " and not (is_shared or are_bracketed):
-        lists = {cell: [cell] for cell in cells}  # names of several words
+        lists |= {cell: [cell] for cell in cells if not _BRACKETS.fullmatch(cell)}  # names of several words
     elif not multilabel and not (are_bracketed or (is_shared and separator in ";|")):
         if is_shared and len(uses) < len(cells):
             example = max(sorted(cells), key=lambda cell: len(lists[cell]))
