@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lit_aug.callbacks import (
         BatchPreview,
         GraphLogger,
+        HintCurve,
         MetricTracker,
         MistakeReport,
         PipelineProfiler,
@@ -53,6 +54,7 @@ __all__ = [
     "DataError",
     "DataModuleWrapper",
     "GraphLogger",
+    "HintCurve",
     "InputError",
     "InputTypeError",
     "LitAugError",

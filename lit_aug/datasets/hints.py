@@ -1,4 +1,4 @@
-"""Reads the colour hints that a person wrote, from CSV or JSON."""
+"""Reads the colour hints that a person wrote, from CSV or JSON, or painted."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from PIL import ImageColor
+from PIL import Image, ImageColor
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
@@ -46,6 +46,18 @@ def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
     text = read_text(path, encoding, option="encoding='cp1251' or the like (--encoding of lit-aug colorize)")
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
     return [_hint(row) for row in (_json_rows if is_json else _csv_rows)(text, str(path))]
+
+
+def read_layer(path: str | os.PathLike[str]) -> Image.Image | None:
+    """The hints that are painted on a transparent picture, or None if the file is not named as a picture."""
+    if Path(path).suffix.lower() not in Image.registered_extensions():
+        return None
+    try:
+        with Image.open(Path(path).expanduser()) as layer:
+            layer.load()
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"{path} cannot be read: {error}") from error
+    return layer
 
 
 def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, list[Hint]]:

@@ -16,6 +16,7 @@ from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.images import check_unit_range
 from lit_aug.core.logits import averaged, logits_in, probabilities
 from lit_aug.datasets import Hint, read_hints
+from lit_aug.datasets.hints import read_layer
 from lit_aug.datasets.images.arrays import image_tensor, is_deep
 from lit_aug.datasets.images.collate import collate
 from lit_aug.datasets.images.decode import read_with_size, to_rgb
@@ -96,13 +97,17 @@ class Predictor:
         ]
 
     def colorize(
-        self, photo: Any, hints: Sequence[Hint | tuple] | str | Path = (), *, image_size: int | None = None
+        self,
+        photo: Any,
+        hints: Sequence[Hint | tuple] | Image.Image | str | Path = (),
+        *,
+        image_size: int | None = None,
     ) -> Any:
         """The photograph in colour, at its own size: a PIL image, or an array or a tensor if it was one.
 
         Args:
             photo: One image. Any colour that it has is ignored.
-            hints: Each `(x, y, color)` in the photograph's pixels, or a file of them.
+            hints: Each `(x, y, color)` in the photograph's pixels, or a transparent picture; or a file of either.
             image_size: The side at which the network works; by default that of training.
         """
         if not isinstance(self.model, Colorizer):
@@ -111,7 +116,7 @@ class Predictor:
         pixels = image_tensor(to_rgb(pixels) if is_deep(pixels) else pixels)
         if pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1:
             pixels = (pixels * 255).round().byte()
-        marks = read_hints(hints) if isinstance(hints, str | os.PathLike) else hints
+        marks = (read_layer(hints) or read_hints(hints)) if isinstance(hints, str | os.PathLike) else hints
         result = self.model.colorize(pixels, marks, image_size=image_size)
         if isinstance(photo, Tensor):
             return result

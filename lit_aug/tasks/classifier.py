@@ -17,6 +17,7 @@ from lit_aug.core.logits import averaged, logits_in
 from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule
 from lit_aug.datasets.metadata import labels_of
 from lit_aug.nn import SmallResNet
+from lit_aug.nn.encoders import timm_model
 from lit_aug.tasks import labels, networks
 from lit_aug.tasks.task import Task
 
@@ -47,7 +48,7 @@ class Classifier(Task):
     """
 
     task = "classification"
-    _training_only = "loss"
+    _training_only = ("loss",)
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class Classifier(Task):
         elif network is None:
             self.network = self._adopt(SmallResNet(outputs))
         else:
-            self.network, self._network_config = networks.timm_model(network, outputs, pretrained), network
+            self.network, self._network_config = timm_model(network, pretrained, num_classes=outputs), network
         if loss is not None and not callable(loss):
             raise InputTypeError(f"loss must be a module or a function of the logits and labels, got {loss!r}")
         if loss is not None and class_weights is not None:

@@ -1,98 +1,144 @@
 """The reference colorizer."""
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from lit_aug.checkpoint import record_of
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.core.images import to_working
 from lit_aug.datasets import Hint
 from lit_aug.functional import colorized
+from lit_aug.functional._lab import AB_SCALE
 from lit_aug.metrics import PSNR
-from lit_aug.nn import HintUNet
-from lit_aug.tasks import photographs
+from lit_aug.nn import ColorBins, HintUNet, PropagationNet
+from lit_aug.tasks.networks import taking_one_sample
+from lit_aug.tasks.painting import Painting
 from lit_aug.tasks.task import Task
 
+_LOSSES = ("log_mse", "huber", "classification")
 _UNSEEN_ERROR = 1e-4  # in (ab / 110) ** 2: about one unit of ab, below which the loss stops rewarding
+_SHARES = (0.0, 0.02, 0.1, 0.3, 1.0)  # of an image's hints, with each of which a PropagationNet trains
+_SCORED_PIXELS = 3000  # of an image, for a PropagationNet
 
 
 class Colorizer(Task):
     """Trains a network on the `(inputs, target)` of `ColorHints`, and colours photographs with it.
 
-    The loss is the logarithm of each image's mean squared error in ab, which is what per-image PSNR rewards. An
-    image with many hints, and so a small error, then counts as much as one with none.
-
     Args:
-        network: Any module from `inputs` to ab / 110, `(B, 2, H, W)`. By default a `HintUNet`.
+        network: Any module from `inputs` to ab / 110, `(B, 2, H, W)`; or the name of a pretrained encoder for a
+            `PropagationNet`. By default a `HintUNet`, or for the classification loss a `PropagationNet`.
         lr: The peak learning rate of AdamW.
         weight_decay: Of AdamW.
         perceptual_loss: An extra training loss, called with the result and the truth as RGB in 0..1.
         perceptual_weight: Its weight.
+        pretrained: Whether an encoder starts from its published weights.
+        loss: `"log_mse"` is the logarithm of each image's mean squared error in ab, which is what per-image PSNR
+            rewards. `"huber"` turns linear at one unit of ab. `"classification"` is a cross-entropy over
+            `ColorBins`, whose logits a network of your own must then give; it makes colours more vivid. A module
+            or function is called with the predicted and the true ab / 110.
+        temperature: Of the classification's annealed mean; lower is more vivid.
+        rebalancing: From 0 to 1: how much more rare colours count in the classification.
     """
 
     task = "colorization"
-    _training_only = "perceptual_loss"
+    _training_only = ("perceptual_loss", "loss")
 
     def __init__(
         self,
-        network: nn.Module | None = None,
+        network: nn.Module | str | None = None,
         *,
         lr: float = 4e-3,
         weight_decay: float = 0.05,
         perceptual_loss: nn.Module | None = None,
         perceptual_weight: float = 1.0,
+        pretrained: bool = True,
+        loss: Literal["log_mse", "huber", "classification"] | nn.Module = "log_mse",
+        temperature: float = 0.38,
+        rebalancing: float = 0.5,
     ) -> None:
         super().__init__(lr, weight_decay)
-        self.save_hyperparameters(ignore=["network", "perceptual_loss"])
+        self.save_hyperparameters(ignore=["network", "perceptual_loss", *["loss"] * callable(loss)])
         self._make_hyperparameters_plain()
+        self.loss: Any = loss if callable(loss) else checks.one_of("loss", loss, _LOSSES)
+        bins = ColorBins(temperature, rebalancing) if loss == "classification" else None
+        if isinstance(network, str) or (network is None and bins):
+            network = PropagationNet(network, pretrained=pretrained)
         self.network = self._adopt(HintUNet() if network is None else network)
+        self.bins = None if isinstance(self.network, PropagationNet) else bins
+        if isinstance(self.network, PropagationNet):
+            if bins is not None:
+                self.network.use_bins(bins)
+            self._network_config = self.network.config()
         self.perceptual_loss = perceptual_loss
         self.perceptual_weight = checks.number("perceptual_weight", perceptual_weight, 0)
         self._input_shape = (4, 64, 64)  # of a training sample, once there has been one
         self._psnr = PSNR().per_image
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
+        """ab / 110."""
+        output = self._output(images)
+        return output if self.bins is None else self.bins.annealed_mean(output)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | dict[str, Tensor]:
         inputs, target = self._inputs_and_target(batch)
         self._input_shape = tuple(inputs.shape[1:])  # type: ignore[assignment]
-        ab = self._predicted(inputs)
-        loss = _losses(ab, target).mean()
+        with taking_one_sample(self.network) if len(inputs) == 1 else contextlib.nullcontext():
+            if isinstance(self.network, PropagationNet):
+                inputs, target, ab, loss = self._train_propagation(self.network, inputs, target)
+            elif self.bins is not None:
+                logits = self._output(inputs)
+                ab, loss = self.bins.annealed_mean(logits), self.bins(logits, target).mean()
+            else:
+                ab = self(inputs)
+                loss = self._training_loss(ab, target)
         if self.perceptual_loss is not None:
             result, truth = (colorized(inputs, each).to(self.dtype) for each in (ab, target))
             perceptual = self.perceptual_loss(result, truth).mean()
             self.log("train/perceptual_loss", perceptual, batch_size=len(inputs))
             loss = loss + self.perceptual_weight * perceptual
         self.log("train/loss", loss, prog_bar=True, batch_size=len(inputs))
-        return loss
+        if self.bins is None and not isinstance(self.network, PropagationNet):
+            return loss
+        return {"loss": loss, "preds": colorized(inputs, ab.detach()), "target": colorized(inputs, target)}
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The coloured images, as RGB in 0..1."""
         inputs = self._parts(batch).image
-        return colorized(inputs, self._predicted(inputs))
+        return colorized(inputs, self(inputs))
 
-    @torch.no_grad()
-    def colorize(self, photo: Tensor, hints: Sequence[Hint | tuple] = (), *, image_size: int | None = None) -> Tensor:
+    def colorize(
+        self, photo: Tensor, hints: Sequence[Hint | tuple] | Image.Image = (), *, image_size: int | None = None
+    ) -> Tensor:
         """A uint8 photograph `(3 or 1, H, W)` in colour, `(3, H, W)`: its own lightness with the predicted ab.
 
         Args:
             photo: Any colour that it has is ignored.
-            hints: Each `(x, y, color)`, in the photograph's pixels. Hints for several files are refused.
+            hints: Each `(x, y, color)`, in the photograph's pixels; hints for several files are refused. Or a picture
+                of the photograph's shape that is transparent except for its hints.
             image_size: The side at which the network works; by default that of training.
         """
+        return self.painting(photo, image_size=image_size).colored(hints)
+
+    def painting(self, photo: Tensor, *, image_size: int | None = None) -> Painting:
+        """A photograph that is ready for one set of hints after another. The arguments are those of `colorize`."""
         channels, *working = self._input_shape
         if image_size is not None:
             working = [checks.integer("image_size", image_size, 1)] * 2
-        inputs = photographs.to_inputs(photo, hints, working, keep_aspect=isinstance(self.network, HintUNet))
-        modes = {module: module.training for module in self.modules()}
-        try:
-            self.eval()
-            ab = self._predicted(inputs[:, :channels].to(self.device).to(self.dtype))
-        finally:
-            for module, training in modes.items():
-                module.training = training
-        return photographs.with_colour(photo, inputs, ab.float().to(photo.device))
+        return Painting(self, photo, channels, working)
+
+    def for_lightness(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
+        """`forward` for inputs with this lightness and any hints. A `PropagationNet`'s encoder runs only now."""
+        if isinstance(self.network, PropagationNet):
+            return functools.partial(self.network, features=self.network.encode(inputs))
+        return self
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -104,18 +150,39 @@ class Colorizer(Task):
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         inputs, target = self._inputs_and_target(batch)
-        ab = self._predicted(inputs)
+        ab = self(inputs)
         result, truth = colorized(inputs, ab), colorized(inputs, target)
-        self._count(f"{stage}/loss", _losses(ab, target), batch_idx, loader)
+        self._count(f"{stage}/loss", _log_mse(ab, target), batch_idx, loader)
         self._count(f"{stage}/psnr", self._psnr(result, truth), batch_idx, loader)
         return {"preds": result, "target": truth}
 
-    def _predicted(self, inputs: Tensor) -> Tensor:
-        ab, expected = self(inputs), (len(inputs), 2, *inputs.shape[2:])
-        if not isinstance(ab, Tensor) or ab.shape != expected:
-            got = tuple(ab.shape) if isinstance(ab, Tensor) else type(ab).__name__
-            raise InputError(f"network must give ab of shape {expected}, got {got}")
-        return ab
+    def _train_propagation(self, network: PropagationNet, inputs: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+        """The inputs, target and result on a grid of pixels that moves with each step, and the loss."""
+        stride = max(1, round(math.sqrt(inputs.shape[2:].numel() / _SCORED_PIXELS)))
+        stride = 1 if self.perceptual_loss is not None else min(stride, *inputs.shape[2:])
+        rows, columns = (slice(start, None, stride) for start in divmod(self.global_step % stride**2, stride))
+        (colors, logits), target = network.trial(inputs, rows, columns, _SHARES), target[..., rows, columns]
+        loss = self._training_loss(colors.flatten(0, 1), target.repeat_interleave(len(_SHARES), 0))
+        if network.bins is not None:
+            loss = loss + network.bins(logits, target).mean()
+        return inputs[..., rows, columns], target, colors[:, -1], loss
+
+    def _training_loss(self, ab: Tensor, target: Tensor) -> Tensor:
+        ab, target = to_working(ab), to_working(target)
+        if callable(self.loss):
+            return self.loss(ab, target).mean()
+        if self.loss == "huber":
+            return nn.functional.huber_loss(ab * AB_SCALE, target * AB_SCALE)
+        return _log_mse(ab, target).mean()
+
+    def _output(self, inputs: Tensor) -> Tensor:
+        output, channels = self.network(inputs), 2 if self.bins is None else self.bins.count
+        expected = (len(inputs), channels, *inputs.shape[2:])
+        if not isinstance(output, Tensor) or output.shape != expected:
+            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            wanted = "ab" if self.bins is None else "the classification's logits"
+            raise InputError(f"network must give {wanted} of shape {expected}, got {got}")
+        return output
 
     def _inputs_and_target(self, batch: Any) -> tuple[Tensor, Tensor]:
         parts = self._parts(batch)
@@ -127,6 +194,6 @@ class Colorizer(Task):
         return inputs, target
 
 
-def _losses(ab: Tensor, target: Tensor) -> Tensor:
+def _log_mse(ab: Tensor, target: Tensor) -> Tensor:
     exact = torch.promote_types(ab.dtype, torch.float32)
     return ((ab.to(exact) - target.to(exact)).square().mean((1, 2, 3)) / _UNSEEN_ERROR).log1p()

@@ -1,4 +1,4 @@
-"""The networks that people bring: timm's by name, and those whose batch norms cannot take a batch of one."""
+"""The networks that people bring: their published preprocessing, and batch norms that get a batch of one."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -6,24 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_aug.core.errors import InputError, MissingDependencyError
-
 _PREPROCESSING = ("mean", "std", "interpolation", "crop_pct", "crop_mode")
-
-
-def timm_model(name: str, num_classes: int, pretrained: bool) -> nn.Module:
-    try:
-        import timm
-    except ImportError as error:
-        raise MissingDependencyError(
-            f"network={name!r} names a timm model, and timm is not installed; install lit_aug's timm extra"
-        ) from error
-    if ":" not in name and not timm.is_model(name):
-        raise InputError(f"network must be an nn.Module or the name of a timm model, got {name!r}")
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=num_classes)
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"network={name!r} cannot be loaded: {error}") from error
 
 
 def preprocessing_of(network: nn.Module) -> dict[str, Any] | None:

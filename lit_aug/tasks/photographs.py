@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
 
 from lit_aug.core.errors import InputError
 from lit_aug.datasets.hints import Hint, file_name, parse_color
@@ -12,24 +14,26 @@ from lit_aug.datasets.images.decode import MAX_ASPECT
 from lit_aug.functional import lab_to_rgb, paint_hints, rgb_to_lab
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 
-_HINTS_ACROSS = 32  # a hint's side is this fraction of the short side
 _FLAT = 1e-3  # a variance of L / 100 below which colour does not follow the lightness
 _PIXELS_AT_ONCE = 2**20
 _LIGHTNESS_TOLERANCE = 0.5
 _HALVINGS = 6
 
 
-def to_inputs(photo: Tensor, hints: Sequence[Hint | tuple], size: Sequence[int], keep_aspect: bool) -> Tensor:
-    """`(1, 4, h, w)` at `size`; with `keep_aspect`, only the short side is that of `size`."""
+def shrunk_lightness(photo: Tensor, size: Sequence[int], keep_aspect: bool) -> Tensor:
+    """L as `(1, 1, h, w)` at `size`; with `keep_aspect`, only the short side is that of `size`."""
     if not (isinstance(photo, Tensor) and photo.dtype == torch.uint8 and photo.ndim == 3 and len(photo) in (1, 3)):
         got = f"{photo.dtype} of shape {tuple(photo.shape)}" if isinstance(photo, Tensor) else type(photo).__name__
         raise InputError(f"photo must be a uint8 tensor of shape (3, H, W) or (1, H, W), got {got}")
-    height, width = photo.shape[1:]
     if keep_aspect:
-        size = [round(min(size) * min(side / min(height, width), MAX_ASPECT)) for side in (height, width)]
+        size = [round(min(size) * min(side / min(photo.shape[1:]), MAX_ASPECT)) for side in photo.shape[1:]]
     planes = [interpolate(plane[None, None].float(), size, mode="bilinear", antialias=True) for plane in photo]
-    lab = rgb_to_lab((torch.cat(planes, 1) / 255).clamp(0, 1).expand(-1, 3, -1, -1))
+    return rgb_to_lab((torch.cat(planes, 1) / 255).clamp(0, 1).expand(-1, 3, -1, -1))[:, :1]
 
+
+def with_points(lightness: Tensor, hints: Sequence[Hint | tuple], photo_size: Sequence[int], side: int) -> Tensor:
+    """A colorizer's inputs, with a square of `side` pixels for each hint on a photograph of that height and width."""
+    (height, width), size = photo_size, lightness.shape[2:]
     marks = [Hint(*hint) for hint in hints]
     if len(files := {file_name(mark.file): mark.file for mark in marks if mark.file is not None}) > 1:
         first, second, *_ = files.values()
@@ -37,7 +41,6 @@ def to_inputs(photo: Tensor, hints: Sequence[Hint | tuple], size: Sequence[int],
     for x, y, _, _, place in marks:
         if not (0 <= x < width and 0 <= y < height):
             raise InputError(f"{place}: x={x:g}, y={y:g} is outside the picture, {width} wide and {height} high")
-    side = max(1, round(min(size) / _HINTS_ACROSS))
     centres = torch.tensor([(mark.y / height, mark.x / width) for mark in marks] or [(0.0, 0.0)]) * torch.tensor(size)
     # A whole pixel's number means its centre, half a pixel further.
     centres += torch.tensor([size[0] / height, size[1] / width]) / 2
@@ -45,7 +48,28 @@ def to_inputs(photo: Tensor, hints: Sequence[Hint | tuple], size: Sequence[int],
     colours = torch.tensor([parse_color(mark.color, mark.place) for mark in marks] or [(0, 0, 0)]) / 255
     ab = rgb_to_lab(colours[..., None, None])[:, 1:, 0, 0]
     sides = torch.full_like(corners[:, 0], side if marks else 0)
-    return paint_hints(lab, *(each[None].to(lab.device) for each in (corners[:, 0], corners[:, 1], sides, ab)))
+    patches = (each[None].to(lightness.device) for each in (corners[:, 0], corners[:, 1], sides, ab))
+    return paint_hints(lightness, *patches)
+
+
+def with_layer(lightness: Tensor, layer: Image.Image, photo_size: Sequence[int]) -> Tensor:
+    """A colorizer's inputs from hints that are painted on a transparent picture. The thinnest line still counts."""
+    (height, width), name = photo_size, getattr(layer, "filename", "") or "the picture of hints"
+    if abs(layer.width * height - layer.height * width) > width + height + layer.width + layer.height:
+        raise InputError(
+            f"{name} must have the photograph's shape, {width} wide and {height} high, got {layer.width} and "
+            f"{layer.height}"
+        )
+    *colour, alpha = torch.from_numpy(np.array(layer.convert("RGBA"))).unbind(2)
+    if alpha.min() == alpha.max() == 255:
+        raise InputError(f"{name} must be transparent wherever there is no hint; save the painted layer alone")
+    painted = alpha >= max(1, int(alpha.max()) // 2)  # a soft brush's rim is left out
+    share, *sums = (
+        adaptive_avg_pool2d((each * painted)[None, None].float(), list(lightness.shape[2:])).to(lightness.device)
+        for each in (torch.ones_like(alpha), *colour)
+    )
+    ab = rgb_to_lab((torch.cat(sums, 1) / (255 * share).clamp(min=1e-12)).clamp(0, 1))[:, 1:] / AB_SCALE
+    return torch.cat([(lightness - L_MIDDLE) / L_SCALE, ab * (share > 0), share > 0], 1)
 
 
 def with_colour(photo: Tensor, inputs: Tensor, ab: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from lit_aug.core.errors import DataError, InputTypeError
 from lit_aug.core.roles import OptionalRoles
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.padding import real_rows
+from lit_aug.nn import PropagationNet
 
 _WARMUP_SHARE = 0.1
 _WARMUP_WITHOUT_END = 500  # steps, when the run's length is unknown
@@ -27,7 +28,9 @@ class Task(LightningModule):
     """A network with a loss per sample."""
 
     task: str  # the class's own is the kind of its checkpoints
-    _training_only: ClassVar[str]  # the argument with a loss of the user's, which no checkpoint can rebuild
+    _training_only: ClassVar[
+        tuple[str, ...]
+    ]  # the arguments that may hold a loss of the user's, which no checkpoint can rebuild
     network: nn.Module
 
     def __init__(self, lr: float, weight_decay: float) -> None:
@@ -98,20 +101,19 @@ class Task(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         add_model(checkpoint, self, self._stored_arguments())
-        record_of(checkpoint)[f"has_{self._training_only}"] = getattr(self, self._training_only) is not None
+        record_of(checkpoint).update({f"has_{name}": callable(getattr(self, name)) for name in self._training_only})
         if isinstance(datamodule := getattr(self.trainer, "datamodule", None), DataModule):
             add_data(checkpoint, datamodule.state_dict())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_task(checkpoint, type(self).task)
-        self._stored_data, name = data_of(checkpoint), self._training_only
+        self._stored_data = data_of(checkpoint)
         self._give_stored_pipelines()
-        if getattr(self, name) is not None:
-            return
-        if record_of(checkpoint).get(f"has_{name}") and attached_trainer(self) and self.trainer.state.fn == "fit":
-            raise DataError(f"the checkpoint was trained with a {name}; give it again to resume")
-        for key in [key for key in checkpoint["state_dict"] if key.startswith(f"{name}.")]:
-            del checkpoint["state_dict"][key]
+        for name in (name for name in self._training_only if not callable(getattr(self, name))):
+            if record_of(checkpoint).get(f"has_{name}") and attached_trainer(self) and self.trainer.state.fn == "fit":
+                raise DataError(f"the checkpoint was trained with a {name}; give it again to resume")
+            for key in [key for key in checkpoint["state_dict"] if key.startswith(f"{name}.")]:
+                del checkpoint["state_dict"][key]
 
     def _give_stored_pipelines(self) -> None:
         datamodule = getattr(attached_trainer(self), "datamodule", None)
@@ -138,6 +140,9 @@ class Task(LightningModule):
             return from_config(network)
         if not isinstance(network, nn.Module):
             raise InputTypeError(f"network must be an nn.Module, got {network!r}")
+        if isinstance(network, PropagationNet):  # which `to_config` would download again
+            self._network_config = network.config()
+            return network
         ours = type(network).__module__.startswith("lit_aug.")
         self._network_config = (to_config(network) if ours else None) or HAND_BUILT
         return network

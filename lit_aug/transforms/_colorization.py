@@ -1,18 +1,23 @@
 """Lab, and the transform that ends a colorization pipeline."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.engine import Draw, Frame
+from lit_aug.engine import Apply, Draw, Frame, Step
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.steps.batches import Hints
 from lit_aug.engine.steps.values import FromLab, ToLab
+from lit_aug.functional._arrays import spread
 from lit_aug.functional._call import require_flat, require_real, require_rgb
+from lit_aug.functional._filters import blur
+from lit_aug.functional._noise import normal_noise
 from lit_aug.transforms._base import Transform
 
 
@@ -51,6 +56,12 @@ class ColorHints(Transform):
         mean_hints: The mean of the geometric count.
         reveal: The share of the samples that show all their colour.
         p: The chance that a sample gets its hints; the others get none.
+        num_scribbles: A count, or an inclusive range of counts. A scribble is a curved chain of overlapping hints.
+        scribble_length: `(min, max)`, as shares of the image's short side.
+        scribble_width: In pixels, or an inclusive range.
+        fading: The largest share of its contrast that the input's lightness loses, as an old print does.
+        blur: The largest standard deviation of a blur of the input's lightness, in pixels.
+        noise: The largest standard deviation of the grain on the input's lightness, on a scale of 0..1.
 
     >>> import torch
     >>> inputs, target = ColorHints()(torch.rand(8, 3, 32, 32))
@@ -70,6 +81,12 @@ class ColorHints(Transform):
         mean_hints: float = 7,
         reveal: float = 0.0,
         p: float = 1.0,
+        num_scribbles: int | Sequence[int] = 0,
+        scribble_length: Sequence[float] = (0.05, 0.3),
+        scribble_width: int | Sequence[int] = (2, 5),
+        fading: float = 0.0,
+        blur: float = 0.0,
+        noise: float = 0.0,
     ) -> None:
         super().__init__(p)
         self.num_hints = None if num_hints is None else checks.whole_interval("num_hints", num_hints, 0)
@@ -78,23 +95,36 @@ class ColorHints(Transform):
         self.positions = checks.one_of("positions", positions, ("gaussian", "uniform"))
         self.mean_hints = checks.number("mean_hints", mean_hints, 0)
         self.reveal = checks.number("reveal", reveal, 0, 1)
+        self.num_scribbles = checks.whole_interval("num_scribbles", num_scribbles, 0)
+        self.scribble_length = checks.interval("scribble_length", scribble_length, 0)
+        self.scribble_width = checks.whole_interval("scribble_width", scribble_width, 1)
+        self.fading = checks.number("fading", fading, 0, 1)
+        self.blur = checks.number("blur", blur, 0)
+        self.noise = checks.number("noise", noise, 0)
 
     def chosen(self, draw: Draw) -> None:
         return None  # every sample is converted; `p` only decides on its hints
 
-    def describe(self, draw: Draw, frame: Frame) -> Hints:
+    def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
         self._check(frame)
-        return self._draw_hints(draw, frame)
+        yield self._draw_hints(draw, frame)
+        if self.fading or self.blur or self.noise:
+            own = draw.fork("damage")
+            lost, sigma, grain = (own.uniform(0, most) for most in (self.fading, self.blur, self.noise))
+            paper = own.uniform(-0.2, 0.5)  # the lightness that it fades towards
+            length = 2 * math.ceil(3 * self.blur) + 1
+            yield Apply(_damaged, (lost, paper, sigma, length, grain, own.noise_keys()))
 
     def _check(self, frame: Frame) -> None:
         require_flat(self.name, frame.spatial_dims)
         require_real(self.name, frame.is_complex)
         require_rgb(self.name, frame.channels)
-        if frame.sizes.min() < self.patch_size[1]:
-            raise InputError(
-                f"patch_size must fit inside the image, which is {size_text(frame.sizes.min(axis=0))}, "
-                f"got sides up to {self.patch_size[1]}"
-            )
+        for name in ("patch_size", "scribble_width")[: 2 if self.num_scribbles[1] else 1]:
+            if frame.sizes.min() < (largest := getattr(self, name)[1]):
+                raise InputError(
+                    f"{name} must fit inside the image, which is {size_text(frame.sizes.min(axis=0))}, "
+                    f"got sides up to {largest}"
+                )
 
     def _draw_hints(self, draw: Draw, frame: Frame) -> Hints:
         hinted = draw.fork("p").chance(self.p)
@@ -108,10 +138,40 @@ class ColorHints(Transform):
         else:
             corner = place.normal((last + 1) / 2, (last + 1) / 4, last.shape[1:]).clip(0, last).astype(np.int64)
         revealed = draw.fork("reveal").chance(self.reveal) & hinted if self.reveal else None
-        return Hints(corner[..., 1], corner[..., 0], side * (slots < counts[:, None]), revealed, self.mask)
+        patches = [(corner, side * (slots < counts[:, None]))]
+        scribbles = draw.fork("scribbles").integers(*self.num_scribbles) * hinted if self.num_scribbles[1] else [0]
+        for number in range(max(scribbles, default=0)):
+            corner, side = self._scribble(draw.fork("scribble", number), frame)
+            patches.insert(-1, (corner, side * (number < np.asarray(scribbles))[:, None]))
+        corner, side = (np.concatenate(each, axis=1) for each in zip(*patches, strict=True))
+        return Hints(corner[..., 1], corner[..., 0], side, revealed, self.mask)
+
+    def _scribble(self, draw: Draw, frame: Frame) -> tuple[NDArray, NDArray]:
+        """The corners `(B, N, 2)` and sides of one stroke's patches. It slides along the picture's border."""
+        width = draw.integers(*self.scribble_width)[:, None]
+        length = (draw.uniform(*self.scribble_length) * frame.sizes.min(axis=1))[:, None]
+        step, last = np.maximum(1, width / 2), frame.sizes[:, None] - width[..., None]
+        along = np.arange(int((length / step).max()) + 1) * step
+        heading, bend, wobble = draw.uniform(-math.pi, math.pi, shape=(3, 1)).swapaxes(0, 1)
+        share = along / np.maximum(length, 1)
+        angle = heading + bend * share / 2 + wobble * np.sin(2 * math.pi * share) / 4
+        path = (np.stack([np.cos(angle), np.sin(angle)], axis=2) * step[..., None]).cumsum(axis=1)
+        corner = (draw.uniform(shape=(1, 2)) * last + path).round().clip(0, last).astype(np.int64)
+        return corner, width * (along <= length)
 
     def _counts(self, draw: Draw) -> NDArray:
         if self.num_hints is not None:
             return draw.integers(*self.num_hints)
         one_more = math.log(self.mean_hints / (self.mean_hints + 1)) if self.mean_hints else -math.inf
         return (np.log1p(-draw.uniform()) / one_more).astype(np.int64)
+
+
+def _damaged(
+    inputs: Tensor, lost: Tensor, paper: Tensor, sigma: Tensor, length: int, grain: Tensor, keys: Tensor
+) -> Tensor:
+    lightness = inputs[:, :1]
+    lightness = lightness + (spread(paper, inputs) - lightness) * spread(lost, inputs)
+    if length > 1:
+        lightness = blur(lightness, sigma[:, None].expand(-1, 2), (length, length))
+    lightness = lightness + normal_noise(lightness, keys, None) * spread(grain, inputs)
+    return torch.cat([lightness.clamp(-0.5, 0.5), inputs[:, 1:]], dim=1)

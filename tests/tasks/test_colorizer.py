@@ -76,7 +76,8 @@ def test_a_wrong_pipeline_or_network_is_named(photos):
 @pytest.mark.parametrize(("x", "y"), [(450, 100), (0, 0), (599, 399)])
 def test_one_red_point_survives_resizing_in_the_right_place(keep_aspect, x, y):
     grey = torch.full((1, 400, 600), 128, dtype=torch.uint8)
-    (inputs,) = photographs.to_inputs(grey, [(x, y, "red")], (64, 64), keep_aspect)
+    lightness = photographs.shrunk_lightness(grey, (64, 64), keep_aspect)
+    (inputs,) = photographs.with_points(lightness, [(x, y, "red")], (400, 600), 2)
     assert inputs.shape == (4, 64, 96 if keep_aspect else 64)
     rows, columns = inputs[3].nonzero().T
     assert len(rows) == 4

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, LitAugError
 from lit_aug.core.files import replacing
 from lit_aug.datasets import read_hints, read_image
-from lit_aug.datasets.hints import hints_by_photo
+from lit_aug.datasets.hints import hints_by_photo, read_layer
 from lit_aug.datasets.listing.files import gather_images
 from lit_aug.tasks import Colorizer
 
@@ -29,7 +30,9 @@ class Colorize(FromCheckpoint):
         parser.add_argument("inputs", nargs="+", help="Image files and folders.")
         parser.add_argument("--ckpt_path", type=str | None, help="A colorizer's checkpoint, or best or last.")
         parser.add_argument("--output", type=str, default="colorized", help="The folder to write to.")
-        parser.add_argument("--hints", type=str | None, help="A CSV or JSON of x, y, color and optionally file.")
+        parser.add_argument(
+            "--hints", type=str | None, help="A CSV or JSON of x, y, color and optionally file; or a transparent PNG."
+        )
         parser.add_argument("--encoding", type=str | None, help="The encoding of the hints, such as cp1251.")
         parser.add_argument(
             "--image_size", type=int | None, help="The side that the network works at, if not as trained."
@@ -53,11 +56,8 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
     if options.image_size is not None:
         checks.integer("--image_size", options.image_size, 1)
     folder = Path(options.output).expanduser()
-    targets, problems = _targets(options.inputs, folder)
-    written_hints = read_hints(options.hints, encoding=options.encoding) if options.hints else []
-    if options.hints and not written_hints:
-        warnings.warn(f"{options.hints} has no hints", stacklevel=1)
-    hints = hints_by_photo(written_hints, list(targets))
+    targets, problems = _targets(options.inputs, folder, options.hints)
+    hints = _hints(options, list(targets))
     checkpoint = read_checkpoint(options.ckpt_path, device="cpu")
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])
@@ -80,7 +80,18 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
         raise DataError(f"{len(problems)} of {len(problems) + written} inputs failed; the first: {problems[0]}")
 
 
-def _targets(inputs: list[str], folder: Path) -> tuple[dict[str, Path], list[str]]:
+def _hints(options: Namespace, photos: list[str]) -> Mapping[str, Any]:
+    if options.hints and (layer := read_layer(options.hints)):
+        if len(photos) > 1:
+            raise InputError(f"{options.hints} is painted for one photograph, but there are {len(photos)}")
+        return {photos[0]: layer}
+    written = read_hints(options.hints, encoding=options.encoding) if options.hints else []
+    if options.hints and not written:
+        warnings.warn(f"{options.hints} has no hints", stacklevel=1)
+    return hints_by_photo(written, photos)
+
+
+def _targets(inputs: list[str], folder: Path, hints: str | None) -> tuple[dict[str, Path], list[str]]:
     """Where each photograph's result goes, and what is wrong with the inputs that hold none."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output must be a folder, but {folder} is a file")
@@ -99,7 +110,7 @@ def _targets(inputs: list[str], folder: Path) -> tuple[dict[str, Path], list[str
 
     targets: dict[str, Path] = {}
     taken: set[str] = set()
-    originals = {_identity(Path(photo)) for photo in names} - {None}
+    originals = {_identity(Path(photo)) for photo in [*names, *filter(None, [hints])]} - {None}
     for photo, name in names.items():
         # A number tells apart a.jpg and a.png, or one name in two input folders.
         endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))

@@ -1,47 +1,68 @@
 """`lit-aug validate` and `lit-aug test`."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
-from lit_aug.callbacks import MetricTracker, MistakeReport
+from lit_aug.callbacks import HintCurve, MetricTracker, MistakeReport
 from lit_aug.cli.outputs import shown
 from lit_aug.cli.subcommands.base import FromCheckpoint
-from lit_aug.datamodules import ClassificationDataModule
+from lit_aug.datamodules import ClassificationDataModule, ColorizationDataModule
 from lit_aug.datamodules.base import DataModule
-from lit_aug.tasks import Classifier
+from lit_aug.tasks import Classifier, Colorizer
 
 _LOGS = "lightning_logs/evaluations"
 
 
 class Validate(FromCheckpoint):
     summary = "Score a checkpoint on the validation data."
-    report: MistakeReport | None = None
+    report: MistakeReport | HintCurve | None = None
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--output", type=str | None, help="The folder for a classifier's report of its mistakes.")
+        parser.add_argument("--output", type=str | None, help="The folder for the report's tables and pictures.")
 
     def prepare(self, options: Namespace) -> None:
         super().prepare(options)
         self._output = options.output
 
     def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
-        is_ours = isinstance(command.model, Classifier) and isinstance(command.datamodule, DataModule)
-        if is_ours or isinstance(command.datamodule, ClassificationDataModule):
-            folder = Path(options.default_root_dir or "", _LOGS) if options.logger is False else None
-            self.report = MistakeReport(self._output or folder)
-            callbacks = [*callbacks, self.report]
+        if (kind := _report_for(command.model, command.datamodule)) is not None:
+            self.report = next((each for each in callbacks if isinstance(each, kind)), None)
+            if self.report is None:
+                folder = Path(options.default_root_dir or "", _LOGS) if options.logger is False else None
+                self.report = kind(self._output or folder)
+                callbacks = [*callbacks, self.report]
+            elif self._output:
+                self.report.folder = str(Path(self._output).expanduser())
         arguments = super().trainer_arguments(command, options, callbacks)
-        if options.logger is None and any(isinstance(each, MetricTracker | MistakeReport) for each in callbacks):
+        if options.logger is None and (self.report or any(isinstance(each, MetricTracker) for each in callbacks)):
             arguments["logger"] = command.package.loggers.TensorBoardLogger(options.default_root_dir or "", _LOGS)
         return arguments
 
     def run(self, command: Any, options: Namespace) -> None:
-        command.run_trainer()
+        self._score(command, options)
         for path in self.report.written if self.report else ():
             print(f"Wrote {shown(path)}")
+
+    def _score(self, command: Any, options: Namespace) -> None:
+        command.run_trainer()
 
 
 class Test(Validate):
     summary = "Score a checkpoint on the test data."
+
+    def _score(self, command: Any, options: Namespace) -> None:
+        data = command.datamodule
+        if isinstance(data, ColorizationDataModule) and data.source("test") is None and data.source("val") is not None:
+            warnings.warn("there is no test split, so these are the validation photographs' scores", stacklevel=1)
+            command.trainer.validate(command.model, datamodule=data, ckpt_path=options.ckpt_path)
+        else:
+            command.run_trainer()
+
+
+def _report_for(model: Any, data: Any) -> type[MistakeReport | HintCurve] | None:
+    if isinstance(data, ClassificationDataModule) or (isinstance(model, Classifier) and isinstance(data, DataModule)):
+        return MistakeReport
+    return HintCurve if isinstance(model, Colorizer) else None

@@ -1,0 +1,91 @@
+"""Pretrained networks by name, from timm or the Hugging Face hub."""
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from lit_aug.core.errors import InputError, MissingDependencyError
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+    timm = _imported("timm", f"network={name!r} names a timm model", "timm")
+    if ":" not in name and not timm.is_model(name):
+        raise InputError(f"network must be an nn.Module or the name of a timm model, got {name!r}")
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"network={name!r} cannot be loaded: {error}") from error
+
+
+class FrozenEncoder(nn.Module):
+    """Two deep feature maps of grey pictures `(B, 1, H, W)` in 0..1. It never trains.
+
+    Attributes:
+        channels: Of each map.
+        architecture: A `transformers` model's config as JSON, with which it is built again without the hub.
+    """
+
+    def __init__(self, name: str, pretrained: bool, architecture: str | None) -> None:
+        super().__init__()
+        self.architecture, self.fixed_size, self.multiple = None, None, 1
+        if architecture or (":" not in name and ("/" in name or Path(name).is_dir())):
+            self.model = _transformers_backbone(name, pretrained, architecture)
+            self.architecture, self.channels = self.model.config.to_json_string(), list(self.model.channels)
+            self.multiple, statistics = getattr(self.model.config, "patch_size", 1), _IMAGENET
+        else:
+            self.model = timm_model(name, pretrained, features_only=True, out_indices=(-2, -1))
+            config, self.channels = self.model.pretrained_cfg, self.model.feature_info.channels()
+            self.fixed_size = config["input_size"][1:] if config.get("fixed_input_size") else None
+            statistics = config["mean"], config["std"]
+        for key, values in zip(("mean", "std"), statistics, strict=True):
+            self.register_buffer(key, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """Its batch norms keep their statistics. It reports the mode, since Lightning warns of one that does not."""
+        super().train(False)
+        self.training = mode
+        return self
+
+    @torch.no_grad()
+    def forward(self, grey: Tensor) -> list[Tensor]:
+        size = self.fixed_size or [max(1, round(side / self.multiple)) * self.multiple for side in grey.shape[2:]]
+        if tuple(size) != grey.shape[2:]:
+            grey = interpolate(grey.float(), size, mode="bilinear", antialias=True).to(grey.dtype)
+        found = self.model((grey - self.get_buffer("mean")) / self.get_buffer("std"))
+        maps = found if self.architecture is None else found.feature_maps
+        is_nhwc = getattr(self.model, "output_fmt", None) == "NHWC"
+        return [each.permute(0, 3, 1, 2) if is_nhwc else each for each in maps]
+
+
+def _transformers_backbone(name: str, pretrained: bool, architecture: str | None) -> Any:
+    transformers = _imported("transformers", f"network={name!r} names a Hugging Face model", "transformers")
+    try:
+        if architecture is not None:
+            config = transformers.AutoConfig.for_model(**json.loads(architecture))
+        else:
+            config = transformers.AutoConfig.from_pretrained(name)
+            last = len(config.stage_names) - 1
+            # The middle of a plain transformer still knows textures; a pyramid's last two stages do.
+            config.out_indices = [last - 1 if hasattr(config, "depths") else last // 2, last]
+        if pretrained:
+            return transformers.AutoBackbone.from_pretrained(name, config=config, dtype=torch.float32)
+        return transformers.AutoBackbone.from_config(config)
+    except (OSError, ValueError, AttributeError) as error:
+        raise InputError(f"network={name!r} cannot be loaded as a backbone: {error!s:.400}") from error
+
+
+def _imported(package: str, reason: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"{reason}, and {package} is not installed; install lit_aug's {extra} extra"
+        ) from error
