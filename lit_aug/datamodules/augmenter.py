@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,17 @@ SPLITS = ("train", "val", "test", "predict")
 ARGUMENTS = ("train_transform", "eval_transform", "predict_transform")
 
 
+class StandIn(NamedTuple):
+    """A pipeline that the caller did not give, and how it and its steps read then."""
+
+    pipeline: Any
+    text: str
+    steps: tuple[str, ...]
+
+
+_NOTHING = StandIn(None, "None", ())
+
+
 @dataclasses.dataclass(frozen=True)
 class Augmenter:
     """Never changes, so that a copy of a data module can be given other pipelines."""
@@ -33,12 +44,25 @@ class Augmenter:
     predict_transform: Checked = None
     # A back end or statistics go into a copy. By argument: what the caller gave, and its containers' state then.
     originals: dict[str, tuple[Any, list[Any]]] = dataclasses.field(default_factory=dict)
-    stand_ins: dict[str, tuple[Compose, str]] = dataclasses.field(default_factory=dict)  # each with its text then
+    stand_ins: dict[str, StandIn] = dataclasses.field(default_factory=dict)
 
     def with_stand_ins(self, **pipelines: Compose) -> "Augmenter":
-        """With pipelines that the caller did not give: defaults, or those of a checkpoint."""
-        noted = {name: (each, repr(each)) for name, each in pipelines.items()}
+        """With defaults or a checkpoint's pipelines, each followed by what the caller added to the one before."""
+        noted = {name: StandIn(each, repr(each), tuple(map(repr, each))) for name, each in pipelines.items()}
+        for name, each in noted.items():
+            added = self.added_steps(name)
+            if added and each.steps[-len(added) :] != tuple(map(repr, added)):
+                pipelines[name] = Compose([*each.pipeline, *added])
         return dataclasses.replace(self.having(**pipelines), stand_ins=self.stand_ins | noted)
+
+    def added_steps(self, name: str) -> list[Any] | None:
+        """What the caller has put after a stand-in's steps, such as views. None if the pipeline is their own."""
+        original, (stand_in, text, steps) = self.originals.get(name, (None,))[0], self.stand_ins.get(name, _NOTHING)
+        if original is stand_in and repr(original) == text:
+            return []
+        is_plain = isinstance(original, Compose) and repr(original) == repr(Compose(list(original)))
+        own = list(original) if is_plain or isinstance(original, list | tuple) else []
+        return own[len(steps) :] or None if steps and tuple(map(repr, own[: len(steps)])) == steps else None
 
     def having(self, **given: Any) -> "Augmenter":
         """With other pipelines, by the names of the arguments."""

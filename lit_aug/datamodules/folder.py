@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import nn
 
 from lit_aug import transforms as T
@@ -40,7 +41,7 @@ class FolderDataModule(AugmentedDataModule):
 
     _labelled = False  # whether its files need a class
     multilabel: bool | None = False
-    keeps_image_size = False  # else one of 64, which is the default, gives way to a checkpoint's
+    keeps_image_size = False  # else the defaults of image_size and apply_profile give way to a checkpoint's
 
     def __init__(
         self,
@@ -115,9 +116,15 @@ class FolderDataModule(AugmentedDataModule):
 
     def take_pipelines(self, state: Mapping[str, Any]) -> None:
         """Where training had the defaults, another `image_size` gives them at that size."""
-        size = (state.get("settings") or {}).get("image_size", self.image_size)
-        if self.image_size == _DEFAULT_SIZE and not self.keeps_image_size:
+        settings = state.get("settings") or {}
+        size = settings.get("image_size", self.image_size)
+        if self.image_size == _DEFAULT_SIZE != size and not self.keeps_image_size:
+            rank_zero_info(f"Using the model's image_size, {size}. To stay at 64, set the data's keeps_image_size")
             self.image_size = size
+        if not is_given(self._augmenter, "eval_transform"):  # how the files are read is a part of the preprocessing
+            self.load_size = settings.get("load_size", "auto") if self.load_size == "auto" else self.load_size
+            if settings.get("apply_profile") and not self.apply_profile and not self.keeps_image_size:
+                self.apply_profile, self._opened, self._readable = True, {}, {}
         self._renew_defaults()
         stored, then = stored_pipelines(self._augmenter, state, True), self._default_pipelines(size)
         own = {name: each for name, each in stored.items() if repr(each) != repr(then.get(name))}
@@ -148,7 +155,21 @@ class FolderDataModule(AugmentedDataModule):
             self._readable.pop(split, None)
         if stage == "fit" and not self.compute_statistics:
             self._augmenter.warn_if_scales_differ()
+        if stage == "fit" and not is_given(self._augmenter, "eval_transform"):
+            self._warn_if_sizes_differ()
         super().setup(stage)
+
+    def _warn_if_sizes_differ(self) -> None:
+        crops = T.RandomResizedCrop | T.RandomCrop | T.CenterCrop | T.Resize
+        lasts = (
+            [each for each in own.leaves() if isinstance(each, crops)][-1:] for own in self._augmenter.all_of("train")
+        )
+        sides = [min(checks.items(each.size)) for last in lasts for each in last if each.size]
+        if sides and not any(2 / 3 <= side / self.image_size <= 3 / 2 for side in sides):
+            rank_zero_warn(
+                f"train_transform gives images of {sides[-1]} pixels, but the default evaluation, which the checkpoint "
+                f"keeps, is for image_size={self.image_size}. Pass image_size={sides[-1]}, or an eval_transform"
+            )
 
     def _own_state(self) -> dict[str, Any]:
         chosen: dict[str, Any] = {"columns": self.columns, "splits": self.splits, "encoding": self.encoding}

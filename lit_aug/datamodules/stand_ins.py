@@ -9,10 +9,8 @@ from lit_aug.datamodules.augmenter import Augmenter
 
 
 def is_given(augmenter: Augmenter, name: str) -> bool:
-    """A stand-in that the caller has changed in place is theirs."""
-    original = augmenter.originals.get(name, (None,))[0]
-    stand_in, text = augmenter.stand_ins.get(name, (None, "None"))
-    return original is not stand_in or repr(original) != text
+    """A stand-in that the caller has changed is theirs, unless they only added steps at its end."""
+    return augmenter.added_steps(name) is None
 
 
 def stored_pipelines(augmenter: Augmenter, state: Mapping[str, Any], has_defaults: bool) -> dict[str, Any]:

@@ -47,6 +47,8 @@ def load(
         )
     if pipeline is None:
         pipeline = T.Compose([]) if stored is None else cast(T.Compose, from_config(stored))
+    if classes is not None and (count := len(class_names_in(checkpoint) or classes)) != len(classes):
+        raise InputError(f"classes must be {count} names, as in the checkpoint, got {len(classes)}")
     load_size = settings.get("load_size", data.get("load_size"))
     return Predictor(
         model.to(device),
@@ -54,6 +56,7 @@ def load(
         class_names_in(checkpoint) if classes is None else classes,
         load_size=useful_size([pipeline]) if load_size == "auto" else load_size,
         apply_profile=settings.get("apply_profile", False),
+        photographs="root" in settings,
     )
 
 

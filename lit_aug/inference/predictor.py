@@ -46,6 +46,7 @@ class Predictor:
         classes: The names in label order; by default the numbers as text.
         load_size: Larger pictures are first shrunk to this short side, as they were in training.
         apply_profile: Convert files from their colour profile to sRGB.
+        photographs: Whether the model trained on 8-bit RGB files. Floats in 0..1 are then made such bytes.
     """
 
     def __init__(
@@ -56,19 +57,24 @@ class Predictor:
         *,
         load_size: int | None = None,
         apply_profile: bool = False,
+        photographs: bool = False,
     ) -> None:
         self.model, self.transform = model.eval(), transform
         count = getattr(model, "num_classes", None) or 0
         self.classes = [str(name) for name in (range(count) if classes is None else classes)]
-        self.load_size, self.apply_profile = load_size, apply_profile
+        self.load_size, self.apply_profile, self.photographs = load_size, apply_profile, photographs
         self.is_multilabel = getattr(model, "task", None) == "multilabel"
 
     @property
     def channels(self) -> int:
-        """Of the images that it takes: what the pipeline tells, or else the network's first convolution."""
+        """Of the images that it takes: what the pipeline or training tells, or else the first convolution."""
         for leaf in self.transform.leaves():
             if isinstance(leaf, T.Grayscale | T.RepeatChannels):
                 return 3 if isinstance(leaf, T.Grayscale) else 1
+            if isinstance(leaf, T.Normalize) and len(leaf.mean) > 1:
+                return len(leaf.mean)
+        if self.photographs or isinstance(getattr(self.model, "channels", None), int):
+            return 3 if self.photographs else self.model.channels  # type: ignore[return-value]
         first = next((each for each in self.model.modules() if isinstance(each, nn.Conv2d)), None)
         return 3 if first is None else first.in_channels
 
@@ -171,7 +177,10 @@ class Predictor:
             pixels = image_tensor(Image.fromarray(pixels.permute(1, 2, 0).numpy(force=True)))
         if len(pixels) not in (1, channels):
             raise InputError(f"the model takes images with {channels} channels, got one of shape {tuple(pixels.shape)}")
-        if pixels.is_floating_point():
+        if pixels.is_floating_point() and self.photographs:  # a pipeline's fills are on the scale of its input
+            check_unit_range(pixels, "The predictor")
+            pixels = (pixels.float().clamp(0, 1) * 255).round().byte()
+        elif pixels.is_floating_point():
             self._check_range(pixels := pixels.float())
         return pixels.expand(channels, *pixels.shape[1:])
 

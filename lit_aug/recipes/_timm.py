@@ -36,13 +36,15 @@ _DEFAULTS: dict[str, Any] = {
 # Arguments that are taken at these values alone.
 _FIXED = {"train_crop_mode": "rrc", "re_count": 1, "re_num_splits": 0}
 _FIXED |= dict.fromkeys(("tf_preprocessing", "use_prefetcher", "separate", "naflex", "patchify"), False)
+_FIXED["force_color_jitter"] = False
 
 
 def from_timm(model_or_config: Any = None, is_training: bool = False, **arguments: Any) -> T.Compose:
     """What `timm.data.create_transform` makes for a model, with that function's arguments.
 
     Values are not rounded to bytes on the way. Without `normalize` they come out in 0..1. These are refused: a
-    `train_crop_mode` other than `"rrc"`, `re_mode="rand"`, several erased boxes, splits, and NaFlex's patches.
+    `train_crop_mode` other than `"rrc"`, `re_mode="rand"`, several erased boxes, `force_color_jitter`, splits,
+    and NaFlex's patches.
 
     Args:
         model_or_config: A timm model or its name, or a dict such as `resolve_model_data_config` gives. None takes

@@ -90,6 +90,7 @@ class Classifier(Task):
         if class_weights is not None and not (isinstance(class_weights, str) and class_weights == "balanced"):
             self.class_weights = checks.numbers("class_weights", class_weights, 0)
         self.classes: list[str] | None = None
+        self.channels: int | None = None  # of the images that it has trained on
         self._weights: Tensor | None = None
         self._labels_checked = False
         self._unfit: Any = 0  # rows of labels, counted on the device until the epoch ends
@@ -99,7 +100,7 @@ class Classifier(Task):
         if isinstance(data, ClassificationDataModule):
             if not self._stored_data:
                 data.take_preprocessing(networks.preprocessing_of(self.network))
-            elif stage != "fit" and self.classes:
+            if stage != "fit" and self.classes:
                 data.take_classes(self.classes)
             if stage != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
                 self._become("multilabel")
@@ -108,15 +109,15 @@ class Classifier(Task):
     def forward(self, images: Tensor | Sequence[Tensor]) -> Tensor:
         """The logits. For several views, those of their mean probabilities."""
         if isinstance(images, Tensor):
-            return logits_in(self.network(images), self.num_classes)
-        return averaged([logits_in(self.network(view), self.num_classes) for view in images], self.task == "multilabel")
+            return self._logits(images)
+        return averaged(list(map(self._logits, images)), self.task == "multilabel")
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | dict[str, Tensor]:
         images, given = self._images_and_labels(batch)
         views = [images] if isinstance(images, Tensor) else images
         with networks.taking_one_sample(self.network) if len(views[0]) == 1 else contextlib.nullcontext():
             outputs = [to_working(self(view)) for view in views]
-        target = self._target(given, outputs[0])
+        target, self.channels = self._target(given, outputs[0]), views[0].shape[1]
         loss = torch.stack([self._training_loss(each, target) for each in outputs]).mean()
         self.log("train/loss", loss, prog_bar=True, batch_size=len(target))
         if len(outputs) == 1:
@@ -139,16 +140,29 @@ class Classifier(Task):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         self._note_classes()
-        record_of(checkpoint).update(num_classes=self.num_classes, classes=self.classes, labels=self.task)
+        record_of(checkpoint).update(
+            num_classes=self.num_classes, classes=self.classes, labels=self.task, channels=self.channels
+        )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         record, data = record_of(checkpoint), self._datamodule()
         self.classes, self.num_classes = class_names_in(checkpoint), self.num_classes or record.get("num_classes")
+        self.channels = record.get("channels")
         if record.get("labels", "classification") != "classification":
             self._become(record["labels"])
         if isinstance(data, ClassificationDataModule) and self.classes:
             data.take_classes(self.classes)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        output, count = self.network(images), self.num_classes
+        if (
+            count is None
+            and not isinstance(output, Tensor)
+            and isinstance(self._datamodule(), ClassificationDataModule)
+        ):
+            count = self._datamodule().num_classes
+        return logits_in(output, count)
 
     def _stored_arguments(self) -> dict[str, Any]:
         return super()._stored_arguments() | {"pretrained": False}  # the stored weights need no download

@@ -17,6 +17,7 @@ from lit_aug.core.config import Config, from_config, plain_value, to_config
 from lit_aug.core.errors import DataError, InputTypeError
 from lit_aug.core.roles import OptionalRoles
 from lit_aug.datamodules.base import DataModule
+from lit_aug.datamodules.folder import FolderDataModule
 from lit_aug.datamodules.padding import real_rows
 from lit_aug.nn import PropagationNet
 
@@ -39,6 +40,7 @@ class Task(LightningModule):
         self.weight_decay = checks.number("weight_decay", weight_decay, 0)
         self._network_config: Any = None  # what rebuilds the network; see `_adopt`
         self._stored_data: dict[str, Any] = {}  # of the checkpoint that it came from
+        self._trained_on: tuple[int, dict[str, Any]] = (0, {})  # the last fit's data module, by id, and its record
         self._total_steps: float = 0
         self._totals: dict[tuple[str, int], Tensor] = {}
 
@@ -46,6 +48,16 @@ class Task(LightningModule):
         if (trainer := attached_trainer(self)) is not None:
             protect_checkpoints(trainer)
             self._give_stored_pipelines()
+            data, (trained_on, record) = getattr(trainer, "datamodule", None), self._trained_on
+            if stage != "fit" and record and isinstance(data, FolderDataModule) and id(data) != trained_on:
+                data.take_pipelines(record)
+
+    def on_train_end(self) -> None:
+        """Other photographs are then evaluated as they would be from the checkpoint."""
+        if isinstance(data := getattr(self.trainer, "datamodule", None), FolderDataModule):
+            checkpoint: dict[str, Any] = {}
+            add_data(checkpoint, data.state_dict())
+            self._trained_on = id(data), data_of(checkpoint)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

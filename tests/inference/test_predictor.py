@@ -153,3 +153,51 @@ def test_bad_input():
     }.items():
         with pytest.raises(DataError, match=message):
             lit_aug.load(name)
+
+
+@pytest.mark.parametrize("from_file", [True, False])
+def test_new_data_is_read_and_labelled_as_in_training_also_with_views_added(from_file):
+    steps, views = [T.CenterCrop(10), T.Normalize(0.5, 0.5)], T.MultiView([T.Identity(), T.RandomHorizontalFlip(1)])
+    model, trainer = Classifier(SmallResNet(3, (8, 8)), 3), quiet_trainer(max_epochs=1)
+    options = {"train_transform": steps, "eval_transform": steps, "load_size": 12}
+    trainer.fit(model, ClassificationDataModule(class_folders("photos"), **options))
+    trainer.save_checkpoint("a.ckpt")
+    model = Classifier.load_from_checkpoint("a.ckpt", **WEIGHTS_ONLY) if from_file else model
+    files = [save_photo(f"other/test/{name}/a.png", name, (40, 44)) for name in ("green", "red")]
+    data = ClassificationDataModule("other")
+    data.eval_transform = [*data.eval_transform, views]
+    (scores,) = quiet_trainer().test(model, data, verbose=False)
+    assert (repr(data.eval_transform), data.load_size) == (repr(T.Compose([*steps, views])), 12)
+    expected = lit_aug.load("a.ckpt", transform=[*steps, views]).probabilities(files)[[0, 1], [1, 2]]
+    assert scores["test/loss"] == pytest.approx(-expected.log().mean().item(), abs=1e-4)
+
+
+class HeadFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.stem = nn.Conv2d(4, 3, 1), nn.Conv2d(3, 4, 1)
+
+    def forward(self, images):
+        return self.head(hidden := self.stem(images).mean((2, 3), keepdim=True)), hidden
+
+
+def test_channels_and_the_scale_of_fills_are_those_of_training(photos):
+    steps = [T.ResizeToFit(16), T.CenterCrop(16, fill=114), T.Normalize(0.5, 0.5)]
+    data, trainer = (
+        ClassificationDataModule(class_folders("photos"), train_transform=steps, eval_transform=steps),
+        quiet_trainer(),
+    )
+    trainer.fit(Classifier(HeadFirst()), data)
+    trainer.save_checkpoint("a.ckpt")
+    predictor = lit_aug.load("a.ckpt", network=HeadFirst())
+    # Bytes are rounded as they are shrunk, and floats afterwards.
+    torch.testing.assert_close(
+        predictor.probabilities(photos / 255), predictor.probabilities(photos), atol=1e-3, rtol=0
+    )
+    with pytest.raises(InputError, match="classes must be 3 names"):
+        lit_aug.load("a.ckpt", network=HeadFirst(), classes=["x"])
+
+
+def test_a_default_evaluation_of_another_size_than_training_is_pointed_out():
+    with pytest.warns(UserWarning, match="Pass image_size=224"):
+        ClassificationDataModule(train_transform=lit_aug.recipes.imagenet()).setup("fit")

@@ -110,6 +110,10 @@ def rows_of(text, **options):
         ("image_name,tags\na,cat\nb,cat dog\nc,\nd,dog\n", {"multilabel": True, "columns": {"label": "tags"}}),
         ('path,label\na.png,cat\nb.png,"cat, dog"\nc.png,\nd.png,dog\n', {"multilabel": True}),
         ("path,label\na.png,cat\nb.png,cat\nb.png,dog\nc.png,[]\nd.png,dog\n", {"multilabel": True}),
+        ('path,label\na.png,"[1, 0]"\nb.png,"[1, 1]"\nc.png,"[0, 0]"\nd.png,"[0, 1]"\n', {"classes": ["cat", "dog"]}),
+        ('path,label\na.png,"[""c\\u0061t""]"\nb.png,"[""cat"", ""dog""]"\nc.png,[]\nd.png,"[""dog""]"\n', {}),
+        ("id,cat,dog\na,1,-1\nb,1,1\nc,-1,-1\nd,-1,1\n", {}),
+        ("id,cat,dog\na,1.0E+00,0\nb,1,1\nc,0.0e0,0\nd,0,1\n", {}),
         ("id,dog,cat\na,0,1\nb,1,1\nc,0,0\nd,1,0\n", {}),
         ("path,cat,dog\na.png,TRUE,\nb.png,1.0,1.0\nc.png,,\nd.png,0,yes\n", {"columns": {"label": ["cat", "dog"]}}),
     ],
@@ -167,3 +171,15 @@ def test_class_weights_and_a_loss_of_ones_own():
     trainer.save_checkpoint("a.ckpt")
     with pytest.raises(DataError, match="trained with a loss"):
         quiet_trainer().fit(Classifier(network), trainer.datamodule, ckpt_path="a.ckpt")
+
+
+def test_flags_and_columns_that_could_be_misread():
+    assert rows_of("path,label\na.png,[1 0 0]\nb.png,[0 0 1]\nc.png,[0 1 0]\n") == (["0", "1", "2"], [0, 2, 1])
+    text = "path,label\na.png,red car\na.png,blue sky\nb.png,red bus\n"
+    assert rows_of(text, multilabel=True)[0] == ["blue sky", "red bus", "red car"]
+    with pytest.warns(UserWarning, match="ignoring 'is_valid'; known: path, split, cat, dog"):
+        assert rows_of("path,cat,dog,is_valid\na.png,1,1,0\nb.png,0,1,1\n")[0] == ["cat", "dog"]
+    with pytest.warns(UserWarning, match="so 'bird.dog' is one class"):
+        rows_of("path,label\na.png,cat;dog\nb.png,bird|dog\n", multilabel=True)
+    with pytest.raises(ValueError, match="dog must be 0 or 1, got '-1.0'"):
+        rows_of("path,cat,dog\na.png,1,-1.0\nb.png,0,1\n")

@@ -1,6 +1,7 @@
 """Tells which of a manifest's columns hold the paths, the labels and the splits."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datasets.listing.names import split_name
-from lit_aug.datasets.listing.several_labels import mark
+from lit_aug.datasets.listing.several_labels import is_minus_one, mark
 from lit_aug.datasets.listing.tables import Columns, Row, Table, find_table, first_line, heading_key, named_columns
 
 GivenColumns = Mapping[str, Any]  # a column's heading, None if there is no such column, or for labels a list
@@ -30,6 +31,7 @@ _IDS = {
 }
 _VAGUE = {"path": "id name", "label": "level grade"}
 _TIERS = (_USUAL, _PUBLISHED, _IDS, _VAGUE)
+_DIVIDING = re.compile(r"is(train|val|valid|test)\w*|val(id\w*)?|test|k?fold\d*")  # "train" alone may be the vehicle
 _ADVICE = "name the columns with columns={'path': HEADING, 'label': HEADING}"
 
 
@@ -65,8 +67,12 @@ def _class_columns(table: Table, columns: Columns, listed: Any) -> list[str]:
     if missing := [each for each in listed or () if each not in table.header]:
         raise DataError(f"columns names {missing[0]!r}, but {table.place} has only {', '.join(table.header)}")
     free = [each for each in table.header if each and not any(each in own for own in columns.values())]
-    values = {} if listed else {each: table.values(each) for each in free}
-    marked = [each for each, own in values.items() if 2 * sum(mark(cell) is not None for cell in own) > len(own)]
+    values = {} if listed else {each: table.values(each) for each in free if not _DIVIDING.fullmatch(heading_key(each))}
+    marked = [
+        heading
+        for heading, own in values.items()
+        if 2 * sum(mark(cell) is not None or is_minus_one(cell) for cell in own) > len(own)
+    ]
     return listed or (marked if len(marked) > 1 else [])
 
 

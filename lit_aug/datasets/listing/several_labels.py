@@ -1,5 +1,7 @@
 """Finds several labels for an image in a manifest: as a list in a cell, or as a column for each class."""
 
+import contextlib
+import json
 import re
 import unicodedata
 import warnings
@@ -36,14 +38,24 @@ def names_in(label: str | None) -> tuple[str, ...]:
 def mark(cell: str) -> bool | None:
     """Whether a cell of a class's column says yes, or None if it says neither."""
     text = unicodedata.normalize("NFKC", cell).casefold().removeprefix("'")
-    return _MARKS.get(re.sub(r"(?<=\d)[.,]0+$", "", text))
+    return _MARKS.get(re.sub(r"(?<=\d)([.,]0+)?(e[+-]?0+)?$", "", text))
+
+
+def is_minus_one(cell: str) -> bool:
+    """CelebA writes it for no, and CheXpert for uncertain."""
+    return cell[:1] == "-" and cell[1:2] == "1" and mark(cell[1:]) is True
 
 
 def from_class_columns(rows: list[Row], headings: Sequence[str], multilabel: bool | None) -> list[Row]:
     """Each row has its cells under those headings' positions. One mark in every row is one label."""
     found = []
-    for row in rows:
-        marks = {name: mark(row.cells.get(f"class {place}", "")) for place, name in enumerate(headings)}
+    cells = [[row.cells.get(f"class {place}", "") for place in range(len(headings))] for row in rows]
+    are_signs = not any(mark(cell) is False for own in cells if any(own) for cell in own)
+    for row, own in zip(rows, cells, strict=True):
+        marks = {
+            name: False if are_signs and is_minus_one(cell) else mark(cell)
+            for name, cell in zip(headings, own, strict=True)
+        }
         if name := next((name for name, each in marks.items() if each is None), None):
             raise DataError(f"{row.place}: {name} must be 0 or 1, got {row.cells[f'class {headings.index(name)}']!r}")
         is_blank = not any(key.startswith("class ") for key in row.cells)
@@ -64,13 +76,16 @@ def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str],
     unknown = cells - set(known)
     separator = next((each for each in ";|," if any(each in cell for cell in unknown)), " ")
     lists = {cell: _split(cell, separator) if cell in unknown else [cell] for cell in cells}
+    are_bracketed = all(_BRACKETS.fullmatch(cell) for cell in cells) and bool(unknown)
+    if (multilabel or are_bracketed) and _are_flags(list(lists.values())):
+        return _from_flags(rows, lists, list(known), multilabel)
     uses = Counter(name for names in lists.values() for name in set(names))
     is_shared = any(len(names) > 1 and any(uses[name] > 1 for name in names) for names in lists.values())
-    are_bracketed = all(_BRACKETS.fullmatch(cell) for cell in cells) and bool(unknown)
-    if multilabel and separator == " " and not (is_shared or are_bracketed):
+    has_row_for_each_label = len({row.cells.get("path") for row in rows}) < len(rows)
+    if multilabel and separator == " " and (has_row_for_each_label or not is_shared):
         lists |= {cell: [cell] for cell in cells if not _BRACKETS.fullmatch(cell)}  # names of several words
     elif not multilabel and not (are_bracketed or (is_shared and separator in ";|")):
-        if is_shared and len(uses) < len(cells):
+        if separator in ";|" or (is_shared and len(uses) < len(cells)):
             example = max(sorted(cells), key=lambda cell: len(lists[cell]))
             warnings.warn(
                 f"The labels in {place} look like lists, such as {example!r}, but each is taken as one class. Pass "
@@ -78,11 +93,34 @@ def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str],
                 stacklevel=2,
             )
         return rows
+    if odd := sorted(name for cell in unknown for name in lists[cell] if re.search("[;|,]", name)):
+        warnings.warn(f"The lists in {place} are split at {separator!r}, so {odd[0]!r} is one class", stacklevel=2)
     return [_with_label(row, Several(lists[row.cells["label"]]) if "label" in row.cells else None) for row in rows]
+
+
+def _are_flags(lists: list[list[str]]) -> bool:
+    """Such as [1, 0, 1], which as a list of names would repeat one, and [0, 1] beside [1, 0]."""
+    if len(set(map(len, lists))) > 1 or any(mark(name) is None for names in lists for name in names):
+        return False
+    return len(set(map(frozenset, lists))) < len(lists) or any(len(set(names)) < len(names) for names in lists)
+
+
+def _from_flags(rows: list[Row], lists: dict[str, list[str]], known: list[str], multilabel: bool | None) -> list[Row]:
+    count = len(next(iter(lists.values())))
+    names = known if known and not all(map(str.isdigit, known)) else [str(place) for place in range(count)]
+    if len(names) != count:
+        raise DataError(f"{rows[0].place} has {count} flags, but there are {len(names)} classes")
+    flags = (enumerate(lists.get(row.cells.get("label", ""), ())) for row in rows)
+    columns = ({f"class {place}": flag for place, flag in own} for own in flags)
+    rows = [row._replace(cells=row.cells | own) for row, own in zip(rows, columns, strict=True)]
+    return from_class_columns(rows, names, multilabel)
 
 
 def _split(cell: str, separator: str) -> list[str]:
     if inside := _BRACKETS.fullmatch(cell):
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(names := json.loads(cell), list) and all(isinstance(each, str) for each in names):
+                return list(filter(None, names))
         cell = next(each for each in inside.groups() if each is not None)
         if quoted := re.findall(r"'([^']*)'|\"([^\"]*)\"", cell):
             return [first or second for first, second in quoted if first or second]
