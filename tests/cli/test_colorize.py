@@ -116,3 +116,21 @@ def test_the_preset_applies_colour_profiles_and_so_does_its_checkpoint(checkpoin
         np.asarray(Image.open(f"{each}/linear.png").convert("L")).mean() for each in ("trained", "stored")
     )
     assert (trained, stored) == pytest.approx((255 * to_srgb(grey / 255).mean(), grey.mean()), abs=6)
+
+
+def test_hints_painted_on_a_transparent_picture(checkpoint, capsys):
+    save_photo("old/a.png", "grey", (600, 400))
+    layer = Image.new("RGBA", (600, 400))
+    layer.paste("blue", (100, 100, 500, 300))
+    layer.save("hints.png")
+    lit_aug("colorize", "--ckpt_path", checkpoint, "old", "--hints", "hints.png")
+    assert tint("colorized/a.png") == "b"
+    save_photo("old/b.png", "grey", (600, 400))
+    assert "for one photograph" in refusal(capsys, "colorize", "--ckpt_path", checkpoint, "old", "--hints", "hints.png")
+
+
+def test_testing_prints_the_hint_curve_and_says_which_photographs_it_took(checkpoint, capsys):
+    with pytest.warns(UserWarning, match="no test split"):
+        lit_aug("test", "--ckpt_path", checkpoint, "--output", "report", *QUIET)
+    assert re.search(r"CIEDE2000, hints: +0 +1 +10 +100\n +grey.*\n +nearest hint.*\n +model", capsys.readouterr().out)
+    assert {each.name for each in Path("report").iterdir()} == {"val_hints.csv", "val_hints.png", "val_pictures.png"}

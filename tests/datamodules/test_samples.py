@@ -56,13 +56,13 @@ def test_a_hugging_face_dataset_needs_no_roles_and_names_its_classes(hub_set):
     assert "val/accuracy/dataloader_idx_1" in trainer.callback_metrics
 
 
-def test_balancing_decodes_no_picture(hub_set, monkeypatch):
-    def unreadable(rows):
-        raise AssertionError("a sample was read")
-
-    chosen = hub_set.select([11, 0, 1, 2]).with_transform(unreadable)
-    monkeypatch.setattr(Image, "open", unreadable)
+@pytest.mark.parametrize("transformed", [False, True])
+def test_balancing_decodes_only_what_tells_whether_a_transform_renumbers(hub_set, transformed, monkeypatch):
+    chosen, opened, really_open = hub_set.select([11, 0, 1, 2]), [], Image.open
+    monkeypatch.setattr(Image, "open", lambda *args: opened.append(1) or really_open(*args))
+    chosen = chosen.with_transform(lambda rows: rows) if transformed else chosen
     loader = AugmentedDataModule(chosen, sampler="balanced", num_workers=0).train_dataloader()
+    assert len(opened) == (2 if transformed else 0)  # one picture of each class
     assert [request if isinstance(request, int) else request[0] for request in loader.sampler].count(0) == 2
 
 

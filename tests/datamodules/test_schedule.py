@@ -192,7 +192,7 @@ def test_the_load_size_serves_the_largest_phase_and_follows_an_assignment():
     schedule = Schedule({0: T.RandomResizedCrop(2), 5: T.RandomResizedCrop(4)})
     data = lit_aug.ClassificationDataModule(class_folders("photos"), train_transform=schedule, batch_size=1)
     assert data.source("train").load_size == 8
-    running = data.batches()
+    next(running := data.batches())  # a pass that has not begun would take the new size
     data.train_transform = T.RandomResizedCrop(16)
     assert data.source("train").load_size == 32
     with pytest.warns(UserWarning, match="shrink pictures to 8 pixels, and now needs more"):

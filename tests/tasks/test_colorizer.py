@@ -1,13 +1,17 @@
+import shutil
+
 import numpy as np
 import pytest
 import skimage.color
 import skimage.metrics
 import torch
+from PIL import Image, ImageDraw
 from torch import nn
 
+import lit_aug
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, Colorizer, DataError, InputError
-from lit_aug.nn import HintUNet
+from lit_aug.nn import ColorBins, HintUNet, PropagationNet
 from lit_aug.tasks import photographs
 from tests.tasks.training import trainer
 from tests.versions import WEIGHTS_ONLY
@@ -116,3 +120,80 @@ def test_the_hints_of_several_photographs_are_not_painted_on_one(photos):
     assert torch.equal(model.colorize(photos[0], own), model.colorize(photos[0], [hint[:3] for hint in own]))
     with pytest.raises(InputError, match="one photograph, got hints for .* and 'b.jpg'"):
         model.colorize(photos[0], [*own, (2, 2, "blue", "b.jpg")])
+
+
+def small():
+    return PropagationNet(widths=(8, 8, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("network", "loss", "precision"),
+    [
+        (small, "log_mse", "32-true"),
+        (small, "huber", "bf16-mixed"),
+        (small, "classification", "bf16-true"),
+        (small, nn.L1Loss(), "64-true"),
+        (lambda: nn.Conv2d(4, ColorBins.count, 1), "classification", "32-true"),
+    ],
+)
+def test_every_loss_learns_and_its_checkpoint_colours_alike(photos, network, loss, precision):
+    model, module = Colorizer(own := network(), lr=0.02, loss=loss), data(photos, num_hints=(0, 9), num_scribbles=1)
+    losses, run = [], trainer(max_epochs=15, limit_val_batches=0, precision=precision)
+    model.on_train_epoch_end = lambda: losses.append(run.callback_metrics["train/loss"].item())
+    run.fit(model, module)
+    assert np.mean(losses[-3:]) < np.mean(losses[:3]) - 0.01
+    run.save_checkpoint("model.ckpt")
+    loaded = lit_aug.load("model.ckpt", network=None if network is small else type(own)(4, ColorBins.count, 1))
+    expected = model.float().colorize(photos[0], [(5, 5, "red")])
+    torch.testing.assert_close(loaded.colorize(photos[0], [(5, 5, "red")]), expected, atol=2, rtol=0)
+
+
+def test_hubers_loss_is_torchs_in_units_of_ab(photos):
+    model, module, run = (
+        Colorizer(nn.Conv2d(4, 2, 1), lr=0, loss="huber"),
+        data(photos, num_hints=0),
+        trainer(max_steps=1),
+    )
+    run.fit(model, module)
+    inputs, target = next(module.batches("val"))
+    expected = nn.SmoothL1Loss()(model(inputs) * 110, target * 110)
+    torch.testing.assert_close(run.callback_metrics["train/loss"], expected.detach())
+
+
+def test_a_network_without_logits_cannot_classify(photos):
+    with pytest.raises(InputError, match="must give the classification's logits"):
+        trainer(max_steps=1).fit(Colorizer(HintUNet([4]), loss="classification"), data(photos))
+
+
+def test_a_transformers_encoder_comes_back_without_its_source_and_runs_once_for_a_painting(photos):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28)
+    (published := transformers.Dinov2Model(config)).save_pretrained("hub/dino")
+    model, run = Colorizer("hub/dino"), trainer(max_steps=1)
+    run.fit(model, data(photos))
+    run.save_checkpoint("model.ckpt")
+    shutil.rmtree("hub")
+    loaded, calls = lit_aug.load("model.ckpt").model, []
+    encoder = loaded.network.features.encoder
+    assert torch.equal(encoder.model.embeddings.cls_token, published.embeddings.cls_token)
+    encoder.register_forward_hook(lambda *_: calls.append(1))
+    painting = loaded.painting(photos[0])
+    for hints in ([], [(9, 9, "teal")]):
+        assert torch.equal(painting.colored(hints), model.colorize(photos[0], hints))
+    assert calls == [1]
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_hairline_on_a_transparent_picture_is_a_hint(scale):
+    photo, layer = torch.full((1, 400, 600), 90, dtype=torch.uint8), Image.new("RGBA", (600 // scale, 400 // scale))
+    photo[..., 303:] = 190
+    for x, colour in ((100, "#a04040"), (500, "#90d090")):
+        ImageDraw.Draw(layer).line([each // scale for each in (x, 150, x, 250)], colour)
+    model = Colorizer(HintUNet([4]))
+    a = lab_of(model.colorize(photo, layer))[200, :, 1]
+    assert a[:303].min() > 15
+    assert a[303:].max() < -15
+    with pytest.raises(InputError, match="must be transparent"):
+        model.colorize(photo, layer.convert("RGB"))
+    with pytest.raises(InputError, match="photograph's shape"):
+        model.colorize(photo, layer.rotate(90, expand=True))

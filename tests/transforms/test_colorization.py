@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import skimage.color
 import torch
-from scipy import stats
+from scipy import ndimage, stats
 
 import lit_aug.functional as F
 import lit_aug.transforms as T
@@ -161,3 +161,35 @@ def test_what_degrades_the_input_reaches_neither_the_target_nor_the_hints(backen
     )
     with pytest.raises(InputError, match="a second InputAndTarget"):
         T.Compose([T.InputAndTarget(), *degrade, T.InputAndTarget()])(photos)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_scribble_is_one_stroke_of_the_colours_under_it(backend):
+    ramp = torch.linspace(0, 1, 100).expand(100, -1)
+    images = torch.stack([ramp, ramp.T, 1 - ramp]).expand(32, -1, -1, -1)
+    hints = T.ColorHints(0, num_scribbles=1, scribble_length=(0.2, 0.4), scribble_width=(1, 4))
+    inputs, target = (pipeline := T.Compose([hints], backend=backend))(images, seed=torch.arange(32))
+    assert {ndimage.label(each, np.ones((3, 3)))[1] for each in inputs[:, 3]} == {1}
+    reach = [(each.nonzero().amax(0) - each.nonzero().amin(0)).float().norm() for each in inputs[:, 3]]
+    assert 20 < np.median(reach) < max(reach) < 47
+    assert ((inputs[:, 1:3] - target) * inputs[:, 3:]).abs().max() < 0.06
+    torch.testing.assert_close(pipeline(images[:1], seed=torch.tensor([7]))[0], inputs[7:8])
+
+
+@pytest.mark.parametrize("damage", [{"fading": 0.5}, {"blur": 1.5}, {"noise": 0.05}])
+def test_damage_touches_only_the_inputs_lightness(damage, photos):
+    (clean, truth), (inputs, target) = (T.ColorHints(5, **each)(photos, seed=0) for each in ({}, damage))
+    assert torch.equal(target, truth)
+    assert torch.equal(inputs[:, 1:], clean[:, 1:])
+    for before, after in zip(clean[:, 0].numpy(), inputs[:, 0].numpy(), strict=True):
+        if "fading" in damage:
+            line = stats.linregress(before.ravel(), after.ravel())
+            assert line.rvalue > 0.9999
+            assert 0.5 <= line.slope < 1
+        elif "blur" in damage:
+            blurred = (
+                ndimage.gaussian_filter(before, each, mode="mirror", radius=5) for each in np.arange(0, 1.5, 0.01)
+            )
+            assert min(np.abs(each - after).max() for each in blurred) < 0.005
+        else:
+            assert 0 < (after - before).std() < 0.052
