@@ -75,10 +75,10 @@ def _transformers_backbone(name: str, pretrained: bool, architecture: str | None
             last = len(config.stage_names) - 1
             # The middle of a plain transformer still knows textures; a pyramid's last two stages do.
             config.out_indices = [last - 1 if hasattr(config, "depths") else last // 2, last]
-        if pretrained:
-            return transformers.AutoBackbone.from_pretrained(name, config=config, dtype=torch.float32)
-        return transformers.AutoBackbone.from_config(config)
-    except (OSError, ValueError, AttributeError) as error:
+        # `AutoBackbone` would ask the hub even about a folder.
+        kind = transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)]
+        return kind.from_pretrained(name, config=config, dtype=torch.float32) if pretrained else kind(config)
+    except (OSError, ValueError, AttributeError, KeyError) as error:
         raise InputError(f"network={name!r} cannot be loaded as a backbone: {error!s:.400}") from error
 
 

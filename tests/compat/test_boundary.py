@@ -5,7 +5,7 @@ from pathlib import Path
 
 import lit_aug
 
-NAMEDTUPLES_OWN = {"_replace", "_fields", "_make", "_asdict"}
+PYTHONS_OWN = {"_replace", "_fields", "_make", "_asdict", "_exit"}  # documented, despite their names
 
 
 def is_private(name):
@@ -31,5 +31,5 @@ def foreign_privates_in(node, own):
 def test_no_private_name_of_another_library_is_used_elsewhere():
     files = [path for path in Path(lit_aug.__file__).parent.rglob("*.py") if path.parent.name != "compat"]
     nodes = [(path.name, node) for path in files for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))]
-    own = NAMEDTUPLES_OWN | {name for _, node in nodes for name in names_defined_in(node)}
+    own = PYTHONS_OWN | {name for _, node in nodes for name in names_defined_in(node)}
     assert [(file, name) for file, node in nodes for name in foreign_privates_in(node, own)] == []

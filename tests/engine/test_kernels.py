@@ -76,9 +76,9 @@ def test_memory_is_reused_only_after_its_last_view_is_gone():
 def test_a_terminal_is_told_of_compiling_but_not_of_loading(tmp_path):
     code = """
         import sys, numpy
-        from lit_aug.engine.backends.numba.arithmetic import aligned
+        from lit_aug.core.random import Draw
         sys.stderr.isatty = lambda: True
-        aligned(numpy.zeros(32, "f4")), aligned(numpy.zeros(32, "i4"))
+        Draw(numpy.zeros(2, "u8")).fork("another kernel").uniform()
     """
     counts = [run_python(code, NUMBA_CACHE_DIR=str(tmp_path)).stderr.count("is compiling") for _ in range(2)]
     assert counts == [1, 0]

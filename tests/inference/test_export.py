@@ -42,7 +42,7 @@ else:
     import numpy, torch
     files = {"classes": ""}
     module = torch.export.load(sys.argv[1], extra_files=files).module()
-    result = module(image=torch.from_numpy(numpy.load("images.npy")))
+    result = module(torch.from_numpy(numpy.load("images.npy")))
     classes = files["classes"]
 print(json.dumps([json.loads(classes), result.tolist()]))
 """

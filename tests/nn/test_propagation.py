@@ -21,24 +21,31 @@ def hinted(photos, **options):
 
 
 def described(count):
-    shapes = (1, count, 2), (1, 2, count, 3), (1, 2, count, 1), (1, count, 2), (1, count)
+    shapes = (1, count, 2), (1, 3, count, 3), (1, 3, count, 1), (1, count, 2)
     return Description(*(torch.rand(shape, dtype=torch.float64) + 0.1 for shape in shapes))
 
 
-def covariance(first, second):
-    distances = ((first.embeddings[0, :, :, None] - second.embeddings[0, :, None]).square().sum(3) + 0.01).sqrt()
-    own = (first.amplitudes[0] * second.amplitudes[0].mT * (-distances).exp()).sum(0)
-    return (own + first.tints[0] @ second.tints[0].T).numpy()
+def covariances(first, second):
+    """Of the scene, and of objects with their parts."""
+    squares = (first.embeddings[0, :, :, None] - second.embeddings[0, :, None]).square().sum(3).numpy()
+    exponents = np.stack([np.sqrt(squares[0] + 0.01), squares[1], np.sqrt(squares[2] + 0.01)])
+    scene, objects, parts = (first.amplitudes[0] * second.amplitudes[0].mT).numpy() * np.exp(-exponents)
+    return scene, objects + parts
 
 
 def test_the_posterior_is_the_textbooks_for_every_count_of_hints():
     hints, places, counts = described(7), described(11), [0, 1, 3, 5]
     seen = Observations(None, torch.rand(1, 7, 2).double(), (torch.arange(7) < 5).double()[None])
     colors, _ = Posterior(hints, seen, torch.arange(7)[None, :, None] < torch.tensor(counts)).at(places)
-    among, towards = covariance(hints, hints) + np.diag(hints.noise[0]), covariance(places, hints)
     for column, n in enumerate(counts):
-        change = towards[:, :n] @ np.linalg.solve(among[:n, :n], (seen.colors - hints.prior)[0, :n].numpy())
-        np.testing.assert_allclose(colors[0, :, column], places.prior[0].numpy() + change, atol=1e-9)
+        surprise, expected = (seen.colors - hints.prior)[0, :n].numpy(), places.prior[0].numpy()
+        values = surprise / np.hypot(1, np.linalg.norm(surprise, axis=1, keepdims=True) * 110 / 12)
+        for among, towards, noise in zip(
+            covariances(hints, hints), covariances(places, hints), hints.noise[0].T, strict=True
+        ):
+            weights = np.linalg.solve(among[:n, :n] + np.diag(noise[:n]), values)
+            expected, values = expected + towards[:, :n] @ weights, surprise - among[:n, :n] @ weights
+        np.testing.assert_allclose(colors[0, :, column], expected, atol=1e-9)
 
 
 def test_sampling_is_grid_samples():
@@ -79,7 +86,7 @@ def test_any_size_and_no_value_is_read_from_the_device(size, temperature):
 def test_a_result_depends_on_neither_the_batch_nor_the_chunks(photos, monkeypatch):
     net, inputs = PropagationNet(**SMALL).eval(), hinted(photos, num_hints=(0, 30), num_scribbles=(0, 2))
     together = net(inputs)
-    trial = net.trial(inputs, slice(1, None, 3), slice(None, None, 2), (0, 1)).colors
+    trial = net.trial(inputs, together, slice(1, None, 3), slice(None, None, 2), (0, 1)).colors
     torch.testing.assert_close(trial[:, 1], together[..., 1::3, ::2], atol=1e-4, rtol=0)
     monkeypatch.setattr(network, "_PAIRS_AT_ONCE", 2**14)
     torch.testing.assert_close(torch.cat([net(each[None]) for each in inputs]), together, atol=1e-4, rtol=0)

@@ -73,7 +73,7 @@ def test_cutmix_pastes_masks_and_volumes():
         ((IMAGES, LABELS), None, "needs num_classes"),
         ((IMAGES, torch.rand(64, 5)), 4, "num_classes=4 columns, got 5"),
         ((IMAGES, torch.rand(64)), 4, "whole numbers"),
-        ((IMAGES, LABELS[:, None]), 4, "whole numbers"),
+        ((IMAGES, LABELS[:, None, None]), 4, "whole numbers"),
         ((IMAGES, LABELS[0]), 4, "whole numbers"),
         ({"image": IMAGES, "species": LABELS}, 4, "needs labels"),
         ({"image": IMAGES, "label": LABELS, "labels": LABELS}, 4, "mix 'label' and not 'labels'"),

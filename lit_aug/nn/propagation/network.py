@@ -10,6 +10,7 @@ from lit_aug.core import checks
 from lit_aug.core.config import Config, class_path
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import without_autocast
+from lit_aug.functional._lab import AB_SCALE
 from lit_aug.nn._blocks import lengths
 from lit_aug.nn.color_bins import ColorBins
 from lit_aug.nn.encoders import FrozenEncoder
@@ -17,10 +18,12 @@ from lit_aug.nn.propagation.features import Features, sampled
 from lit_aug.nn.propagation.hints import observations
 from lit_aug.nn.propagation.process import Description, Posterior
 
-_HIDDEN, _EMBEDDING, _TINTS = 64, 12, 2
-# How much lightness and position count at first, in a kernel for whole objects and in one for their parts.
-_SCALES = ((0.5, 1.5), (1.5, 10.0))
+_HIDDEN, _EMBEDDING = 64, 12
+# How much lightness and position count at first, in the kernels for the scene, for objects and for their parts.
+_SCALES = ((0.3, 0.7), (0.7, 2.0), (1.5, 10.0))
 _LEAST_NOISE = 1e-3
+_OTHER_COLOR = 15 / AB_SCALE  # from this difference on, a pixel is surely not on a hint's object
+_DOUBT = 0.2  # that it is, even if it has the same colour
 _PAIRS_AT_ONCE = 2**22  # of a pixel and a hint, on the CPU: they then stay in the cache
 
 
@@ -28,6 +31,7 @@ class Trial(NamedTuple):
     """What training scores, on every `stride`th pixel."""
 
     colors: Tensor  # (B, S, 2, h, w): with S growing shares of the hints
+    bleeding: Tensor  # (B,): the share of the picture that a hint reaches although its colour is another
     logits: Tensor | None  # (B, bins, h, w)
 
 
@@ -72,7 +76,7 @@ class PropagationNet(nn.Module):
         self.hidden = nn.Sequential(
             nn.Linear(self.features.channels, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()
         )
-        self._outputs = [2, len(_SCALES) * _EMBEDDING, len(_SCALES), _TINTS, 1]
+        self._outputs = [2, len(_SCALES) * _EMBEDDING, len(_SCALES), 2]
         self.head = nn.Linear(_HIDDEN, sum(self._outputs))
         self.log_scales = nn.Parameter(torch.tensor(_SCALES).log().flatten())
         self.bins: ColorBins | None = None
@@ -101,26 +105,30 @@ class PropagationNet(nn.Module):
     def forward(self, inputs: Tensor, features: list[Tensor] | None = None) -> Tensor:
         features = self.encode(inputs) if features is None else features
         posterior, (height, width) = self._posterior(inputs, features, (1.0,)), inputs.shape[2:]
-        at_once = _PAIRS_AT_ONCE * (1 if inputs.is_cpu else 32) // max(posterior.weights.shape[1], _HIDDEN)
+        at_once = _PAIRS_AT_ONCE * (1 if inputs.is_cpu else 32) // max(posterior.hints.used.shape[1], _HIDDEN)
         colors = []
         for places in _grid(inputs, slice(None), slice(None)).split(max(1, at_once // len(inputs)), 1):
             hidden, description = self._describe(features, places)
             with without_autocast(inputs.device):
-                color, share = (each[:, :, 0] for each in posterior.at(description))
+                result = posterior.at(description)
+            color = result.colors[:, :, 0]
             if self.bins is not None:
                 vivid = self.bins.annealed_mean(self.classifier(hidden).mT).mT
-                color = color + (1 - share) * (vivid - description.prior)
+                color = color + (1 - result.reach.sum(2, keepdim=True)).relu() * (vivid - description.prior)
             colors.append(color)
         return torch.cat(colors, 1).mT.unflatten(2, (height, width)).to(inputs.dtype)
 
-    def trial(self, inputs: Tensor, rows: slice, columns: slice, shares: Sequence[float]) -> Trial:
+    def trial(self, inputs: Tensor, target: Tensor, rows: slice, columns: slice, shares: Sequence[float]) -> Trial:
         """The colours of some pixels, given each of several `shares` of the hints, for little more than one's cost."""
-        features, shape = self.encode(inputs), inputs[..., rows, columns].shape[2:]
+        features, target = self.encode(inputs), target[..., rows, columns].float()
         posterior = self._posterior(inputs, features, shares)
         hidden, description = self._describe(features, _grid(inputs, rows, columns))
         with without_autocast(inputs.device):
-            colors = posterior.at(description)[0].movedim(1, 3).unflatten(3, shape)
-        return Trial(colors, None if self.bins is None else self.classifier(hidden).mT.unflatten(2, shape))
+            colors, reach = posterior.at(description)
+            differs = (torch.cdist(target.flatten(2).mT, posterior.hints.colors) / _OTHER_COLOR).clamp(_DOUBT, 1)
+        bleeding = (reach * differs).mean(1).sum(1) / posterior.hints.used.sum(1).clamp(min=1)
+        logits = None if self.bins is None else self.classifier(hidden).mT.unflatten(2, target.shape[2:])
+        return Trial(colors.movedim(1, 3).unflatten(3, target.shape[2:]), bleeding, logits)
 
     def _posterior(self, inputs: Tensor, features: list[Tensor], shares: Sequence[float]) -> Posterior:
         hints = observations(inputs, self.max_hints)
@@ -136,14 +144,15 @@ class PropagationNet(nn.Module):
         shares = torch.stack([y / size[0], x / size[1]], 2)
         found = torch.cat([sampled(each, shares) for each in features], 2)
         hidden = self.hidden(found.to(self.head.weight.dtype))
-        prior, learned, amplitudes, tints, noise = self.head(hidden).float().split(self._outputs, 2)
+        prior, learned, amplitudes, noise = self.head(hidden).float().split(self._outputs, 2)
         by_lightness, by_position = self.log_scales.float().exp().view(-1, 2, 1, 1).unbind(1)
         position = torch.stack([y - size[0] / 2, x - size[1] / 2], 2) / min(size)
         learned = learned.unflatten(2, (len(_SCALES), -1)).transpose(1, 2)
         embeddings = torch.cat([learned, found[:, None, :, :1] * by_lightness, position[:, None] * by_position], 3)
         # Amplitudes and noise matter only in their ratio, and are bounded so that the solve stays well posed.
-        amplitudes, noise = 2 * amplitudes.sigmoid().mT[..., None], (noise[..., 0] - 3).sigmoid() + _LEAST_NOISE
-        return hidden, Description(prior / 4, embeddings, amplitudes, tints.tanh(), noise)
+        amplitudes = 0.5 + amplitudes.sigmoid().mT[..., None]
+        noise = torch.stack([2 * noise[..., 0].sigmoid(), (noise[..., 1] - 3).sigmoid()], 2) + _LEAST_NOISE
+        return hidden, Description(prior / 4, embeddings, amplitudes, noise)
 
 
 def _grid(inputs: Tensor, rows: slice, columns: slice) -> Tensor:
