@@ -46,8 +46,6 @@ class Colorizer(Task):
             or function is called with the predicted and the true ab / 110.
         temperature: Of the classification's annealed mean; lower is more vivid.
         rebalancing: From 0 to 1: how much more rare colours count in the classification.
-        bleeding_weight: For a `PropagationNet`: the penalty on the share of a picture that a hint reaches although
-            its colour is another. More keeps hints closer to their object, and less gives a higher PSNR.
     """
 
     task = "colorization"
@@ -65,7 +63,6 @@ class Colorizer(Task):
         loss: Literal["log_mse", "huber", "classification"] | nn.Module = "log_mse",
         temperature: float = 0.38,
         rebalancing: float = 0.5,
-        bleeding_weight: float = 4.0,
     ) -> None:
         super().__init__(lr, weight_decay)
         self.save_hyperparameters(ignore=["network", "perceptual_loss", *["loss"] * callable(loss)])
@@ -82,7 +79,6 @@ class Colorizer(Task):
             self._network_config = self.network.config()
         self.perceptual_loss = perceptual_loss
         self.perceptual_weight = checks.number("perceptual_weight", perceptual_weight, 0)
-        self.bleeding_weight = checks.number("bleeding_weight", bleeding_weight, 0)
         self._input_shape = (4, 64, 64)  # of a training sample, once there has been one
         self._psnr = PSNR().per_image
 
@@ -165,10 +161,10 @@ class Colorizer(Task):
         stride = max(1, round(math.sqrt(inputs.shape[2:].numel() / _SCORED_PIXELS)))
         stride = 1 if self.perceptual_loss is not None else min(stride, *inputs.shape[2:])
         rows, columns = (slice(start, None, stride) for start in divmod(self.global_step % stride**2, stride))
-        colors, bleeding, logits = network.trial(inputs, target, rows, columns, _SHARES)
+        colors, grouping_loss, logits = network.trial(inputs, target, rows, columns, _SHARES)
         target = target[..., rows, columns]
         loss = self._training_loss(colors.flatten(0, 1), target.repeat_interleave(len(_SHARES), 0))
-        loss = loss + self.bleeding_weight * bleeding.mean()
+        loss = loss + grouping_loss.mean()
         if network.bins is not None:
             loss = loss + network.bins(logits, target).mean()
         return inputs[..., rows, columns], target, colors[:, -1], loss

@@ -15,6 +15,7 @@ from torchvision.datasets import ImageFolder
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, DataError, DataModuleWrapper, InputError
+from lit_aug.datasets.metadata import labels_of
 from tests.datamodules.kit import Numbered, quiet_trainer
 from tests.datasets.folders import class_folders
 
@@ -61,8 +62,9 @@ def test_balancing_decodes_only_what_tells_whether_a_transform_renumbers(hub_set
     chosen, opened, really_open = hub_set.select([11, 0, 1, 2]), [], Image.open
     monkeypatch.setattr(Image, "open", lambda *args: opened.append(1) or really_open(*args))
     chosen = chosen.with_transform(lambda rows: rows) if transformed else chosen
-    loader = AugmentedDataModule(chosen, sampler="balanced", num_workers=0).train_dataloader()
+    assert labels_of(chosen, None).tolist() == [1, 0, 0, 0]
     assert len(opened) == (2 if transformed else 0)  # one picture of each class
+    loader = AugmentedDataModule(chosen, sampler="balanced", num_workers=0).train_dataloader()
     assert [request if isinstance(request, int) else request[0] for request in loader.sampler].count(0) == 2
 
 

@@ -8,7 +8,7 @@ import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug import InputError
 from lit_aug.nn import ColorBins, PropagationNet
-from lit_aug.nn.propagation import network
+from lit_aug.nn.propagation import network, objects
 from lit_aug.nn.propagation.features import sampled
 from lit_aug.nn.propagation.hints import Observations, observations
 from lit_aug.nn.propagation.process import Description, Posterior
@@ -21,31 +21,35 @@ def hinted(photos, **options):
 
 
 def described(count):
-    shapes = (1, count, 2), (1, 3, count, 3), (1, 3, count, 1), (1, count, 2)
+    shapes = (1, count, 2), (1, 2, count, 3), (1, 2, count, 1), (1, count, 2), (1, count), (1, count, 3)
     return Description(*(torch.rand(shape, dtype=torch.float64) + 0.1 for shape in shapes))
 
 
-def covariances(first, second):
-    """Of the scene, and of objects with their parts."""
-    squares = (first.embeddings[0, :, :, None] - second.embeddings[0, :, None]).square().sum(3).numpy()
-    exponents = np.stack([np.sqrt(squares[0] + 0.01), squares[1], np.sqrt(squares[2] + 0.01)])
-    scene, objects, parts = (first.amplitudes[0] * second.amplitudes[0].mT).numpy() * np.exp(-exponents)
-    return scene, objects + parts
+def covariance(first, second):
+    distances = ((first.embeddings[0, :, :, None] - second.embeddings[0, :, None]).square().sum(3) + 0.01).sqrt()
+    own = (first.amplitudes[0] * second.amplitudes[0].mT * (-distances).exp()).sum(0)
+    return (own + first.tints[0] @ second.tints[0].T).numpy()
 
 
 def test_the_posterior_is_the_textbooks_for_every_count_of_hints():
     hints, places, counts = described(7), described(11), [0, 1, 3, 5]
-    seen = Observations(None, torch.rand(1, 7, 2).double(), (torch.arange(7) < 5).double()[None])
-    colors, _ = Posterior(hints, seen, torch.arange(7)[None, :, None] < torch.tensor(counts)).at(places)
+    values = torch.rand(1, 7, 4, 2).double()
+    found = Posterior(hints, values, torch.arange(7)[None, :, None] < torch.tensor(counts)).at(places)
+    among, towards = covariance(hints, hints) + np.diag(hints.noise[0]), covariance(places, hints)
     for column, n in enumerate(counts):
-        surprise, expected = (seen.colors - hints.prior)[0, :n].numpy(), places.prior[0].numpy()
-        values = surprise / np.hypot(1, np.linalg.norm(surprise, axis=1, keepdims=True) * 110 / 12)
-        for among, towards, noise in zip(
-            covariances(hints, hints), covariances(places, hints), hints.noise[0].T, strict=True
-        ):
-            weights = np.linalg.solve(among[:n, :n] + np.diag(noise[:n]), values)
-            expected, values = expected + towards[:, :n] @ weights, surprise - among[:n, :n] @ weights
-        np.testing.assert_allclose(colors[0, :, column], expected, atol=1e-9)
+        expected = towards[:, :n] @ np.linalg.solve(among[:n, :n], values[0, :n, column].numpy())
+        np.testing.assert_allclose(found[0, :, column], expected, atol=1e-9)
+
+
+def test_a_place_takes_its_likeliest_hint_or_none_and_a_stroke_counts_as_one_colour():
+    red, green, everyone = [0.6, 0.4], [-0.5, 0.4], torch.ones(1, 3, 1)
+    hints = Observations(None, torch.tensor([[red, red, green]]), torch.ones(1, 3))
+    log_odds = torch.tensor([[[4.0, 3, 1], [-3, -3, 3], [-3, -3, -3]]])
+    found, free = objects.filled(log_odds, hints.colors, everyone, objects.reluctance(hints, everyone))
+    torch.testing.assert_close(found[0, :, 0], torch.tensor([red, green, [0, 0]]), atol=0.01, rtol=0)
+    assert free.flatten().round().tolist() == [0, 0, 1]
+    of_first = objects.reluctance(hints, torch.ones(3, 3).triu()[None])[0].tolist()
+    assert of_first[0] == of_first[1] == 1 > of_first[2]
 
 
 def test_sampling_is_grid_samples():

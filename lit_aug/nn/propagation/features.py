@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, interpolate, layer_norm
+from torch.nn.functional import embedding_bag, interpolate, layer_norm, normalize
 
 from lit_aug.nn._blocks import conv_block
 from lit_aug.nn.encoders import FrozenEncoder
@@ -13,8 +14,15 @@ from lit_aug.nn.encoders import FrozenEncoder
 _DROPOUT = 0.2
 
 
+class Encoded(NamedTuple):
+    """Maps of shape `(B, h, w, C)`, in float32."""
+
+    maps: list[Tensor]  # the lightness, and the U-Net's features at a half and a quarter of its size
+    meanings: list[Tensor]  # the encoder's, less their mean and of length 1, so that products tell what is alike
+
+
 class Features(nn.Module):
-    """A U-Net. It gives the lightness, and maps at a half and a quarter of its size, each as `(B, h, w, C)`."""
+    """A U-Net, which an encoder's features may join."""
 
     def __init__(self, widths: Sequence[int], encoder: FrozenEncoder | None) -> None:
         super().__init__()
@@ -30,22 +38,26 @@ class Features(nn.Module):
         )
         self.channels = 1 + widths[0] + widths[1]
 
-    def forward(self, lightness: Tensor) -> list[Tensor]:
+    def forward(self, lightness: Tensor) -> Encoded:
         # Whole cells at every level keep the levels aligned, and a tiny picture from vanishing.
         cell = 2 ** (len(self.down) + 1)
         size = [max(1, round(side / cell)) * cell for side in lightness.shape[2:]]
         levels = [self.stem(4 * _resized(lightness, size)).contiguous(memory_format=torch.channels_last)]
         for stage in self.down:
             levels.append(stage(levels[-1]))
+        found = [] if self.encoder is None else [each.movedim(1, 3) for each in self.encoder(lightness + 0.5)]
         features = levels[-1] + self.scene(levels[-1].mean((2, 3)))[..., None, None]
         for level, narrow, stage in zip(range(len(levels) - 2, 0, -1), self.narrow, self.up, strict=True):
             features = levels[level] + _resized(narrow(features), levels[level].shape[2:])
-            if level == 2 and self.encoder is not None:
-                for lateral, found in zip(self.lateral, self.encoder(lightness + 0.5), strict=True):
-                    projected = lateral(layer_norm(found.movedim(1, 3), found.shape[1:2]))
-                    features = features + _resized(projected.movedim(3, 1), features.shape[2:])
+            for lateral, own in zip(self.lateral, found, strict=True) if level == 2 else ():
+                features = features + _resized(
+                    lateral(layer_norm(own, own.shape[3:])).movedim(3, 1), features.shape[2:]
+                )
             features = stage(features)
-        return [each.movedim(1, 3).float().contiguous() for each in (4 * lightness, levels[0], features)]
+        return Encoded(
+            [each.movedim(1, 3).float().contiguous() for each in (4 * lightness, levels[0], features)],
+            [normalize((each - each.mean((1, 2), keepdim=True)).float(), dim=3).contiguous() for each in found],
+        )
 
 
 def sampled(features: Tensor, places: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Joins the features of the lightness, the hints and the Gaussian process."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,20 +10,21 @@ from lit_aug.core import checks
 from lit_aug.core.config import Config, class_path
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import without_autocast
-from lit_aug.functional._lab import AB_SCALE
 from lit_aug.nn._blocks import lengths
 from lit_aug.nn.color_bins import ColorBins
 from lit_aug.nn.encoders import FrozenEncoder
-from lit_aug.nn.propagation.features import Features, sampled
-from lit_aug.nn.propagation.hints import observations
-from lit_aug.nn.propagation.process import Description, Posterior
+from lit_aug.nn.propagation import objects
+from lit_aug.nn.propagation.features import Encoded, Features, sampled
+from lit_aug.nn.propagation.hints import Observations, observations
+from lit_aug.nn.propagation.process import Description, Posterior, squared_distances
 
-_HIDDEN, _EMBEDDING = 64, 12
-# How much lightness and position count at first, in the kernels for the scene, for objects and for their parts.
-_SCALES = ((0.3, 0.7), (0.7, 2.0), (1.5, 10.0))
+_HIDDEN, _EMBEDDING, _TINTS = 64, 12, 2
+# How much lightness and position count at first, in a wide kernel, in a narrow one, and in grouping.
+_SCALES = ((0.5, 1.5), (1.5, 10.0), (0.7, 1.5))
 _LEAST_NOISE = 1e-3
-_OTHER_COLOR = 15 / AB_SCALE  # from this difference on, a pixel is surely not on a hint's object
-_DOUBT = 0.2  # that it is, even if it has the same colour
+_SAME_PLACE = 1.6  # the log-odds that two places with one embedding are on one object
+# What the likeness of an encoder's two maps adds to that. Colour labels would teach less, since things share colours.
+_LIKENESS_WEIGHTS, _USUAL_LIKENESS = (1.5, 2.5), 0.35
 _PAIRS_AT_ONCE = 2**22  # of a pixel and a hint, on the CPU: they then stay in the cache
 
 
@@ -31,8 +32,20 @@ class Trial(NamedTuple):
     """What training scores, on every `stride`th pixel."""
 
     colors: Tensor  # (B, S, 2, h, w): with S growing shares of the hints
-    bleeding: Tensor  # (B,): the share of the picture that a hint reaches although its colour is another
+    grouping_loss: Tensor  # (B,)
     logits: Tensor | None  # (B, bins, h, w)
+
+
+class _Hinted(NamedTuple):
+    """A batch's hints, ready to be spread."""
+
+    hints: Observations
+    included: Tensor  # (B, M, S)
+    grouping: Tensor  # (B, M, D)
+    likeness: list[Tensor]  # (B, h, w, M): what each encoder map adds to the log-odds
+    reluctance: Tensor  # (B, S)
+    excess: Tensor  # (B, M, 2)
+    posterior: Any
 
 
 class PropagationNet(nn.Module):
@@ -76,7 +89,7 @@ class PropagationNet(nn.Module):
         self.hidden = nn.Sequential(
             nn.Linear(self.features.channels, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()
         )
-        self._outputs = [2, len(_SCALES) * _EMBEDDING, len(_SCALES), 2]
+        self._outputs = [2, len(_SCALES) * _EMBEDDING, 2, _TINTS, 1]
         self.head = nn.Linear(_HIDDEN, sum(self._outputs))
         self.log_scales = nn.Parameter(torch.tensor(_SCALES).log().flatten())
         self.bins: ColorBins | None = None
@@ -96,63 +109,82 @@ class PropagationNet(nn.Module):
         arguments["architecture"] = getattr(self.features.encoder, "architecture", None)
         return {"class_path": class_path(type(self)), "init_args": arguments}
 
-    def encode(self, inputs: Tensor) -> list[Tensor]:
+    def encode(self, inputs: Tensor) -> Encoded:
         """The features of the lightness, which `forward` takes so that new hints need no second look at it."""
         if inputs.ndim != 4 or inputs.shape[1] not in (3, 4):
             raise InputError(f"PropagationNet needs the (B, 4, H, W) that ColorHints gives, got {tuple(inputs.shape)}")
         return self.features(inputs[:, :1])
 
-    def forward(self, inputs: Tensor, features: list[Tensor] | None = None) -> Tensor:
+    def forward(self, inputs: Tensor, features: Encoded | None = None) -> Tensor:
         features = self.encode(inputs) if features is None else features
-        posterior, (height, width) = self._posterior(inputs, features, (1.0,)), inputs.shape[2:]
-        at_once = _PAIRS_AT_ONCE * (1 if inputs.is_cpu else 32) // max(posterior.hints.used.shape[1], _HIDDEN)
+        hinted = self._hinted(inputs, features, (1.0,))
+        at_once = _PAIRS_AT_ONCE * (1 if inputs.is_cpu else 32) // max(hinted.included.shape[1], _HIDDEN)
         colors = []
         for places in _grid(inputs, slice(None), slice(None)).split(max(1, at_once // len(inputs)), 1):
             hidden, description = self._describe(features, places)
-            with without_autocast(inputs.device):
-                result = posterior.at(description)
-            color = result.colors[:, :, 0]
+            color, free, _ = self._spread(hinted, description, _as_shares(places, features))
             if self.bins is not None:
                 vivid = self.bins.annealed_mean(self.classifier(hidden).mT).mT
-                color = color + (1 - result.reach.sum(2, keepdim=True)).relu() * (vivid - description.prior)
-            colors.append(color)
-        return torch.cat(colors, 1).mT.unflatten(2, (height, width)).to(inputs.dtype)
+                color = color + free * (vivid - description.prior)[:, :, None]
+            colors.append(color[:, :, 0])
+        return torch.cat(colors, 1).mT.unflatten(2, inputs.shape[2:]).to(inputs.dtype)
 
     def trial(self, inputs: Tensor, target: Tensor, rows: slice, columns: slice, shares: Sequence[float]) -> Trial:
         """The colours of some pixels, given each of several `shares` of the hints, for little more than one's cost."""
-        features, target = self.encode(inputs), target[..., rows, columns].float()
-        posterior = self._posterior(inputs, features, shares)
-        hidden, description = self._describe(features, _grid(inputs, rows, columns))
+        features, places, target = self.encode(inputs), _grid(inputs, rows, columns), target[..., rows, columns]
+        hinted, (hidden, description) = self._hinted(inputs, features, shares), self._describe(features, places)
+        colors, _, log_odds = self._spread(hinted, description, _as_shares(places, features))
         with without_autocast(inputs.device):
-            colors, reach = posterior.at(description)
-            differs = (torch.cdist(target.flatten(2).mT, posterior.hints.colors) / _OTHER_COLOR).clamp(_DOUBT, 1)
-        bleeding = (reach * differs).mean(1).sum(1) / posterior.hints.used.sum(1).clamp(min=1)
+            grouping = objects.grouping_loss(log_odds, target.flatten(2).mT.float(), hinted.hints)
         logits = None if self.bins is None else self.classifier(hidden).mT.unflatten(2, target.shape[2:])
-        return Trial(colors.movedim(1, 3).unflatten(3, target.shape[2:]), bleeding, logits)
+        return Trial(colors.movedim(1, 3).unflatten(3, target.shape[2:]), grouping, logits)
 
-    def _posterior(self, inputs: Tensor, features: list[Tensor], shares: Sequence[float]) -> Posterior:
+    def _hinted(self, inputs: Tensor, features: Encoded, shares: Sequence[float]) -> _Hinted:
         hints = observations(inputs, self.max_hints)
-        _, hinted = self._describe(features, hints.places)
+        (_, own), places = self._describe(features, hints.places), _as_shares(hints.places, features)
         counts = torch.stack([(hints.used.sum(1) * share).ceil() for share in shares], 1)
-        included = torch.arange(hints.used.shape[1], device=inputs.device)[:, None] < counts[:, None]
+        included = (torch.arange(hints.used.shape[1], device=inputs.device)[:, None] < counts[:, None]).float()
         with without_autocast(inputs.device):
-            return Posterior(hinted, hints, included)
+            likeness = [
+                (each @ sampled(each, places).mT[:, None] - _USUAL_LIKENESS) * weight
+                for each, weight in zip(features.meanings, _LIKENESS_WEIGHTS, strict=False)
+            ]
+            surprise, reluctance = hints.colors - own.prior, objects.reluctance(hints, included)
+            hinted = _Hinted(hints, included, own.grouping, likeness, reluctance, objects.excess(surprise), None)
+            filled = self._filled(hinted, own, places)[0]
+            return hinted._replace(posterior=Posterior(own, surprise[:, :, None] - filled, included))
 
-    def _describe(self, features: list[Tensor], places: Tensor) -> tuple[Tensor, Description]:
+    def _spread(self, hinted: _Hinted, description: Description, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The colours `(B, N, S, 2)`, and the rest of what `_filled` gives."""
+        with without_autocast(places.device):
+            filled, free, log_odds = self._filled(hinted, description, places)
+            return description.prior[:, :, None] + filled + hinted.posterior.at(description), free, log_odds
+
+    def _filled(self, hinted: _Hinted, description: Description, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What `objects.filled` gives, and the learned part of the log-odds."""
+        learned = _SAME_PLACE - squared_distances(description.grouping, hinted.grouping)
+        # Detached: the colours' loss would blur the objects' edges, to hedge its bets.
+        log_odds = sum((sampled(each, places) for each in hinted.likeness), learned.detach())
+        return *objects.filled(log_odds, hinted.excess, hinted.included, hinted.reluctance), learned
+
+    def _describe(self, features: Encoded, places: Tensor) -> tuple[Tensor, Description]:
         """Of `(B, N, 2)` places in pixels."""
-        size, (y, x) = features[0].shape[1:3], (places + 0.5).unbind(2)
-        shares = torch.stack([y / size[0], x / size[1]], 2)
-        found = torch.cat([sampled(each, shares) for each in features], 2)
+        (height, width), shares = features.maps[0].shape[1:3], _as_shares(places, features)
+        found = torch.cat([sampled(each, shares) for each in features.maps], 2)
         hidden = self.hidden(found.to(self.head.weight.dtype))
-        prior, learned, amplitudes, noise = self.head(hidden).float().split(self._outputs, 2)
+        prior, learned, amplitudes, tints, noise = self.head(hidden).float().split(self._outputs, 2)
         by_lightness, by_position = self.log_scales.float().exp().view(-1, 2, 1, 1).unbind(1)
-        position = torch.stack([y - size[0] / 2, x - size[1] / 2], 2) / min(size)
+        position = torch.stack([places[..., 0] - height / 2, places[..., 1] - width / 2], 2) / min(height, width)
         learned = learned.unflatten(2, (len(_SCALES), -1)).transpose(1, 2)
         embeddings = torch.cat([learned, found[:, None, :, :1] * by_lightness, position[:, None] * by_position], 3)
         # Amplitudes and noise matter only in their ratio, and are bounded so that the solve stays well posed.
-        amplitudes = 0.5 + amplitudes.sigmoid().mT[..., None]
-        noise = torch.stack([2 * noise[..., 0].sigmoid(), (noise[..., 1] - 3).sigmoid()], 2) + _LEAST_NOISE
-        return hidden, Description(prior / 4, embeddings, amplitudes, noise)
+        amplitudes, noise = 0.25 + amplitudes.sigmoid().mT[..., None], (noise[..., 0] - 3).sigmoid() + _LEAST_NOISE
+        return hidden, Description(prior / 4, embeddings[:, :2], amplitudes, tints.tanh(), noise, embeddings[:, 2])
+
+
+def _as_shares(places: Tensor, features: Encoded) -> Tensor:
+    height, width = features.maps[0].shape[1:3]
+    return torch.stack([(places[..., 0] + 0.5) / height, (places[..., 1] + 0.5) / width], 2)
 
 
 def _grid(inputs: Tensor, rows: slice, columns: slice) -> Tensor:
