@@ -50,6 +50,17 @@ class HintCurve(Observer):
     Attributes:
         scores: Of the last run, by method and number of hints: the three means over the images.
         written: The files of the last run.
+
+    Examples:
+        >>> import lightning, lit_aug
+        >>> data = lit_aug.ColorizationDataModule(image_size=16, batch_size=64)
+        >>> curve = HintCurve("report", counts=(0, 10))
+        >>> trainer = lightning.Trainer(callbacks=curve, limit_val_batches=1, logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(lit_aug.Colorizer(), data, verbose=False)  # doctest: +ELLIPSIS
+        64 images, with hints of 2 x 2 pixels
+        ...
+        >>> curve.scores["nearest hint"][10][0] > curve.scores["grey"][10][0]
+        True
     """
 
     def __init__(

@@ -22,10 +22,15 @@ class ColorBins(nn.Module):
         temperature: Of the annealed mean. 1 gives the mean, which is dull, and near 0 the mode, which is patchy.
         rebalancing: From 0, for none, to 1, where every colour counts as much in the loss, however rare it is.
 
-    >>> bins = ColorBins()
-    >>> ab = torch.tensor([[0.3, -0.2]])
-    >>> bins.annealed_mean(bins.soft_labels(ab).log()).round(decimals=1)
-    tensor([[ 0.3000, -0.2000]])
+    Attributes:
+        count: The number of bins, and so of logits.
+        centres: Their colours, `(count, 2)`.
+
+    Examples:
+        >>> import torch
+        >>> bins, ab = ColorBins(), torch.tensor([[0.3, -0.2]])
+        >>> bins.annealed_mean(bins.soft_labels(ab).log()).round(decimals=1)
+        tensor([[ 0.3000, -0.2000]])
     """
 
     count = sum(last - first + 1 for first, last in _ROWS)

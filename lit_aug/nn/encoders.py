@@ -3,7 +3,7 @@
 import importlib
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -46,20 +46,17 @@ class FrozenEncoder(nn.Module):
             statistics = config["mean"], config["std"]
         for key, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(key, torch.tensor(values).view(-1, 1, 1), persistent=False)
-        self.requires_grad_(False).eval()
-
-    def train(self, mode: bool = True) -> Self:
-        """Its batch norms keep their statistics. It reports the mode, since Lightning warns of one that does not."""
-        super().train(False)
-        self.training = mode
-        return self
+        self.requires_grad_(False).train()
 
     @torch.no_grad()
     def forward(self, grey: Tensor) -> list[Tensor]:
         size = self.fixed_size or [max(1, round(side / self.multiple)) * self.multiple for side in grey.shape[2:]]
         if tuple(size) != grey.shape[2:]:
             grey = interpolate(grey.float(), size, mode="bilinear", antialias=True).to(grey.dtype)
-        found = self.model((grey - self.get_buffer("mean")) / self.get_buffer("std"))
+        try:  # only for the call, since Lightning warns of modules that stay in evaluation mode
+            found = self.model.eval()((grey - self.get_buffer("mean")) / self.get_buffer("std"))
+        finally:
+            self.model.train(self.training)
         maps = found if self.architecture is None else found.feature_maps
         is_nhwc = getattr(self.model, "output_fmt", None) == "NHWC"
         return [each.permute(0, 3, 1, 2) if is_nhwc else each for each in maps]

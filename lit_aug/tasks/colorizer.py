@@ -32,6 +32,8 @@ _SCORED_PIXELS = 3000  # of an image, for a PropagationNet
 class Colorizer(Task):
     """Trains a network on the `(inputs, target)` of `ColorHints`, and colours photographs with it.
 
+    It logs `train/loss`, and for validation and testing the `"log_mse"` loss and the mean PSNR of the images.
+
     Args:
         network: Any module from `inputs` to ab / 110, `(B, 2, H, W)`; or the name of a pretrained encoder for a
             `PropagationNet`. By default a `HintUNet`, or for the classification loss a `PropagationNet`.
@@ -46,6 +48,13 @@ class Colorizer(Task):
             or function is called with the predicted and the true ab / 110.
         temperature: Of the classification's annealed mean; lower is more vivid.
         rebalancing: From 0 to 1: how much more rare colours count in the classification.
+
+    Examples:
+        >>> import torch
+        >>> grey = torch.full((1, 40, 60), 128, dtype=torch.uint8)
+        >>> red, green, blue = Colorizer().colorize(grey, [(30, 20, "red")])[:, 20, 30].tolist()
+        >>> red > 200 > 100 > max(green, blue)
+        True
     """
 
     task = "colorization"
@@ -124,6 +133,9 @@ class Colorizer(Task):
             hints: Each `(x, y, color)`, in the photograph's pixels; hints for several files are refused. Or a picture
                 of the photograph's shape that is transparent except for its hints.
             image_size: The side at which the network works; by default that of training.
+
+        Returns:
+            The picture, on the photograph's device.
         """
         return self.painting(photo, image_size=image_size).colored(hints)
 

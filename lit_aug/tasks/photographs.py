@@ -103,17 +103,18 @@ def _local_lines(lightness: Tensor, ab: Tensor) -> Tensor:
 def _at_same_lightness(lab: Tensor) -> Tensor:
     """As RGB. A colour that sRGB cannot show gives up chroma, where clipping would change its lightness."""
     rgb = lab_to_rgb(lab)
-    outside = _is_clipped(lab)[0]
+    outside = _is_clipped(lab, rgb)[0]
     if not outside.any():
         return rgb
     lightness, ab = lab[0][:, outside][None, :, None].split([1, 2], 1)
     share = torch.zeros_like(lightness)
     for halving in range(1, _HALVINGS + 1):
         tried = share + 0.5**halving
-        share = share.where(_is_clipped(torch.cat([lightness, ab * tried], 1))[:, None], tried)
+        paler = torch.cat([lightness, ab * tried], 1)
+        share = share.where(_is_clipped(paler, lab_to_rgb(paler))[:, None], tried)
     rgb[0][:, outside] = lab_to_rgb(torch.cat([lightness, ab * share], 1))[0, :, 0]
     return rgb
 
 
-def _is_clipped(lab: Tensor) -> Tensor:
-    return (rgb_to_lab(lab_to_rgb(lab))[:, 0] - lab[:, 0]).abs() > _LIGHTNESS_TOLERANCE
+def _is_clipped(lab: Tensor, rgb: Tensor) -> Tensor:
+    return (rgb_to_lab(rgb)[:, 0] - lab[:, 0]).abs() > _LIGHTNESS_TOLERANCE

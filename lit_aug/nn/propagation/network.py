@@ -51,9 +51,9 @@ class _Hinted(NamedTuple):
 class PropagationNet(nn.Module):
     """From what `ColorHints` gives, `(B, 4, H, W)` or three channels without the mask, to ab / 110. Any size.
 
-    A U-Net looks at the lightness alone. For each pixel it gives a likely colour, and an embedding in which the
-    pixels of one object lie close together. Gaussian-process regression over the embeddings then spreads the
-    hints' differences from the likely colour.
+    A U-Net looks at the lightness alone. For each pixel it gives a likely colour, and embeddings in which the pixels
+    of one object lie close together. A hint that is far from the likely colour fills its own object, and
+    Gaussian-process regression over the embeddings spreads what is left.
 
     Args:
         encoder: A frozen network whose features join the U-Net's: a timm model such as `"resnet18.a1_in1k"`, or a
@@ -65,8 +65,13 @@ class PropagationNet(nn.Module):
             no hint reaches. `Colorizer(loss="classification")` sets it.
         architecture: The encoder's config as a checkpoint stores it, so that loading needs no hub.
 
-    >>> PropagationNet()(torch.rand(2, 4, 45, 64)).shape
-    torch.Size([2, 2, 45, 64])
+    Examples:
+        >>> import torch
+        >>> inputs = torch.zeros(1, 4, 45, 64)
+        >>> inputs[0, 1:, 20, 30] = torch.tensor([0.5, 0.3, 1])  # one red hint
+        >>> ab = PropagationNet().eval()(inputs)
+        >>> ab.shape, bool((ab[0, :, 20, 30] - inputs[0, 1:3, 20, 30]).abs().max() < 0.05)
+        (torch.Size([1, 2, 45, 64]), True)
     """
 
     def __init__(
@@ -116,6 +121,7 @@ class PropagationNet(nn.Module):
         return self.features(inputs[:, :1])
 
     def forward(self, inputs: Tensor, features: Encoded | None = None) -> Tensor:
+        """ab / 110, `(B, 2, H, W)`. `features` are what `encode` gave for the same lightness."""
         features = self.encode(inputs) if features is None else features
         hinted = self._hinted(inputs, features, (1.0,))
         at_once = _PAIRS_AT_ONCE * (1 if inputs.is_cpu else 32) // max(hinted.included.shape[1], _HIDDEN)
