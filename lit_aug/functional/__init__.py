@@ -1,12 +1,9 @@
 """Pure, differentiable functions on batches, named and ordered as in `torchvision.transforms.v2.functional`.
 
 Images are `(B, C, H, W)`; most functions also take volumes, but not those that crop, pad, resize or warp by a matrix.
-uint8 comes out as float32 on a 0..1 scale, and floating dtypes are kept. A parameter is one value for the batch, or a
-tensor with one value per sample. Values in tensors are not checked, because that would read from the device.
-
->>> import torch
->>> rotate(torch.rand(2, 3, 8, 8), angle=torch.tensor([10.0, -30.0])).shape
-torch.Size([2, 3, 8, 8])
+Unsigned images (uint8 and uint16) come out as float32 on a 0..1 scale, and floating dtypes are kept. A parameter is
+one value for the batch, or a tensor with one value per sample. Values in tensors are not checked, because that would
+read from the device.
 """
 
 from lit_aug.functional import matrices

@@ -75,7 +75,7 @@ def join_complex(image: Tensor, like: Tensor) -> Tensor:
 
 
 def finish_resampled(result: Tensor, image: Tensor, mode: str) -> Tensor:
-    """From a resampled `split_complex(image)`. Bicubic overshoots, and a uint8 picture must stay in 0..1."""
+    """From a resampled `split_complex(image)`. Bicubic overshoots, and a uint8 image must stay in 0..1."""
     overshoots = mode == "bicubic" and value_scale(image.dtype) > 1
     return join_complex(result.clamp(0, 1) if overshoots else result, image)
 

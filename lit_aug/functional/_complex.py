@@ -13,15 +13,39 @@ from lit_aug.functional._pixelwise import flat_pixels
 
 
 def centered_fft(inpt: Tensor) -> Tensor:
-    """The orthonormal Fourier transform over the spatial axes, with the zero frequency in the middle.
+    """Take the orthonormal Fourier transform over the spatial axes, with the zero frequency in the middle.
 
-    Real images become complex, in at least single precision.
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, real or complex.
+
+    Returns:
+        The k-space: complex, of the same shape, and in at least single precision.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.centered_fft(torch.ones(1, 1, 2, 2)).abs()[0, 0]
+        tensor([[0., 0.],
+                [0., 2.]])
     """
     return _centered(torch.fft.fftn, inpt)
 
 
 def centered_ifft(inpt: Tensor) -> Tensor:
-    """The inverse of `centered_fft`."""
+    """Invert `centered_fft`.
+
+    Args:
+        inpt: A k-space `(B, C, H, W)` or `(B, C, D, H, W)`, with the zero frequency in the middle.
+
+    Returns:
+        Complex images of the same shape, in at least single precision.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.centered_ifft(F.centered_fft(torch.tensor([[[[1.0, 2.0]]]]))).real.round()
+        tensor([[[[1., 2.]]]])
+    """
     return _centered(torch.fft.ifftn, inpt)
 
 
@@ -35,7 +59,21 @@ def _centered(transform: Callable[..., Tensor], image: Tensor) -> Tensor:
 
 @image_function
 def shift_phase(inpt: Tensor, degrees: PerSample) -> Tensor:
-    """Add `degrees` to the phase of every pixel."""
+    """Add an angle to the phase of every pixel.
+
+    Args:
+        inpt: Complex `(B, C, H, W)` or `(B, C, D, H, W)`.
+        degrees: The angle. One number, or a `(B,)` tensor.
+
+    Returns:
+        Images of the same shape and magnitude.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.shift_phase(torch.ones(2, 1, 1, 1) + 0j, torch.tensor([30.0, -90.0])).angle().rad2deg().flatten().round()
+        tensor([ 30., -90.])
+    """
     require_complex("shift_phase", inpt.is_complex())
     angle = per_sample("degrees", degrees, inpt).deg2rad()
     return inpt * spread(torch.complex(angle.cos(), angle.sin()), inpt)
@@ -43,7 +81,21 @@ def shift_phase(inpt: Tensor, degrees: PerSample) -> Tensor:
 
 @image_function
 def normalize_magnitude(inpt: Tensor, quantile: float = 1.0) -> Tensor:
-    """Divide each sample by a quantile of its magnitudes, over all channels; 1 is the largest. Zero stays zero."""
+    """Divide each sample by a quantile of its magnitudes, taken over all channels. The phase is kept.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, real or complex.
+        quantile: In 0..1; 1 is the largest magnitude, which is also used where the quantile is zero.
+
+    Returns:
+        Images of the same shape. One that is all zero stays so.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.normalize_magnitude(torch.tensor([[[[3 + 4j, 1]]]])).flatten()
+        tensor([0.6000+0.8000j, 0.2000+0.0000j])
+    """
     return unit_magnitude(to_working(inpt), checks.number("quantile", quantile, 0, 1))
 
 

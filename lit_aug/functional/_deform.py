@@ -39,7 +39,7 @@ class Displacement(NamedTuple):
         return points + self._at(points)
 
     def to_output(self, points: Tensor) -> Tensor:
-        """By damped iteration, which converges wherever the picture does not fold over itself."""
+        """By damped iteration, which converges wherever the image does not fold over itself."""
         guess = points
         for _ in range(_INVERSION_STEPS):
             guess = guess.lerp(points - self._at(guess), _DAMPING)
@@ -59,7 +59,26 @@ def perspective(
     fill: Fill = None,
     coefficients: Sequence[float] | Tensor | None = None,
 ) -> Tensor:
-    """Take four (x, y) `startpoints` to `endpoints`, `(4, 2)` or `(B, 4, 2)`; or use Pillow's 8 `coefficients`."""
+    """Apply the homography that takes four points to four others.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        startpoints: (x, y) pixels of the input, `(4, 2)` or `(B, 4, 2)`. None with `coefficients`.
+        endpoints: Where they land, in the same form.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: The value outside the image: one, or one per channel, on the input's scale. None is 0.
+        coefficients: Pillow's 8 coefficients from output to input, `(8,)` or `(B, 8)`, in place of the points.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> corners = torch.tensor([[0.0, 0], [4, 0], [4, 1], [0, 1]])
+        >>> F.perspective(torch.tensor([[[[1.0, 2, 3, 4]]]]), corners, corners + torch.tensor([1, 0]), "nearest")
+        tensor([[[[0., 1., 2., 3.]]]])
+    """
     require_flat("perspective", inpt.ndim - 2)
     if (coefficients is None) == (startpoints is None or endpoints is None):
         raise InputError("perspective needs either startpoints and endpoints, or coefficients")
@@ -73,7 +92,25 @@ def perspective(
 
 @image_function
 def elastic(inpt: Tensor, displacement: Tensor, interpolation: Any = "bilinear", fill: Fill = None) -> Tensor:
-    """Read each pixel `displacement` away: `(B or 1, H, W, 2)` or `(B or 1, D, H, W, 3)`, in halves of a side."""
+    """Resample along a displacement field.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, of any range.
+        displacement: From each output pixel to its source: `(B or 1, H, W, 2)` as (x, y), or `(B or 1, D, H, W, 3)`. As
+            in torchvision, 1 is half of that axis' length.
+        interpolation: `"bilinear"`, `"nearest"` or, for 2-D images, `"bicubic"`.
+        fill: The value outside the image: one, or one per channel, on the input's scale. None is 0.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> one_pixel_right = torch.tensor([0.5, 0]).expand(1, 1, 4, 2)
+        >>> F.elastic(torch.tensor([[[[1.0, 2, 3, 4]]]]), one_pixel_right)
+        tensor([[[[2., 3., 4., 0.]]]])
+    """
     sides = inpt.shape[:1:-1]
     shifts = per_sample("displacement", displacement, inpt, *inpt.shape[2:], len(sides)).unbind(-1)
     moves = torch.stack([shift * (side / 2) for shift, side in zip(shifts, sides, strict=True)], dim=1)

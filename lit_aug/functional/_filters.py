@@ -1,4 +1,4 @@
-"""Blur and noise, for pictures and volumes of any range."""
+"""Blur and noise, for images and volumes of any range."""
 
 import math
 from collections.abc import Sequence
@@ -21,9 +21,22 @@ BLUR_REACH = 6  # sigmas, beyond which a tap is lost in float32's rounding
 
 @image_function
 def gaussian_blur(inpt: Tensor, kernel_size: Size, sigma: PerSample | Sequence[PerSample] | None = None) -> Tensor:
-    """Blur, mirroring at the border. `kernel_size` and `sigma` are one value, or (x, y) or (x, y, z).
+    """Blur with a Gaussian kernel, reflecting at the border.
 
-    A `(B,)` tensor is each sample's sigma for all axes. By default sigma follows from the kernel's size.
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, real or complex.
+        kernel_size: Odd, in pixels: one length, or (x, y) or (x, y, z).
+        sigma: In pixels: one number, or (x, y) or (x, y, z). A `(B,)` tensor has one for each sample, and `(B, axes)`
+            one for each sample and axis. By default `0.15 * kernel_size + 0.35`.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.gaussian_blur(torch.tensor([[[[0.0, 0, 1, 0, 0]]]]), 3, sigma=1.0)
+        tensor([[[[0.0000, 0.2741, 0.4519, 0.2741, 0.0000]]]])
     """
     dims = inpt.ndim - 2
     lengths = for_each_axis("kernel_size", kernel_lengths(kernel_size), dims)
@@ -38,7 +51,26 @@ def gaussian_blur(inpt: Tensor, kernel_size: Size, sigma: PerSample | Sequence[P
 def gaussian_noise(
     inpt: Tensor, mean: PerSample = 0.0, sigma: PerSample = 0.1, clip: bool = True, *, seed: int | None = None
 ) -> Tensor:
-    """Add noise, then with `clip` clamp to 0..1. Complex noise has the variance `sigma`² in all."""
+    """Add Gaussian noise.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, real or complex.
+        mean: On a 0..1 scale for unsigned images. One number, or a `(B,)` tensor.
+        sigma: The standard deviation, on that scale. The real and imaginary parts of complex noise each have half the
+            variance. One number, or a `(B,)` tensor.
+        clip: Clamp the result to 0..1. Must be False for complex images.
+        seed: For a generator of its own. By default torch's global one is used.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> noisy = F.gaussian_noise(torch.zeros(2, 1, 99, 99), sigma=torch.tensor([0.1, 2.0]), clip=False, seed=0)
+        >>> noisy.flatten(1).std(1).round(decimals=1)
+        tensor([0.1000, 2.0000])
+    """
     if clip:
         require_real("gaussian_noise with clip", inpt.is_complex())
     mean, sigma = per_sample("mean", mean, inpt), per_sample("sigma", sigma, inpt, check=within(0))

@@ -28,19 +28,65 @@ Pair = Sequence[PerSample] | Tensor
 
 @image_function
 def horizontal_flip(inpt: Tensor) -> Tensor:
-    """Mirror along W."""
+    """Mirror left to right. `hflip` is another name for it.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, of any range.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.horizontal_flip(torch.tensor([[[[1.0, 2, 3]]]]))
+        tensor([[[[3., 2., 1.]]]])
+    """
     return to_working(inpt.flip(-1))
 
 
 @image_function
 def vertical_flip(inpt: Tensor) -> Tensor:
-    """Mirror along H."""
+    """Mirror top to bottom. `vflip` is another name for it.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, of any range.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.vertical_flip(torch.tensor([[[[1.0, 2], [3, 4]]]]))[0, 0]
+        tensor([[3., 4.],
+                [1., 2.]])
+    """
     return to_working(inpt.flip(-2))
 
 
 @image_function
 def crop(inpt: Tensor, top: int | Tensor, left: int | Tensor, height: int, width: int) -> Tensor:
-    """Cut out `height` by `width` pixels at each sample's own corner. Outside the image is zero."""
+    """Cut a window out of each sample. What lies outside the image is zero.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        top: The window's first row. A whole number, or a `(B,)` tensor.
+        left: The window's first column. A whole number, or a `(B,)` tensor.
+        height: In pixels.
+        width: In pixels.
+
+    Returns:
+        `(B, C, height, width)`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> images = torch.tensor([1.0, 2, 3, 4]).expand(2, 1, 1, 4)
+        >>> F.crop(images, top=0, left=torch.tensor([0, 3]), height=1, width=2).flatten(1)
+        tensor([[1., 2.],
+                [4., 0.]])
+    """
     require_flat("crop", inpt.ndim - 2)
     size = checks.integer("width", width, 1), checks.integer("height", height, 1)
     corner = [per_sample(name, each, inpt, check=checks.integer) for name, each in (("left", left), ("top", top))]
@@ -49,7 +95,22 @@ def crop(inpt: Tensor, top: int | Tensor, left: int | Tensor, height: int, width
 
 @image_function
 def center_crop(inpt: Tensor, output_size: Size) -> Tensor:
-    """Cut out the middle, padding with zeros where the image is the smaller."""
+    """Cut out the middle, padding with zeros where the image is too small.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        output_size: One side, or `(height, width)`.
+
+    Returns:
+        `(B, C, height, width)`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.center_crop(torch.arange(16.0).view(1, 1, 4, 4), 2)[0, 0]
+        tensor([[ 5.,  6.],
+                [ 9., 10.]])
+    """
     require_flat("center_crop", inpt.ndim - 2)
     height, width = checks.height_and_width("output_size", output_size)
     left, top = _options.centred_corner(_sizes(inpt), (width, height))[0]
@@ -58,7 +119,23 @@ def center_crop(inpt: Tensor, output_size: Size) -> Tensor:
 
 @image_function
 def pad(inpt: Tensor, padding: Size, fill: Fill = None, padding_mode: str = "constant") -> Tensor:
-    """Add a border: one width, (horizontal, vertical) or (left, top, right, bottom)."""
+    """Add a border.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        padding: In pixels: one width, `(horizontal, vertical)` or `(left, top, right, bottom)`. Negative ones crop.
+        fill: The value outside the image: one, or one per channel, on the input's scale. None is 0.
+        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+
+    Returns:
+        `(B, C, top + H + bottom, left + W + right)`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.pad(torch.tensor([[[[1.0, 2, 3]]]]), (2, 0), padding_mode="reflect")
+        tensor([[[[3., 2., 1., 2., 3., 2., 1.]]]])
+    """
     require_flat("pad", inpt.ndim - 2)
     left, top, right, bottom = map(int, _options.padding_sides(padding).flat)
     size = inpt.shape[-1] + left + right, inpt.shape[-2] + top + bottom
@@ -76,7 +153,25 @@ def resize(
     max_size: int | None = None,
     antialias: bool = True,
 ) -> Tensor:
-    """Resize to (height, width), or the short side to one number."""
+    """Resize all samples to one size.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        size: `(height, width)`, or the short side, which keeps the aspect ratio. None brings the long side to
+            `max_size`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        max_size: A limit on the long side, when `size` is the short one.
+        antialias: Low-pass filter when shrinking.
+
+    Returns:
+        `(B, C, height, width)`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.resize(torch.tensor([[[[0.0, 1]]]]), (1, 4))
+        tensor([[[[0.0000, 0.2500, 0.7500, 1.0000]]]])
+    """
     require_flat("resize", inpt.ndim - 2)
     width, height = _options.resized_sizes(_sizes(inpt), *_options.resize_target(size, max_size))[0]
     return resized_crop(inpt, 0, 0, inpt.shape[2], inpt.shape[3], (height, width), interpolation, antialias)
@@ -93,7 +188,27 @@ def resized_crop(
     interpolation: Any = "bilinear",
     antialias: bool = True,
 ) -> Tensor:
-    """Resize each sample's own box to `size`. A box given by tensors must be no larger than the image."""
+    """Cut a box out of each sample, and resize it. What lies outside the image is zero.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        top: The box's first row. A whole number, or a `(B,)` tensor.
+        left: The box's first column. A whole number, or a `(B,)` tensor.
+        height: The box's height: a whole number, or a `(B,)` tensor with none above the image's.
+        width: The box's width: a whole number, or a `(B,)` tensor with none above the image's.
+        size: Of the result: one side, or `(height, width)`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        antialias: Low-pass filter when shrinking.
+
+    Returns:
+        `(B, C, *size)`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.resized_crop(torch.tensor([[[[9.0, 0, 1, 9]]]]), top=0, left=1, height=1, width=2, size=(1, 4))
+        tensor([[[[0.0000, 0.2500, 0.7500, 1.0000]]]])
+    """
     require_flat("resized_crop", inpt.ndim - 2)
     mode = _options.interpolation_name(interpolation)
     out_height, out_width = checks.height_and_width("size", size)
@@ -132,13 +247,32 @@ def rotate(
     center: Pair | None = None,
     fill: Fill = None,
 ) -> Tensor:
-    """Turn counter-clockwise by `angle` degrees. `expand` keeps the corners, and needs a single angle."""
+    """Rotate counter-clockwise.
+
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        angle: In degrees. One number, or a `(B,)` tensor.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        expand: Enlarge the result to hold the corners. `angle` must then be one number, and `center` is ignored.
+        center: The pivot in pixels: (x, y), or a `(B, 2)` tensor. By default the middle.
+        fill: The value outside the image: one, or one per channel, on the input's scale. None is 0.
+
+    Returns:
+        Images of the same shape, unless `expand` is set.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.rotate(torch.tensor([[[[1.0, 2], [3, 4]]]]), 90)[0, 0]
+        tensor([[2., 4.],
+                [1., 3.]])
+    """
     require_flat("rotate", inpt.ndim - 2)
     if not expand:
         matrix = matrices.rotation(per_sample("angle", angle, inpt), _center(center, inpt))
         return _warp(inpt, matrix, _sizes(inpt)[0], interpolation, fill)
-    turn = matrices.rotation(np.array([checks.number("angle (with expand)", angle)]), _sizes(inpt) / 2)
-    matrix, sizes = _options.expanded_canvas(turn, _sizes(inpt))
+    rotation = matrices.rotation(np.array([checks.number("angle (with expand)", angle)]), _sizes(inpt) / 2)
+    matrix, sizes = _options.expanded_canvas(rotation, _sizes(inpt))
     return _warp(inpt, per_sample("angle", matrix, inpt, 3, 3), sizes[0], interpolation, fill)
 
 
@@ -153,10 +287,26 @@ def affine(
     fill: Fill = None,
     center: Pair | None = None,
 ) -> Tensor:
-    """Shear, scale and turn clockwise about `center`, then move by `translate` pixels.
+    """Shear, scale and rotate about `center`, and then translate. Shrinking does not antialias.
 
-    `translate`, `shear` and `center` are (x, y) pairs or `(B, 2)` tensors. A single `shear`, or a `(B,)`
-    tensor, is along x.
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        angle: In degrees, clockwise as in torchvision. One number, or a `(B,)` tensor.
+        translate: Pixels to the right and down: (x, y), or a `(B, 2)` tensor.
+        scale: Above 1 enlarges. One number, or a `(B,)` tensor.
+        shear: In degrees: (x, y) or a `(B, 2)` tensor. One number, or a `(B,)` tensor, is along x.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
+        fill: The value outside the image: one, or one per channel, on the input's scale. None is 0.
+        center: The pivot in pixels: (x, y), or a `(B, 2)` tensor. By default the middle.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.affine(torch.tensor([[[[1.0, 2, 3, 4]]]]), angle=0, translate=(1, 0), scale=1, shear=0, fill=9)
+        tensor([[[[9., 1., 2., 3.]]]])
     """
     require_flat("affine", inpt.ndim - 2)
     if isinstance(shear, Sequence):

@@ -1,4 +1,4 @@
-"""The colour hints of user-guided colorization, and the way back from a prediction to a picture."""
+"""The colour hints of user-guided colorization, and the way back from a prediction to an image."""
 
 import torch
 from torch import Tensor
@@ -12,7 +12,24 @@ from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE, lab_to_rgb
 
 
 def colorized(inputs: Tensor, ab: Tensor) -> Tensor:
-    """The RGB picture with the lightness of a colorization's `inputs`, and a prediction's or target's colour."""
+    """Join the lightness of a colorizer's input and its predicted colour into an RGB image.
+
+    Args:
+        inputs: `(B, C, H, W)` from `ColorHints` or `paint_hints`. Only the first channel, (L - 50) / 100, is read.
+        ab: `(B, 2, H, W)`: a prediction or a target, as a / 110 and b / 110.
+
+    Returns:
+        `(B, 3, H, W)`, clamped to 0..1.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> import lit_aug.transforms as T
+        >>> images = torch.rand(2, 3, 16, 16)
+        >>> inputs, target = T.ColorHints()(images)
+        >>> torch.allclose(F.colorized(inputs, target), images, atol=1 / 255)
+        True
+    """
     inputs = check_images(inputs)
     if ab.shape != (len(inputs), 2, *inputs.shape[2:]):
         raise InputError(f"ab must have shape {(len(inputs), 2, *inputs.shape[2:])}, got {tuple(ab.shape)}")
@@ -29,18 +46,30 @@ def paint_hints(
     mask: bool = True,
     max_size: int | None = None,
 ) -> Tensor:
-    """A colorization's `inputs`: (L - 50) / 100, the hinted a / 110 and b / 110, and a 0/1 mask of the hints.
+    """Make a colorizer's input from a lightness and square colour hints.
 
-    A later patch covers an earlier one, and what lies outside the picture is cut off.
+    A later patch covers an earlier one, and what lies outside the image is cut off.
 
     Args:
-        lab: `(B, 3, H, W)`. With `ab`, L alone will do.
+        lab: `(B, 3, H, W)` in Lab units. With `ab`, L alone will do.
         top: `(B, N)` whole pixels: each square patch's first row.
-        left: Likewise, its first column.
-        size: Its side, for all patches or `(B, N)`. A side of 0 paints nothing.
+        left: `(B, N)` whole pixels: each square patch's first column.
+        size: The side in pixels, for all patches or `(B, N)`. A side of 0 paints nothing.
         ab: `(B, N, 2)` in Lab units. By default a patch has the mean colour under it.
         mask: Whether to add the mask channel.
         max_size: The largest side. Needed only if `size` is a tensor that is not on the host.
+
+    Returns:
+        `(B, 4, H, W)`: (L - 50) / 100, the hinted a / 110 and b / 110, and a 0/1 mask of the hints. Without `mask`, the
+        first three.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> lightness, ab = torch.full((1, 1, 1, 2), 75.0), torch.tensor([[[55.0, -11]]])
+        >>> inputs = F.paint_hints(lightness, top=torch.tensor([[0]]), left=torch.tensor([[1]]), size=1, ab=ab)
+        >>> inputs[0, :, 0, 1]
+        tensor([ 0.2500,  0.5000, -0.1000,  1.0000])
     """
     lab = to_working(check_images(lab))
     require_flat("paint_hints", lab.ndim - 2)
@@ -80,7 +109,7 @@ def _check_patches(count: int, top: Tensor, left: Tensor, size: Tensor, ab: Tens
 
 
 def _patch_pixels(image: Tensor, top: Tensor, left: Tensor, size: Tensor, max_size: int) -> tuple[Tensor, Tensor]:
-    """`(B, N, max_size²)`: places in the flattened picture, and which of them belong to the patch."""
+    """`(B, N, max_size²)`: places in the flattened image, and which of them belong to the patch."""
     height, width = image.shape[2:]
     steps = torch.arange(max_size, device=image.device)
     rows, columns, used = top[..., None] + steps, left[..., None] + steps, steps < size[..., None]

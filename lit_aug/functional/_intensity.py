@@ -15,14 +15,40 @@ from lit_aug.functional._pixelwise import true_pixels
 def standardize(inpt: Tensor, *, nonzero: bool = False) -> Tensor:
     """Give each channel of each sample the mean 0 and the standard deviation 1. A constant one becomes 0.
 
-    With `nonzero`, the statistics are those of the other pixels, and zeros stay zero.
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, real or complex.
+        nonzero: Take the statistics from the pixels that are not zero, and leave zeros as they are.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.standardize(torch.tensor([[[[10.0, 30, 0]]]]), nonzero=True).round()
+        tensor([[[[-1.,  1.,  0.]]]])
     """
     return z_score(to_working(inpt), nonzero)
 
 
 @image_function
 def intensity_window(inpt: Tensor, center: PerSample, width: PerSample) -> Tensor:
-    """Map `center` ± `width` / 2, on the input's scale, to 0..1, and clamp."""
+    """Map a window of values, such as Hounsfield units, to 0..1, and clamp.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, of any range.
+        center: The value that becomes 0.5, on the input's scale. One number, or a `(B,)` tensor.
+        width: The distance between the values that become 0 and 1. One number, or a `(B,)` tensor.
+
+    Returns:
+        Images of the same shape, in 0..1.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.intensity_window(torch.tensor([[[[-1000.0, 40, 140]]]]), center=40, width=400)
+        tensor([[[[0.0000, 0.5000, 0.7500]]]])
+    """
     require_real("intensity_window", inpt.is_complex())
     center, width = per_sample("center", center, inpt), per_sample("width", width, inpt, check=checks.positive)
     scale = value_scale(inpt.dtype)
@@ -31,7 +57,22 @@ def intensity_window(inpt: Tensor, center: PerSample, width: PerSample) -> Tenso
 
 @image_function
 def adjust_gamma(inpt: Tensor, gamma: PerSample, gain: PerSample = 1) -> Tensor:
-    """`gain * image ** gamma`, clamped to 0..1. The gradient is finite at black."""
+    """Compute `gain * image ** gamma`, clamped to 0..1. The gradient is finite at black.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)` in 0..1, or unsigned.
+        gamma: Positive; above 1 darkens. One number, or a `(B,)` tensor.
+        gain: The factor. One number, or a `(B,)` tensor.
+
+    Returns:
+        Images of the same shape, in 0..1.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.adjust_gamma(torch.full((2, 1, 1, 1), 0.25), torch.tensor([0.5, 2.0])).flatten()
+        tensor([0.5000, 0.0625])
+    """
     require_real("adjust_gamma", inpt.is_complex())
     gamma = per_sample("gamma", gamma, inpt, check=checks.positive)
     return power(to_working(inpt), gamma, per_sample("gain", gain, inpt, check=within(0)))
@@ -39,7 +80,21 @@ def adjust_gamma(inpt: Tensor, gamma: PerSample, gain: PerSample = 1) -> Tensor:
 
 @image_function
 def repeat_channels(inpt: Tensor, channels: int = 3) -> Tensor:
-    """Copy an image's one channel."""
+    """Repeat the only channel, as for a network that expects RGB.
+
+    Args:
+        inpt: `(B, 1, H, W)` or `(B, 1, D, H, W)`.
+        channels: The number of copies.
+
+    Returns:
+        `(B, channels, ...)`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.repeat_channels(torch.full((1, 1, 1, 1), 0.5)).flatten()
+        tensor([0.5000, 0.5000, 0.5000])
+    """
     require_one_channel("repeat_channels", inpt.shape[1], inpt.ndim - 2)
     return torch.cat([to_working(inpt)] * checks.integer("channels", channels, 1), dim=1)
 

@@ -1,4 +1,4 @@
-"""What saving as a JPEG does to a picture, with the tables of the standard's Annex K and libjpeg's qualities."""
+"""What saving as a JPEG does to an image, with the tables of the standard's Annex K and libjpeg's qualities."""
 
 import numpy as np
 import torch

@@ -21,10 +21,20 @@ KNEE, SLOPE, BLACK = 0.008856, 7.787, 4 / 29  # below the knee, a straight line 
 
 
 def rgb_to_lab(inpt: Tensor) -> Tensor:
-    """L in 0..100, and a and b within about ±110. Never less than float32, in which Lab needs to be kept.
+    """Convert sRGB to CIE Lab (D65), with the constants of scikit-image.
 
-    >>> rgb_to_lab(torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1)).flatten().round(decimals=1)
-    tensor([53.2000, 80.1000, 67.2000])
+    Args:
+        inpt: `(B, 3, H, W)` or `(B, 3, D, H, W)` in 0..1, or unsigned.
+
+    Returns:
+        L in 0..100, and a and b within about ±110; of the same shape, and in at least float32.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1)
+        >>> F.rgb_to_lab(red).flatten().round(decimals=1)
+        tensor([53.2000, 80.1000, 67.2000])
     """
     from kornia.color import rgb_to_linear_rgb  # slow to import, and most pipelines never need it
 
@@ -37,7 +47,21 @@ def rgb_to_lab(inpt: Tensor) -> Tensor:
 
 
 def lab_to_rgb(inpt: Tensor, *, clip: bool = True) -> Tensor:
-    """RGB on a 0..1 scale, in at least float32. With `clip`, colours out of gamut are clamped to it."""
+    """Convert CIE Lab (D65) to sRGB.
+
+    Args:
+        inpt: `(B, 3, H, W)` or `(B, 3, D, H, W)`, with L in 0..100.
+        clip: Clamp colours that are out of gamut to 0..1.
+
+    Returns:
+        RGB on a 0..1 scale; of the same shape, and in at least float32.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.lab_to_rgb(torch.tensor([50.0, 0, 0]).view(1, 3, 1, 1)).flatten().round(decimals=2)
+        tensor([0.4700, 0.4700, 0.4700])
+    """
     from kornia.color import linear_rgb_to_rgb
 
     lightness, a, b = _three_channels("lab_to_rgb", inpt).unbind(1)
@@ -49,7 +73,7 @@ def lab_to_rgb(inpt: Tensor, *, clip: bool = True) -> Tensor:
 
 
 def _three_channels(name: str, image: Tensor) -> Tensor:
-    """A volume's slices are laid one below the other, because kornia takes only pictures."""
+    """A volume's slices are laid one below the other, because kornia takes only 2-D images."""
     image = check_images(image)
     require_real(name, image.is_complex())
     require_rgb(name, image.shape[1])

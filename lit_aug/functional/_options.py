@@ -19,7 +19,15 @@ _PILLOW_CODES: dict[Hashable, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
 class InterpolationMode(StrEnum):
-    """torchvision's names for what `interpolation` also takes as a word."""
+    """torchvision's names of the interpolations. Every `interpolation` argument also takes them as strings.
+
+    `NEAREST` and `NEAREST_EXACT` both sample at pixel centres, as torchvision's `NEAREST_EXACT` does.
+
+    Examples:
+        >>> import lit_aug.transforms as T
+        >>> T.Resize(8, T.InterpolationMode.BICUBIC)
+        Resize(size=8, interpolation='bicubic')
+    """
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
@@ -141,7 +149,7 @@ def centred_corner(sizes: NDArray, crop: Any) -> NDArray:
 
 
 def expanded_canvas(matrix: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray]:
-    """For a rotation with `expand`: the matrix and sizes that keep the whole picture in view."""
+    """For a rotation with `expand`: the matrix and sizes that keep the whole image in view."""
     half = (np.abs(matrix[:, :-1, :-1]) * sizes[:, None]).sum(2) / 2
     expanded = np.ceil(np.round(sizes / 2 + half, 6)) - np.floor(np.round(sizes / 2 - half, 6))
     # Pillow's rounding adds a half-empty pixel on each side of a quarter turn; a whole size needs none.

@@ -21,7 +21,7 @@ def inside_boxes(start: Tensor, stop: Tensor, image: Tensor) -> Tensor:
 
 
 def true_pixels(image: Tensor, sizes: Tensor) -> Tensor:
-    """`(B, 1, ...)`: which pixels are picture and not padding."""
+    """`(B, 1, ...)`: which pixels are image and not padding."""
     return inside_boxes(torch.zeros_like(sizes), sizes, image)
 
 

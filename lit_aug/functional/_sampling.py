@@ -86,7 +86,7 @@ def sample_at(image: Tensor, coordinates: Tensor, sizes: Tensor, mode: str, fill
     """Read `image` at `(B, n, ...)` pixel coordinates, with `fill` outside each sample's true (x, y, z) `sizes`."""
     half, coordinates = spread(sizes / 2, image), coordinates.nan_to_num(-1)
     inside = coordinates.clamp(min=0.5).minimum(2 * half - 0.5)
-    depths = half + 0.5 - (coordinates - half).abs()  # the picture fades into the fill over one pixel
+    depths = half + 0.5 - (coordinates - half).abs()  # the image fades into the fill over one pixel
     if mode == "nearest":
         return fill_uncovered(pick_at(image, inside), (depths >= 0.5).all(1, keepdim=True), fill)
     smooth = interpolate_at(image, normalized(inside, image), mode)

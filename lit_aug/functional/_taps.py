@@ -52,7 +52,7 @@ def filter_taps(
 ) -> Taps:
     """Interpolate at `centre`, `(B, length)`, with a filter stretched by `spacing`, `(B,)`, as Pillow does.
 
-    `extent` is the picture being resized and `window` the part of it that is real pixels, not padding.
+    `extent` is the image being resized and `window` the part of it that is real pixels, not padding.
     """
     radius = 2 if cubic else 1
     spacing = spacing[:, None, None]
@@ -65,7 +65,7 @@ def filter_taps(
     clipped = position.clip(extent[0][:, None, None], extent[1][:, None, None] - 1)
     if antialias:
         weight = weight * (clipped == position)
-        # Past the picture's end no tap is left, and the edge pixel is repeated.
+        # Past the image's end no tap is left, and the edge pixel is repeated.
         whole = weight.sum(1)
         lost = whole <= 0
         weight[:, 0] += lost

@@ -21,7 +21,7 @@ from lit_aug.functional._pixelwise import (
 )
 
 THRESHOLD_SLACK = 1e-6  # a level that equals the threshold is inverted, however its division was rounded
-FLAT_SPAN = 0.5 / 255  # the rounding of a resampled flat picture, which autocontrast must not stretch
+FLAT_SPAN = 0.5 / 255  # the rounding of a resampled flat image, which autocontrast must not stretch
 UPPER_HALF = (128 - HALF_LEVEL) / 255  # from here on, a value rounds to level 128 or above
 _SOFTNESS = 0.02  # the width of the step that stands in for solarize's when its threshold needs a gradient
 

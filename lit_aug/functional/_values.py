@@ -20,7 +20,23 @@ Statistic = float | Sequence[float] | Tensor
 
 @image_function
 def normalize(inpt: Tensor, mean: Statistic, std: Statistic, inplace: bool = False) -> Tensor:
-    """`(image - mean) / std`, per channel or from `(B, C)` tensors. `inplace` is accepted and ignored."""
+    """Compute `(image - mean) / std` for each channel. Unsigned images are scaled to 0..1 first.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, of any range.
+        mean: One number, one for each channel, or a `(B, C)` tensor.
+        std: One number, one for each channel, or a `(B, C)` tensor.
+        inplace: Accepted for torchvision's sake; the input is never modified.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.normalize(torch.tensor([[[[0, 255]]]], dtype=torch.uint8), mean=0.5, std=0.25)
+        tensor([[[[-2.,  2.]]]])
+    """
     _options.check_statistics_scale(_plain_means(mean, std), value_scale(inpt.dtype))
     image = to_working(inpt)
     return (image - _statistic("mean", mean, image)) / _statistic("std", std, image)
@@ -28,7 +44,22 @@ def normalize(inpt: Tensor, mean: Statistic, std: Statistic, inplace: bool = Fal
 
 @image_function
 def denormalize(inpt: Tensor, mean: Statistic, std: Statistic) -> Tensor:
-    """`image * std + mean`, which undoes `normalize`."""
+    """Compute `image * std + mean` for each channel, which undoes `normalize`.
+
+    Args:
+        inpt: `(B, C, H, W)` or `(B, C, D, H, W)`, of any range.
+        mean: One number, one for each channel, or a `(B, C)` tensor.
+        std: One number, one for each channel, or a `(B, C)` tensor.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.denormalize(torch.tensor([[[[-2.0, 2]]]]), mean=0.5, std=0.25)
+        tensor([[[[0., 1.]]]])
+    """
     _plain_means(mean, std)
     image = to_working(inpt)
     return image * _statistic("std", std, image) + _statistic("mean", mean, image)
@@ -44,9 +75,27 @@ def erase(
     v: float | Tensor,
     inplace: bool = False,
 ) -> Tensor:
-    """Set each sample's box (top `i`, left `j`, `h` by `w`) to `v`, on the input's scale.
+    """Overwrite a box in each sample.
 
-    `v` is a number, `(B,)`, or anything that broadcasts against the batch, such as `(C, 1, 1)`.
+    Args:
+        inpt: `(B, C, H, W)`, of any range.
+        i: The box's first row. A whole number, or a `(B,)` tensor.
+        j: The box's first column. A whole number, or a `(B,)` tensor.
+        h: The box's height. A whole number, or a `(B,)` tensor.
+        w: The box's width. A whole number, or a `(B,)` tensor.
+        v: The value, on the input's scale: a number, a `(B,)` tensor, or one that broadcasts against the batch, such as
+            `(C, 1, 1)`. If all samples share the box, also its content, `(C, h, w)`.
+        inplace: Accepted for torchvision's sake; the input is never modified.
+
+    Returns:
+        Images of the same shape.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.functional as F
+        >>> F.erase(torch.ones(2, 1, 1, 4), i=0, j=torch.tensor([0, 2]), h=1, w=2, v=0).flatten(1)
+        tensor([[0., 0., 1., 1.],
+                [1., 1., 0., 0.]])
     """
     require_flat("erase", inpt.ndim - 2)
     corner = [per_sample(name, each, inpt, check=checks.integer) for name, each in (("j", j), ("i", i))]

@@ -1,4 +1,4 @@
-"""The recipes that give several views of each picture."""
+"""The recipes that give several views of each image."""
 
 from collections.abc import Sequence
 
@@ -31,11 +31,18 @@ def simclr(
         size: The side of each view.
         strength: Of the colour jitter. The paper has 0.5 for CIFAR-10.
         blur: Blur half of the views, with a kernel of a tenth of the side. The paper leaves it out for CIFAR-10.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
 
-    >>> import torch
-    >>> first, second = simclr(32)(torch.rand(2, 3, 40, 60))
+    Returns:
+        A pipeline that gives a tuple of two `(B, 3, size, size)` views in the image's place.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug import recipes
+        >>> first, second = recipes.simclr(32)(torch.rand(2, 3, 40, 60))
+        >>> first.shape, torch.equal(first, second)
+        (torch.Size([2, 3, 32, 32]), False)
     """
     strength = checks.number("strength", strength, 0, 2.5)
     jitter = *[0.8 * strength] * 3, 0.2 * strength
@@ -51,8 +58,18 @@ def byol(size: int = 224, *, mean: Channels = IMAGENET_MEAN, std: Channels = IMA
 
     Args:
         size: The side of each view.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+
+    Returns:
+        A pipeline that gives a tuple of two `(B, 3, size, size)` views in the image's place.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug import recipes
+        >>> first, second = recipes.byol(32)(torch.rand(2, 3, 40, 60))
+        >>> first.shape, torch.equal(first, second)
+        (torch.Size([2, 3, 32, 32]), False)
     """
     views = [
         _view(size, (0.08, 1), (0.4, 0.4, 0.2, 0.1), _tenth_of(size), blur, solarize, T.Normalize(mean, std))
@@ -79,10 +96,20 @@ def dino(
         size: The side of the two large views.
         local_size: The side of the small ones.
         local_crops: How many small ones there are.
-        global_scale: The range of a large view's share of the picture.
-        local_scale: Likewise for a small one.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        global_scale: The range of a large view's fraction of the image's area.
+        local_scale: The range of a small view's fraction of the image's area.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+
+    Returns:
+        A pipeline that gives a tuple of `2 + local_crops` views in the image's place.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug import recipes
+        >>> views = recipes.dino(32, local_size=16, local_crops=3)(torch.rand(2, 3, 40, 60))
+        >>> [view.shape[-1] for view in views]
+        [32, 32, 16, 16, 16]
     """
     forms = [(size, global_scale, 1.0, 0.0), (size, global_scale, 0.1, 0.2)]
     forms += [(local_size, local_scale, 0.5, 0.0)] * checks.integer("local_crops", local_crops, 0)
@@ -101,20 +128,32 @@ def fixmatch(
     mean: Channels = _CIFAR_MEAN,
     std: Channels = _CIFAR_STD,
 ) -> T.Compose:
-    """FixMatch's weak and strong view (Sohn et al., 2020), for pictures that are `size` wide already, as CIFAR's are.
+    """FixMatch's weak and strong view (Sohn et al., 2020), for images that are `size` wide already, as CIFAR's are.
 
     The weak one is a flip and a shift by up to an eighth. The strong one adds two of the paper's 14 ops at random
     magnitudes, and Cutout. Its factors run over 0.1..1 and not 0.05..0.95, moves reach 0.33 of the side and not 0.3,
-    and the hole, half a side wide, lies wholly inside the picture.
+    and the hole, half a side wide, lies wholly inside the image.
 
     Args:
         size: The side of each view.
         labelled: Give the weak view alone, for the labelled loader.
-        flip: The paper leaves it out for SVHN.
-        mean: For `Normalize`; by default CIFAR-10's.
-        std: For `Normalize`.
+        flip: Flip half of the samples left to right. The paper leaves it out for SVHN.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale; by default CIFAR-10's.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
 
-    >>> train_transform = {"labelled": fixmatch(labelled=True), "unlabelled": fixmatch()}
+    Returns:
+        A pipeline that gives `(weak, strong)` in the image's place, or with `labelled` the weak view.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug import recipes
+        >>> weak, strong = recipes.fixmatch()(torch.rand(2, 3, 32, 32))
+        >>> recipes.fixmatch(labelled=True)
+        Compose([
+            RandomHorizontalFlip(),
+            RandomCrop(size=32, padding=(4,), padding_mode='reflect'),
+            Normalize(mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616)),
+        ])
     """
 
     def weak() -> list[T.Transform]:

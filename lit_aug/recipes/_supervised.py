@@ -15,12 +15,20 @@ def imagenet(size: int = 224, *, mean: Channels = IMAGENET_MEAN, std: Channels =
 
     Args:
         size: The side of the result.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
 
-    >>> import torch
-    >>> imagenet(32)(torch.rand(2, 3, 40, 60)).shape
-    torch.Size([2, 3, 32, 32])
+    Returns:
+        A pipeline that gives `(B, 3, size, size)`.
+
+    Examples:
+        >>> from lit_aug import recipes
+        >>> recipes.imagenet(mean=0.5, std=0.25)
+        Compose([
+            RandomResizedCrop(size=224),
+            RandomHorizontalFlip(),
+            Normalize(mean=(0.5,), std=(0.25,)),
+        ])
     """
     return T.Compose([T.RandomResizedCrop(size), T.RandomHorizontalFlip(), T.Normalize(mean, std)])
 
@@ -36,8 +44,18 @@ def imagenet_v2(
     Args:
         size: The side of the result.
         num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+
+    Returns:
+        A pipeline for `(images, labels)` that gives `(B, 3, size, size)` images.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug import recipes
+        >>> images, labels = recipes.imagenet_v2(32, num_classes=10)((torch.rand(4, 3, 40, 60), torch.arange(4)))
+        >>> images.shape, labels.shape
+        (torch.Size([4, 3, 32, 32]), torch.Size([4, 10]))
     """
     steps = [T.RandomResizedCrop(size), T.RandomHorizontalFlip(), T.TrivialAugmentWide(), T.Normalize(mean, std)]
     return T.Compose([*steps, T.RandomErasing(0.1), *_mixing(0.2, num_classes)])
@@ -55,8 +73,16 @@ def deit(
     Args:
         size: The side of the result.
         num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
-        mean: For `Normalize`, and the fill of the warps.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale, and the fill of the warps.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+
+    Returns:
+        A pipeline for `(images, labels)` that gives `(B, 3, size, size)` images.
+
+    Examples:
+        >>> from lit_aug import recipes
+        >>> [transform.name for transform in recipes.deit()]
+        ['RandomResizedCrop', 'RandomHorizontalFlip', 'TimmAugment', 'Normalize', 'RandomErasing', 'RandomChoice']
     """
     config = {"input_size": size, "interpolation": "bicubic", "mean": mean, "std": std}
     steps = from_timm(config, True, auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.25, re_mode="pixel")
@@ -73,15 +99,23 @@ def deit3(
 ) -> T.Compose:
     """DeiT III's 3-Augment (Touvron et al., 2022): grey, solarize or blur, then jitter, and MixUp or CutMix.
 
-    The blur is a true Gaussian that mirrors at the border, where Pillow's is made of boxes. Mixing is as in `deit`.
-    The source also has `repeats=3`, a binary cross-entropy, and `evaluation(size, size, "bicubic")`.
+    The blur is a true Gaussian that mirrors at the border, where Pillow's is made of boxes. Mixing is as in `deit`. The
+    source also has `repeats=3`, a binary cross-entropy, and `evaluation(size, size, "bicubic")`.
 
     Args:
         size: The side of the result.
         num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
         simple_crop: Resize and crop with mirrored padding, as for ImageNet-21k, in place of the random resized crop.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+
+    Returns:
+        A pipeline for `(images, labels)` that gives `(B, 3, size, size)` images.
+
+    Examples:
+        >>> from lit_aug import recipes
+        >>> [transform.name for transform in recipes.deit3(num_classes=None)]
+        ['RandomResizedCrop', 'RandomHorizontalFlip', 'RandomChoice', 'ColorJitter', 'Normalize']
     """
     crop: list[T.Transform] = [T.RandomResizedCrop(size, interpolation="bicubic")]
     if simple_crop:
@@ -99,14 +133,26 @@ def evaluation(
     mean: Channels = IMAGENET_MEAN,
     std: Channels = IMAGENET_STD,
 ) -> T.Compose:
-    """What all the recipes are evaluated with: a resize, and the middle of that.
+    """The pipeline that the recipes are evaluated with: a resize, a centre crop and `Normalize`.
 
     Args:
         size: The side of the result.
         resize: The short side before the crop; by default `size / 0.875`, which is 256 for 224.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        mean: For `Normalize`.
-        std: For `Normalize`.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+
+    Returns:
+        A pipeline that gives `(B, 3, size, size)`.
+
+    Examples:
+        >>> from lit_aug import recipes
+        >>> recipes.evaluation(mean=0.5, std=0.25)
+        Compose([
+            Resize(size=256),
+            CenterCrop(size=224),
+            Normalize(mean=(0.5,), std=(0.25,)),
+        ])
     """
     resize = int(checks.integer("size", size, 1) / 0.875) if resize is None else resize
     return T.Compose([T.Resize(resize, interpolation), T.CenterCrop(size), T.Normalize(mean, std)])

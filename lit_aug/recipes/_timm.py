@@ -43,21 +43,27 @@ def from_timm(model_or_config: Any = None, is_training: bool = False, **argument
     """What `timm.data.create_transform` makes for a model, with that function's arguments.
 
     Values are not rounded to bytes on the way. Without `normalize` they come out in 0..1. These are refused: a
-    `train_crop_mode` other than `"rrc"`, `re_mode="rand"`, several erased boxes, `force_color_jitter`, splits,
-    and NaFlex's patches.
+    `train_crop_mode` other than `"rrc"`, `re_mode="rand"`, several erased boxes, `force_color_jitter`, splits, and
+    NaFlex's patches.
 
     Args:
-        model_or_config: A timm model or its name, or a dict such as `resolve_model_data_config` gives. None takes
-            the defaults of `create_transform`.
+        model_or_config: A timm model or its name, or a dict such as `resolve_model_data_config` gives. None takes the
+            defaults of `create_transform`.
         is_training: Give the training pipeline, and not that of evaluation.
-        arguments: Of `create_transform`, such as `auto_augment` and `re_prob`. `size` may stand for `input_size`.
+        **arguments: Of `create_transform`, such as `auto_augment` and `re_prob`. `size` may stand for `input_size`.
 
-    >>> from_timm({"input_size": (3, 224, 224), "crop_pct": 0.95, "interpolation": "bicubic", "mean": 0.5, "std": 0.5})
-    Compose([
-        Resize(size=235, interpolation='bicubic'),
-        CenterCrop(size=224),
-        Normalize(mean=(0.5,), std=(0.5,)),
-    ])
+    Returns:
+        A pipeline that gives normalized images of the model's input size.
+
+    Examples:
+        >>> from lit_aug import recipes
+        >>> config = {"input_size": (3, 224, 224), "crop_pct": 0.95, "interpolation": "bicubic"}
+        >>> recipes.from_timm(config, mean=0.5, std=0.5)
+        Compose([
+            Resize(size=235, interpolation='bicubic'),
+            CenterCrop(size=224),
+            Normalize(mean=(0.5,), std=(0.5,)),
+        ])
     """
     given = _config_of(model_or_config) | {
         "input_size" if key == "size" else key: each for key, each in arguments.items()

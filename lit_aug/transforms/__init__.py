@@ -1,4 +1,9 @@
-"""Batch transforms with the names and arguments of `torchvision.transforms.v2`, drawn per sample."""
+"""Batch transforms with the names and arguments of `torchvision.transforms.v2`, drawn per sample.
+
+A transform takes images `(B, C, H, W)` or volumes `(B, C, D, H, W)`, alone or in a batch with their labels, masks,
+boxes and keypoints; see `Transform.forward`. Unsigned images (uint8 and uint16) come out as float32 in 0..1, and
+floating dtypes are kept. A `fill` or a threshold is on the scale of the pipeline's input: 128 is grey for uint8.
+"""
 
 import sys
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,17 @@ from lit_aug.functional import _options
 Size = _options.Size
 Range = float | Sequence[float]
 Fill = float | Sequence[float] | dict[Any, Any] | None
+Item = TypeVar("Item")
+
+
+def unwrapped(values: tuple[Item, ...]) -> Item | tuple[Item, ...]:
+    """A single value without its tuple, as it is printed and stored."""
+    return values[0] if len(values) == 1 else values
+
+
+def positive_range(name: str, value: Range) -> tuple[float, float]:
+    """`(min, max)` above 0, from that or from one number."""
+    return checks.positive_interval(name, checks.number_or_interval(name, value))
 
 
 def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], float]:
@@ -25,16 +36,14 @@ def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], floa
         named = {checks.one_of("fill's key", str(getattr(k, "__name__", k)).lower(), kinds): v for k, v in fill.items()}
         mask_fill = named.get("mask", named.get("others", mask_fill))
         fill = named.get("image", named.get("tensor", named.get("others")))
-    values = _options.fill_values(fill)
-    return values[0] if len(values) == 1 else values, checks.number("mask_fill", mask_fill)
+    return unwrapped(_options.fill_values(fill)), checks.number("mask_fill", mask_fill)
 
 
 def interpolations(interpolation: Any) -> str | tuple[str, ...]:
     """One name, or several to draw from. `"random"` is timm's word for bilinear or bicubic."""
     if isinstance(interpolation, str) and interpolation == "random":
         return "bilinear", "bicubic"
-    names = tuple(map(_options.interpolation_name, checks.items(interpolation) or [None]))
-    return names[0] if len(names) == 1 else names
+    return unwrapped(tuple(map(_options.interpolation_name, checks.items(interpolation) or [None])))
 
 
 def by_interpolation(draw: Draw, names: str | tuple[str, ...]) -> list[tuple[str, NDArray | None]]:
@@ -58,7 +67,7 @@ def random_box(
 ) -> tuple[NDArray, NDArray, bool]:
     """The `(B, n)` corners and sides of each sample's first box that fits, and whether all found one.
 
-    A side fits from `low` up to the picture's less `margin`. Without a box, the sides are 0.
+    A side fits from `low` up to the image's less `margin`. Without a box, the sides are 0.
     `scale` is the box's share of the area or volume, and `ratio` its width over its height.
     """
     search, sizes = compiled("lit_aug.transforms._boxes"), np.array(frame.sizes, np.int64, order="C")

@@ -98,7 +98,7 @@ def _signature(cls: Any) -> inspect.Signature:
 
 
 def _attribute(module: nn.Module, name: str, default: Any = None) -> Any:
-    """A container's own option, and not the one that it adopts."""
+    """A container's own option, and not the one merged with its members'."""
     return vars(module)[name] if name in vars(module) else getattr(module, name, default)
 
 

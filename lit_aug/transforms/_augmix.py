@@ -31,20 +31,27 @@ _TRIES = 10  # for a gamma variate. Each is accepted at least 19 times in 20.
 
 
 class AugMix(Transform):
-    """Blend each sample with several chains of ops of its own (Hendrycks et al., 2020). No target can follow that.
+    """Blend each sample with several randomly augmented copies of itself (Hendrycks et al., 2020).
+
+    For 2-D images in 0..1. The copies move differently, so a batch with masks, boxes or keypoints is refused.
 
     Args:
         severity: From 1 to 10. Each op draws a magnitude below it.
         mixture_width: The number of chains.
-        chain_depth: The ops in a chain, or -1 for 1 to 3.
+        chain_depth: The number of ops in a chain, or -1 to draw 1 to 3.
         alpha: Of the Dirichlet and Beta distributions that the weights follow.
         all_ops: Also use brightness, colour, contrast and sharpness, which overlap with ImageNet-C.
-        interpolation: `"bilinear"`, `"nearest"`, `"bicubic"` or `"random"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        p: The probability of applying it, for each sample.
 
-    >>> AugMix()(torch.rand(4, 3, 16, 16)).shape
-    torch.Size([4, 3, 16, 16])
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> copies = torch.rand(1, 3, 16, 16).expand(4, -1, -1, -1)
+        >>> len(T.AugMix()(copies, seed=0).unique(dim=0))
+        4
     """
 
     def __init__(

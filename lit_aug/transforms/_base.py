@@ -66,14 +66,24 @@ class Context:
 
 
 class Transform(Assignable):
-    """A transform draws its parameters and describes a step; the engine fuses and runs the steps.
+    """The base of every transform: it draws parameters and describes steps, which the engine fuses and runs.
 
-    A subclass writes `describe`, and keeps each constructor argument in an attribute of the same name, which
-    is how it is printed and stored in checkpoints. Assigning an argument of one of our transforms is checked as in its
+    A subclass writes `describe`, and keeps each constructor argument in an attribute of the same name, which is how it
+    is printed and stored in checkpoints. Assigning an argument of a built-in transform is checked as in its
     constructor, and holds from the next call on.
 
     Args:
-        p: The chance, for each sample, that the transform is applied.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Rescale
+        >>> class RandomGain(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Rescale(draw.integers(1, 9, shape=(1,)))
+        >>> RandomGain()(torch.ones(4, 1, 1, 1), seed=0).flatten()
+        tensor([1., 5., 6., 8.])
     """
 
     roles: dict[Any, str] | None = None
@@ -95,7 +105,15 @@ class Transform(Assignable):
         super()._assign(name, value)
 
     def describe(self, draw: Draw, frame: Frame) -> Step | Iterable[Step]:
-        """The step, or steps, for a batch that looks like `frame`, with randomness from `draw` alone."""
+        """Draw the parameters for one batch, and say what is to be done with them.
+
+        Args:
+            draw: The samples' random numbers. Use no other source of randomness.
+            frame: The batch's sizes, channels and scale at this point of the pipeline.
+
+        Returns:
+            A step from `lit_aug.engine`, or several in order.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define describe(self, draw, frame)")
 
     def forward(
@@ -107,15 +125,27 @@ class Transform(Assignable):
         return_geometry: bool = False,
         roles: Roles | None = None,
     ) -> Any:
-        """Transform a batch, and return it in the structure it came in.
+        """Transform a batch. The input is never modified.
 
         Args:
-            batch: Images `(B, C, H, W)`, or a tuple, list, dict or dataclass that holds them.
+            *batch: Images `(B, C, H, W)` or volumes `(B, C, D, H, W)`, or a tuple, list, dict or dataclass that holds
+                them. Several arguments are taken as a tuple.
             seed: An int, or an int64 tensor with one key per sample. By default torch's generator gives one.
-            sizes: Each row's true `(height, width)`, for photographs that sit top left in a larger tensor.
+            sizes: Each sample's true `(height, width)`, for images that sit top left in a larger tensor.
             spacing: The sides of a voxel in the tensor's order of axes, for all samples or `(B, n)`.
-            return_geometry: Return `(batch, geometry)`; see `lit_aug.engine.Geometry`.
+            return_geometry: Also return how the pixels moved, as a `lit_aug.engine.Geometry`.
             roles: As for `Compose`. They replace the pipeline's own roles, for this call alone.
+
+        Returns:
+            The batch in the structure it came in, with unsigned images as float32 in 0..1. With `return_geometry`,
+            `(batch, geometry)`.
+
+        Examples:
+            >>> import torch
+            >>> import lit_aug.transforms as T
+            >>> batch = {"image": torch.zeros(1, 3, 8, 10), "boxes": torch.tensor([[[0.0, 0, 2, 2]]])}
+            >>> T.RandomHorizontalFlip(p=1)(batch)["boxes"]
+            tensor([[[ 8.,  0., 10.,  2.]]])
         """
         # Host code cannot be compiled. This is no decorator, which would import the compiler for everyone.
         call = torch.compiler.disable(self._transform) if torch.compiler.is_dynamo_compiling() else self._transform
@@ -151,8 +181,18 @@ class Transform(Assignable):
         """Say which steps fuse, which back end runs each kernel, and why anything falls to torch. Nothing is computed.
 
         Args:
-            example: A batch like those to come, with its targets. By default it is large images.
-            device: Where they will be. By default that is where `example` is; without one, CUDA if there is any.
+            example: A batch like those to come, with its targets. By default, large images without targets.
+            device: Where the batches will be. By default that is where `example` is; without one, CUDA if there is any.
+
+        Returns:
+            A few lines of text for each stage.
+
+        Examples:
+            >>> import lit_aug.transforms as T
+            >>> print(T.Compose([T.CenterCrop(8), T.Normalize(0.5, 0.25)]).explain(device="cpu"))
+            stage 1  one exact copy: CenterCrop
+                     values: Normalize
+                     kernel 1 on numba: resample, rescale
         """
         if example is None:
             hints = [each.example_hints() for each in self.leaves()]
@@ -198,6 +238,7 @@ class Transform(Assignable):
 
     @property
     def name(self) -> str:
+        """What `explain` and error messages call this transform."""
         return type(self).__name__
 
     def extra_repr(self) -> str:

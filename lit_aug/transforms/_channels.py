@@ -13,10 +13,16 @@ from lit_aug.transforms._base import Transform
 
 
 class Grayscale(Transform):
-    """Turn every sample into its luma.
+    """Convert RGB to luma (ITU-R 601): `0.299 R + 0.587 G + 0.114 B`.
 
     Args:
-        num_output_channels: 1 or 3.
+        num_output_channels: 1, or 3 equal ones.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Grayscale()(torch.eye(3).view(3, 3, 1, 1)).flatten()
+        tensor([0.2990, 0.5870, 0.1140])
     """
 
     def __init__(self, num_output_channels: int = 1) -> None:
@@ -33,10 +39,18 @@ class Grayscale(Transform):
 
 
 class RandomChannelPermutation(Transform):
-    """Put each sample's channels in an order of its own. It expects values in 0..1, so it goes before `Normalize`.
+    """Shuffle each sample's channels. It expects values in 0..1, so it goes before `Normalize`.
 
     Args:
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> pixels = torch.tensor([0.1, 0.2, 0.3]).view(1, 3, 1, 1).repeat(2, 1, 1, 1)
+        >>> T.RandomChannelPermutation()(pixels, seed=0).flatten(1)
+        tensor([[0.2000, 0.3000, 0.1000],
+                [0.1000, 0.2000, 0.3000]])
     """
 
     def __init__(self, *, p: float = 1.0) -> None:

@@ -19,14 +19,22 @@ _HUES = {"rotation": ops.hue, "hsv": ops.hsv_hue}
 class ColorJitter(Transform):
     """Change brightness, contrast, saturation and hue, by each sample's own amounts and in its own order.
 
+    It expects values in 0..1, and clamps to that after each change. None leaves a change out.
+
     Args:
         brightness: `(min, max)` of the factor, or one number `b` for `(1 - b, 1 + b)`.
-        contrast: Likewise; blends with the image's mean grey.
-        saturation: Likewise; blends with each pixel's grey.
-        hue: `(min, max)` within -0.5..0.5 of a turn, or one number `h` for `(-h, h)`.
-        hue_mode: `"rotation"` turns the colours about the grey axis. `"hsv"` shifts their hue in HSV, as torchvision
+        contrast: A factor in the same forms as `brightness`; 0 gives the image's mean grey.
+        saturation: A factor in the same forms as `brightness`; 0 gives each pixel's grey.
+        hue: `(min, max)` within -0.5..0.5 of a full circle, or one number `h` for `(-h, h)`.
+        hue_mode: `"rotation"` rotates the colours about the grey axis. `"hsv"` shifts their hue in HSV, as torchvision
             does and published recipes assume.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.ColorJitter(brightness=0.4)(torch.full((3, 3, 1, 1), 0.5), seed=0)[:, 0].flatten()
+        tensor([0.3966, 0.3828, 0.6667])
     """
 
     hue_mode = "rotation"  # also of one that was pickled without it
@@ -73,16 +81,23 @@ class ColorJitter(Transform):
 
 
 class RandomPhotometricDistort(Transform):
-    """SSD's colour changes (Liu et al., 2016), each with the chance `p`, and last a new order of the channels.
+    """Apply SSD's colour changes (Liu et al., 2016), and then shuffle the channels. It expects values in 0..1.
 
-    Contrast comes before or after saturation and hue, by a coin.
+    Contrast comes before or after saturation and hue, with equal probability.
 
     Args:
-        brightness: `(min, max)` of the factor.
-        contrast: Likewise.
-        saturation: Likewise.
-        hue: `(min, max)` within -0.5..0.5 of a turn in HSV.
-        p: The chance of each change for each sample.
+        brightness: `(min, max)` of the brightness factor.
+        contrast: `(min, max)` of the contrast factor.
+        saturation: `(min, max)` of the saturation factor.
+        hue: `(min, max)` of the shift in HSV, within -0.5..0.5 of a full circle.
+        p: The probability of each of the five changes, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> grey = torch.full((1, 3, 1, 1), 0.4)
+        >>> T.RandomPhotometricDistort(brightness=(1.5, 1.5), p=1)(grey).flatten()
+        tensor([0.6000, 0.6000, 0.6000])
     """
 
     def __init__(
@@ -116,13 +131,19 @@ class RandomPhotometricDistort(Transform):
 
 
 class RandomBrightnessContrast(Transform):
-    """`(1 + contrast) * image + brightness`, clamped, as in albumentations: the brightness is added, and no factor.
+    """Compute `(1 + contrast) * image + brightness`, clamped to 0..1, as albumentations does.
 
     Args:
-        brightness_limit: `(min, max)` as a share of white, or one number `b` for `(-b, b)`.
-        contrast_limit: Likewise, of the factor less 1.
-        brightness_by_max: With False the brightness is a share of the sample's mean.
-        p: The chance for each sample.
+        brightness_limit: `(min, max)` of the offset as a fraction of white, or one number `b` for `(-b, b)`.
+        contrast_limit: `(min, max)` of `contrast`, or one number `c` for `(-c, c)`.
+        brightness_by_max: With False the offset is a fraction of the sample's mean.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomBrightnessContrast((0.1, 0.1), (0.5, 0.5), p=1)(torch.tensor([[[[0.0, 0.4, 0.8]]]]))
+        tensor([[[[0.1000, 0.7000, 1.0000]]]])
     """
 
     def __init__(
@@ -147,10 +168,17 @@ class RandomBrightnessContrast(Transform):
 
 
 class RandomGrayscale(Transform):
-    """Set all three channels to the pixel's luma.
+    """Set all three channels to the pixel's luma. It expects values in 0..1.
 
     Args:
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1)
+        >>> T.RandomGrayscale(p=1)(red).flatten()
+        tensor([0.2990, 0.2990, 0.2990])
     """
 
     def __init__(self, p: float = 0.1) -> None:

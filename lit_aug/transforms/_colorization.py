@@ -22,7 +22,15 @@ from lit_aug.transforms._base import Transform
 
 
 class RGBToLab(Transform):
-    """To CIE Lab (D65): L in 0..100, and a and b within about ±110."""
+    """Convert sRGB in 0..1 to CIE Lab (D65): L in 0..100, and a and b within about ±110.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1)
+        >>> T.RGBToLab()(red).flatten().round()
+        tensor([53., 80., 67.])
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +40,14 @@ class RGBToLab(Transform):
 
 
 class LabToRGB(Transform):
-    """From CIE Lab (D65) to RGB, clamped to 0..1."""
+    """Convert CIE Lab (D65), with L in 0..100, to sRGB, clamped to 0..1.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.LabToRGB()(torch.tensor([50.0, 0, 0]).view(1, 3, 1, 1)).flatten().round(decimals=2)
+        tensor([0.4700, 0.4700, 0.4700])
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,31 +57,36 @@ class LabToRGB(Transform):
 
 
 class ColorHints(Transform):
-    """Turn RGB images into a user-guided colorizer's `(inputs, target)`, after Zhang et al. (2017).
+    """Make a user-guided colorizer's `(inputs, target)` from RGB images in 0..1, after Zhang et al. (2017).
 
-    `inputs` is (L - 50) / 100, the hinted a / 110 and b / 110, and a 0/1 mask; `target` is ab / 110. A hint is
-    a square of the mean true colour under it, and a later one covers an earlier one. A tensor or a tuple becomes
-    the pair, without its label; a dict gets `inputs` as its image, and a new `target`.
+    `inputs` is `(B, 4, H, W)`: (L - 50) / 100, the hinted a / 110 and b / 110, and a 0/1 mask. `target` is
+    `(B, 2, H, W)`: ab / 110. A hint is a square of the mean true colour under it, and a later one covers an earlier
+    one. A tensor or a tuple becomes the pair, without its label; a dict gets `inputs` as its image, and a new `target`.
 
     Args:
-        num_hints: A count, or an inclusive range of counts. None is geometric from zero.
-        patch_size: A side, or an inclusive range of sides.
+        num_hints: A count, or an inclusive range of counts. None draws it from a geometric distribution that starts at
+            0.
+        patch_size: A hint's side in pixels, or an inclusive range of sides.
         mask: Whether `inputs` has the mask channel, which tells a grey hint from no hint.
-        positions: `"gaussian"` about the middle, or `"uniform"`.
+        positions: Where hints fall: `"gaussian"` about the middle, or `"uniform"`.
         mean_hints: The mean of the geometric count.
-        reveal: The share of the samples that show all their colour.
-        p: The chance that a sample gets its hints; the others get none.
+        reveal: The probability that a sample with hints shows all its colour.
+        p: The probability that a sample gets its hints; the others get none.
         num_scribbles: A count, or an inclusive range of counts. A scribble is a curved chain of overlapping hints.
-        scribble_length: `(min, max)`, as shares of the image's short side.
+        scribble_length: `(min, max)`, as fractions of the image's short side.
         scribble_width: In pixels, or an inclusive range.
-        fading: The largest share of its contrast that the input's lightness loses, as an old print does.
+        fading: The largest fraction of its contrast that the input's lightness loses, as an old print does.
         blur: The largest standard deviation of a blur of the input's lightness, in pixels.
         noise: The largest standard deviation of the grain on the input's lightness, on a scale of 0..1.
 
-    >>> import torch
-    >>> inputs, target = ColorHints()(torch.rand(8, 3, 32, 32))
-    >>> inputs.shape[1], target.shape[1]
-    (4, 2)
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> inputs, target = T.ColorHints(num_hints=1, patch_size=3)(torch.rand(2, 3, 16, 16))
+        >>> inputs[:, 3].sum((1, 2))  # the hinted pixels of each sample
+        tensor([9., 9.])
+        >>> target.shape
+        torch.Size([2, 2, 16, 16])
     """
 
     makes_target = True
@@ -113,7 +133,7 @@ class ColorHints(Transform):
             lost, sigma, grain = (own.uniform(0, most) for most in (self.fading, self.blur, self.noise))
             paper = own.uniform(-0.2, 0.5)  # the lightness that it fades towards
             length = 2 * math.ceil(3 * self.blur) + 1
-            yield Apply(_damaged, (lost, paper, sigma, length, grain, own.noise_keys()))
+            yield Apply(_degrade_lightness, (lost, paper, sigma, length, grain, own.noise_keys()))
 
     def _check(self, frame: Frame) -> None:
         require_flat(self.name, frame.spatial_dims)
@@ -147,7 +167,7 @@ class ColorHints(Transform):
         return Hints(corner[..., 1], corner[..., 0], side, revealed, self.mask)
 
     def _scribble(self, draw: Draw, frame: Frame) -> tuple[NDArray, NDArray]:
-        """The corners `(B, N, 2)` and sides of one stroke's patches. It slides along the picture's border."""
+        """The corners `(B, N, 2)` and sides of one stroke's patches. It slides along the image's border."""
         width = draw.integers(*self.scribble_width)[:, None]
         length = (draw.uniform(*self.scribble_length) * frame.sizes.min(axis=1))[:, None]
         step, last = np.maximum(1, width / 2), frame.sizes[:, None] - width[..., None]
@@ -166,7 +186,7 @@ class ColorHints(Transform):
         return (np.log1p(-draw.uniform()) / one_more).astype(np.int64)
 
 
-def _damaged(
+def _degrade_lightness(
     inputs: Tensor, lost: Tensor, paper: Tensor, sigma: Tensor, length: int, grain: Tensor, keys: Tensor
 ) -> Tensor:
     lightness = inputs[:, :1]

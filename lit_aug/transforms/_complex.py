@@ -28,11 +28,17 @@ class _ComplexOnly(Transform):
 
 
 class RandomPhase(_ComplexOnly):
-    """Add each sample's own angle to the phase of all its pixels.
+    """Add a random angle to the phase of all pixels of each complex sample.
 
     Args:
         degrees: `(min, max)`, or one number `d` for `(-d, d)`.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomPhase((90, 90))(torch.ones(1, 1, 1, 2) + 0j).angle().rad2deg().round()
+        tensor([[[[90., 90.]]]])
     """
 
     def __init__(self, degrees: Range = 180, *, p: float = 1.0) -> None:
@@ -44,11 +50,18 @@ class RandomPhase(_ComplexOnly):
 
 
 class ComplexNoise(_ComplexOnly, GaussianNoise):
-    """Add circular Gaussian noise, whose real and imaginary parts each have half the variance.
+    """Add circular Gaussian noise to complex images. Its real and imaginary parts each have half the variance.
 
     Args:
         sigma: The root mean square of the noise's magnitude: one number, or `(min, max)`.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> noise = T.ComplexNoise(sigma=2)(torch.zeros(1, 1, 99, 99) + 0j, seed=0)
+        >>> noise.std().round(decimals=1)
+        tensor(2.)
     """
 
     def __init__(self, sigma: Range = 0.1, *, p: float = 1.0) -> None:
@@ -56,10 +69,16 @@ class ComplexNoise(_ComplexOnly, GaussianNoise):
 
 
 class NormalizeMagnitude(Transform):
-    """Divide each sample by a quantile of its magnitudes. The phase is kept.
+    """Divide each sample by a quantile of its magnitudes, taken over all channels. The phase is kept.
 
     Args:
-        quantile: 1 is the largest magnitude.
+        quantile: In 0..1; 1 is the largest magnitude.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.NormalizeMagnitude()(torch.tensor([[[[3 + 4j, 1]]]])).flatten()
+        tensor([0.6000+0.8000j, 0.2000+0.0000j])
     """
 
     def __init__(self, quantile: float = 1.0) -> None:
@@ -71,7 +90,14 @@ class NormalizeMagnitude(Transform):
 
 
 class Magnitude(Transform):
-    """Keep the magnitude of complex images, as real ones."""
+    """Take the absolute value, which makes complex images real.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Magnitude()(torch.tensor([[[[3 + 4j, -2]]]]))
+        tensor([[[[5., 2.]]]])
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -81,7 +107,17 @@ class Magnitude(Transform):
 
 
 class CenteredFFT(Transform):
-    """To k-space: the orthonormal Fourier transform, with the zero frequency in the middle."""
+    """Go to k-space: the orthonormal Fourier transform over the spatial axes, with the zero frequency in the middle.
+
+    Real images become complex.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.CenteredFFT()(torch.ones(1, 1, 2, 2)).abs()[0, 0]
+        tensor([[0., 0.],
+                [0., 2.]])
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -91,7 +127,14 @@ class CenteredFFT(Transform):
 
 
 class CenteredIFFT(Transform):
-    """From k-space to complex images: the inverse of `CenteredFFT`."""
+    """Go from k-space to complex images: the inverse of `CenteredFFT`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Compose([T.CenteredFFT(), T.CenteredIFFT()])(torch.tensor([[[[1.0, 2.0]]]])).real.round()
+        tensor([[[[1., 2.]]]])
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -101,13 +144,22 @@ class CenteredIFFT(Transform):
 
 
 class RandomUndersample(_ComplexOnly):
-    """Keep each sample's own lines of a centred k-space, and zero the rest.
+    """Keep random lines of each sample's centred k-space, and zero the rest.
 
     Args:
         acceleration: All lines over those that are kept: one number, or `(min, max)`.
-        center_fraction: The share of the lines, about the zero frequency, that is always kept.
+        center_fraction: The fraction of the lines, about the zero frequency, that is always kept. At most
+            `1 / acceleration`.
         axis: The spatial axis along which lines are chosen; -1 is W, so that columns are kept.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> kspace = torch.ones(2, 1, 1, 12) + 0j
+        >>> T.RandomUndersample(acceleration=3, center_fraction=1 / 6)(kspace, seed=0).abs().flatten(1)
+        tensor([[1., 1., 0., 0., 0., 1., 1., 0., 0., 0., 0., 0.],
+                [0., 1., 0., 0., 0., 1., 1., 1., 0., 0., 0., 0.]])
     """
 
     def __init__(
@@ -126,9 +178,9 @@ class RandomUndersample(_ComplexOnly):
         axis = spatial_axis(self.axis, frame)
         count = int(frame.sizes[0, axis])
         wanted = np.rint(count / draw.uniform(*self.acceleration)).clip(1)
-        lottery, middle = draw.uniform(shape=(count,)), round(count * self.center_fraction)
-        lottery[:, count // 2 - middle // 2 :][:, :middle] = -1
-        kept = lottery.argsort(axis=1, kind="stable").argsort(axis=1) < wanted[:, None]
+        priority, middle = draw.uniform(shape=(count,)), round(count * self.center_fraction)
+        priority[:, count // 2 - middle // 2 :][:, :middle] = -1
+        kept = priority.argsort(axis=1, kind="stable").argsort(axis=1) < wanted[:, None]
         return ApplyByRows(_keep_lines, (kept.reshape(len(kept), *[1] * (frame.spatial_dims - axis), count),))
 
 

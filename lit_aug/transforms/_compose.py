@@ -16,7 +16,7 @@ from lit_aug.transforms._base import Context, Transform
 from lit_aug.transforms._members import Members
 
 
-class _Adopted:
+class _MergedOption:
     """An option of a container. A call has one set of options, so those of inner pipelines hold for the whole of it.
 
     They are merged whenever the option is read, since a member may have changed.
@@ -55,11 +55,11 @@ def _merged_roles(first: dict[Any, str], second: dict[Any, str]) -> dict[Any, st
 class Container(Transform):
     """A transform that holds others."""
 
-    roles: Any = _Adopted(None, _merged_roles)
-    spacing: Any = _Adopted(None, functools.partial(_agreed, "spacing"))
-    backend: Any = _Adopted("auto", lambda first, second: second)
-    channels_last: Any = _Adopted(False, operator.or_)
-    flip_pairs: Any = _Adopted(None, functools.partial(_agreed, "flip_pairs"))
+    roles: Any = _MergedOption(None, _merged_roles)
+    spacing: Any = _MergedOption(None, functools.partial(_agreed, "spacing"))
+    backend: Any = _MergedOption("auto", lambda first, second: second)
+    channels_last: Any = _MergedOption(False, operator.or_)
+    flip_pairs: Any = _MergedOption(None, functools.partial(_agreed, "flip_pairs"))
 
     def __init__(self, transforms: Sequence[nn.Module | Callable], p: float = 1.0) -> None:
         super().__init__(p)
@@ -95,24 +95,30 @@ class Compose(Container):
     """Run transforms in order, fusing neighbours wherever that keeps their meaning.
 
     Args:
-        transforms: lit_aug transforms.
-        roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`,
-            `"label"`, `"mask"`, `"boxes"`, `"boxes_xywh"`, `"boxes_cxcywh"`, `"keypoints"`, `"paired"` (an image that
-            takes only the geometry), `"paired_normalized"` (and `Normalize`), `"spacing"` (each sample's own) or
-            `"ignore"`. A nested item is named with dots, as `"1.depth"`. Several images share their draws.
+        transforms: lit_aug's transforms. Any other callable is wrapped in `Lambda`.
+        roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`, `"label"`,
+            `"mask"`, `"boxes"`, `"boxes_xywh"`, `"boxes_cxcywh"`, `"keypoints"`, `"paired"` (an image that takes only
+            the geometry), `"paired_normalized"` (and `Normalize`), `"spacing"` (each sample's own) or `"ignore"`. A
+            nested item is named with dots, as `"1.depth"`. Several images share their draws.
         fuse: With False each transform runs by itself, with the same draws.
         backend: `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient). `"auto"` takes the fastest
             of them that can run.
-        spacing: The sides of a voxel in the tensor's order of axes, so that turns keep shapes.
+        spacing: The sides of a voxel in the tensor's order of axes, so that rotations keep shapes.
         channels_last: Return images in the channels-last memory format. `ToDtype` chooses their precision.
-        flip_pairs: The numbers of left and right keypoints, which change places in a sample that is mirrored.
+        flip_pairs: The indices of left and right keypoints, such as `[(1, 2), (3, 4)]`, which are swapped in a sample
+            that is mirrored.
 
-    >>> import lit_aug.transforms as T
-    >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
-    >>> print(pipeline.explain(device="cpu"))
-    stage 1  one bilinear resampling: RandomResizedCrop + RandomHorizontalFlip
-             values: Normalize
-             kernel 1 on numba: resample, rescale
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> pipeline = T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)])
+        >>> images, labels = pipeline((torch.rand(4, 3, 20, 30), torch.arange(4)), seed=0)
+        >>> images.shape
+        torch.Size([4, 3, 8, 8])
+        >>> print(pipeline.explain(device="cpu"))
+        stage 1  one bilinear resampling: RandomResizedCrop + RandomHorizontalFlip
+                 values: Normalize
+                 kernel 1 on numba: resample, rescale
     """
 
     _fixed = (("p", "it applies to every sample; use RandomApply"),)

@@ -21,11 +21,17 @@ Transforms = Sequence[nn.Module | Callable]
 
 
 class RandomApply(Container):
-    """Run transforms in order, on each sample with the chance `p`.
+    """Run transforms in order, on each sample with probability `p`.
 
     Args:
         transforms: A sample takes all of them or none.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomApply([T.RandomInvert(p=1)], p=0.5)(torch.zeros(6, 1, 1, 1), seed=0).flatten()
+        tensor([1., 0., 0., 0., 1., 1.])
     """
 
     def __init__(self, transforms: Transforms, p: float = 0.5) -> None:
@@ -47,6 +53,13 @@ class RandomChoice(Container):
         transforms: The choices.
         p: A weight for each; by default they are equally likely.
         per_sample: With False the whole batch shares one choice, as in torchvision.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> choice = T.RandomChoice([T.Identity(), T.RandomInvert(p=1)], p=[1, 3])
+        >>> choice(torch.zeros(8, 1, 1, 1), seed=0).flatten()
+        tensor([1., 1., 0., 1., 1., 1., 1., 0.])
     """
 
     per_sample = True  # also of one that was pickled without it
@@ -66,9 +79,9 @@ class RandomChoice(Container):
         for number, (transform, recorder) in enumerate(zip(self, recorders, strict=True)):
             branch = *context.branch, (f"{type(self).__name__} {own}", number)
             transform.extend(changed(context.within(choice == number), description=recorder, branch=branch))
-        # The branches have different samples, so they may take turns: all moves, then all the rest, and again.
-        for turn in zip_longest(*(recorder.runs() for recorder in recorders), fillvalue=[]):
-            for step, name, branch, frame in (entry for run in turn for entry in run):
+        # The branches have different samples, so they can be interleaved: all geometry, all the rest, and again.
+        for phase in zip_longest(*(recorder.runs() for recorder in recorders), fillvalue=[]):
+            for step, name, branch, frame in (entry for run in phase for entry in run):
                 description.frame = description.frame.with_values_of(frame)
                 description.add(step, name, branch)
         description.frame = description.frame.with_values_of(
@@ -91,7 +104,7 @@ class _Recorder(Description):
         super().add(step, name, branch)
 
     def runs(self) -> list[list[tuple[Step, str, Branch, Frame]]]:
-        """Moves and other steps in turn, moves first."""
+        """Alternating runs of geometric and other steps, geometric first."""
         runs = [list(run) for _, run in groupby(self.steps, key=lambda entry: isinstance(entry[0], Geometric))]
         return runs if not runs or isinstance(self.steps[0][0], Geometric) else [[], *runs]
 
@@ -103,10 +116,15 @@ class MultiView(Container):
 
     Args:
         transforms: A list with one transform for each view, or one transform for all views.
-        views: The number of views of a single transform; 2 by default.
+        views: The number of views. By default 2 of a single transform, or one for each in a list.
 
-    >>> import torch, lit_aug.transforms as T
-    >>> (first, second), labels = MultiView(T.RandomResizedCrop(8))((torch.rand(4, 3, 16, 16), torch.arange(4)))
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> views = T.MultiView([T.RandomResizedCrop(8), T.RandomResizedCrop(6)])
+        >>> (large, small), labels = views((torch.rand(4, 3, 16, 16), torch.arange(4)))
+        >>> large.shape, small.shape
+        (torch.Size([4, 3, 8, 8]), torch.Size([4, 3, 6, 6]))
     """
 
     _fixed: ClassVar[tuple[tuple[str, str], ...]] = (

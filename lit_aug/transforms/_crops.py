@@ -20,10 +20,16 @@ class Resize(Transform):
     """Resize to `(height, width)`, or bring the short side to one number and keep the aspect ratio.
 
     Args:
-        size: The short side, or `(height, width)`. None brings the long side to `max_size`.
+        size: The short side, `(height, width)` or `(depth, height, width)`. None brings the long side to `max_size`.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         max_size: A limit on the long side, when `size` is the short one.
-        antialias: Filter when shrinking.
+        antialias: Low-pass filter when shrinking.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Resize(10)(torch.rand(2, 3, 20, 30)).shape
+        torch.Size([2, 3, 10, 15])
     """
 
     def __init__(
@@ -44,12 +50,19 @@ class Resize(Transform):
 
 
 class ResizeToFit(Transform):
-    """Resize, keeping the aspect ratio, until the picture just fits into `size` or just covers it.
+    """Resize, keeping the aspect ratio, until the image just fits into `size` or just covers it.
 
     Args:
         size: One side, or `(height, width)`.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         cover: Reach `size` on both axes, for a crop. Otherwise stay within it on both, for padding.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> images = torch.rand(2, 3, 20, 40)
+        >>> T.ResizeToFit(10)(images).shape[2:], T.ResizeToFit(10, cover=True)(images).shape[2:]
+        (torch.Size([5, 10]), torch.Size([10, 20]))
     """
 
     def __init__(self, size: Size, interpolation: Any = "bilinear", *, cover: bool = False) -> None:
@@ -69,8 +82,15 @@ class CenterCrop(Transform):
 
     Args:
         size: One side, `(height, width)` or `(depth, height, width)`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.CenterCrop(2)(torch.arange(16.0).view(1, 1, 4, 4))[0, 0]
+        tensor([[ 5.,  6.],
+                [ 9., 10.]])
     """
 
     def __init__(self, size: Size, *, fill: Fill = 0, mask_fill: float = 0) -> None:
@@ -88,11 +108,17 @@ class Pad(Transform):
     """Add a border.
 
     Args:
-        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also
-            `(x, y, z)` or `(left, top, front, right, bottom, back)`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
+        padding: In pixels: one width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also
+            `(x, y, z)` or `(left, top, front, right, bottom, back)`. Negative ones crop.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The fill for masks.
+        mask_fill: The value outside the image, for masks.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Pad((2, 0), padding_mode="reflect")(torch.tensor([[[[1.0, 2, 3]]]]))
+        tensor([[[[3., 2., 1., 2., 3., 2., 1.]]]])
     """
 
     def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0) -> None:
@@ -119,17 +145,25 @@ class _RandomWindow(Transform):
 
 
 class RandomCrop(_RandomWindow):
-    """Pad, then keep a window of `size` at each sample's own place.
+    """Pad, and then cut a window of `size` out of each sample, at a random place.
 
     Args:
         size: One side, `(height, width)` or `(depth, height, width)`.
-        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also
-            `(x, y, z)` or `(left, top, front, right, bottom, back)`.
+        padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also `(x, y, z)` or
+            `(left, top, front, right, bottom, back)`.
         pad_if_needed: Pad an image that is smaller than `size`, instead of raising an error.
-        fill: One value or one per channel, on the scale of the pipeline's input.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The fill for masks.
-        p: The chance of a random window. Other samples get the central one.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of a random window. Other samples get the central one.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> images = torch.arange(8.0).expand(2, 1, 1, 8)
+        >>> T.RandomCrop((1, 3))(images, seed=0).flatten(1)
+        tensor([[0., 1., 2.],
+                [2., 3., 4.]])
     """
 
     def __init__(
@@ -170,15 +204,24 @@ class RandomCrop(_RandomWindow):
 
 
 class RandomResizedCrop(_RandomWindow):
-    """Resize each sample's own random window to `size`.
+    """Cut a random window out of each sample, and resize it to `size`.
+
+    As in torchvision, a sample for which ten attempts find no window gets a central one.
 
     Args:
         size: One side, `(height, width)` or `(depth, height, width)`.
-        scale: The range of the window's share of the image's area or volume.
+        scale: The range of the window's fraction of the image's area or volume.
         ratio: The range of the window's width over its height.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
-        antialias: Filter when shrinking.
-        p: The chance of a random window. Other samples get the largest central one with the shape of `size`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        antialias: Low-pass filter when shrinking.
+        p: The probability of a random window. Other samples get the largest central one with the shape of `size`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomResizedCrop(8, scale=(0.5, 1))(torch.rand(4, 3, 20, 30)).shape
+        torch.Size([4, 3, 8, 8])
     """
 
     def __init__(

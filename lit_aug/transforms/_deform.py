@@ -1,4 +1,4 @@
-"""Transforms that bend the picture. Each is a resampling of its own."""
+"""Transforms that deform the image. Each is a resampling of its own."""
 
 import math
 from typing import Any
@@ -23,14 +23,22 @@ _SPLINE_VARIANCE = 151 / 315  # of a cubic B-spline through independent knots of
 
 
 class RandomPerspective(Transform):
-    """Move each sample's four corners inward by its own amounts.
+    """Move the four corners of each 2-D image inward by random amounts. It does not antialias.
 
     Args:
-        distortion_scale: The largest move, as a share of half the side.
-        p: The chance for each sample.
+        distortion_scale: The largest move, as a fraction of half the side.
+        p: The probability of applying it, for each sample.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> batch = {"image": torch.ones(1, 3, 40, 40), "keypoints": torch.tensor([[[0.0, 0], [40, 40]]])}
+        >>> T.RandomPerspective(0.5, p=1)(batch, seed=0)["keypoints"].round()
+        tensor([[[ 7.,  1.],
+                 [32., 33.]]])
     """
 
     def __init__(
@@ -50,7 +58,7 @@ class RandomPerspective(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Project:
         require_flat(self.name, frame.spatial_dims)
         moves = draw.uniform(0, self.distortion_scale / 2, shape=(4, 2)) * (1 - 2 * _CORNERS)
-        moves[_tears(_CORNERS + moves)] /= 2  # which is enough: no scale up to 0.5 tears
+        moves[_is_degenerate(_CORNERS + moves)] /= 2  # which is enough: no scale up to 0.5 is degenerate
         start, end = (
             torch.from_numpy(each * frame.sizes[:, None].astype(float)) for each in (_CORNERS, _CORNERS + moves)
         )
@@ -59,25 +67,33 @@ class RandomPerspective(Transform):
         return Project(matrix, interpolation=self.interpolation, padding=border)
 
 
-def _tears(corners: NDArray) -> NDArray:
-    """`(B,)`: whether an outline has a dent, which tears the picture, or nearly one, which smears a pixel across it."""
+def _is_degenerate(corners: NDArray) -> NDArray:
+    """`(B,)`: whether a quadrilateral is concave, which tears the image, or nearly so, which smears it."""
     edges = np.roll(corners, -1, axis=1) - corners
     areas = np.linalg.det(np.stack([edges, np.roll(edges, -1, axis=1)], axis=2))  # spanned at each corner
     return areas.min(axis=1) < areas.max(axis=1) / 6
 
 
 class ElasticTransform(Transform):
-    """Push each sample's pixels about by its own smooth field, as strong and as smooth as torchvision's.
+    """Deform each sample by a smooth random displacement field, as strong and as smooth as torchvision's.
 
-    With a voxel spacing, lengths are in the shortest side of a voxel.
+    The samples must have one size. With a voxel spacing, lengths are in the shortest side of a voxel.
 
     Args:
         alpha: The strength: one number, or (x, y) or (x, y, z). The typical move is `alpha / sigma / 12` pixels.
-        sigma: The smoothness in pixels: likewise.
+        sigma: The smoothness in pixels: one number, or (x, y) or (x, y, z).
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> ramp = torch.arange(64.0).expand(8, 1, 64, 64)
+        >>> moved = T.ElasticTransform(alpha=120, sigma=5)(ramp, seed=0) - ramp
+        >>> moved[..., 8:-8, 8:-8].std().round()  # pixels
+        tensor(2.)
     """
 
     def __init__(

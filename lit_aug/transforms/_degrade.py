@@ -13,16 +13,24 @@ from lit_aug.engine import Apply, Draw, Erase, Frame
 from lit_aug.engine.frame import size_text
 from lit_aug.functional import _jpeg
 from lit_aug.functional._call import require_colour, require_flat, require_real
-from lit_aug.transforms._arguments import Range
+from lit_aug.transforms._arguments import Range, unwrapped
 from lit_aug.transforms._base import Transform
 
 
 class JPEG(Transform):
-    """Give each sample the artefacts of JPEG compression, at a quality of its own. No file is encoded.
+    """Add the artefacts of JPEG compression to 2-D RGB or grey images in 0..1. No file is encoded.
 
     Args:
-        quality: From 1 to 100; one number, or an inclusive range.
-        p: The chance for each sample.
+        quality: From 1 to 100: one number, or an inclusive range for each sample to draw from.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> images = torch.rand(2, 1, 16, 16)
+        >>> poor, good = ((T.JPEG(quality)(images) - images).abs().mean() for quality in (10, 95))
+        >>> bool(poor > 5 * good)
+        True
     """
 
     def __init__(self, quality: int | Sequence[int], *, p: float = 1.0) -> None:
@@ -37,12 +45,20 @@ class JPEG(Transform):
 
 
 class MotionBlur(Transform):
-    """Smear each sample along a line of its own through each pixel, mirroring at the border.
+    """Blur each 2-D image along a line of random length and direction, reflecting at the border.
 
     Args:
         blur_limit: The line's length in pixels: an inclusive range of odd numbers, or one for 3 up to it.
         angle_range: `(min, max)` in degrees, counter-clockwise from the horizontal.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> dot = torch.zeros(1, 1, 5, 5)
+        >>> dot[..., 2, 2] = 3
+        >>> T.MotionBlur(3, angle_range=(0, 0), p=1)(dot)[0, 0, 2].round()
+        tensor([0., 1., 1., 1., 0.])
     """
 
     def __init__(
@@ -81,14 +97,21 @@ def _convolved(image: Tensor, kernels: Tensor) -> Tensor:
 
 
 class CoarseDropout(Transform):
-    """Overwrite several rectangles in each chosen sample, as albumentations does. Masks are left as they are.
+    """Overwrite several random rectangles in each 2-D image, as albumentations does. Masks are left as they are.
 
     Args:
-        num_holes_range: An inclusive range.
-        hole_height_range: `(min, max)`: shares of the side if they are at most 1, else pixels.
-        hole_width_range: Likewise.
+        num_holes_range: A count, or an inclusive range of counts.
+        hole_height_range: `(min, max)` or one number: fractions of the height if they are at most 1, else pixels.
+        hole_width_range: `(min, max)` or one number: fractions of the width if they are at most 1, else pixels.
         fill: One value or one per channel, on the scale of the pipeline's input.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> holed = T.CoarseDropout(1, hole_height_range=2, hole_width_range=0.5, p=1)(torch.ones(3, 1, 10, 10))
+        >>> (holed == 0).sum((1, 2, 3))
+        tensor([10, 10, 10])
     """
 
     def __init__(
@@ -104,15 +127,12 @@ class CoarseDropout(Transform):
         self.num_holes_range = checks.whole_interval("num_holes_range", num_holes_range, 0)
         self.hole_height_range = checks.number_or_interval("hole_height_range", hole_height_range, 0)
         self.hole_width_range = checks.number_or_interval("hole_width_range", hole_width_range, 0)
-        values = checks.numbers("fill", fill)
-        self.fill = values[0] if len(values) == 1 else values
+        self.fill = unwrapped(checks.numbers("fill", fill))
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Erase]:
         require_flat(self.name, frame.spatial_dims)
-        count, (low, high) = (
-            draw.integers(*self.num_holes_range),
-            np.array([self.hole_width_range, self.hole_height_range]).T,
-        )
+        count = draw.integers(*self.num_holes_range)
+        low, high = np.array([self.hole_width_range, self.hole_height_range]).T
         in_pixels = high > 1
         for number in range(self.num_holes_range[1]):
             drawn = draw.uniform(low, high + in_pixels, shape=(2,))

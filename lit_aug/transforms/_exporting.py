@@ -22,6 +22,7 @@ from lit_aug.transforms._base import Context
 from lit_aug.transforms._fixed_crops import PLACES
 
 _SAMPLES, _SIDE = 16, 64  # of the stand-in batch that value steps are described for
+_NEVER_SKIPPED = T.RandomCrop, T.RandomResizedCrop, T.RandomChoice, T.ColorHints  # not even with p=0
 
 
 def exported(pipeline: T.Transform, images: Tensor | Lazy, dtype: torch.dtype) -> Tensor | tuple[Tensor, ...]:
@@ -30,12 +31,12 @@ def exported(pipeline: T.Transform, images: Tensor | Lazy, dtype: torch.dtype) -
     if picture.pixels.ndim != 4 or picture.pixels.is_complex():
         raise InputError("only real pictures (B, C, H, W) can be exported with free sizes; export fixed ones")
     frame = Frame(np.full((_SAMPLES, 2), _SIDE), int(picture.pixels.shape[1]), value_scale(dtype))
-    views = _Walk(frame, result_dtype(dtype)).views([pipeline], picture)
+    views = _Exporter(frame, result_dtype(dtype)).views([pipeline], picture)
     has_views = any(isinstance(each, T.MultiView) for each in pipeline.modules())
     return tuple(views) if has_views else views[0]
 
 
-class _Walk:
+class _Exporter:
     """Follows the scale of the values through the transforms, as a call's `Description` does."""
 
     def __init__(self, frame: Frame, dtype: torch.dtype) -> None:
@@ -45,7 +46,7 @@ class _Walk:
         if not transforms:
             return [self._finished(picture).to(self.dtype)]
         first, *rest = transforms
-        if first.p == 0 and not isinstance(first, T.RandomCrop | T.RandomResizedCrop | T.RandomChoice):
+        if first.p == 0 and not isinstance(first, _NEVER_SKIPPED):
             return self.views(rest, picture)
         if isinstance(first, T.Compose) or (isinstance(first, T.RandomApply) and first.p == 1):
             return self.views([*first, *rest], picture)
@@ -53,7 +54,7 @@ class _Walk:
             return [self._fixed_crop(first, view, picture).to(self.dtype) for view in range(first.views)]
         if isinstance(first, T.MultiView):
             members, pixels = list(first) * (first.views // len(first.transforms)), self._finished(picture)
-            return [view for each in members for view in _Walk(self.frame, self.dtype).views([each], Lazy(pixels))]
+            return [view for each in members for view in _Exporter(self.frame, self.dtype).views([each], Lazy(pixels))]
         try:
             picture = self._after(first, picture)
         except NotExportable as reason:

@@ -5,23 +5,29 @@ from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, ops
 from lit_aug.engine.steps.values import Slot
 from lit_aug.functional import _filters
-from lit_aug.transforms._arguments import Range, Size
+from lit_aug.transforms._arguments import Range, Size, positive_range
 from lit_aug.transforms._base import Transform
 
 
 class GaussianBlur(Transform):
-    """Blur each sample by its own amount, mirroring at the border.
+    """Blur each sample with a Gaussian of random width, reflecting at the border.
 
     Args:
-        kernel_size: Odd; one length, or (x, y) or (x, y, z).
+        kernel_size: Odd, in pixels: one length, or (x, y) or (x, y, z).
         sigma: `(min, max)` or one number, in pixels. With a voxel spacing, in the shortest side of a voxel.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.GaussianBlur(3, sigma=1)(torch.tensor([[[[0.0, 0, 1, 0, 0]]]]))
+        tensor([[[[0.0000, 0.2741, 0.4519, 0.2741, 0.0000]]]])
     """
 
     def __init__(self, kernel_size: Size, sigma: Range = (0.1, 2.0), *, p: float = 1.0) -> None:
         super().__init__(p)
         self.kernel_size = _filters.kernel_lengths(kernel_size)
-        self.sigma = checks.positive_interval("sigma", checks.number_or_interval("sigma", sigma))
+        self.sigma = positive_range("sigma", sigma)
 
     def describe(self, draw: Draw, frame: Frame) -> Slot:
         lengths = _filters.for_each_axis("kernel_size", self.kernel_size, frame.spatial_dims)
@@ -29,13 +35,19 @@ class GaussianBlur(Transform):
 
 
 class GaussianNoise(Transform):
-    """Add noise, which follows from each sample's key alone.
+    """Add Gaussian noise. It follows from the seed alone, on every device.
 
     Args:
-        mean: On a 0..1 scale for uint8 images, as in torchvision.
-        sigma: Likewise; one number, or `(min, max)` for each sample to draw from.
-        clip: Clamp the result to 0..1. Say False for normalised images and scans.
-        p: The chance for each sample.
+        mean: On a 0..1 scale for unsigned images, as in torchvision.
+        sigma: The standard deviation, on the scale of `mean`: one number, or `(min, max)` for each sample to draw from.
+        clip: Clamp the result to 0..1. Pass False for normalised images and scans.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.GaussianNoise(sigma=0.1)(torch.full((1, 3, 64, 64), 0.5), seed=0).std().round(decimals=2)
+        tensor(0.1000)
     """
 
     def __init__(self, mean: float = 0.0, sigma: Range = 0.1, clip: bool = True, *, p: float = 1.0) -> None:

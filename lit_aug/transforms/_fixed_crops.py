@@ -1,4 +1,4 @@
-"""The corners and the middle of each picture as views, for test-time augmentation."""
+"""The corners and the middle of each image as views, for test-time augmentation."""
 
 from collections.abc import Iterator
 
@@ -50,14 +50,18 @@ class _FixedCrops(MultiView):
 
 
 class FiveCrop(_FixedCrops):
-    """Give five views: top left, top right, bottom left, bottom right and the middle. Normalize before it.
+    """Give five crops of each 2-D image, as a tuple: top left, top right, bottom left, bottom right and the middle.
+
+    Nothing may follow it, so normalize before it.
 
     Args:
         size: One side, or `(height, width)`.
 
-    >>> import torch
-    >>> len(FiveCrop(8)(torch.rand(2, 3, 12, 16)))
-    5
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> [int(view) for view in T.FiveCrop(1)(torch.arange(9.0).view(1, 1, 3, 3))]
+        [0, 2, 6, 8, 4]
     """
 
     def __init__(self, size: Size) -> None:
@@ -65,11 +69,19 @@ class FiveCrop(_FixedCrops):
 
 
 class TenCrop(_FixedCrops):
-    """Give the views of `FiveCrop`, and then those of the mirrored picture. Normalize before it.
+    """Give the crops of `FiveCrop` and then those of the mirrored image, as a tuple.
+
+    Nothing may follow it, so normalize before it.
 
     Args:
         size: One side, or `(height, width)`.
         vertical_flip: Mirror top to bottom, and not left to right.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> [int(view) for view in T.TenCrop(1)(torch.arange(9.0).view(1, 1, 3, 3))]
+        [0, 2, 6, 8, 4, 2, 0, 8, 6, 4]
     """
 
     def __init__(self, size: Size, vertical_flip: bool = False) -> None:

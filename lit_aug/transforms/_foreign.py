@@ -23,13 +23,19 @@ class Lambda(Transform):
     """Call a tensor function on the whole batch of float images. `Compose` wraps bare functions in this.
 
     Whatever the function draws from the global generators is seeded, and those generators are left as they were.
-    Nothing fuses across it. The random transforms of torchvision, albumentations and MONAI would draw once for a
-    batch, so they are called for each sample, with a warning that this is slow.
+    Nothing fuses across it. The random transforms of torchvision, albumentations and MONAI would draw once for a batch,
+    so they are called for each sample, with a warning that this is slow.
 
     Args:
         lambd: Takes and returns `(B, C, H, W)`, or is a transform of one of those libraries.
-        moves_pixels: Say False to use the function on batches that have a mask, boxes or keypoints. By default
-            only the colour and intensity transforms of those libraries and of kornia are trusted with them.
+        moves_pixels: Pass False to use the function on batches that have a mask, boxes or keypoints. By default only
+            the colour and intensity transforms of those libraries and of kornia are trusted with them.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Lambda(torch.sqrt, moves_pixels=False)(torch.tensor([[[[0.25, 1.0]]]]))
+        tensor([[[[0.5000, 1.0000]]]])
     """
 
     _has_warned = False

@@ -11,17 +11,23 @@ from lit_aug.functional._arrays import spread
 from lit_aug.functional._call import require_real
 from lit_aug.functional._intensity import power
 from lit_aug.functional._pixelwise import flat_pixels, mean_pixel
-from lit_aug.transforms._arguments import Range
+from lit_aug.transforms._arguments import Range, positive_range
 from lit_aug.transforms._base import Transform
 
 
 class RandomIntensityShift(Transform):
-    """Add an offset of its own to each sample.
+    """Add a random offset to each sample. It takes values of any range, and does not clamp.
 
     Args:
         offset: `(min, max)`, or one number `d` for `(-d, d)`, on the scale of the pipeline's input. After `Normalize`
             or a window, it is on their scale.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomIntensityShift(100)(torch.zeros(3, 1, 1, 1), seed=0).flatten().round()
+        tensor([-24., -87.,  44.])
     """
 
     def __init__(self, offset: Range, *, p: float = 1.0) -> None:
@@ -34,12 +40,18 @@ class RandomIntensityShift(Transform):
 
 
 class RandomIntensityScale(Transform):
-    """Multiply each sample by a factor of its own.
+    """Multiply each sample by a random factor. It takes values of any range, and does not clamp.
 
     Args:
-        factor: `(min, max)`.
+        factor: `(min, max)` of the factor.
         keep_mean: Scale about each channel's mean, which changes the contrast and not the brightness.
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomIntensityScale((2, 2), keep_mean=True)(torch.tensor([[[[100.0, 300]]]]))
+        tensor([[[[  0., 400.]]]])
     """
 
     def __init__(self, factor: Range = (0.75, 1.25), *, keep_mean: bool = False, p: float = 1.0) -> None:
@@ -63,23 +75,29 @@ def _about_mean(image: Tensor, factor: Tensor, sizes: Tensor | None) -> Tensor:
 
 
 class RandomIntensityGamma(Transform):
-    """Bend each sample's values by a power of its own, between its lowest and its highest, which stay.
+    """Apply a random gamma between each sample's lowest and highest value, which stay. It takes values of any range.
 
     Args:
-        gamma: `(min, max)`, or one number.
-        p: The chance for each sample.
+        gamma: `(min, max)`, or one number. Above 1 darkens.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomIntensityGamma(2)(torch.tensor([[[[-100.0, 0, 100]]]]))
+        tensor([[[[-100.,  -50.,  100.]]]])
     """
 
     def __init__(self, gamma: Range = (0.7, 1.5), *, p: float = 1.0) -> None:
         super().__init__(p)
-        self.gamma = checks.positive_interval("gamma", checks.number_or_interval("gamma", gamma))
+        self.gamma = positive_range("gamma", gamma)
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
-        return ApplyByRows(_bent, (draw.uniform(*self.gamma),), takes_sizes=True)
+        return ApplyByRows(_gamma_between_extremes, (draw.uniform(*self.gamma),), takes_sizes=True)
 
 
-def _bent(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
+def _gamma_between_extremes(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
     low = spread(flat_pixels(image, sizes, torch.inf).amin((1, 2)), image)
     span = spread(flat_pixels(image, sizes, -torch.inf).amax((1, 2)), image) - low
     return low + span * power((image - low) / span.where(span > 0, 1), gamma, torch.ones_like(gamma))
@@ -89,10 +107,16 @@ class ScaleByPercentiles(Transform):
     """Map two percentiles of each sample to 0 and 1, as for MRI, which has no fixed scale. A constant one becomes 0.
 
     Args:
-        lower: In percent.
-        upper: In percent.
+        lower: The percentile that becomes 0, in 0..100.
+        upper: The percentile that becomes 1, in 0..100.
         clip: Clamp to 0..1, after which colour ops may follow.
         channel_wise: Take the percentiles of each channel by itself.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.ScaleByPercentiles(25, 75)(torch.tensor([[[[0.0, 100, 150, 200, 9000]]]]))
+        tensor([[[[0.0000, 0.0000, 0.5000, 1.0000, 1.0000]]]])
     """
 
     def __init__(

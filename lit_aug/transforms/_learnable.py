@@ -25,17 +25,28 @@ from lit_aug.transforms._policies import NO_OP, Policy
 
 
 class WeightedPolicy(Policy):
-    """Give each sample `num_ops` named ops of its own, each op with its own probability and magnitude.
+    """Apply `num_ops` random named ops to each sample, each op with its own probability and magnitude.
+
+    It expects values in 0..1. An op draws its strength as in `NamedOp`.
 
     Args:
         ops: Names from `OP_NAMES`.
-        num_ops: The number of slots.
+        num_ops: How many ops a sample draws, with replacement.
         probabilities: A weight for each op; by default they are equally likely.
         magnitudes: One in 0..1 for all ops, or one for each.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> policy = T.WeightedPolicy(["Identity", "FlipLR"], num_ops=1, probabilities=[1, 3])
+        >>> flipped = policy(torch.tensor([0.0, 1]).expand(10_000, 1, 1, 2), seed=0)[..., 0]
+        >>> flipped.mean().round(decimals=2)
+        tensor(0.7500)
     """
 
     def __init__(
@@ -72,18 +83,26 @@ class Trace:
 class LearnablePolicy(Policy, Unmoved):
     """A `WeightedPolicy` whose probabilities and magnitudes `PolicyLearner` trains.
 
-    The parameters are `logits` and `magnitudes`, one of each per op. They stay on the host in float32, where ops
-    are drawn, whatever `.to()` is told. They join no graph outside `traced`, so a model's backward never sees them.
+    The parameters are `logits` and `magnitudes`, one of each per op. They stay on the host in float32, where ops are
+    drawn, whatever `.to()` is told. They join no graph outside `traced`, so a model's backward never sees them.
 
     Args:
         ops: Names from `OP_NAMES`.
-        num_ops: The number of slots.
+        num_ops: How many ops a sample draws, with replacement.
         initial_magnitude: One in 0..1 for all ops, or one for each.
-        exploration: The share of the probability that stays spread evenly, so that an op can come back.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        exploration: The fraction of the probability that stays spread evenly, so that an op can come back.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import lit_aug.transforms as T
+        >>> policy = T.LearnablePolicy(["Rotate", "Color"], exploration=0.1)
+        >>> policy.logits.data[0] = 20
+        >>> policy.probabilities.detach()
+        tensor([0.9500, 0.0500])
     """
 
     _fixed = (
@@ -113,17 +132,34 @@ class LearnablePolicy(Policy, Unmoved):
 
     @property
     def probabilities(self) -> Tensor:
-        """Of each op in each slot, exploration included. Differentiable in `logits`."""
+        """`(ops,)`: the probability of drawing each op, exploration included. Differentiable in `logits`."""
         return (1 - self.exploration) * self.logits.softmax(0) + self.exploration / len(self.logits)
 
     @property
     def has_magnitude(self) -> Tensor:
-        """Which ops' magnitudes matter."""
+        """`(ops,)` booleans: whether each op's magnitude has an effect."""
         return torch.tensor([op.has_magnitude for op in self._pool], device="cpu")
 
     @contextlib.contextmanager
     def traced(self, with_gradient: bool = True) -> Iterator[Trace]:
-        """Note the ops that calls inside the block draw, and let gradients reach `magnitudes` through the images."""
+        """Record the ops that calls inside the `with` block draw.
+
+        Args:
+            with_gradient: Let gradients reach `magnitudes` through the images.
+
+        Yields:
+            A trace. Its `slots` gain `num_ops` tensors for each call: `(B,)` indices into `ops`, or -1 for a skipped
+            sample.
+
+        Examples:
+            >>> import torch
+            >>> import lit_aug.transforms as T
+            >>> policy = T.LearnablePolicy(["Brightness", "Color"], num_ops=1)
+            >>> with policy.traced() as trace:
+            ...     images = policy(torch.rand(4, 3, 8, 8), seed=0)
+            >>> trace.slots, images.requires_grad
+            ([tensor([1, 1, 1, 0])], True)
+        """
         self._trace = Trace(with_gradient)
         try:
             yield self._trace
@@ -131,14 +167,33 @@ class LearnablePolicy(Policy, Unmoved):
             self._trace = None
 
     def fixed(self) -> WeightedPolicy:
-        """The policy as it stands. It chooses as this one does, exploration included."""
+        """Freeze the policy as it stands.
+
+        Returns:
+            A policy without parameters, with these probabilities (exploration included) and magnitudes.
+
+        Examples:
+            >>> import lit_aug.transforms as T
+            >>> T.LearnablePolicy(["Rotate", "Color"]).fixed().probabilities
+            (0.5, 0.5)
+        """
         assert self.ops is not None
         probabilities, magnitudes = (_rounded(each) for each in (self.probabilities, self.magnitudes.clamp(0, 1)))
         options = {name: getattr(self, name) for name in ("interpolation", "fill", "mask_fill", "p")}
         return WeightedPolicy(self.ops, self.num_ops, probabilities=probabilities, magnitudes=magnitudes, **options)
 
     def export(self, path: str | Path) -> None:
-        """Write `fixed()` as the YAML of one transform, for a config or for `load_transform`."""
+        """Write `fixed()` as the YAML of one transform, for a config or for `load_transform`.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Examples:
+            >>> import lit_aug.transforms as T
+            >>> T.LearnablePolicy(["Rotate", "Color"]).export("policy.yaml")
+            >>> T.load_transform("policy.yaml").ops
+            ('Rotate', 'Color')
+        """
         text = yaml.safe_dump(to_config(self.fixed()), sort_keys=False, default_flow_style=None)
         with replacing(Path(path).expanduser()) as draft:
             draft.write_text(text, encoding="utf-8")

@@ -14,7 +14,12 @@ from lit_aug.engine.frame import Frame
 
 ADVICE = "Use lit_aug's transform of that kind, or leave this one in the dataset"
 
-_TAKE_ONE_SAMPLE = ("albumentations", "monai", "torchvision")
+# The libraries whose transforms take one sample, by the start of their modules' names.
+_PREFIXES = {
+    "albumentations": "albumentations.",
+    "monai": "monai.transforms.",
+    "torchvision": "torchvision.transforms.",
+}
 # Base classes and modules whose transforms leave pixels in place.
 _INTENSITY = {
     "kornia.IntensityAugmentationBase2D",
@@ -32,12 +37,7 @@ _CONTAINERS |= {f"torchvision.{name}" for name in ("Compose", "RandomApply", "Ra
 def library_of(function: Any) -> str | None:
     """The library, if `function` or one of its members is a transform that draws once for all that it is given."""
     kinds = {kind for each in (function, *_leaves(function)) for kind in _kinds(each)}
-    prefixes = {
-        "albumentations": "albumentations.",
-        "monai": "monai.transforms.",
-        "torchvision": "torchvision.transforms.",
-    }
-    return next((name for name in _TAKE_ONE_SAMPLE if any(kind.startswith(prefixes[name]) for kind in kinds)), None)
+    return next((name for name, prefix in _PREFIXES.items() if any(kind.startswith(prefix) for kind in kinds)), None)
 
 
 def is_kornia(function: Any) -> bool:

@@ -10,7 +10,24 @@ from lit_aug.transforms._members import as_transform
 
 
 def load_transform(path: str | Path) -> Transform:
-    """The transform that a file describes by `class_path` and `init_args`, such as an exported policy."""
+    """Build the transform that a YAML file describes, such as an exported policy.
+
+    Args:
+        path: A file with one transform's `class_path` and `init_args`.
+
+    Returns:
+        The transform.
+
+    Raises:
+        DataError: If the file does not describe a transform.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import lit_aug.transforms as T
+        >>> _ = Path("crop.yaml").write_text("{class_path: lit_aug.transforms.CenterCrop, init_args: {size: 8}}")
+        >>> T.load_transform("crop.yaml")
+        CenterCrop(size=8)
+    """
     config = read_yaml(Path(path), "class_path: and init_args:")
     if not isinstance(config.get("class_path"), str) or config.keys() - {"class_path", "init_args"}:
         raise DataError(f"{path} must hold one transform's class_path and init_args, got {config!r:.200}")

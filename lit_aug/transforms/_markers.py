@@ -9,13 +9,23 @@ from lit_aug.engine import Draw, Frame, Rescale, Step
 from lit_aug.engine.steps import base
 from lit_aug.transforms._base import Context, Transform
 
-_NO_CHANCE = (("p", "it applies to the whole batch"),)
+NO_PROBABILITY = (("p", "it applies to the whole batch"),)
 
 
 class Barrier(Transform):
-    """Stop fusion here: what comes after works on finished pixels."""
+    """Stop fusion here: what comes after works on finished pixels.
 
-    _fixed = _NO_CHANCE
+    Examples:
+        >>> import lit_aug.transforms as T
+        >>> print(T.Compose([T.Resize(16), T.Barrier(), T.RandomRotation(10)]).explain(device="cpu"))
+        stage 1  one bilinear resampling: Resize
+                 kernel 1 on numba: resample
+                 (fusion stops: Barrier)
+        stage 2  one bilinear resampling: RandomRotation
+                 kernel 2 on numba: resample
+    """
+
+    _fixed = NO_PROBABILITY
 
     def __init__(self) -> None:
         super().__init__()
@@ -25,9 +35,16 @@ class Barrier(Transform):
 
 
 class Identity(Transform):
-    """Do nothing."""
+    """Do nothing. As from any transform, unsigned images come out as float32 in 0..1.
 
-    _fixed = _NO_CHANCE
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Identity()(torch.tensor([[[[0, 255]]]], dtype=torch.uint8))
+        tensor([[[[0., 1.]]]])
+    """
+
+    _fixed = NO_PROBABILITY
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,11 +54,27 @@ class Identity(Transform):
 
 
 class ToImage(Identity):
-    """Accepted so that torchvision pipelines move over. The batch is a tensor already."""
+    """Do nothing, since the batch is a tensor already. It lets a torchvision pipeline move over unchanged.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.ToImage()(torch.tensor([[[[0.25, 0.5]]]]))
+        tensor([[[[0.2500, 0.5000]]]])
+    """
 
 
 class ToTensor(Identity):
-    """Accepted so that torchvision pipelines move over. uint8 becomes float32 in 0..1 anyway."""
+    """Mark where a torchvision pipeline converts to 0..1. uint8 becomes float32 in 0..1 with or without it.
+
+    After it, fills and thresholds up to 1 are on the 0..1 scale, as in torchvision.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Compose([T.ToTensor(), T.Pad((1, 0), fill=0.5)])(torch.tensor([[[[255]]]], dtype=torch.uint8))
+        tensor([[[[0.5000, 1.0000, 0.5000]]]])
+    """
 
     def extend(self, context: Context) -> None:
         context.description.frame = dataclasses.replace(context.description.frame, converted=True)
@@ -51,10 +84,17 @@ class InputAndTarget(Transform):
     """Keep the image as it is here as the target, so that what follows degrades only the input.
 
     A tensor or a tuple becomes `(input, target)`, and a dict gains `target`. Later geometry moves both.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> degraded, clean = T.Compose([T.InputAndTarget(), T.RandomInvert(p=1)])(torch.full((1, 1, 1, 1), 0.25))
+        >>> float(degraded), float(clean)
+        (0.75, 0.25)
     """
 
     makes_target = True
-    _fixed = _NO_CHANCE
+    _fixed = NO_PROBABILITY
 
     def __init__(self) -> None:
         super().__init__()
@@ -69,9 +109,15 @@ class ToDtype(Transform):
     Args:
         dtype: A floating dtype or its name. `torch.uint8` is accepted, and does nothing.
         scale: As in torchvision: with False, uint8 values that nothing has scaled yet stay on their 0..255 scale.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.ToDtype(torch.float16, scale=True)(torch.tensor([[[[0, 255]]]], dtype=torch.uint8))
+        tensor([[[[0., 1.]]]], dtype=torch.float16)
     """
 
-    _fixed = _NO_CHANCE
+    _fixed = NO_PROBABILITY
 
     def __init__(self, dtype: torch.dtype | str, scale: bool = False) -> None:
         super().__init__()

@@ -105,28 +105,49 @@ class _Mix(Transform):
 
 
 class MixUp(_Mix):
-    """Blend each image and its label with the sample before it. Labels come out as float32 `(B, classes)`.
+    """Blend each image and its label with the sample before it in the batch (Zhang et al., 2018).
+
+    Labels are class indices `(B,)` or probabilities `(B, classes)`, and come out as float32 `(B, classes)`.
 
     Args:
         alpha: The weights follow Beta(alpha, alpha).
-        num_classes: Needed for labels that are class numbers.
+        num_classes: Needed for labels that are class indices.
         labels_getter: A function that picks the labels from the batch; by default they are found by role.
         per_sample: With False the whole batch shares one draw, as in torchvision.
-        p: The chance of being mixed.
+        p: The probability of being mixed.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> black_and_white, labels = torch.tensor([0.0, 1]).view(2, 1, 1, 1), torch.tensor([0, 1])
+        >>> images, labels = T.MixUp(num_classes=2)((black_and_white, labels), seed=0)
+        >>> images.flatten(), labels[:, 1]
+        (tensor([0.7516, 0.2129]), tensor([0.7516, 0.2129]))
     """
 
     _op, _carries = ops.mixup, ("paired",)
 
 
 class CutMix(_Mix):
-    """Paste a box from the sample before into each image and mask. The label's weight is the area really pasted.
+    """Paste a box from the sample before into each image and mask (Yun et al., 2019).
+
+    Labels are class indices `(B,)` or probabilities `(B, classes)`, and come out as float32 `(B, classes)`, weighted by
+    the area that was pasted.
 
     Args:
-        alpha: The boxes' shares of the area, before they are cut to the picture, follow Beta(alpha, alpha).
-        num_classes: Needed for labels that are class numbers.
+        alpha: The boxes' fractions of the area, before they are cut to the image, follow Beta(alpha, alpha).
+        num_classes: Needed for labels that are class indices.
         labels_getter: A function that picks the labels from the batch; by default they are found by role.
         per_sample: With False the whole batch shares one draw, as in torchvision.
-        p: The chance of being mixed.
+        p: The probability of being mixed.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> black_and_white, labels = torch.tensor([0.0, 1]).view(2, 1, 1, 1).repeat(1, 1, 10, 10), torch.tensor([0, 1])
+        >>> images, labels = T.CutMix(num_classes=2)((black_and_white, labels), seed=0)
+        >>> images.mean((1, 2, 3)), labels[:, 1]
+        (tensor([0.1600, 0.8400]), tensor([0.1600, 0.8400]))
     """
 
     _op, _carries = ops.cutmix, ("paired", "mask")

@@ -81,7 +81,7 @@ def _like(array: NDArray, other: Array) -> Array:
 
 
 def _moves(takes: NDArray, amount: Array, frame: Frame) -> Array:
-    """A sample takes one op, so the others add nothing. Turns are counter-clockwise, as in torchvision's policies."""
+    """A sample takes one op, so the others add nothing. Rotation is counter-clockwise, as in torchvision."""
     amounts = _like(takes, amount) * amount
     matrix = matrices.rotation(amounts[0], _like(frame.center, amount))
     matrix[:, 0, 1] -= amounts[1]

@@ -21,6 +21,7 @@ from lit_aug.transforms._op_steps import Choices, slot_steps
 from lit_aug.transforms._op_table import Op, Pool
 
 OP_NAMES = tuple(_op_table.named_ops())
+"""The 36 names that `NamedOp` and the `ops` argument of the policies take."""
 NO_OP = -1
 
 
@@ -74,17 +75,27 @@ def checked_op_names(ops: Any) -> tuple[str, ...]:
 
 
 class NamedOp(Policy):
-    """One row of the op table. Each sample draws its own strength, up to `magnitude` of the way to the op's limit.
+    """Apply one named op. Each sample draws its strength, up to `magnitude` of the way to the op's limit.
+
+    It expects values in 0..1. The magnitude has no effect on ops without a strength, such as `"FlipLR"`, nor on those
+    that are harmful on purpose, such as `"BadContrast"`.
 
     Args:
         name: One of `OP_NAMES`.
         magnitude: 0 changes nothing, and 1 reaches the limit. A tensor on the host receives a gradient.
-        translate: The limit of `TranslateX` and `TranslateY`, as a share of the side.
+        translate: The limit of `TranslateX` and `TranslateY`, as a fraction of the side.
         translate_pixels: That limit in pixels instead.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.NamedOp("-Brightness", magnitude=0.5)(torch.ones(3, 3, 1, 1), seed=0)[:, 0].flatten()
+        tensor([0.7253, 0.9866, 0.8837])
     """
 
     _fixed = (("ops", "assign `name`"),)
@@ -128,17 +139,28 @@ class NamedOp(Policy):
 
 
 class RandAugment(Policy):
-    """Give each sample `num_ops` ops of its own, at one magnitude (Cubuk et al., 2020).
+    """Apply `num_ops` random ops to each sample, at one magnitude (Cubuk et al., 2020).
+
+    It expects values in 0..1. The ops and their ranges are torchvision's, which need 2-D RGB or grey images.
 
     Args:
-        num_ops: The number of slots.
+        num_ops: How many ops a sample draws, with replacement.
         magnitude: From 0 to `num_magnitude_bins - 1`.
         num_magnitude_bins: The number of magnitudes.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        ops: Named ops to choose from instead of torchvision's. They draw their strength as `NamedOp` does.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        ops: Names from `OP_NAMES` to choose from instead of torchvision's ops. They draw their strength as in
+            `NamedOp`.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> copies = torch.rand(1, 3, 16, 16).expand(4, -1, -1, -1)
+        >>> len(T.RandAugment(num_ops=2, magnitude=9)(copies, seed=0).unique(dim=0))
+        4
     """
 
     def __init__(
@@ -164,15 +186,26 @@ class RandAugment(Policy):
 
 
 class TrivialAugmentWide(Policy):
-    """Give each sample one op of its own, at its own magnitude (Müller and Hutter, 2021).
+    """Apply one random op to each sample, at a random magnitude (Müller and Hutter, 2021).
+
+    It expects values in 0..1. The ops and their ranges are torchvision's, which need 2-D RGB or grey images.
 
     Args:
         num_magnitude_bins: The number of magnitudes.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        ops: Named ops to choose from instead of torchvision's. They draw their strength over their whole range.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        ops: Names from `OP_NAMES` to choose from instead of torchvision's ops. They draw their strength over their
+            whole range.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> policy = T.TrivialAugmentWide(ops=["Identity", "-Brightness"])
+        >>> policy(torch.ones(4, 3, 1, 1), seed=0)[:, 0].flatten()
+        tensor([1.0000, 0.1246, 0.8542, 1.0000])
     """
 
     def __init__(
@@ -194,7 +227,13 @@ class TrivialAugmentWide(Policy):
 
 
 class AutoAugmentPolicy(StrEnum):
-    """torchvision's names for what `AutoAugment` also takes as a word."""
+    """torchvision's names of the published policies. `AutoAugment` also takes them as strings.
+
+    Examples:
+        >>> import lit_aug.transforms as T
+        >>> T.AutoAugment(T.AutoAugmentPolicy.CIFAR10)
+        AutoAugment(policy='cifar10')
+    """
 
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
@@ -202,15 +241,25 @@ class AutoAugmentPolicy(StrEnum):
 
 
 class AutoAugment(Policy):
-    """Give each sample its own sub-policy: a few ops in order, each with a chance (Cubuk et al., 2019).
+    """Apply a random sub-policy to each sample: a few ops in order, each with a probability (Cubuk et al., 2019).
+
+    It expects values in 0..1. The published policies need 2-D RGB or grey images.
 
     Args:
         policy: `"imagenet"`, `"cifar10"` or `"svhn"`; or a list of sub-policies, each a list of
-            `(named op, chance, magnitude in 0..1)`.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; or `"random"` or a list, for each sample to draw from.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+            `(name from OP_NAMES, probability, magnitude in 0..1)`.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> policy = T.AutoAugment([[("FlipLR", 1.0, 0), ("AutoContrast", 1.0, 0)]])
+        >>> policy(torch.tensor([[[[0.2, 0.3, 0.6]]]]))
+        tensor([[[[1.0000, 0.2500, 0.0000]]]])
     """
 
     _fixed = (("ops", "assign `policy`"),)

@@ -1,4 +1,4 @@
-"""Drops the boxes that have left the picture, with all that belongs to them."""
+"""Drops the boxes that have left the image, with all that belongs to them."""
 
 import copy
 import itertools
@@ -22,10 +22,11 @@ from lit_aug.engine.targets.checks import check_coordinates
 from lit_aug.engine.targets.formats import box_format, to_corners
 from lit_aug.engine.transfer import send
 from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._markers import NO_PROBABILITY
 
 
 class SanitizeBoundingBoxes(Transform):
-    """Drop the boxes that have left the picture or become too small, with their labels, masks and keypoints.
+    """Drop the boxes that have left the image or become too small, with their labels, masks and keypoints.
 
     It acts on the pipeline's result, wherever it stands. An item beside the boxes belongs to them if it has an entry
     for each box in every sample, unless its role is `"ignore"`. All of them come back as lists with a tensor for each
@@ -34,19 +35,21 @@ class SanitizeBoundingBoxes(Transform):
 
     Args:
         min_size: The shortest side that stays, in pixels.
-        min_area: The smallest area that stays.
+        min_area: The smallest area that stays, in square pixels.
         labels_getter: Where an item's place or form leaves a doubt that it belongs to the boxes: its key, a list of
             keys, or a function that picks such items from the batch.
 
-    >>> import lit_aug.transforms as T
-    >>> target = {"boxes": torch.tensor([[0.0, 0, 2, 2], [4, 4, 8, 8]]), "labels": torch.tensor([7, 9])}
-    >>> _, (target,) = T.Compose([T.CenterCrop(4), T.SanitizeBoundingBoxes()])(torch.rand(1, 3, 10, 10), [target])
-    >>> target
-    {'boxes': tensor([[1., 1., 4., 4.]]), 'labels': tensor([9])}
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> target = {"boxes": torch.tensor([[0.0, 0, 2, 2], [4, 4, 8, 8]]), "labels": torch.tensor([7, 9])}
+        >>> _, (target,) = T.Compose([T.CenterCrop(4), T.SanitizeBoundingBoxes()])(torch.rand(1, 3, 10, 10), [target])
+        >>> target
+        {'boxes': tensor([[1., 1., 4., 4.]]), 'labels': tensor([9])}
     """
 
     reads_boxes = True
-    _fixed = (("p", "it applies to the whole batch"),)
+    _fixed = NO_PROBABILITY
 
     def __init__(self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: Any = "default") -> None:
         super().__init__()
@@ -73,19 +76,19 @@ class SanitizeBoundingBoxes(Transform):
             counts, dims = [len(each) for each in boxes], parts.image.ndim - 2
             kept = self._kept(_joined(boxes)[:, : 2 * dims].detach().cpu(), box_format(boxes, role))
             # Several groups of boxes each have their own container.
-            near = parts.siblings(key)
-            for each in near if len(parts.keys("boxes")) > 1 else parts.items:
+            siblings = parts.siblings(key)
+            for each in siblings if len(parts.keys("boxes")) > 1 else parts.items:
                 item, rank = parts.items[each], dims + 1 if parts.roles.get(each) == "mask" else 1
                 if each in claimed or (is_image_size(each) and each not in named):
                     continue
-                if isinstance(boxes, Tensor) and _is_inside_out(item, counts):
+                if isinstance(boxes, Tensor) and _is_transposed_by_collate(item, counts):
                     raise InputError(
                         f"{each!r} looks like lists that torch has stacked inside out, so {self.name} cannot cut it. "
                         f"Give it as a tensor for each sample, or pass roles={{{each!r}: 'ignore'}}"
                     )
                 if (cut := _cut(item, kept, counts, rank)) is not item:
                     if each not in named:
-                        self._check_is_meant(each, item, counts, each in near, parts.roles.get(each))
+                        self._check_unambiguous(each, item, counts, each in siblings, parts.roles.get(each))
                     parts.items[each] = cut
                     claimed.add(each)
             parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
@@ -100,14 +103,14 @@ class SanitizeBoundingBoxes(Transform):
             raise InputError(f"labels_getter names {missing[0]!r}, but the batch has only {list(parts.items)}")
         return keys
 
-    def _check_is_meant(self, key: Key, item: Any, counts: list[int], is_near: bool, role: str | None) -> None:
-        """Where all samples have as many boxes, a vector for the whole picture may be as long by chance."""
+    def _check_unambiguous(self, key: Key, item: Any, counts: list[int], is_sibling: bool, role: str | None) -> None:
+        """Where all samples have as many boxes, a vector for the whole image may be as long by chance."""
         may_be_multi_hot = role == "label" and getattr(item, "dtype", None) in (
             torch.float32,
             torch.float64,
             torch.bool,
         )
-        if len(set(counts)) == 1 and role != "mask" and (may_be_multi_hot or not is_near):
+        if len(set(counts)) == 1 and role != "mask" and (may_be_multi_hot or not is_sibling):
             raise InputError(
                 f"{key!r} has as many entries as there are boxes, but may be about the whole picture. Pass "
                 f"{self.name}(labels_getter={key!r}) if it belongs to the boxes, or else roles={{{key!r}: 'ignore'}}"
@@ -135,7 +138,7 @@ def _cut(samples: Any, kept: NDArray, counts: list[int], rank: int) -> Any:
     return _filtered(samples, kept, counts, None) if lengths == counts else samples
 
 
-def _is_inside_out(item: Any, counts: list[int]) -> bool:
+def _is_transposed_by_collate(item: Any, counts: list[int]) -> bool:
     """Whether it has a column of samples for each box, as `default_collate` makes of Python lists."""
 
     def is_column(each: Any) -> bool:

@@ -27,14 +27,24 @@ class _Resizing(Transform):
 
 
 class RandomResize(_Resizing):
-    """Bring each sample's short side to a length of its own, and keep the aspect ratio.
+    """Resize each sample's short side to a random length, and keep the aspect ratio.
+
+    The samples then differ in size, so a crop, a resize or padding to one size must follow.
 
     Args:
-        min_size: The shortest length.
+        min_size: The shortest length, in pixels.
         max_size: One more than the longest, as in torchvision.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        antialias: Filter when shrinking.
-        p: The chance for each sample.
+        antialias: Low-pass filter when shrinking.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> batch = {"image": torch.rand(3, 3, 20, 20), "boxes": torch.tensor([0.0, 0, 20, 20]).expand(3, 1, 4)}
+        >>> pipeline = T.Compose([T.RandomResize(10, 31), T.PadIfNeeded(30, 30, position="top_left")])
+        >>> pipeline(batch, seed=0)["boxes"][:, 0, 2]  # each sample's new width
+        tensor([20., 23., 20.])
     """
 
     def __init__(
@@ -56,14 +66,22 @@ class RandomResize(_Resizing):
 
 
 class ScaleJitter(_Resizing):
-    """Fit each sample into `target_size`, and then scale it by a factor of its own (Ghiasi et al., 2021).
+    """Fit each sample into `target_size`, and then scale it by a random factor (Ghiasi et al., 2021).
+
+    The samples then differ in size, so a crop, a resize or padding to one size must follow.
 
     Args:
         target_size: `(height, width)`.
         scale_range: `(min, max)` of the factor.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        antialias: Filter when shrinking.
-        p: The chance for each sample.
+        antialias: Low-pass filter when shrinking.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.ScaleJitter((10, 10), scale_range=(2, 2))(torch.rand(1, 3, 20, 40)).shape
+        torch.Size([1, 3, 10, 20])
     """
 
     def __init__(
@@ -85,14 +103,22 @@ class ScaleJitter(_Resizing):
 
 
 class RandomShortestSize(_Resizing):
-    """Bring each sample's short side to one of several lengths.
+    """Resize each sample's short side to one of several lengths, and keep the aspect ratio.
+
+    The samples then differ in size, so a crop, a resize or padding to one size must follow.
 
     Args:
-        min_size: The lengths to choose from.
+        min_size: The lengths to choose from, in pixels.
         max_size: A limit on the long side.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        antialias: Filter when shrinking.
-        p: The chance for each sample.
+        antialias: Low-pass filter when shrinking.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomShortestSize([16], max_size=24)(torch.rand(1, 3, 20, 40)).shape
+        torch.Size([1, 3, 12, 24])
     """
 
     def __init__(
@@ -115,13 +141,22 @@ class RandomShortestSize(_Resizing):
 
 
 class RandomZoomOut(Transform):
-    """Put each sample at a place of its own on a larger canvas (Liu et al., 2016).
+    """Put each sample at a random place on a larger canvas (Liu et al., 2016).
+
+    The samples then differ in size, so a crop, a resize or padding to one size must follow.
 
     Args:
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        side_range: `(min, max)` of the canvas' sides over the picture's.
-        p: The chance for each sample.
-        mask_fill: The fill for masks.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        side_range: `(min, max)` of the canvas' sides over the image's.
+        p: The probability of applying it, for each sample.
+        mask_fill: The value outside the image, for masks.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> canvas = T.RandomZoomOut(side_range=(2, 2), p=1)(torch.ones(1, 1, 5, 5))
+        >>> canvas.shape, canvas.mean()
+        (torch.Size([1, 1, 10, 10]), tensor(0.2500))
     """
 
     def __init__(
@@ -138,18 +173,26 @@ class RandomZoomOut(Transform):
 
 
 class PadIfNeeded(Transform):
-    """Pad each sample up to a least size, or to a multiple, as albumentations does.
+    """Pad each 2-D image up to a minimum size, or to a multiple, as albumentations does.
+
+    Each axis needs either its minimum or its divisor.
 
     Args:
-        min_height: In pixels. None with a divisor.
-        min_width: Likewise.
-        pad_height_divisor: Pad the height to a multiple of this instead.
-        pad_width_divisor: Likewise.
-        position: Of the picture: `"center"`, `"random"`, `"top_left"`, `"top_right"`, `"bottom_left"` or
+        min_height: In pixels.
+        min_width: In pixels.
+        pad_height_divisor: Pad the height to a multiple of this.
+        pad_width_divisor: Pad the width to a multiple of this.
+        position: Of the image: `"center"`, `"random"`, `"top_left"`, `"top_right"`, `"bottom_left"` or
             `"bottom_right"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The fill for masks.
+        mask_fill: The value outside the image, for masks.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.PadIfNeeded(min_height=24, pad_width_divisor=16)(torch.rand(1, 3, 20, 20)).shape
+        torch.Size([1, 3, 24, 32])
     """
 
     def __init__(
@@ -165,8 +208,8 @@ class PadIfNeeded(Transform):
         mask_fill: float = 0,
     ) -> None:
         super().__init__()
-        self.min_height, self.pad_height_divisor = _least_or_divisor("height", min_height, pad_height_divisor)
-        self.min_width, self.pad_width_divisor = _least_or_divisor("width", min_width, pad_width_divisor)
+        self.min_height, self.pad_height_divisor = _minimum_or_divisor("height", min_height, pad_height_divisor)
+        self.min_width, self.pad_width_divisor = _minimum_or_divisor("width", min_width, pad_width_divisor)
         self.position = checks.one_of("position", position, ("center", "random", *_CORNERS))
         self.fill, self.mask_fill = fills(fill, mask_fill)
         self.padding_mode = _options.padding_mode_name(padding_mode)
@@ -183,9 +226,9 @@ class PadIfNeeded(Transform):
         return Crop(-before, canvas, Border(self.fill, mode=self.padding_mode, mask_fill=self.mask_fill))
 
 
-def _least_or_divisor(side: str, least: Any, divisor: Any) -> tuple[int | None, int | None]:
-    if (least is None) == (divisor is None):
-        raise InputError(f"give one of min_{side} and pad_{side}_divisor, got {least!r} and {divisor!r}")
-    if least is None:
+def _minimum_or_divisor(side: str, minimum: Any, divisor: Any) -> tuple[int | None, int | None]:
+    if (minimum is None) == (divisor is None):
+        raise InputError(f"give one of min_{side} and pad_{side}_divisor, got {minimum!r} and {divisor!r}")
+    if minimum is None:
         return None, checks.integer(f"pad_{side}_divisor", divisor, 1)
-    return checks.integer(f"min_{side}", least, 1), None
+    return checks.integer(f"min_{side}", minimum, 1), None

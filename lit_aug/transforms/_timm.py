@@ -31,23 +31,28 @@ Pick = tuple[NDArray, Any, Any]  # for each sample: a position in the pool or -1
 
 
 class TimmAugment(Transform):
-    """timm's RandAugment, AutoAugment or AugMix, with its ops, its magnitudes and its chances.
+    """Apply timm's RandAugment, AutoAugment or AugMix to 2-D images in 0..1, with timm's ops and magnitudes.
 
-    Unlike in `RandAugment`, each op of `"rand"` is applied with a chance of a half, so a quarter of the samples stay
-    untouched. Values are not rounded to bytes between ops, and a warp's edge fades over one pixel.
+    Unlike in `RandAugment`, each op of `"rand"` is applied with probability 0.5, so by default a quarter of the samples
+    stay untouched. Values are not rounded to bytes between ops, and a warp's edge fades over one pixel.
 
     Args:
         config: As timm's `auto_augment`, such as `"rand-m9-mstd0.5-inc1"`, `"original-mstd0.5"`, `"v0"`, `"3a"` or
             `"augmix-m5-w4"`.
         mean: The fill, on a 0..1 scale. timm passes the mean that the images are normalized with.
-        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`, or `"random"` for the first or the last.
-        translate: The largest move, as a share of the side.
-        mask_fill: The fill for masks.
-        p: The chance for each sample.
+        interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
+            which is bilinear or bicubic.
+        translate: The largest translation, as a fraction of the side.
+        mask_fill: The value outside the image, for masks.
+        p: The probability of applying it, for each sample.
 
-    >>> import torch
-    >>> TimmAugment("rand-m9-mstd0.5-inc1")(torch.rand(4, 3, 16, 16)).shape
-    torch.Size([4, 3, 16, 16])
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> images = torch.rand(400, 3, 8, 8)
+        >>> untouched = (T.TimmAugment("rand-m9-mstd0.5-inc1")(images, seed=0) == images).flatten(1).all(1)
+        >>> bool(0.2 < untouched.float().mean() < 0.35)
+        True
     """
 
     def __init__(
@@ -81,7 +86,7 @@ class TimmAugment(Transform):
 
     def _random_picks(self, draw: Draw) -> list[Pick]:
         count, options = int(self._options["n"]), self._options
-        if options["t"] in _timm_ops.WEIGHTED:  # without replacement: the ops that arrive first in a race
+        if options["t"] in _timm_ops.WEIGHTED:  # without replacement, by Efraimidis and Spirakis' keys
             weights = np.array(list(self._weights.values()))
             chosen = (-np.log1p(-draw.uniform(shape=weights.shape)) / weights).argsort(axis=1)[:, :count]
         else:
@@ -102,9 +107,9 @@ class TimmAugment(Transform):
         for number, (chosen, chance, magnitude) in enumerate(picks):
             own = draw.fork("slot", number)
             chosen, amounts = np.where(own.uniform() < chance, chosen, -1), np.empty((len(members), len(chosen)))
-            level, luck = self._levels(own, magnitude), own.uniform()
+            level, uniform = self._levels(own, magnitude), own.uniform()
             for row, member in zip(amounts, members, strict=True):
-                row[:] = member.amount(level, luck)
+                row[:] = member.amount(level, uniform)
             amount = amounts[chosen, np.arange(len(chosen))] * pool.unit(chosen, frame)
             yield from slot_steps(Choices(pool, chosen, amount), frame, self.interpolation, border, own)
             for place in (place for place, each in enumerate(members) if each.op.action == "gaussian_blur"):

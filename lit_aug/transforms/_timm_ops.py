@@ -11,18 +11,18 @@ from lit_aug.transforms._op_table import Op
 
 
 class TimmOp(NamedTuple):
-    """`amount(level, luck)` takes the magnitude over 10, and a uniform number in 0..1."""
+    """`amount(level, uniform)` takes the magnitude over 10, and a uniform number in 0..1."""
 
     op: Op
-    amount: Callable[[NDArray, NDArray], Any] = lambda level, luck: 0
+    amount: Callable[[NDArray, NDArray], Any] = lambda level, uniform: 0
 
 
 def _signed(action: str, reach: float) -> TimmOp:
-    return TimmOp(Op(action), lambda level, luck: level * reach * _sign(luck))
+    return TimmOp(Op(action), lambda level, uniform: level * reach * _sign(uniform))
 
 
-def _sign(luck: NDArray) -> NDArray:
-    return np.where(luck < 0.5, 1, -1)
+def _sign(uniform: NDArray) -> NDArray:
+    return np.where(uniform < 0.5, 1, -1)
 
 
 def _levels(level: NDArray, most: int) -> NDArray:
@@ -39,19 +39,19 @@ def timm_ops(translate: float) -> dict[str, TimmOp]:
         ops[f"Translate{axis}Rel"] = _signed(f"translate_{axis.lower()}", translate)
     for name in ("Color", "Contrast", "Brightness", "Sharpness"):
         op = Op("saturation" if name == "Color" else name.lower())
-        ops[name] = TimmOp(op, lambda level, luck: 0.1 + 1.8 * level)
-        ops[f"{name}Increasing"] = TimmOp(op, lambda level, luck: np.maximum(0.1, 1 + 0.9 * level * _sign(luck)))
+        ops[name] = TimmOp(op, lambda level, uniform: 0.1 + 1.8 * level)
+        ops[f"{name}Increasing"] = TimmOp(op, lambda level, uniform: np.maximum(0.1, 1 + 0.9 * level * _sign(uniform)))
     posterize, solarize = Op("posterize"), Op("solarize")
     return ops | {
-        "Posterize": TimmOp(posterize, lambda level, luck: _levels(level, 4)),
-        "PosterizeIncreasing": TimmOp(posterize, lambda level, luck: np.maximum(0, 4 - _levels(level, 4))),
-        "PosterizeOriginal": TimmOp(posterize, lambda level, luck: 4 + _levels(level, 4)),
-        "Solarize": TimmOp(solarize, lambda level, luck: _levels(level, 256).clip(max=256) / 255),
-        "SolarizeIncreasing": TimmOp(solarize, lambda level, luck: (256 - _levels(level, 256).clip(max=256)) / 255),
-        "SolarizeAdd": TimmOp(Op("solarize_add"), lambda level, luck: _levels(level, 110).clip(max=128) / 255),
-        "Desaturate": TimmOp(Op("saturation"), lambda level, luck: (0.5 - 0.5 * level).clip(min=0)),
-        "GaussianBlur": TimmOp(Op("gaussian_blur"), lambda level, luck: (0.1 + 1.9 * level).clip(max=2)),
-        "GaussianBlurRand": TimmOp(Op("gaussian_blur"), lambda level, luck: 0.1 + luck * (2 * level - 0.1)),
+        "Posterize": TimmOp(posterize, lambda level, uniform: _levels(level, 4)),
+        "PosterizeIncreasing": TimmOp(posterize, lambda level, uniform: np.maximum(0, 4 - _levels(level, 4))),
+        "PosterizeOriginal": TimmOp(posterize, lambda level, uniform: 4 + _levels(level, 4)),
+        "Solarize": TimmOp(solarize, lambda level, uniform: _levels(level, 256).clip(max=256) / 255),
+        "SolarizeIncreasing": TimmOp(solarize, lambda level, uniform: (256 - _levels(level, 256).clip(max=256)) / 255),
+        "SolarizeAdd": TimmOp(Op("solarize_add"), lambda level, uniform: _levels(level, 110).clip(max=128) / 255),
+        "Desaturate": TimmOp(Op("saturation"), lambda level, uniform: (0.5 - 0.5 * level).clip(min=0)),
+        "GaussianBlur": TimmOp(Op("gaussian_blur"), lambda level, uniform: (0.1 + 1.9 * level).clip(max=2)),
+        "GaussianBlurRand": TimmOp(Op("gaussian_blur"), lambda level, uniform: 0.1 + uniform * (2 * level - 0.1)),
     }
 
 

@@ -11,20 +11,28 @@ from lit_aug.core import checks
 from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step, ops
 from lit_aug.engine.steps.values import ApplyByRows, Repeat, Slot, Window
 from lit_aug.functional import _intensity, _options
-from lit_aug.transforms._arguments import Range, random_box
+from lit_aug.transforms._arguments import Range, random_box, unwrapped
 from lit_aug.transforms._base import Transform
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
+"""The mean of ImageNet's R, G and B, on a 0..1 scale."""
 IMAGENET_STD = (0.229, 0.224, 0.225)
+"""The standard deviation of ImageNet's R, G and B, on a 0..1 scale."""
 
 
 class Normalize(Transform):
-    """`(image - mean) / std` for each channel. uint8 images are on a 0..1 scale by then.
+    """Compute `(image - mean) / std` for each channel. Unsigned images are scaled to 0..1 first.
 
     Args:
         mean: One value, or one per channel.
-        std: Likewise.
+        std: One value, or one per channel.
         inplace: Accepted for torchvision's sake; the input is never modified.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Normalize(mean=0.5, std=0.25)(torch.tensor([[[[0, 255]]]], dtype=torch.uint8))
+        tensor([[[[-2.,  2.]]]])
     """
 
     def __init__(self, mean: Range, std: Range, inplace: bool = False) -> None:
@@ -33,7 +41,16 @@ class Normalize(Transform):
         self.inplace = bool(inplace)
 
     def inverse(self) -> "Denormalize":
-        """The transform that undoes this one."""
+        """Make the transform that undoes this one.
+
+        Returns:
+            A `Denormalize` with the same statistics.
+
+        Examples:
+            >>> import lit_aug.transforms as T
+            >>> T.Normalize(0.5, 0.25).inverse()
+            Denormalize(mean=(0.5,), std=(0.25,))
+        """
         return Denormalize(self.mean, self.std)
 
     def example_hints(self) -> dict[str, Any]:
@@ -54,11 +71,17 @@ def _scale_and_shift(means: tuple, stds: tuple, channels: int, value_scale: floa
 
 
 class Denormalize(Transform):
-    """`image * std + mean` for each channel, which undoes `Normalize`.
+    """Compute `image * std + mean` for each channel, which undoes `Normalize`.
 
     Args:
         mean: One value, or one per channel.
-        std: Likewise.
+        std: One value, or one per channel.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Denormalize(mean=0.5, std=0.25)(torch.tensor([[[[-2.0, 2]]]]))
+        tensor([[[[0., 1.]]]])
     """
 
     def __init__(self, mean: Range, std: Range) -> None:
@@ -75,6 +98,12 @@ class Standardize(Transform):
 
     Args:
         nonzero: Take the statistics from the pixels that are not zero, and leave zeros as they are.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.Standardize()(torch.tensor([[[[10.0, 30]]]])).round()
+        tensor([[[[-1.,  1.]]]])
     """
 
     def __init__(self, nonzero: bool = False) -> None:
@@ -91,6 +120,12 @@ class IntensityWindow(Transform):
     Args:
         center: The value that becomes 0.5, on the scale of the pipeline's input; 40 for soft tissue.
         width: The distance between the values that become 0 and 1; 400 for soft tissue.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.IntensityWindow(center=40, width=400)(torch.tensor([[[[-1000, 40, 140]]]], dtype=torch.int16))
+        tensor([[[[0.0000, 0.5000, 0.7500]]]])
     """
 
     def __init__(self, center: float, width: float) -> None:
@@ -106,10 +141,16 @@ class IntensityWindow(Transform):
 
 
 class RepeatChannels(Transform):
-    """Copy an image's one channel, keeping the gradient. Before `Normalize` it costs no memory of its own.
+    """Repeat the only channel, as for a network that expects RGB. Before `Normalize` it costs no memory of its own.
 
     Args:
         channels: The number of copies.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RepeatChannels(3)(torch.full((1, 1, 1, 1), 0.5)).flatten()
+        tensor([0.5000, 0.5000, 0.5000])
     """
 
     def __init__(self, channels: int = 3) -> None:
@@ -124,15 +165,22 @@ class RepeatChannels(Transform):
 
 
 class RandomErasing(Transform):
-    """Overwrite a random rectangle in each chosen sample. Masks are left as they are.
+    """Overwrite a random rectangle in each chosen sample (Zhong et al., 2020). Masks are left as they are.
 
     Args:
-        p: The chance for each sample.
-        scale: The range of the rectangle's share of the image's area.
+        p: The probability of applying it, for each sample.
+        scale: The range of the rectangle's fraction of the image's area.
         ratio: The range of its height over its width.
-        value: One value or one per channel, on the scale of the pipeline's input (after `Normalize`, on the
-            normalised scale), or `"random"` for standard normal noise.
+        value: One value or one per channel, on the scale of the pipeline's input (after `Normalize`, on the normalised
+            scale), or `"random"` for standard normal noise.
         inplace: Accepted for torchvision's sake; the input is never modified.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> erased = T.RandomErasing(p=1, scale=(0.25, 0.25), ratio=(1, 1))(torch.ones(2, 1, 8, 8))
+        >>> (erased == 0).sum((1, 2, 3))
+        tensor([16, 16])
     """
 
     def __init__(
@@ -149,8 +197,7 @@ class RandomErasing(Transform):
         if isinstance(value, str):
             self.value: float | tuple[float, ...] | str = checks.one_of("value", value, ["random"])
         else:
-            values = checks.numbers("value", value)
-            self.value = values[0] if len(values) == 1 else values
+            self.value = unwrapped(checks.numbers("value", value))
         self.inplace = bool(inplace)
 
     def describe(self, draw: Draw, frame: Frame) -> Step:

@@ -1,4 +1,4 @@
-"""Transforms that flip, turn and shear."""
+"""Transforms that flip, rotate and shear."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,10 +21,16 @@ _MARGIN = 3  # pixels, for the filter's outer taps
 
 
 class RandomHorizontalFlip(Transform):
-    """Mirror left to right, exactly.
+    """Mirror left to right.
 
     Args:
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomHorizontalFlip(p=1)(torch.tensor([[[[1.0, 2, 3]]]]))
+        tensor([[[[3., 2., 1.]]]])
     """
 
     def __init__(self, p: float = 0.5) -> None:
@@ -35,10 +41,17 @@ class RandomHorizontalFlip(Transform):
 
 
 class RandomVerticalFlip(Transform):
-    """Mirror top to bottom, exactly.
+    """Mirror top to bottom.
 
     Args:
-        p: The chance for each sample.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomVerticalFlip(p=1)(torch.tensor([[[[1.0, 2], [3, 4]]]]))[0, 0]
+        tensor([[3., 4.],
+                [1., 2.]])
     """
 
     def __init__(self, p: float = 0.5) -> None:
@@ -49,11 +62,18 @@ class RandomVerticalFlip(Transform):
 
 
 class RandomFlip(Transform):
-    """Mirror along a spatial axis, exactly.
+    """Mirror along any spatial axes of images or volumes.
 
     Args:
         axis: Counted after batch and channels: for volumes 0 is D, and -1 is always W. Several flip independently.
-        p: The chance for each sample and axis.
+        p: The probability for each sample and axis.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> volume = torch.tensor([1.0, 2, 3]).view(1, 1, 3, 1, 1)
+        >>> T.RandomFlip(axis=0, p=1)(volume).flatten()
+        tensor([3., 2., 1.])
     """
 
     def __init__(self, axis: int | Sequence[int], p: float = 0.5) -> None:
@@ -72,12 +92,20 @@ class RandomFlip(Transform):
 
 
 class RandomQuarterTurn(Transform):
-    """Turn each sample counter-clockwise by its own number of quarters, exactly.
+    """Rotate each sample counter-clockwise by a random multiple of 90 degrees, without interpolation.
 
     Args:
-        quarters: An inclusive range, or one number. Unless the two sides are equal, a crop or resize must follow.
-        axes: The spatial axes of the plane, as for `RandomFlip`; the turn is that of `torch.rot90`.
-        p: The chance for each sample.
+        quarters: The multiple: an inclusive range, or one number. If it leaves the samples with different sizes, a crop
+            or resize must follow.
+        axes: The spatial axes of the plane, as for `RandomFlip`; the direction is that of `torch.rot90`.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomQuarterTurn(1)(torch.tensor([[[[1.0, 2], [3, 4]]]]))[0, 0]
+        tensor([[2., 4.],
+                [1., 3.]])
     """
 
     def __init__(
@@ -97,7 +125,7 @@ class RandomQuarterTurn(Transform):
         return Turn(draw.integers(*self.quarters), (plane[1], plane[0]))
 
 
-class _Turning(Transform):
+class _Rotating(Transform):
     degrees: tuple[Any, ...]
     center: tuple[float, ...] | None
     interpolation: str
@@ -109,7 +137,7 @@ class _Turning(Transform):
         return super().example_hints() | ({"dims": 3} if len(self.degrees) == 3 else {})
 
     def _angles(self, draw: Draw, frame: Frame) -> NDArray:
-        """`(B, 1)` in the picture's plane, or for volumes `(B, 3)` about D, H and W."""
+        """`(B, 1)` in the image's plane, or for volumes `(B, 3)` about D, H and W."""
         if len(self.degrees) == 3:
             require_volume(f"{self.name} with three entries in degrees", frame.spatial_dims)
         low, high = np.array(self.degrees).T
@@ -138,19 +166,26 @@ class _Turning(Transform):
         return matrix
 
 
-class RandomRotation(_Turning):
-    """Turn each sample counter-clockwise by its own angle.
+class RandomRotation(_Rotating):
+    """Rotate each sample counter-clockwise by a random angle.
 
     Args:
-        degrees: `(min, max)`, or one number `d` for `(-d, d)`. Volumes turn about each axis by that; or give
-            three such entries, about D, H and W.
+        degrees: `(min, max)`, or one number `d` for `(-d, d)`. Volumes rotate about each axis by that; or give three
+            such entries, about D, H and W.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        expand: Grow each picture so that its corners stay. A crop or resize must follow if angles differ.
-        center: The (x, y) to turn about, in pixels; by default the middle.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mask_fill: The fill for masks.
-        padding_mode: What lies outside the picture: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        p: The chance for each sample.
+        expand: Grow each image so that its corners stay. A crop or resize must follow if angles differ.
+        center: The (x, y) or (x, y, z) that stays in place, in pixels; by default the middle.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        mask_fill: The value outside the image, for masks.
+        padding_mode: What lies outside the image: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> T.RandomRotation((90, 90))(torch.tensor([[[[1.0, 2], [3, 4]]]]))[0, 0]
+        tensor([[2., 4.],
+                [1., 3.]])
     """
 
     def __init__(
@@ -176,27 +211,35 @@ class RandomRotation(_Turning):
     def describe(self, draw: Draw, frame: Frame) -> list[Crop | Warp]:
         angles = -self._angles(draw, frame)
         linear = matrices.linear(angles[:, 0], np.ones(len(angles)), np.zeros((len(angles), 2)))
-        matrix, sizes = self._about_center(frame, _in_space(linear, angles, 1)), None
+        matrix, sizes = self._about_center(frame, _extended_to_volumes(linear, angles, 1)), None
         if self.expand:
             matrix, sizes = _options.expanded_canvas(matrix, frame.sizes)
         return self._warp(matrix, frame, sizes)
 
 
-class RandomAffine(_Turning):
-    """Shear, scale, turn (clockwise, as in torchvision) and move each sample by its own amounts.
+class RandomAffine(_Rotating):
+    """Shear, scale, rotate (clockwise, as in torchvision) and translate each sample by random amounts.
 
     Args:
-        degrees: `(min, max)`, or one number `d` for `(-d, d)`. Volumes turn about each axis by that; or give
-            three such entries, about D, H and W.
-        translate: The largest move, as shares of (width, height) or (width, height, depth). Moves are whole pixels.
+        degrees: `(min, max)`, or one number `d` for `(-d, d)`. Volumes rotate about each axis by that; or give three
+            such entries, about D, H and W.
+        translate: The largest translation, as fractions of (width, height) or (width, height, depth). It is rounded to
+            whole pixels.
         scale: `(min, max)` of the zoom.
         shear: Degrees along x as `d` or `(min, max)`, or `(x min, x max, y min, y max)`.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        center: The (x, y) that stays in place, in pixels; by default the middle.
-        mask_fill: The fill for masks.
-        padding_mode: What lies outside the picture: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        p: The chance for each sample.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
+        center: The (x, y) or (x, y, z) that stays in place, in pixels; by default the middle.
+        mask_fill: The value outside the image, for masks.
+        padding_mode: What lies outside the image: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        p: The probability of applying it, for each sample.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> batch = {"image": torch.rand(1, 3, 20, 20), "boxes": torch.tensor([[[8.0, 8, 12, 12]]])}
+        >>> T.RandomAffine(degrees=0, scale=(2, 2))(batch)["boxes"]
+        tensor([[[ 6.,  6., 14., 14.]]])
     """
 
     def __init__(
@@ -229,12 +272,12 @@ class RandomAffine(_Turning):
         shift = np.rint(draw.uniform(-reach, reach, shape=reach.shape[1:]))
         scale = draw.uniform(*self.scale or (1, 1))
         linear = matrices.linear(angles[:, 0], scale, draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,)))
-        matrix = self._about_center(frame, _in_space(linear, angles, scale), shift)
+        matrix = self._about_center(frame, _extended_to_volumes(linear, angles, scale), shift)
         return self._warp(matrix, frame, None)
 
 
-def _in_space(planar: NDArray, angles: NDArray, scale: Any) -> NDArray:
-    """For volumes: the map within each slice, then turns about y and about x."""
+def _extended_to_volumes(planar: NDArray, angles: NDArray, scale: Any) -> NDArray:
+    """For volumes: the map within each slice, then rotations about y and about x."""
     if angles.shape[1] == 1:
         return planar
     linear = np.zeros((len(planar), 3, 3))

@@ -9,6 +9,7 @@ import lit_aug.transforms as T
 from lit_aug import InputError
 from lit_aug.core.random import sample_keys
 from lit_aug.engine import Draw, Frame
+from lit_aug.transforms._exporting import exported
 
 BACKENDS = ["torch", "numba"]
 
@@ -140,6 +141,7 @@ def test_a_persons_hints_are_painted_in_order_and_cut_at_the_border():
         (lambda: T.ColorHints()(torch.rand(1, 3, 16, 16) * 255), r"0\.\.1"),
         (lambda: T.Compose([T.Normalize(0.5, 0.5), T.ColorHints()])(torch.rand(1, 3, 16, 16)), "after Normalize"),
         (lambda: T.Compose([T.ColorHints(), T.ColorJitter(0.1)])(torch.rand(1, 3, 16, 16)), "after ColorHints"),
+        (lambda: exported(T.ColorHints(p=0), torch.rand(1, 3, 16, 16), torch.float32), "ColorHints cannot be exported"),
         (lambda: T.ColorHints((5, 2)), "num_hints.*reversed"),
         (lambda: T.ColorHints(patch_size=0), "patch_size must be at least 1"),
     ],

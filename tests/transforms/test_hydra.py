@@ -71,7 +71,7 @@ def test_transforms(example, photos):
     "config", [*FORMS, target(T.RandomAffine, [[0, 1], 2, [3, 4]])], ids=lambda each: each["_target_"]
 )
 def test_other_forms_of_arguments(config):
-    assert to_config(built_both_ways(config)[0]) is not None
+    assert class_path(type(built_both_ways(config)[0])) == config["_target_"]
 
 
 def test_assigned_arguments_and_those_of_a_call(photos):

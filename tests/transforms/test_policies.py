@@ -1,5 +1,6 @@
 import copy
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -75,6 +76,12 @@ def test_functions_and_single_transforms_match_pillow(photos):
     ]:
         for result in (function(photos), transform(photos)):
             assert_like_pillow(result, photos, action, [amount] * 4)
+
+
+def test_solarize_takes_its_threshold_on_the_scale_of_uint16():
+    solarize, images = T.RandomSolarize(32768, 1), torch.tensor([[[[13107, 32767, 32768, 65535]]]]).to(torch.uint16)
+    torch.testing.assert_close(solarize(images), torch.tensor([[[[13107, 32767, 32767, 0]]]]) / 65535)
+    assert "solarize" in solarize.explain(device="cpu")
 
 
 def torchvisions_op(image, name, amount):
@@ -179,7 +186,8 @@ def test_random_choice_and_apply_decide_per_sample(photos):
     shares = [(result - each(images)).abs().flatten(1).amax(1).lt(1e-6).float().mean() for each in choice]
     assert shares == pytest.approx([0.2, 0.4, 0.2, 0.2], abs=0.06)
     assert sum(shares) == pytest.approx(1)
-    assert T.RandomChoice([T.RandomRotation(9), T.ColorJitter(1), T.RandomAffine(9)]).explain().count("stage") == 1
+    plan = T.RandomChoice([T.RandomRotation(9), T.ColorJitter(1), T.RandomAffine(9)]).explain()
+    assert re.findall(r"stage \d", plan) == ["stage 1"]
     result = T.RandomApply(choices[:2], p=0.25)(images, seed=0)
     changed = (result != images / 255).flatten(1).any(1)
     assert changed.float().mean() == pytest.approx(0.25, abs=0.06)
@@ -233,6 +241,7 @@ def test_a_learnable_policy_learns_only_while_traced_and_exports(photos, tmp_pat
         (lambda: T.AutoAugment([["Rotate"]]), r"\(op, chance, magnitude\)"),
         (lambda: T.RandomChoice([T.Identity()], [1, 2]), "p must be 1 weights"),
         (lambda: T.RandAugment()(torch.rand(1, 1, 8, 8, 8)), "2-D images"),
+        (lambda: T.RandomSolarize(257)(torch.rand(1, 3, 8, 8).byte()), r"threshold.*0\.\.255"),
         (lambda: T.RandomSolarize(128)(torch.rand(1, 3, 8, 8)), r"threshold.*0\.\.1"),
         (lambda: T.Compose([T.MultiView(T.Identity()), T.Normalize(0, 1)]).explain(), "move Normalize inside"),
         (lambda: T.RandomApply([T.RepeatChannels()])(torch.rand(1, 1, 8, 8)), "some samples only"),

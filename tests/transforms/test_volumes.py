@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -49,7 +51,7 @@ def test_affine_matches_scipy(backend):
     pipeline = T.Compose(
         [T.RandomAffine(30, (0.1, 0.1, 0.1), (0.8, 1.2), fill=-1000), T.RandomFlip(0)], backend=backend
     )
-    assert pipeline.explain(VOLUMES).count("stage") == 1
+    assert re.findall(r"stage \d", pipeline.explain(VOLUMES)) == ["stage 1"]
     result, geometry = pipeline(VOLUMES, seed=0, return_geometry=True)
     for ours, volume, matrix in zip(result[:, 0], VOLUMES[:, 0], geometry.matrix.inverse().numpy(), strict=True):
         linear, shift = matrix[2::-1, 2::-1], matrix[2::-1, 3]
