@@ -22,7 +22,7 @@ from lit_aug.core.limits import check_values
 
 FORMAT_VERSION = 1
 KEY = "lit_aug"
-HAND_BUILT = {"hand_built": True}  # stands in for a network that no config describes
+HAND_BUILT = {"hand_built": True}  # stored in place of a network that no config describes
 
 
 class LoaderState(TypedDict):

@@ -17,17 +17,29 @@ __all__ = ["AtomicCheckpointIO"]
 class AtomicCheckpointIO(DefaultIO):
     """A Trainer plugin with which a kill or a full disk during a save leaves the previous checkpoint whole.
 
-    It writes a draft beside the checkpoint, flushes it and renames it. Lightning's default writes its draft in
+    It writes a temporary file beside the checkpoint, flushes it and renames it. Lightning's default writes to
     `TMPDIR`, and from another file system copies that over the old checkpoint. Remote URLs are saved as Lightning
     saves them. A save that fails raises an `OSError` that is also a `DataError`.
 
-    Example:
-        >>> import lightning as L
-        >>> trainer = L.Trainer(plugins=[AtomicCheckpointIO()], logger=False)
+    lit_aug's data modules and tasks install it, unless you or the strategy chose another plugin. In any other run,
+    pass `Trainer(plugins=[AtomicCheckpointIO()])`.
+
+    Examples:
+        >>> import lit_aug
+        >>> plugin = lit_aug.AtomicCheckpointIO()
+        >>> plugin.save_checkpoint({"epoch": 3}, "last.ckpt")
+        >>> plugin.load_checkpoint("last.ckpt")
+        {'epoch': 3}
     """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
-        """Write `checkpoint` to `path`, whole or not at all."""
+        """Write a checkpoint, whole or not at all.
+
+        Args:
+            checkpoint: What Lightning has collected.
+            path: A local file or a remote URL.
+            storage_options: Passed on to Lightning's default plugin, which refuses any.
+        """
         filesystem, local = url_to_fs(str(path))
         if storage_options is not None or not isinstance(filesystem, LocalFileSystem):
             super().save_checkpoint(checkpoint, path, storage_options)

@@ -15,7 +15,7 @@ from lit_aug.datamodules import pipelines, statistics
 from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.loaders import sources, workers
-from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import LoaderSpec
 from lit_aug.datamodules.pipelines import ByLoader, LoadSize, Pipelines
@@ -26,38 +26,53 @@ Source = Dataset | DataLoader | list[Dataset | DataLoader] | dict[str, Dataset |
 
 
 class AugmentedDataModule(DataModule):
-    """Workers only read; whole batches are augmented on the device, differently for every sample.
+    """A data module for your own datasets, which augments whole batches on the device, differently for each sample.
+
+    Workers only read. The model gets batches with the samples' structure, and `(B, C, H, W)` images.
 
     Args:
-        train: A dataset of images, or of tuples or dicts that hold them. Sizes may differ. It may be iterable,
-            or a ready DataLoader, which keeps its own batch size, sampler, `collate_fn` and workers.
-        val: Likewise, or a list of them.
-        test: Likewise.
-        predict: Likewise.
-        train_transform: The pipeline for training: a transform or a list of them, a `Schedule`, or a dict with one
-            for each loader of a dict. Without one, uint8 only becomes float.
+        train: A dataset of images, or of tuples or dicts that hold them. An image is a `(C, H, W)` tensor, an array,
+            a PIL image or a file's bytes, and sizes may differ. It may be iterable, or a DataLoader, which keeps its
+            own batch size, sampler, `collate_fn` and workers, or a dict of datasets or DataLoaders.
+        val: The validation data, in the same forms as `train`, or a list of datasets or DataLoaders.
+        test: The test data, in the same forms as `val`.
+        predict: The data to predict, in the same forms as `val`.
+        train_transform: The training pipeline: a transform or a list of them, a `Schedule`, or a dict with one
+            for each loader of a dict. Without one, uint8 is only scaled to float in 0..1.
         eval_transform: The pipeline for validation and testing.
         predict_transform: The pipeline for prediction; by default `eval_transform`.
-        batch_size: Per rank.
-        num_workers: By default none for data in memory, else the free cores, up to 8.
-        collate_fn: Replaces the default, which also stacks images of mixed sizes.
+        batch_size: Samples in a batch, on each rank.
+        num_workers: Loader processes on each rank. By default the free cores, up to 8; but 0 for data in memory,
+            for iterables other than LitData's, and in scripts whose workers would not be forked.
+        collate_fn: Makes a batch from a list of samples. The default also stacks images of mixed sizes.
         sampler: Gives the order of training samples for all ranks together; by default they are shuffled.
             `"balanced"` draws every class equally often.
         drop_last: Leave out a short last training batch.
-        seed: Decides the order and the augmentation. By default it follows `seed_everything`.
-        pin_memory: By default on for CUDA.
-        persistent_workers: Keep workers between epochs.
-        on_error: With `"skip"`, a sample whose file is damaged is left out, with a warning, and listed in `skipped`.
-        on_device: Read each set once and keep it on the device, with no workers. For small sets.
-        compute_statistics: Give each `Normalize` the mean and deviation of what reaches it in training.
-        backend: As for `Compose`. It is for the pipelines that do not name one themselves, the defaults included.
-        load_size: Workers shrink larger pictures, with their targets, to this short side. `"auto"` is twice the size
-            of the pipeline's opening resize, or no shrinking if it has none.
-        repeats: Repeated augmentation: an epoch keeps its length, and has fewer samples this many times each.
+        seed: Decides the sample order and the augmentation. By default it follows `seed_everything`.
+        pin_memory: Put batches in pinned memory; by default on for CUDA.
+        persistent_workers: Keep the workers between epochs.
+        on_error: `"raise"` stops at a damaged file. `"skip"` leaves it out, warns, and lists it in `skipped`.
+        on_device: Read each split once and keep it on the device, with no workers. For small datasets.
+        compute_statistics: Give each `Normalize` the mean and standard deviation of what reaches it in training.
+        backend: The back end, as for `Compose`, of each pipeline that names none, the default pipelines included.
+        load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` is twice
+            the size of the pipeline's opening resize, or no shrinking if it has none.
+        repeats: Repeated augmentation: an epoch keeps its length, and has fewer samples, each this many times.
 
     Attributes:
         classes: The class names in label order, if a dataset has `classes` or a Hugging Face `ClassLabel`.
         num_classes: Their number.
+        skipped: What is wrong with each damaged file that this rank has left out.
+
+    Examples:
+        >>> import lit_aug
+        >>> import lit_aug.transforms as T
+        >>> scenes = lit_aug.datasets.DemoScenes("train", image_size=32)  # (uint8 image, label)
+        >>> augment = [T.RandomResizedCrop(16), T.RandomHorizontalFlip()]
+        >>> data = lit_aug.AugmentedDataModule(scenes, train_transform=augment, batch_size=8)
+        >>> images, labels = next(data.batches("train"))
+        >>> images.shape, images.dtype, data.num_classes
+        (torch.Size([8, 3, 16, 16]), torch.float32, 6)
     """
 
     def __init__(
@@ -122,31 +137,54 @@ class AugmentedDataModule(DataModule):
         if val is not None or test is not None:
             self._augmenter.warn_if_scales_differ()
         if type(self) is AugmentedDataModule:  # a subclass may find its data later
-            self._offer("val", val is not None)
+            self._expose_dataloader("val", val is not None)
 
     def source(self, split: str) -> Any:
-        """The data of `split`, or None. A subclass that finds its own data overrides this."""
+        """The data of a split, before any pipeline. A subclass that finds its own data overrides this.
+
+        Args:
+            split: `"train"`, `"val"`, `"test"` or `"predict"`.
+
+        Returns:
+            The dataset or loader, or None if there is no such split.
+
+        Examples:
+            >>> import lit_aug
+            >>> image, label = lit_aug.ClassificationDataModule(image_size=16).source("val")[0]
+            >>> image.shape, image.dtype
+            (torch.Size([3, 16, 16]), torch.uint8)
+        """
         return self._sources[checks.one_of("split", split, SPLITS)]
 
     def setup(self, stage: str | None = None) -> None:
         super().setup(stage)
         has_own_loader = type(self).val_dataloader is not DataModule.val_dataloader
-        self._offer("val", stage != "fit" or has_own_loader or self.source("val") is not None)
+        self._expose_dataloader("val", stage != "fit" or has_own_loader or self.source("val") is not None)
 
     def statistics(self) -> Statistics:
-        """The `(mean, std)` of each channel in what reaches `Normalize` in training, without the random augmentation.
+        """The statistics of what reaches `Normalize` in training, without the random augmentation.
 
-        Without a `Normalize`, those of the images as they are loaded. Of a larger set, a fixed choice of 10,000 counts.
-        A loaded checkpoint's statistics take their place.
+        Without a `Normalize`, they are those of the images as loaded. At most 10,000 samples are read, always the
+        same ones. A loaded checkpoint's statistics take their place.
+
+        Returns:
+            `(mean, std)`, each with a float for every channel. uint8 images count on a scale of 0..1.
+
+        Examples:
+            >>> import torch
+            >>> import lit_aug
+            >>> black, white = (torch.full((1, 4, 4), level, dtype=torch.uint8) for level in (0, 255))
+            >>> lit_aug.AugmentedDataModule([black, white]).statistics()
+            Statistics(mean=(0.5,), std=(0.5,))
         """
         if self._statistics is None:
-            consumer = Consumer.of(self.trainer)
-            reader = self._batching(consumer).readers(self._source_or_error("train"), partial(self._reading, "train"))
+            consumer, source = Consumer.of(self.trainer), self._source_or_error("train")
+            reader = self._loader_options(consumer).readers(source, partial(self._read_options, "train"))
             spec = reader if isinstance(reader, LoaderSpec) else LoaderSpec.of(reader, consumer.shard, True)
             if spec is None:
                 raise InputError("statistics need one map-style training dataset, or an ordinary DataLoader over one")
             steps = statistics.steps_before(self._augmenter.all_of(*SPLITS))
-            self._statistics, self._measured = statistics.measure(spec, self._reading("train", None), steps)
+            self._statistics, self._measured = statistics.measure(spec, self._read_options("train", None), steps)
         return self._statistics
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -191,20 +229,20 @@ class AugmentedDataModule(DataModule):
         if self._running_trainer() and (is_chosen or self.on_device):
             # Lightning's advice assumes that workers augment. Ours only read, and the number is chosen for that.
             self._notices.ignore(".*does not have many workers")
-        return self._batching(consumer).readers(source, partial(self._reading, split))
+        return self._loader_options(consumer).readers(source, partial(self._read_options, split))
 
-    def _reading(self, split: str, loader: Key | None) -> Reading:
+    def _read_options(self, split: str, loader: Key | None) -> ReadOptions:
         load_size, stays = self._sample_size(split, loader), self.on_device and split != "predict"
         repeats = self.repeats if split == "train" else 1
-        return Reading(split, self.roles_for(split, loader), load_size, self.on_error == "skip", stays, repeats)
+        return ReadOptions(split, self.roles_for(split, loader), load_size, self.on_error == "skip", stays, repeats)
 
     def _sample_size(self, split: str, loader: Key | None) -> int | None:
         """What the loader shrinks the dataset's samples to."""
-        return self._shrunk_to(self.load_size, split, loader)
+        return self._load_size_in_pixels(self.load_size, split, loader)
 
-    def _batching(self, consumer: Consumer) -> sources.Batching:
+    def _loader_options(self, consumer: Consumer) -> sources.LoaderOptions:
         options = self.sampler, self.drop_last, self.collate_fn, self.num_workers, self.persistent_workers
-        return sources.Batching(consumer, self.seed, self.batch_size, *options, self.pin_memory)
+        return sources.LoaderOptions(consumer, self.seed, self.batch_size, *options, self.pin_memory)
 
     def _load_size_is_auto(self) -> bool:
         return self.load_size == "auto"

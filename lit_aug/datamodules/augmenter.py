@@ -23,15 +23,15 @@ SPLITS = ("train", "val", "test", "predict")
 ARGUMENTS = ("train_transform", "eval_transform", "predict_transform")
 
 
-class StandIn(NamedTuple):
-    """A pipeline that the caller did not give, and how it and its steps read then."""
+class Fallback(NamedTuple):
+    """A default or a checkpoint's pipeline, with its `repr` and its steps' when it was set, to detect edits."""
 
     pipeline: Any
     text: str
     steps: tuple[str, ...]
 
 
-_NOTHING = StandIn(None, "None", ())
+_NOTHING = Fallback(None, "None", ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,27 +44,27 @@ class Augmenter:
     predict_transform: Checked = None
     # A back end or statistics go into a copy. By argument: what the caller gave, and its containers' state then.
     originals: dict[str, tuple[Any, list[Any]]] = dataclasses.field(default_factory=dict)
-    stand_ins: dict[str, StandIn] = dataclasses.field(default_factory=dict)
+    fallbacks: dict[str, Fallback] = dataclasses.field(default_factory=dict)
 
-    def with_stand_ins(self, **pipelines: Compose) -> "Augmenter":
+    def with_fallbacks(self, **pipelines: Compose) -> "Augmenter":
         """With defaults or a checkpoint's pipelines, each followed by what the caller added to the one before."""
-        noted = {name: StandIn(each, repr(each), tuple(map(repr, each))) for name, each in pipelines.items()}
+        noted = {name: Fallback(each, repr(each), tuple(map(repr, each))) for name, each in pipelines.items()}
         for name, each in noted.items():
             added = self.added_steps(name)
             if added and each.steps[-len(added) :] != tuple(map(repr, added)):
                 pipelines[name] = Compose([*each.pipeline, *added])
-        return dataclasses.replace(self.having(**pipelines), stand_ins=self.stand_ins | noted)
+        return dataclasses.replace(self.with_pipelines(**pipelines), fallbacks=self.fallbacks | noted)
 
     def added_steps(self, name: str) -> list[Any] | None:
-        """What the caller has put after a stand-in's steps, such as views. None if the pipeline is their own."""
-        original, (stand_in, text, steps) = self.originals.get(name, (None,))[0], self.stand_ins.get(name, _NOTHING)
-        if original is stand_in and repr(original) == text:
+        """What the caller has put after a fallback's steps, such as views. None if the pipeline is their own."""
+        original, (fallback, text, steps) = self.originals.get(name, (None,))[0], self.fallbacks.get(name, _NOTHING)
+        if original is fallback and repr(original) == text:
             return []
         is_plain = isinstance(original, Compose) and repr(original) == repr(Compose(list(original)))
         own = list(original) if is_plain or isinstance(original, list | tuple) else []
         return own[len(steps) :] or None if steps and tuple(map(repr, own[: len(steps)])) == steps else None
 
-    def having(self, **given: Any) -> "Augmenter":
+    def with_pipelines(self, **given: Any) -> "Augmenter":
         """With other pipelines, by the names of the arguments."""
         checked = {name: pipelines.checked(name, transform, self.backend) for name, transform in given.items()}
         originals = {name: (each, pipelines.structure(each)) for name, each in given.items()}
@@ -74,7 +74,7 @@ class Augmenter:
         """With the changes that the caller has since made to a pipeline of which this has a copy."""
         copied = {name: each for name, each in self.originals.items() if each[1] and getattr(self, name) is not each[0]}
         changed = {name: given for name, (given, then) in copied.items() if pipelines.structure(given) != then}
-        return self.having(**changed) if changed else self
+        return self.with_pipelines(**changed) if changed else self
 
     def of(self, split: str) -> Checked:
         if checks.one_of("split", split, SPLITS) == "predict" and self.predict_transform is not None:

@@ -1,9 +1,9 @@
-"""What every lit_aug data module is: Lightning's hooks, passed on to three collaborators."""
+"""The base class of the data modules: Lightning's hooks, and loaders with or without a Trainer."""
 
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,13 +18,12 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed, seeded_globally
-from lit_aug.core.roles import OptionalRoles, Roles
 from lit_aug.datamodules import pipelines, ranks
-from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS, Augmenter
+from lit_aug.datamodules.augmenter import SPLITS, Augmenter
 from lit_aug.datamodules.delivery import Delivery, Observer
 from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in
 from lit_aug.datamodules.hyperparameters import HyperparameterLog
-from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.factory import LoaderFactory, loader_keys
 from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader
@@ -32,30 +31,17 @@ from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
 from lit_aug.datamodules.loaders.streams import Stream
 from lit_aug.datamodules.notices import Notices
+from lit_aug.datamodules.pipeline_owner import PipelineOwner
 from lit_aug.datamodules.pipelines import ByLoader, Pipelines
 from lit_aug.datamodules.resume.progress import Progress
-from lit_aug.datamodules.stand_ins import stored_pipelines
 from lit_aug.engine.backends.choice import BACKENDS
-from lit_aug.transforms import Compose
 
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step", "predict": "predict_step"}
-_UNTRUE_WARNINGS = (
+_IGNORED_WARNINGS = (
     "You have overridden `.*batch.*` in both `LightningModule`",  # the module's hooks are called from ours
-    "You're resuming from a checkpoint that ended before the epoch ended",
+    "You're resuming from a checkpoint that ended before the epoch ended",  # we resume exactly
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch, for each CombinedLoader
 )
-
-
-class _PipelineArgument:
-    """Reads one of the augmenter's pipelines. One that is assigned is checked, and holds from the next batch on."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, datamodule: "DataModule | None", owner: type) -> Any:
-        return self if datamodule is None else getattr(datamodule._augmenter, self.name)
-
-    def __set__(self, datamodule: "DataModule", transform: Any) -> None:
-        datamodule._augmenter = datamodule._augmenter.having(**{self.name: transform})
 
 
 class _FromDatasets:
@@ -72,29 +58,26 @@ class _FromDatasets:
         return self.summary(names)
 
 
-class DataModule(LoggedHyperparameters, LightningDataModule):
+class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
     """Augments in `on_after_batch_transfer` whatever arrives in an envelope, and nothing else.
 
     An `Augmenter` augments, a `LoaderFactory` makes the loaders, and a `Progress` keeps the position in the run. A
     subclass says in `_readers` what there is to read. Callbacks use only the members without an underscore.
 
     Attributes:
-        tickets: Which samples the model's batch holds.
+        tickets: The sample ids of the current batch. `tickets.index` is each row's index in the dataset or its place
+            in a stream, and -1 if it cannot be traced.
         current_loader: The key of that batch's loader, if it is one of a dict.
         observers: Each is given an envelope on the device, and its context is entered while that is augmented.
     """
 
-    train_transform = _PipelineArgument()
-    eval_transform = _PipelineArgument()
-    predict_transform = _PipelineArgument()
     classes: Any = _FromDatasets(list)
     num_classes: Any = _FromDatasets(len)
-    _augmenter = Augmenter()
 
     def __init__(self, seed: int | None, backend: str, **given: Pipelines) -> None:
         super().__init__()
         self._notices = Notices()
-        self._augmenter = Augmenter(checks.one_of("backend", backend, BACKENDS)).having(**given)
+        self._augmenter = Augmenter(checks.one_of("backend", backend, BACKENDS)).with_pipelines(**given)
         self._factory = LoaderFactory(self._notices)
         self._progress: Progress | None = None
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
@@ -104,58 +87,15 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         self.current_loader: Key | None = None
         self.observers: list[Observer] = []
 
-    def __str__(self) -> str:
-        """Without reading any data, unlike Lightning's."""
-        given = {name: each for name, each in vars(self._augmenter).items() if name in ARGUMENTS and each is not None}
-        return f"{type(self).__name__}({', '.join(f'{name}={each!r}' for name, each in given.items())})"
-
-    # Pipelines
+    # Augmenting
 
     @property
     def seed(self) -> int:
-        """The given seed, else that of `seed_everything`, else one that is picked once."""
+        """The seed in use: the given one, else a checkpoint's, else that of `seed_everything`, else a random one."""
         if self._seed is None:
             chosen = os.environ.get("PL_GLOBAL_SEED")
             self._seed = int(torch.randint(2**62, (), device="cpu")) if chosen is None else int(chosen)
         return self._seed
-
-    @property
-    def roles(self) -> Roles | None:
-        """Those of the first pipeline that names any."""
-        return self._augmenter.roles
-
-    def pipeline(self, split: str, *, epoch: int | None = None, loader: Key | None = None) -> Any:
-        """The `Compose` that batches of `split` go through, or None.
-
-        Args:
-            split: `"train"`, `"val"`, `"test"` or `"predict"`.
-            epoch: Chooses from a `Schedule`; by default the Trainer's.
-            loader: Chooses from a dict of pipelines. Without it, the result is a dict too.
-        """
-        given, epoch = self._augmenter.of(split), Consumer.of(self.trainer).epoch if epoch is None else epoch
-        if isinstance(given, ByLoader) and loader is None:
-            return {key: pipelines.select(given, epoch, key) for key in given}
-        return pipelines.select(given, epoch, loader)
-
-    def pipeline_for(self, envelope: Envelope, epoch: int) -> Compose | None:
-        if isinstance(given := self._augmenter.of(envelope.split), Compose | None):
-            return self.pipeline(envelope.split)  # a subclass may override it with this one argument
-        return pipelines.select(given, epoch, envelope.loader)
-
-    def pipelines_of(self, split: str, loader: Key | None = None) -> list[Compose]:
-        """Every one that a batch of `split` may go through."""
-        if isinstance(self._augmenter.of(split), Compose | None):
-            return [] if (pipeline := self.pipeline(split)) is None else [pipeline]
-        return self._augmenter.all_of(split, loader=loader)
-
-    def roles_for(self, split: str, loader: Key | None = None) -> Roles | None:
-        found = self.pipelines_of(split, loader)
-        roles = found[0].roles if found else self.roles if self._augmenter.of(split) is None else None
-        return OptionalRoles(roles) if roles and split == "predict" else roles
-
-    def take_pipelines(self, state: Mapping[str, Any]) -> None:
-        """Use those of a checkpoint, where the caller gave none."""
-        self._augmenter = self._augmenter.with_stand_ins(**stored_pipelines(self._augmenter, state, False))
 
     def finish(self, envelope: Envelope, epoch: int) -> Any:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
@@ -192,21 +132,26 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     def loader(
         self, split: str = "train", device: Any = None, *, rank: int | None = None, world_size: int | None = None
     ) -> Loader:
-        """Finished batches for Fabric or a loop of your own, sharded over the ranks of `torch.distributed`.
+        """Augmented batches for Fabric or a loop of your own, sharded over the ranks of `torch.distributed`.
 
-        Call it on every rank, once they have met. The result has a `len` and `set_epoch`, and keeps its workers.
+        Call it on every rank, after `fabric.launch()` or `init_process_group()`.
 
         Args:
             split: `"train"`, `"val"`, `"test"` or `"predict"`.
             device: Where the batches are augmented and delivered; by default torch's default device.
-            rank: With `world_size`, the share to read, where several processes hold parts of one model.
-            world_size: The number of shares.
+            rank: With `world_size`, the shard to read, where several processes hold parts of one model.
+            world_size: The number of shards.
 
-        >>> import lit_aug
-        >>> loader = lit_aug.ClassificationDataModule(image_size=16, batch_size=8).loader("train")
-        >>> images, labels = next(iter(loader))
-        >>> images.shape
-        torch.Size([8, 3, 16, 16])
+        Returns:
+            An iterable with a `len`, which keeps its workers. Each pass is the next epoch, unless `set_epoch`
+                chooses one. Its `indices` are the latest batch's indices in the dataset.
+
+        Examples:
+            >>> import lit_aug
+            >>> loader = lit_aug.ClassificationDataModule(image_size=16, batch_size=8).loader("train")
+            >>> images, labels = next(iter(loader))
+            >>> len(loader), images.shape
+            (75, torch.Size([8, 3, 16, 16]))
         """
         split, shard = checks.one_of("split", split, SPLITS), Shard.chosen(rank, world_size)
         device = torch.get_default_device() if device is None else torch.device(device)
@@ -218,7 +163,23 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         return Loader(combined, split, self._delivery(None), device, shard if world_size is None else None)
 
     def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
-        """Finished batches without a Trainer: the ones that the model would get in `epoch`, on one rank."""
+        """A quick look at the augmented batches that a model would get on a single rank. It does not shard.
+
+        Args:
+            split: `"train"`, `"val"`, `"test"` or `"predict"`.
+            epoch: Decides the order and the augmentation of training batches.
+            device: Where the batches are augmented and delivered.
+
+        Returns:
+            An iterator over one epoch.
+
+        Examples:
+            >>> import lit_aug
+            >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)
+            >>> first, again, later = (next(data.batches("train", epoch=epoch))[0] for epoch in (0, 0, 1))
+            >>> first.equal(again), first.equal(later)
+            (True, False)
+        """
         split, epoch = checks.one_of("split", split, SPLITS), checks.integer("epoch", epoch, 0)
         if split == "train" and self.trainer is None and Shard.of_process().world_size > 1:
             self._notices.warn_once(
@@ -236,9 +197,19 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     # Held-out samples
 
     def hold_out(self, count: int) -> None:
-        """Keep `count` samples out of training, for `held_out_batch`. The seed alone decides which.
+        """Keep some samples out of training, for `held_out_batch`. The seed alone decides which.
 
-        Call it before the loaders are made; a callback's `setup` is early enough. Zero gives them back.
+        Call it before the loaders are made; a callback's `setup` is early enough. It needs a map-style dataset.
+
+        Args:
+            count: How many samples. Zero gives them back.
+
+        Examples:
+            >>> import lit_aug
+            >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=100)
+            >>> data.hold_out(200)
+            >>> len(data.source("train")), len(data.loader("train"))
+            (600, 4)
         """
         if (count := checks.integer("count", count, 0)) == self._factory.held_count:
             return
@@ -251,9 +222,24 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         self._factory.held_count, self._factory.held_data = 0, None
 
     def held_out_batch(self, step: int, *, device: Any = "cpu") -> Any:
-        """A finished batch of held-out samples, through the evaluation pipeline and the batch hooks.
+        """A batch of the samples that `hold_out` kept, through the evaluation pipeline and the batch hooks.
 
         It depends on the seed, `step` and the rank alone, and leaves every random generator as it was.
+
+        Args:
+            step: Chooses the samples, such as the Trainer's `global_step`.
+            device: Where the batch is transformed and delivered.
+
+        Returns:
+            A batch of `batch_size` samples, or of all held-out ones if they are fewer.
+
+        Examples:
+            >>> import lit_aug
+            >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)
+            >>> data.hold_out(5)
+            >>> images, labels = data.held_out_batch(step=0)
+            >>> images.shape
+            torch.Size([5, 3, 16, 16])
         """
         factory, consumer = self._factory, Consumer.of(self.trainer)
         if not factory.held_count:
@@ -320,12 +306,13 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         return self._delivery(self.trainer).after_transfer(batch, dataloader_idx, epoch, self.observers)
 
     def state_dict(self) -> dict[str, Any]:
-        """A `checkpoint.DataState`."""
+        """What a checkpoint keeps: the seed, the position in the epoch and the evaluation pipelines."""
         own = self._own_state()  # first, since it may complete the pipelines
         progress = None if self.trainer is None else self._progress_in(self.trainer).state_dict()
         return checkpoint.versioned({"seed": self.seed, **self._augmenter.stored(), "progress": progress, **own})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the position, and the seed and pipelines where the caller gave none."""
         checkpoint.check_format(state_dict)
         if self._given_seed is None:
             self._seed = state_dict["seed"]
@@ -343,12 +330,8 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         """A `LoaderSpec` or a ready loader, or a collection of them as Lightning takes it."""
         raise NotImplementedError
 
-    def _reading(self, split: str, loader: Key | None) -> Reading:
-        return Reading(split, self.roles_for(split, loader))
-
-    def _update_pipelines(self) -> None:
-        """They may have been changed or assigned since the last batch."""
-        self._augmenter = self._augmenter.refreshed()
+    def _read_options(self, split: str, loader: Key | None) -> ReadOptions:
+        return ReadOptions(split, self.roles_for(split, loader))
 
     def _load_size_is_auto(self) -> bool:
         return False
@@ -367,21 +350,13 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
     def _delivery(self, trainer: Trainer | None) -> Delivery:
         return Delivery(self, trainer, [trainer.lightning_module] if trainer else [])
 
-    def _offer(self, split: str, offered: bool) -> None:
+    def _expose_dataloader(self, split: str, exposed: bool) -> None:
         """Lightning takes a loader to be missing only if the method is its own."""
         name = f"{split}_dataloader"
-        if offered:
+        if exposed:
             vars(self).pop(name, None)
         else:
             vars(self)[name] = partial(getattr(package_of(self.trainer).LightningDataModule, name), self)
-
-    def _shrunk_to(self, load_size: Any, split: str, loader: Key | None = None) -> int | None:
-        """A `load_size` argument as a number of pixels."""
-        if load_size != "auto":
-            return pipelines.checked_load_size(load_size)
-        given = self._augmenter.of(split)
-        is_one = isinstance(given, Compose | None)
-        return pipelines.useful_size([self.pipeline(split)] if is_one else pipelines.members(given, loader))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
@@ -398,7 +373,7 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         readers = self._readers(split, consumer) if readers is None else readers
         if isinstance(given := self._augmenter.of(split), ByLoader):
             given.check_keys(split, loader_keys(getattr(readers, "iterables", readers)))
-        combined = self._factory.combined(readers, partial(self._reading, split), split, consumer, self.seed)
+        combined = self._factory.combined(readers, partial(self._read_options, split), split, consumer, self.seed)
         for place, loader in enumerate(combined.flattened if self._load_size_is_auto() else ()):
             if isinstance(loader, IndexedLoader) and loader.data.load_size and split != "predict":
                 loader.reloaded = partial(self._reloaded, split, consumer, place, loader.key)
@@ -408,7 +383,7 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
         self, split: str, consumer: Consumer, place: int, key: Key | None, load_size: int | None
     ) -> IndexedData | None:
         """A loader's samples, if a pipeline that has changed needs them larger than `load_size`."""
-        if load_size is None or (self._shrunk_to("auto", split, key) or math.inf) <= load_size:
+        if load_size is None or (self._load_size_in_pixels("auto", split, key) or math.inf) <= load_size:
             return None
         return self._build(split, consumer).flattened[place].data
 
@@ -418,7 +393,7 @@ class DataModule(LoggedHyperparameters, LightningDataModule):
             _refuse_dataloader_iter(trainer, _STEPS[split])
             if not self._seed_is_shared:  # a subclass's setup did not call ours
                 self._share_seed(trainer)
-        for pattern in _UNTRUE_WARNINGS if self._running_trainer() else ():
+        for pattern in _IGNORED_WARNINGS if self._running_trainer() else ():
             self._notices.ignore(pattern)
         readers = self._readers(split, consumer := Consumer.of(trainer))
         combined = self._build(split, consumer, readers)

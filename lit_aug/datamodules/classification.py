@@ -9,39 +9,56 @@ from lit_aug import transforms as T
 from lit_aug.core.config import plain_value
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.datamodules.augmenter import ARGUMENTS
+from lit_aug.datamodules.fallbacks import is_given
 from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
-from lit_aug.datamodules.stand_ins import is_given
 from lit_aug.datasets import DemoScenes
 from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, label_rows, warn_if_continuous
 from lit_aug.recipes import from_timm
 
 
 class ClassificationDataModule(FolderDataModule):
-    """`(images, labels)` from `root/<class>/` or `root/{train,val,test}/<class>/`.
+    """A data module for labelled images in `root/<class>/`, in `root/{train,val,test}/<class>/` or in a CSV.
+
+    Batches are `(images, labels)`. By default the images are normalized `(B, 3, image_size, image_size)` floats.
+    The labels are `(B,)` class numbers, or with `multilabel` `(B, num_classes)` floats of 0 and 1. Prediction gets
+    the images alone.
 
     Args:
         root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
-        image_size: The side that the default transforms give.
-        val_fraction: The share of each class that is held out when there is no validation folder.
+        image_size: The side in pixels of the square images that the default transforms give.
+        val_fraction: The share of each class that is held out when there is no validation split.
         train_transform: Replaces the default: a random resized crop, a flip and ImageNet's `Normalize`.
         eval_transform: Replaces the default: a resize, a centre crop and ImageNet's `Normalize`.
-        classes: The class names in label order; by default the training folders, sorted.
-        load_size: Workers shrink larger photographs, whole, to this short side. `"auto"` is twice the size
-            of the pipeline's opening resize, or no shrinking if it has none.
-        inputs: The files and folders to predict; by default every image under `root`.
+        classes: The class names in label order; by default those of the training split, sorted.
+        load_size: Larger photographs are shrunk, uncropped, to this short side in pixels as they are decoded.
+            `"auto"` is twice the size of the pipeline's opening resize, or no shrinking if it has none.
+        inputs: The files and folders to predict; by default every image under `root`, or in the manifest.
         manifest: A CSV that lists the files, with paths that start from `root`.
         cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
-        columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`, where they are not usual.
+        columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`. By default they are detected.
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
-            manifest's split column. By default they are told from their names.
-        encoding: The manifest's, such as `"cp1251"`. By default it is detected.
+            manifest's split column. By default they are detected from their names.
+        encoding: The manifest's text encoding, such as `"cp1251"`. By default it is detected.
         apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
-        multilabel: Whether an image has any number of labels, which then come as float rows of 0 and 1. By default
-            that is so if the manifest has a column for each class, or lists like `cat;dog`.
+        multilabel: Whether an image has any number of labels. By default that is so if the manifest has lists like
+            `cat;dog`, or a column for each class and rows that do not mark exactly one.
         preprocessing: A model's `mean`, `std`, `interpolation`, `crop_pct` and `crop_mode`, for the default
             transforms. A `Classifier` fills in those of its timm model.
-        options: Those of `AugmentedDataModule`.
+        **options: The other keyword arguments of `AugmentedDataModule`, such as `batch_size` and `num_workers`.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> import lit_aug
+        >>> for name in ("cat", "dog"):
+        ...     Path("pets", name).mkdir(parents=True)
+        ...     for number in range(5):
+        ...         Image.new("RGB", (40, 30)).save(f"pets/{name}/{number}.jpg")
+        >>> data = lit_aug.ClassificationDataModule("pets", image_size=16, val_fraction=0.2)
+        >>> images, labels = next(data.batches("val"))
+        >>> data.classes, images.shape, labels
+        (['cat', 'dog'], torch.Size([2, 3, 16, 16]), tensor([0, 1]))
     """
 
     _labelled = True
@@ -109,9 +126,10 @@ class ClassificationDataModule(FolderDataModule):
         self.take_classes(state_dict["settings"]["classes"])
 
     def take_classes(self, classes: list[str]) -> None:
-        """A model's outputs are numbered as in training, whatever this folder has."""
+        """Number the labels by a trained model's `classes`, whatever this folder has."""
         if classes != self._classes:
-            self._classes, self._opened, self._readable = classes, {}, {}
+            self._classes = classes
+            self._forget_datasets()
 
     def take_pipelines(self, state: Mapping[str, Any]) -> None:
         settings = state.get("settings") or {}
@@ -128,11 +146,15 @@ class ClassificationDataModule(FolderDataModule):
             self._renew_defaults()
 
     def has_several_labels(self, expected: bool = False) -> bool:
-        """If they are `expected` and `multilabel` was left open, lists in a manifest's cells are split in any case."""
+        """Whether the data is multi-label. `expected` turns `multilabel=None` into True."""
         if expected and self.multilabel is None:
-            self.multilabel, self._files, self._opened, self._readable = True, {}, {}, {}
-            if vars(self).pop("_listing", None) is not None and self._found_classes is self._classes:
-                self._classes = None
+            self.multilabel, self._files = True, {}
+            self._forget_datasets()
+            if (listing := vars(self).pop("_listing", None)) is not None:
+                if listing.tables and not listing.has_several_labels:  # other files are held out now
+                    self._damaged = {}
+                if self._found_classes is self._classes:
+                    self._classes = None
         if self.multilabel is None and self.root is not None:
             return self._listing.has_several_labels
         return bool(self.multilabel)

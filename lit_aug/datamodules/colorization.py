@@ -16,32 +16,37 @@ _LARGEST_PATCH = 9
 
 
 class ColorizationDataModule(FolderDataModule):
-    """`(inputs, target)`, as `ColorHints` gives them, from any folder of images, flat or nested.
+    """A data module for learning to colour the photographs in any folder, flat or nested.
 
-    Folders such as `train` and `val2017` are splits. An evaluation image gets the same hints every time.
+    By default batches are `(inputs, target)` from `ColorHints`: `(B, 4, H, W)` of lightness, hinted a and b and the
+    hint mask, and `(B, 2, H, W)` of the true a and b. An evaluation image gets the same hints every time. Folders
+    such as `train` and `val2017` are splits.
 
     Args:
         root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
-        image_size: The side that the default transforms give.
-        val_fraction: The share that is held out when there is no validation folder.
+        image_size: The side in pixels of the square images that the default transforms give.
+        val_fraction: The share of the photographs that is held out when there is no validation split.
         train_transform: Replaces the default: a random resized crop, a flip and `ColorHints`.
         eval_transform: Replaces the default: a resize, a centre crop and `ColorHints`.
-        keep_grey: Train on grey photographs too. That also saves a look at every file before training.
-        load_size: Workers shrink larger photographs, whole, to this short side. `"auto"` is twice the size
-            of the pipeline's opening resize, or no shrinking if it has none.
-        inputs: The files and folders to predict; by default every image under `root`.
+        keep_grey: Train on grey photographs too. That also saves decoding every file once before training.
+        load_size: Larger photographs are shrunk, uncropped, to this short side in pixels as they are decoded.
+            `"auto"` is twice the size of the pipeline's opening resize, or no shrinking if it has none.
+        inputs: The files and folders to predict; by default every image under `root`, or in the manifest.
         manifest: A CSV that lists the files, with paths that start from `root`.
         cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
-        columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`, where they are not usual.
+        columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`. By default they are detected.
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
-            manifest's split column. By default they are told from their names.
-        encoding: The manifest's, such as `"cp1251"`. By default it is detected.
+            manifest's split column. By default they are detected from their names.
+        encoding: The manifest's text encoding, such as `"cp1251"`. By default it is detected.
         apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
-        options: Those of `AugmentedDataModule`.
+        **options: The other keyword arguments of `AugmentedDataModule`, such as `batch_size` and `num_workers`.
 
-    >>> inputs, target = next(ColorizationDataModule(image_size=16, batch_size=8).batches("train"))
-    >>> inputs.shape, target.shape
-    (torch.Size([8, 4, 16, 16]), torch.Size([8, 2, 16, 16]))
+    Examples:
+        >>> import lit_aug
+        >>> data = lit_aug.ColorizationDataModule(image_size=16, batch_size=8)  # the demo data
+        >>> inputs, target = next(data.batches("train"))
+        >>> inputs.shape, target.shape
+        (torch.Size([8, 4, 16, 16]), torch.Size([8, 2, 16, 16]))
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from lit_aug.compat.lightning import is_overridden
 from lit_aug.core.batch import Parts
 from lit_aug.core.nested import Key, fields_of
 from lit_aug.core.roles import Roles
-from lit_aug.datamodules.envelope import Envelope, closed_again, image_of, moved, opened, with_fields
+from lit_aug.datamodules.envelope import Envelope, image_of, moved, rewrapped, unwrapped, with_fields
 from lit_aug.transforms import Compose
 
 Observer = Callable[[Envelope], contextlib.AbstractContextManager[Any]]
@@ -47,12 +47,12 @@ class Delivery:
 
     def before_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         for hook in self._overridden("on_before_batch_transfer"):
-            batch = closed_again(batch, hook(opened(batch), dataloader_idx))
+            batch = rewrapped(batch, hook(unwrapped(batch), dataloader_idx))
         return batch
 
     def transfer(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         if hooks := self._overridden("transfer_batch_to_device"):
-            return closed_again(batch, hooks[0](opened(batch), device, dataloader_idx))
+            return rewrapped(batch, hooks[0](unwrapped(batch), device, dataloader_idx))
         if isinstance(batch, Envelope) and (on_host := self._read_on_host(batch)):
             parts = Parts(batch.contents, self._roles(batch))
             parts.items |= {
@@ -70,7 +70,7 @@ class Delivery:
                 finished = self.datamodule.finish(envelope, epoch)
             return self._in_precision(finished, envelope, epoch)
 
-        batch = opened(batch, augmented)
+        batch = unwrapped(batch, augmented)
         for hook in self._overridden("on_after_batch_transfer"):
             batch = hook(batch, dataloader_idx)
         return batch
@@ -84,7 +84,7 @@ class Delivery:
             return cast(batch)
         raw, pipeline = Parts(envelope.contents, roles), self.datamodule.pipeline_for(envelope, epoch)
         exact = raw.keys("boxes", "keypoints", "mask", "spacing")
-        exact += [key for key in raw.keys("label") if _is_whole(raw.items[key])]  # mixing may have made them soft
+        exact += [key for key in raw.keys("label") if _is_integer(raw.items[key])]  # mixing may have made them soft
         paired = isinstance(batch, tuple) and pipeline and any(each.makes_target for each in pipeline.leaves())
         if paired or self.trainer.precision == "64-true":  # an image has taken the second place, or nothing is rounded
             exact = []
@@ -109,5 +109,5 @@ class Delivery:
         return [getattr(owner, name) for owner in self.owners if is_overridden(name, owner)]
 
 
-def _is_whole(labels: Any) -> bool:
+def _is_integer(labels: Any) -> bool:
     return isinstance(labels, Tensor) and not labels.is_floating_point()

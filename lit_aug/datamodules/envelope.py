@@ -159,15 +159,15 @@ def envelopes_in(batch: Any) -> list[Envelope]:
     return [envelope for _, envelope in leaves_in(batch, Envelope)]
 
 
-def opened(batch: Any, open_one: Callable[[Envelope], Any] = lambda envelope: envelope.raw) -> Any:
+def unwrapped(batch: Any, unwrap_one: Callable[[Envelope], Any] = lambda envelope: envelope.raw) -> Any:
     """`batch` with something else in place of each envelope: by default, what it holds."""
     if isinstance(batch, Envelope):
-        return open_one(batch)
-    return with_fields(batch, lambda _, item: opened(item, open_one)) if envelopes_in(batch) else batch
+        return unwrap_one(batch)
+    return with_fields(batch, lambda _, item: unwrapped(item, unwrap_one)) if envelopes_in(batch) else batch
 
 
-def closed_again(batch: Any, raw: Any) -> Any:
-    """Put `raw`, which a hook made of `opened(batch)`, back into the envelopes of `batch`."""
+def rewrapped(batch: Any, raw: Any) -> Any:
+    """Put `raw`, which a hook made of `unwrapped(batch)`, back into the envelopes of `batch`."""
     if isinstance(batch, Envelope):
         return batch.holding(raw)
     if not envelopes_in(batch):
@@ -178,7 +178,7 @@ def closed_again(batch: Any, raw: Any) -> Any:
             f"each loader's batch is augmented by itself, so a hook before that must keep the entries "
             f"{list(expected)}, got {list(items)}; join them in on_after_batch_transfer"
         )
-    return with_fields(raw, lambda key, item: closed_again(expected.get(key), item))
+    return with_fields(raw, lambda key, item: rewrapped(expected.get(key), item))
 
 
 def _with_padding(batch: Any, count: int | None) -> Any:

@@ -17,9 +17,9 @@ from lit_aug.core.nested import Key
 from lit_aug.core.text import checked_encoding
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.augmenter import SPLITS
+from lit_aug.datamodules.fallbacks import is_given, stored_pipelines
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.ranks import from_all_ranks
-from lit_aug.datamodules.stand_ins import is_given, stored_pipelines
 from lit_aug.datasets import DemoScenes, Photos
 from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.listing.columns import checked_columns
@@ -37,7 +37,10 @@ _EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predi
 
 
 class FolderDataModule(AugmentedDataModule):
-    """A subclass says how files become splits, and what their labels are. It repeats the arguments for the CLI."""
+    """The base of the data modules that read image files. A subclass gives the labels and the default pipelines.
+
+    Subclasses repeat the arguments, since the command line reads them from the signature.
+    """
 
     _labelled = False  # whether its files need a class
     multilabel: bool | None = False
@@ -76,7 +79,7 @@ class FolderDataModule(AugmentedDataModule):
             load_size=load_size,
             **options,
         )
-        self._augmenter = self._augmenter.with_stand_ins(**defaults)
+        self._augmenter = self._augmenter.with_fallbacks(**defaults)
         self.root = None if root is None else Path(root).expanduser().absolute()
         self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
         if self.root is None:
@@ -96,13 +99,22 @@ class FolderDataModule(AugmentedDataModule):
         if self.inputs == []:
             raise InputError(f"inputs must be None or name at least one file or folder, got {inputs!r}")
         self._files: Splits = {}
-        self._opened: dict[str, Any] = {}
-        self._damaged: dict[str, dict[int, str]] = {}
-        self._readable: dict[str, Any] = {}
+        self._opened: dict[str, Any] = {}  # each split's dataset, with any damaged files
+        self._damaged: dict[str, dict[int, str]] = {}  # what is wrong with those, by their index
+        self._readable: dict[str, Any] = {}  # each split's dataset without them
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **arguments: Any) -> Self:
-        """With the checkpoint's folder, settings, classes and pipelines, wherever `arguments` give no others."""
+        """Rebuild the data module of a run, with its folder, settings, classes and pipelines.
+
+        Args:
+            checkpoint_path: The checkpoint file.
+            *args: Passed on to Lightning's `load_from_checkpoint`.
+            **arguments: Constructor arguments that replace the stored ones, such as another `root`.
+
+        Returns:
+            The data module.
+        """
         is_local = isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file()
         if is_local and _is_rebuilt_as(cls, data := data_of(read_checkpoint(checkpoint_path))):
             # Another folder has its own layout.
@@ -124,14 +136,15 @@ class FolderDataModule(AugmentedDataModule):
         if not is_given(self._augmenter, "eval_transform"):  # how the files are read is a part of the preprocessing
             self.load_size = settings.get("load_size", "auto") if self.load_size == "auto" else self.load_size
             if settings.get("apply_profile") and not self.apply_profile and not self.keeps_image_size:
-                self.apply_profile, self._opened, self._readable = True, {}, {}
+                self.apply_profile = True
+                self._forget_datasets()
         self._renew_defaults()
         stored, then = stored_pipelines(self._augmenter, state, True), self._default_pipelines(size)
         own = {name: each for name, each in stored.items() if repr(each) != repr(then.get(name))}
-        self._augmenter = self._augmenter.with_stand_ins(**own)
+        self._augmenter = self._augmenter.with_fallbacks(**own)
 
     def source(self, split: str) -> Any:
-        dataset = self._whole(checks.one_of("split", split, SPLITS))
+        dataset = self._unfiltered(checks.one_of("split", split, SPLITS))
         if not self._is_checked_first(split):
             return dataset
         # Taken out beforehand, so that evaluation has nothing in their place.
@@ -149,7 +162,7 @@ class FolderDataModule(AugmentedDataModule):
         split, trainer = _EVALUATED.get(getattr(stage, "value", stage) or ""), self.trainer
         if split and trainer and trainer.world_size > 1 and self._is_checked_first(split):
             # The ranks share the work, and agree even where their copies of the data differ.
-            dataset = self._whole(split)
+            dataset = self._unfiltered(split)
             shares = from_all_ranks(dataset._damaged(range(trainer.global_rank, len(dataset), trainer.world_size)))
             self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
             self._readable.pop(split, None)
@@ -158,6 +171,8 @@ class FolderDataModule(AugmentedDataModule):
         if stage == "fit" and not is_given(self._augmenter, "eval_transform"):
             self._warn_if_sizes_differ()
         super().setup(stage)
+
+    # Default pipelines, and what a checkpoint holds
 
     def _warn_if_sizes_differ(self) -> None:
         crops = T.RandomResizedCrop | T.RandomCrop | T.CenterCrop | T.Resize
@@ -199,7 +214,7 @@ class FolderDataModule(AugmentedDataModule):
 
     def _renew_defaults(self) -> None:
         defaults = self._default_pipelines(self.image_size).items()
-        self._augmenter = self._augmenter.with_stand_ins(
+        self._augmenter = self._augmenter.with_fallbacks(
             **{name: each for name, each in defaults if not is_given(self._augmenter, name)}
         )
 
@@ -210,6 +225,8 @@ class FolderDataModule(AugmentedDataModule):
     def _last_default_transform(self, image_size: int) -> nn.Module:
         """What both default pipelines end in."""
         raise NotImplementedError
+
+    # From files to datasets
 
     def _known_classes(self) -> Collection[str]:
         return ()
@@ -263,15 +280,19 @@ class FolderDataModule(AugmentedDataModule):
         photos = Photos(paths, labels, root=self._folder, load_size=size, apply_profile=self.apply_profile)
         return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
-    def _whole(self, split: str) -> Any:
+    def _unfiltered(self, split: str) -> Any:
         opened = self._opened.get(split)
         if split not in self._opened or (isinstance(opened, Photos) and opened.load_size != self._load_size(split)):
             self._readable.pop(split, None)
             self._opened[split] = self._unlabelled() if split == "predict" else self._dataset(split)
         return self._opened[split]
 
+    def _forget_datasets(self) -> None:
+        """After a change to their labels or to how they decode."""
+        self._opened, self._readable = {}, {}
+
     def _is_checked_first(self, split: str) -> bool:
-        return self.on_error == "skip" and split != "train" and isinstance(self._whole(split), Photos)
+        return self.on_error == "skip" and split != "train" and isinstance(self._unfiltered(split), Photos)
 
     def _labels(self, entries: list[Entry]) -> Any:
         return None
@@ -298,7 +319,7 @@ class FolderDataModule(AugmentedDataModule):
         return Photos(paths, load_size=self._load_size("predict"), apply_profile=self.apply_profile)
 
     def _load_size(self, split: str) -> int | None:
-        return self._shrunk_to(self.load_size, split)
+        return self._load_size_in_pixels(self.load_size, split)
 
     def _sample_size(self, split: str, loader: Key | None) -> None:
         """`Photos` shrink as they decode."""

@@ -17,27 +17,27 @@ class HyperparameterLog:
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
-        self._told: dict[str, Any] = {}
+        self._logged: dict[str, Any] = {}
         self._batch_size: int | None = None  # of the loaders, once there are any
 
     def at_start(self, augmenter: Augmenter, seed: int, batch_size: int | None) -> dict[str, Any]:
         """The values that the Trainer logs with the model's."""
         # Until there are loaders the batch size may be a guess, which MLflow would not let us correct.
         waits = any(is_a(each, "loggers.MLFlowLogger") for each in self.trainer.loggers)
-        self._told = _described(augmenter, seed, self._batch_size or (None if waits else batch_size))
-        return self._still_open(self._told)
+        self._logged = _described(augmenter, seed, self._batch_size or (None if waits else batch_size))
+        return self._not_in_mlflow(self._logged)
 
     def with_loaders(self, augmenter: Augmenter, seed: int, batch_size: int | None) -> None:
         """Log what only the loaders, or a checkpoint that was restored late, could tell."""
-        told, self._told, self._batch_size = self._told, {}, batch_size
+        told, self._logged, self._batch_size = self._logged, {}, batch_size
         values = _described(augmenter, seed, batch_size).items() if told else ()
-        if news := self._still_open({key: new for key, new in values if told.get(key) != new}):
+        if news := self._not_in_mlflow({key: new for key, new in values if told.get(key) != new}):
             for logger in self.trainer.loggers:
                 logger.log_hyperparams(news)
                 if self.trainer.is_global_zero:
                     rewrite_hparams_file(logger)
 
-    def _still_open(self, values: dict[str, Any]) -> dict[str, Any]:
+    def _not_in_mlflow(self, values: dict[str, Any]) -> dict[str, Any]:
         """MLflow refuses a second value for a name, which a run that goes on with other settings would give it."""
         loggers: list[Any] = [each for each in self.trainer.loggers if is_a(each, "loggers.MLFlowLogger")]
         runs = [each.experiment.get_run(each.run_id) for each in loggers if values and self.trainer.is_global_zero]

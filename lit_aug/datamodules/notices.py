@@ -1,4 +1,4 @@
-"""A data module's own warnings, and those of Lightning's that are untrue for it."""
+"""A data module's own warnings, and those of Lightning's that it filters out."""
 
 import contextlib
 import warnings

@@ -18,9 +18,28 @@ EVERY_ROW = slice(None)
 
 
 def valid_rows(trainer: Trainer) -> Tensor | slice:
-    """Which rows of the current batch are real, and not padding that keeps the ranks in step.
+    """Which rows of the current batch are real samples, and not padding that keeps the ranks in step.
 
-    A boolean tensor on the model's device. Without a lit_aug data module it is `slice(None)`: every row.
+    Index a step's predictions and labels with it, so that a metric of your own counts each sample once.
+
+    Args:
+        trainer: The Trainer that is running the step.
+
+    Returns:
+        A `(B,)` boolean tensor on the model's device. Outside a run, or without a lit_aug data module, it is
+            `slice(None)`: every row.
+
+    Examples:
+        >>> import lightning
+        >>> import lit_aug
+        >>> class Model(lightning.LightningModule):
+        ...     def test_step(self, batch, batch_idx):
+        ...         images, labels = batch
+        ...         print(labels[lit_aug.valid_rows(self.trainer)].tolist())
+        >>> trainer = lightning.Trainer(devices=1, logger=False, enable_progress_bar=False, limit_test_batches=1)
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=4)
+        >>> _ = trainer.test(Model(), data, verbose=False)  # one rank needs no padding
+        [0, 1, 2, 3]
     """
     ids = _sample_ids(trainer)
     return EVERY_ROW if ids is None else _on_device(ids.real, trainer)

@@ -19,7 +19,14 @@ Pipelines = nn.Module | list[nn.Module] | dict[str, Pipeline] | None
 LoadSize = int | Literal["auto"] | None
 
 _HEADROOM = 2  # a random crop of a quarter of the area still has a source pixel for each of its own
-_SIZE_BLIND = (T.RandomHorizontalFlip, T.RandomVerticalFlip, T.ColorJitter, T.RandomGrayscale, T.Identity, T.ToDtype)
+_SIZE_INDEPENDENT = (
+    T.RandomHorizontalFlip,
+    T.RandomVerticalFlip,
+    T.ColorJitter,
+    T.RandomGrayscale,
+    T.Identity,
+    T.ToDtype,
+)
 
 
 class ByLoader(UserDict[Key, T.Compose | Schedule | None]):
@@ -106,11 +113,11 @@ def useful_size(pipelines: Iterable[T.Compose | None]) -> int | None:
 
 
 def _opening_sides(transforms: list[Any]) -> list[int | None]:
-    """The sides of the first resize on every way through `transforms`. None stands for a way without one."""
+    """The sides of the first resize on every path through `transforms`; None for a path without one."""
     if not transforms:
         return [None]
     first, *rest = transforms
-    if all(isinstance(leaf, _SIZE_BLIND) for leaf in first.leaves()):
+    if all(isinstance(leaf, _SIZE_INDEPENDENT) for leaf in first.leaves()):
         return _opening_sides(rest)
     if isinstance(first, T.MultiView | T.RandomChoice):
         return [side for member in first for side in _opening_sides([member, *rest])]

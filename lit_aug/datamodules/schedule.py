@@ -12,7 +12,7 @@ from lit_aug.transforms import Compose
 
 
 class Schedule(nn.Module):
-    """Training pipelines that take over from each other, for a data module's `train_transform`.
+    """A `train_transform` that changes with the epoch, as for progressive resizing.
 
     The epoch alone decides, so a resumed run gets the batches of an unbroken one.
 
@@ -20,12 +20,13 @@ class Schedule(nn.Module):
         pipelines: For each epoch at which it changes, starting with 0, the pipeline from then on: a transform, a
             list of them, or None for no augmentation. They must agree on their `roles`.
 
-    >>> import lit_aug.transforms as T
-    >>> schedule = Schedule({0: T.RandomResizedCrop(128), 20: T.RandomResizedCrop(224)})
-    >>> schedule.at(19)
-    Compose([
-        RandomResizedCrop(size=128),
-    ])
+    Examples:
+        >>> import lit_aug
+        >>> import lit_aug.transforms as T
+        >>> schedule = lit_aug.Schedule({0: T.RandomResizedCrop(8), 20: T.RandomResizedCrop(16)})
+        >>> data = lit_aug.ClassificationDataModule(train_transform=schedule, batch_size=4)
+        >>> [next(data.batches("train", epoch=epoch))[0].shape[-1] for epoch in (19, 20)]
+        [8, 16]
     """
 
     def __init__(self, pipelines: dict[int, nn.Module | list[nn.Module] | None]) -> None:
@@ -50,11 +51,26 @@ class Schedule(nn.Module):
 
     @property
     def pipelines(self) -> Mapping[int, Compose | None]:
-        """Read-only. To change them, give the data module another Schedule."""
+        """Each pipeline by its first epoch. Read-only: to change them, give the data module another Schedule."""
         return MappingProxyType({epoch: getattr(self, str(epoch)) for epoch in self._epochs})
 
     def at(self, epoch: int) -> Compose | None:
-        """The pipeline of `epoch`."""
+        """The pipeline that is in force in an epoch.
+
+        Args:
+            epoch: Counted from 0.
+
+        Returns:
+            A `Compose`, or None for no augmentation.
+
+        Examples:
+            >>> import lit_aug
+            >>> import lit_aug.transforms as T
+            >>> lit_aug.Schedule({0: T.RandomResizedCrop(128), 20: None}).at(19)
+            Compose([
+                RandomResizedCrop(size=128),
+            ])
+        """
         epoch = checks.integer("epoch", epoch, 0)
         return getattr(self, str(max(start for start in self._epochs if start <= epoch)))
 

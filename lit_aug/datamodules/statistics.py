@@ -14,7 +14,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.datamodules.envelope import image_of
-from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.indexed import IndexedData, LoaderSpec
 from lit_aug.datamodules.loaders.sampling import Shard, drawn_by, shuffled
 from lit_aug.datasets.images.statistics import Statistics, channel_statistics
@@ -24,16 +24,8 @@ _MAX_SAMPLES = 10_000  # pin a mean down to about 0.002
 _PROBES = 8  # copies of a sample, which a random transform will not all treat alike
 # Whatever they draw, what comes out of them is on another scale than what went in.
 _RESCALING = (
-    *(
-        T.IntensityWindow,
-        T.Standardize,
-        T.ScaleByPercentiles,
-        T.Normalize,
-        T.Denormalize,
-        T.RGBToLab,
-        T.LabToRGB,
-        T.ColorHints,
-    ),
+    *(T.IntensityWindow, T.Standardize, T.ScaleByPercentiles, T.Normalize, T.Denormalize),
+    *(T.RGBToLab, T.LabToRGB, T.ColorHints),
     *(T.Magnitude, T.NormalizeMagnitude, T.CenteredFFT, T.CenteredIFFT),
 )
 _ALWAYS_KEPT = (T.Lambda, T.RepeatChannels, T.Grayscale, T.ToDtype, T.ToTensor)
@@ -80,7 +72,7 @@ def common_scale(pipelines: Iterable[T.Compose]) -> set[str]:
     return scales
 
 
-def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) -> tuple[Statistics, Measured]:
+def measure(spec: LoaderSpec, reading: ReadOptions, steps: Sequence[T.Transform]) -> tuple[Statistics, Measured]:
     """After those of `steps` that are no augmentation, over a fixed choice of the samples that `spec` can draw."""
     pool = _pool_of(spec)
     chosen = [pool[row] for row in shuffled(len(pool), 0, 0)[:_MAX_SAMPLES]]
@@ -95,7 +87,7 @@ def measure(spec: LoaderSpec, reading: Reading, steps: Sequence[T.Transform]) ->
         pipeline = None
         for number, envelope in enumerate(data.loader(Shard(), 0)):
             if envelope.ids is not None and not envelope.ids.real.any():
-                continue  # stands in for damaged files
+                continue  # padding in place of damaged files
             if not isinstance(images := image_of(envelope.contents, reading.roles), Picture):
                 raise InputTypeError(f"statistics need batches that hold an image tensor, got {type(images).__name__}")
             pieces = [each[None] for each in images.samples()] if isinstance(images, Ragged) else [images]

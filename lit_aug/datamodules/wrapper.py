@@ -23,7 +23,7 @@ from lit_aug.datamodules import ranks
 from lit_aug.datamodules.augmenter import SPLITS
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.delivery import Delivery
-from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.pipelines import LoadSize, Pipelines, checked_load_size
@@ -33,22 +33,38 @@ _INNER_FIRST = ("classes", "num_classes")  # the datasets' own are only a fallba
 
 
 class DataModuleWrapper(DataModule):
-    """Augments the batches of `datamodule` on the device. Its hooks, attributes and state keep working.
+    """Adds augmentation on the device to an existing data module, whose hooks, attributes and state keep working.
 
-    The order is: `on_before_batch_transfer` of the inner data module, then of the LightningModule;
-    `transfer_batch_to_device` of the first of them that has one; the pipeline; the cast to the Trainer's precision;
-    `on_after_batch_transfer` of the inner data module, then of the LightningModule.
+    A batch goes through, in this order:
+
+    1. `on_before_batch_transfer` of the inner data module, then of the LightningModule.
+    2. `transfer_batch_to_device` of the first of those two that has one.
+    3. The pipeline, then the cast to the Trainer's precision.
+    4. `on_after_batch_transfer` of the inner data module, then of the LightningModule.
 
     Args:
-        datamodule: Its datasets should give unaugmented images: uint8 tensors, PIL images or files' bytes, of any size.
-        train_transform: The pipeline for training: a transform or a list of them, a `Schedule`, or a dict with one
-            for each loader of a dict. Without one, uint8 only becomes float.
+        datamodule: A LightningDataModule. Its datasets should give unaugmented images: `(C, H, W)` uint8 tensors,
+            PIL images or files' bytes, of any size.
+        train_transform: The training pipeline: a transform or a list of them, a `Schedule`, or a dict with one
+            for each loader of a dict. Without one, uint8 is only scaled to float in 0..1.
         eval_transform: The pipeline for validation and testing.
         predict_transform: The pipeline for prediction; by default `eval_transform`.
-        seed: Decides the order and the augmentation. By default it follows `seed_everything`.
-        backend: As for `Compose`. It is for the pipelines that do not name one themselves.
-        load_size: As for `AugmentedDataModule`.
-        repeats: Likewise.
+        seed: Decides the sample order and the augmentation. By default it follows `seed_everything`.
+        backend: The back end, as for `Compose`, of each pipeline that names none.
+        load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` is twice
+            the size of the pipeline's opening resize, or no shrinking if it has none.
+        repeats: Repeated augmentation: an epoch keeps its length, and has fewer samples, each this many times.
+
+    Examples:
+        >>> import lightning
+        >>> import lit_aug
+        >>> import lit_aug.transforms as T
+        >>> scenes = lit_aug.datasets.DemoScenes("train", image_size=32)
+        >>> plain = lightning.LightningDataModule.from_datasets(scenes, batch_size=8)
+        >>> data = lit_aug.DataModuleWrapper(plain, train_transform=T.RandomResizedCrop(16))
+        >>> images, labels = next(data.batches("train"))
+        >>> images.shape, images.dtype
+        (torch.Size([8, 3, 16, 16]), torch.float32)
     """
 
     def __init__(
@@ -84,7 +100,7 @@ class DataModuleWrapper(DataModule):
         self._stages_set_up: set[str] = set()
         del self.prepare_data_per_node  # the inner module's counts
         self.datamodule: Any = datamodule
-        self._offer_what_it_has()
+        self._expose_inner_dataloaders()
         if is_overridden("val_dataloader", datamodule) or is_overridden("test_dataloader", datamodule):
             self._augmenter.warn_if_scales_differ()
 
@@ -141,7 +157,7 @@ class DataModuleWrapper(DataModule):
         self.allow_zero_length_dataloader_with_multiple_devices |= (
             self.datamodule.allow_zero_length_dataloader_with_multiple_devices
         )
-        self._offer_what_it_has()
+        self._expose_inner_dataloaders()
         if self.trainer is not None:
             self._remove_callback()
             self.trainer.callbacks.append(_ResumeUnwrapped())  # type: ignore[attr-defined]
@@ -187,9 +203,10 @@ class DataModuleWrapper(DataModule):
         if own.world_size > 1:
             distributed.barrier(ranks.host_group())
 
-    def _reading(self, split: str, loader: Key | None) -> Reading:
-        load_size, repeats = self._shrunk_to(self._load_size, split, loader), self._repeats if split == "train" else 1
-        return Reading(split, self.roles_for(split, loader), load_size, repeats=repeats)
+    def _read_options(self, split: str, loader: Key | None) -> ReadOptions:
+        load_size = self._load_size_in_pixels(self._load_size, split, loader)
+        repeats = self._repeats if split == "train" else 1
+        return ReadOptions(split, self.roles_for(split, loader), load_size, repeats=repeats)
 
     def _load_size_is_auto(self) -> bool:
         return self._load_size == "auto"
@@ -201,9 +218,9 @@ class DataModuleWrapper(DataModule):
     def _delivery(self, trainer: Trainer | None) -> Delivery:
         return Delivery(self, trainer, [self.datamodule, *super()._delivery(trainer).owners])
 
-    def _offer_what_it_has(self) -> None:
+    def _expose_inner_dataloaders(self) -> None:
         for split in SPLITS:
-            self._offer(split, is_overridden(f"{split}_dataloader", self.datamodule))
+            self._expose_dataloader(split, is_overridden(f"{split}_dataloader", self.datamodule))
 
     def _remove_callback(self) -> None:
         callbacks = getattr(self.trainer, "callbacks", [])

@@ -17,20 +17,25 @@ _HIGH_SKY, _LOW_SKY, _GRASS = np.array([(70, 140, 230), (190, 220, 245), (60, 14
 
 
 class DemoScenes(Dataset):
-    """A shape in front of sky and grass, as `(3, image_size, image_size)` uint8. The class is the shape.
+    """A generated dataset of shapes in front of sky and grass, to learn from without a download.
 
-    Every colour follows from the grey picture: sky is smooth and blue, grass is rough and green, and the
-    shape's paint goes with its lightness (violet, red, orange, yellow), never with its class. The training
-    split is small on purpose, so that augmentation matters.
+    A sample is a `(3, image_size, image_size)` uint8 image and the number of its shape in `classes`. Every colour
+    follows from the grey picture: sky is smooth and blue, grass is rough and green, and the shape's paint goes with
+    its lightness (violet, red, orange, yellow), never with its class.
 
     Args:
-        split: `"train"`, `"val"` or `"test"`.
+        split: `"train"` (600 samples, few enough that augmentation matters), `"val"` or `"test"` (300 each).
         image_size: The side in pixels.
         labelled: Give `(image, label)` rather than the image alone.
 
-    >>> image, label = DemoScenes("val", image_size=32)[0]
-    >>> image.shape, DemoScenes.classes[label]
-    (torch.Size([3, 32, 32]), 'cross')
+    Attributes:
+        classes: The names of the six shapes, in label order.
+
+    Examples:
+        >>> from lit_aug.datasets import DemoScenes
+        >>> image, label = DemoScenes("val", image_size=32)[0]
+        >>> image.shape, DemoScenes.classes[label]
+        (torch.Size([3, 32, 32]), 'cross')
     """
 
     classes = ("cross", "disc", "ring", "square", "star", "triangle")
@@ -52,7 +57,7 @@ class DemoScenes(Dataset):
         return (self._painted[index], label) if self.labelled else self._painted[index]
 
     def name(self, index: int) -> str:
-        """What stands for the scene in a CSV of predictions."""
+        """The name of sample `index` in a CSV of predictions, such as `"demo/val/007"`."""
         return f"demo/{self.split}/{index:03}"
 
 

@@ -28,20 +28,50 @@ _COLUMNS = {
 
 
 class Hint(NamedTuple):
-    """A colour at one place of the upright photograph, in pixels from its top left corner."""
+    """A colour that a colorizer is asked to give one point of a photograph.
+
+    Args:
+        x: Pixels from the left edge of the upright photograph, at its full size.
+        y: Pixels from its top edge.
+        color: A CSS name, `"#rrggbb"`, or red, green and blue in 0..255.
+        file: The photograph's name, or any longer end of its path. None means every photograph.
+        place: Where the hint was written, for error messages.
+
+    Examples:
+        >>> from lit_aug.datasets import Hint
+        >>> Hint(120, 45, "teal")
+        Hint(x=120, y=45, color='teal', file=None, place='hint')
+    """
 
     x: float
     y: float
-    color: str | Sequence[int]  # a CSS name, "#rrggbb", or three numbers in 0..255
-    file: str | None = None  # None is every photograph
-    place: str = "hint"  # where it was written, for messages
+    color: str | Sequence[int]
+    file: str | None = None
+    place: str = "hint"
 
 
 def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Hint]:
-    """The hints in a CSV with the columns x, y, color and optionally file, or in JSON with those keys.
+    """Read colour hints from a CSV or JSON file.
 
-    JSON is a list of hints, or a mapping from file names to such lists. Colours come back as `(r, g, b)`.
-    Without `encoding`, a file that is not Unicode is taken for Windows-1252, with a warning.
+    A CSV has the columns `x`, `y`, `color` (or `r`, `g` and `b`) and optionally `file`, as in `Hint`. JSON is a list
+    of objects with those keys, or a mapping from file names to such lists.
+
+    Args:
+        path: The file.
+        encoding: Its text encoding. By default a file that is not Unicode is read as Windows-1252, with a warning.
+
+    Returns:
+        The hints in the file's order, with their colours as `(r, g, b)` in 0..255.
+
+    Raises:
+        DataError: If the file or a hint cannot be read. The message says where.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from lit_aug.datasets import read_hints
+        >>> _ = Path("hints.json").write_text('{"cat.jpg": [{"x": 120, "y": 45, "color": "teal"}]}')
+        >>> read_hints("hints.json")
+        [Hint(x=120.0, y=45.0, color=(0, 128, 128), file='cat.jpg', place='hints.json, hint 1')]
     """
     text = read_text(path, encoding, option="encoding='cp1251' or the like (--encoding of lit-aug colorize)")
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
@@ -66,18 +96,20 @@ def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, li
     for photo in photos:
         by_name[file_name(photo)].append(photo)
     found: dict[str, list[Hint]] = {photo: [] for photo in photos}
-    strays = []
+    unmatched = []
     for hint in hints:
         owners = photos if hint.file is None else _owners(hint, by_name)
         for photo in owners:
             found[photo].append(hint)
         if not owners:
-            strays.append(hint)
-    if strays:
-        first = f"{strays[0].file!r} ({strays[0].place})"
-        if len(strays) == len(hints):
+            unmatched.append(hint)
+    if unmatched:
+        first = f"{unmatched[0].file!r} ({unmatched[0].place})"
+        if len(unmatched) == len(hints):
             raise DataError(f"no hint's file is among the inputs; the first is {first}")
-        warnings.warn(f"{len(strays)} hints are for files that are not among the inputs, such as {first}", stacklevel=2)
+        warnings.warn(
+            f"{len(unmatched)} hints are for files that are not among the inputs, such as {first}", stacklevel=2
+        )
     return found
 
 

@@ -37,8 +37,7 @@ def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
     if array.shape != (len(dataset),) or array.dtype.kind not in "iubU":
         raise InputError(
             f"sampler='balanced' needs one class for each of the {len(dataset)} samples, or rows of 0 and 1, "
-            f"got {array.dtype} of "
-            f"shape {array.shape}; pass a WeightedRandomSampler instead"
+            f"got {array.dtype} of shape {array.shape}; pass a WeightedRandomSampler instead"
         )
     return array
 

@@ -21,14 +21,24 @@ from lit_aug.datasets.parallel import in_threads
 
 
 class Photos(Dataset):
-    """Image files as `(3, H, W)` uint8 tensors, or as `(image, label)` when there are labels.
+    """A dataset of image files, which are decoded as `read_image` does.
+
+    A sample is a `(3, H, W)` uint8 tensor, or `(image, label)` when there are labels.
 
     Args:
         paths: The files, relative to `root`.
-        labels: One class number per file, or for several labels a row of 0 and 1, which comes as float32.
-        root: The folder that `paths` start from.
-        load_size: Larger pictures are shrunk, whole, until their short side is this long.
+        labels: A class number for each file, or for several labels a row of 0 and 1, which comes as float32.
+        root: The folder that `paths` start from; by default the current one.
+        load_size: Larger images are shrunk, uncropped, to this short side in pixels.
         apply_profile: Convert from each file's embedded colour profile to sRGB.
+
+    Examples:
+        >>> from PIL import Image
+        >>> from lit_aug.datasets import Photos
+        >>> Image.new("RGB", (400, 300)).save("cat.jpg")
+        >>> image, label = Photos(["cat.jpg"], [7], load_size=60)[0]
+        >>> image.shape, label
+        (torch.Size([3, 60, 80]), 7)
     """
 
     def __init__(
@@ -58,21 +68,21 @@ class Photos(Dataset):
         return image, int(self.labels[index]) if self.labels.ndim == 1 else torch.tensor(self.labels[index])
 
     def image(self, index: int) -> Tensor:
-        """The picture without its label."""
+        """The `(3, H, W)` uint8 image of sample `index`, without its label."""
         return read_image(self.path(index), load_size=self.load_size, apply_profile=self.apply_profile)
 
     def fingerprint(self) -> str:
-        """Changes with the names, their order and the labels, but not with the place of `root`. No file is read."""
+        """A hash of the names, their order and the labels, but not of `root`. No file is read."""
         labels = b"" if self.labels is None else self.labels.astype("<i8").tobytes()
         return hashlib.blake2b(self._names + self._ends.astype("<i8").tobytes() + labels, digest_size=16).hexdigest()
 
     def name(self, index: int) -> str:
-        """The file as it was given."""
+        """The file of sample `index`, as it was given in `paths`."""
         index = range(len(self))[index]
         return os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
 
     def path(self, index: int) -> Path:
-        """The file, with `root` in front."""
+        """The file of sample `index`, with `root` in front."""
         return self.root / self.name(index)
 
     def _packed(self, indices: list[int]) -> Packed:

@@ -242,6 +242,11 @@ def test_without_validation_data_a_training_only_model_gets_no_warning():
     assert not [each for each in caught if "val_dataloader" in str(each.message)]
 
 
+def test_a_run_does_not_show_lightnings_use_of_a_deprecated_pytree_class(recwarn):
+    quiet_trainer(num_sanity_val_steps=1).fit(Recorder(), module(val=Numbered(2), backend="torch"))
+    assert not [each for each in recwarn if "LeafSpec" in str(each.message)]
+
+
 def test_valid_rows_forgets_the_data_module_when_other_loaders_follow():
     trainer, model = quiet_trainer(), Recorder()
     trainer.fit(model, module())

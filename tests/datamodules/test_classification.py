@@ -59,7 +59,7 @@ def test_mixed_sizes_come_out_as_torchvision_gives_each_alone(photos):
     torch.testing.assert_close(images, torch.stack([reference(each / 255) for each in pictures]), atol=0.02, rtol=0)
 
 
-def test_training_crops_reach_the_borders_and_never_the_filler():
+def test_training_crops_reach_the_borders_and_never_the_padding():
     Path("photos/a").mkdir(parents=True)
     for number, (height, width) in enumerate([(60, 200), (200, 60)]):
         picture = np.full((height, width, 3), 128, np.uint8)

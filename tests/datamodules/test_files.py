@@ -67,6 +67,24 @@ def test_skipping_everything_is_an_error():
             list(ClassificationDataModule("photos", on_error="skip", num_workers=0).batches(split))
 
 
+def test_damaged_files_are_found_again_when_multilabel_holds_out_others():
+    paths = sorted(class_folders("photos", count=5).rglob("*.png"))
+    rows = [f"{path.relative_to('photos')},{path.parent.name}" for path in paths]
+    Path("photos/list.csv").write_text("\n".join(["path,label", *rows]))
+    for path in paths[::2]:
+        path.write_bytes(b"")
+    late, early = (
+        ClassificationDataModule("photos/list.csv", val_fraction=0.5, on_error="skip", multilabel=multilabel)
+        for multilabel in (None, True)
+    )
+    before = late.source("val")
+    late.has_several_labels(expected=True)
+    before, after, expected = (
+        [each.name(index) for index in range(len(each))] for each in (before, late.source("val"), early.source("val"))
+    )
+    assert before != after == expected
+
+
 def test_a_colorizer_skips_while_it_looks_for_grey():
     truncate(class_folders("photos", count=2) / "red/1.png")
     data = lit_aug.ColorizationDataModule("photos", val_fraction=0, on_error="skip", num_workers=0)

@@ -5,7 +5,7 @@ import lightning as L
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSampler
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, WeightedRandomSampler
 
 from lit_aug import AugmentedDataModule, DataModuleWrapper
 from lit_aug.datasets import Photos
@@ -143,6 +143,14 @@ def test_a_crash_during_validation_repeats_the_whole_of_it(options):
     resumed, unbroken = (run(module(val=Numbered(5), seed=0), path, **options) for path in ("crash.ckpt", None))
     assert resumed.seen["val"] == unbroken.seen["val"]
     assert torch.equal(resumed.weight, unbroken.weight)
+
+
+def test_a_concatenation_with_an_empty_part_resumes():
+    def make():
+        return module(ConcatDataset([Numbered(5), []]), seed=0)
+
+    first = stopped(make(), 1)
+    assert first.seen["train"] + run(make(), "stop.ckpt").seen["train"] == run(make()).seen["train"]
 
 
 def test_gradient_accumulation():

@@ -136,7 +136,7 @@ def test_each_loader_of_a_dict_has_its_own_pipeline(unlabelled):
         assert strong.shape == (4, 3, 6, 6)
 
 
-def test_a_short_loader_draws_anew_in_each_lap_also_without_a_trainer():
+def test_a_short_loader_draws_anew_in_each_cycle_also_without_a_trainer():
     model, data = Keeper(), fixmatch(Numbered(12))
     quiet_trainer().fit(model, fixmatch(Numbered(12)))
     for batches in (data.batches(), data.loader()):

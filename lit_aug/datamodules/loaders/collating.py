@@ -22,7 +22,7 @@ from lit_aug.datasets.images.objects import with_empty_objects
 from lit_aug.datasets.images.samples import holds_encoded, loaded
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the data module wants of one loader's samples."""
 
     split: str
@@ -39,7 +39,7 @@ class Collator:
     If the loader pins, `pins` has the pictures put straight into pinned memory, which saves a copy.
     """
 
-    def __init__(self, reading: Reading, collate_fn: Callable | None, pins: bool = False) -> None:
+    def __init__(self, reading: ReadOptions, collate_fn: Callable | None, pins: bool = False) -> None:
         self.split, self.roles, self.load_size = reading.split, reading.roles, reading.load_size
         self.pins = pins and torch.cuda.is_available()
         self.collate_fn = collate_fn
@@ -56,7 +56,8 @@ class Collator:
     def stack(self, samples: Any, in_colour: bool = False) -> Envelope:
         if self.collate_fn is not None and isinstance(samples, list) and samples:
             refuse_video(image_of(samples[0], self.roles))  # stacking would make it look like a volume
-        if self.collate_fn is not None and not (self.collate_fn is default_collate and self._too_hard(samples)):
+        needs_ours = self.collate_fn is default_collate and self._default_collate_fails(samples)
+        if self.collate_fn is not None and not needs_ours:
             return Envelope(self.collate_fn(samples), self.split)
         pinned = self.pins and get_worker_info() is None
         return self.wrap(*collate(samples, self.roles, in_colour, flat=True, pinned=pinned))
@@ -86,7 +87,7 @@ class Collator:
     def _is_encoded(self, sample: Any) -> bool:
         return holds_encoded(sample) and image_of(sample, self.roles) is not None
 
-    def _too_hard(self, samples: Sequence[Any]) -> bool:
+    def _default_collate_fails(self, samples: Sequence[Any]) -> bool:
         """Whether torch's own function would fail: on PIL images or mixed sizes, or by garbling a target."""
         first = image_of(samples[0], self.roles)
         if isinstance(first, Tensor | np.ndarray) and first.ndim > 2:

@@ -15,7 +15,7 @@ from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules.envelope import Envelope
-from lit_aug.datamodules.loaders.collating import Collator, Reading
+from lit_aug.datamodules.loaders.collating import Collator, ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader, LoaderSpec
 from lit_aug.datamodules.loaders.on_device import DeviceDataset
@@ -41,16 +41,16 @@ class LoaderFactory:
         self.classes: list[str] | None = None
         self._notices = notices
         self._reported: set[str] = set()
-        self._on_device: dict[tuple[int, Reading, torch.device], tuple[Any, DeviceDataset]] = {}
+        self._on_device: dict[tuple[int, ReadOptions, torch.device], tuple[Any, DeviceDataset]] = {}
 
     def combined(
-        self, readers: Any, reading_of: Callable[[Key | None], Reading], split: str, consumer: Consumer, seed: int
+        self, readers: Any, options_of: Callable[[Key | None], ReadOptions], split: str, consumer: Consumer, seed: int
     ) -> Any:
         """A `CombinedLoader` with a loader of envelopes for each `LoaderSpec` or ready loader in `readers`."""
         combined = combined_loader(readers, "max_size_cycle" if split == "train" else "sequential", consumer.trainer)
         loaders = []
         for place, (key, reader) in enumerate(zip(loader_keys(combined.iterables), combined.flattened, strict=True)):
-            number, reading = place if split == "train" else 0, reading_of(key)
+            number, reading = place if split == "train" else 0, options_of(key)
             held = self.held_count if split == "train" and number == 0 else 0
             loader = self._loader(
                 reader, reading, consumer, hash_seed(seed, "loader", number) if number else seed, held
@@ -71,7 +71,7 @@ class LoaderFactory:
                     warnings.warn(f"Skipped ({len(self.skipped)} so far): {problem}", stacklevel=2)
 
     def _loader(
-        self, reader: Any, reading: Reading, consumer: Consumer, seed: int, held: int
+        self, reader: Any, reading: ReadOptions, consumer: Consumer, seed: int, held: int
     ) -> IndexedLoader | Stream:
         split, trainer = reading.split, consumer.trainer
         is_spec = isinstance(reader, LoaderSpec)
@@ -103,7 +103,7 @@ class LoaderFactory:
             data.batch_reader.read_from(self._device_dataset(data, reading, consumer.device))
         return loader
 
-    def _device_dataset(self, data: IndexedData, reading: Reading, device: torch.device) -> DeviceDataset:
+    def _device_dataset(self, data: IndexedData, reading: ReadOptions, device: torch.device) -> DeviceDataset:
         dataset = data.spec.dataset
         key = id(dataset), reading._replace(roles=None), device
         kept = self._on_device.get(key, (None, None))[1]
@@ -139,7 +139,7 @@ def loader_keys(readers: Any) -> list[Key | None]:
     return [None] * len(flat_loaders(readers))
 
 
-def _collating(loader: Any, reading: Reading) -> Any:
+def _collating(loader: Any, reading: ReadOptions) -> Any:
     """`loader` with our collation in its workers, where torch's own would fail or `load_size` asks for it."""
     collate_fn = getattr(loader, "collate_fn", None)
     if isinstance(collate_fn, Collator):

@@ -19,11 +19,11 @@ from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys, hash_seed
 from lit_aug.datamodules.envelope import Envelope
 from lit_aug.datamodules.loaders import sampling
-from lit_aug.datamodules.loaders.collating import Collator, Reading
+from lit_aug.datamodules.loaders.collating import Collator, ReadOptions
 from lit_aug.datamodules.loaders.reading import BatchReader
 from lit_aug.datamodules.loaders.sampling import EpochSampler, FixedSampler, Order, Shard
 from lit_aug.datamodules.resume.fingerprint import digest, fingerprint
-from lit_aug.datamodules.resume.progress import Laps, Progress
+from lit_aug.datamodules.resume.progress import Progress, StandaloneProgress
 from lit_aug.datasets import Photos
 from lit_aug.datasets.metadata import file_names, labels_of
 
@@ -82,7 +82,7 @@ class LoaderSpec:
 class IndexedData:
     """A spec with its seed: the samples of every epoch, and those that are held out of them all."""
 
-    def __init__(self, spec: LoaderSpec, reading: Reading, seed: int, held_count: int = 0) -> None:
+    def __init__(self, spec: LoaderSpec, reading: ReadOptions, seed: int, held_count: int = 0) -> None:
         self.spec, self.split, self.seed = spec, reading.split, seed
         self.load_size = reading.load_size or (spec.dataset.load_size if isinstance(spec.dataset, Photos) else None)
         collator = Collator(reading, spec.collate_fn, spec.options.get("pin_memory", False))
@@ -142,7 +142,7 @@ class IndexedData:
     def fingerprint(self) -> str:
         return fingerprint(self.spec.dataset)
 
-    def _order(self, size: int, reading: Reading) -> Order:
+    def _order(self, size: int, reading: ReadOptions) -> Order:
         sampler = self.spec.sampler
         if not isinstance(sampler, str):
             return partial(sampling.drawn_by, sampler, size, self.seed)
@@ -170,7 +170,7 @@ class IndexedLoader(DataLoader):
     batch_size: int
     data: IndexedData
     dataset_size: int  # when the loader was made
-    progress: Progress | Laps | None = None
+    progress: Progress | StandaloneProgress | None = None
     key: Key | None = None  # in a dict of loaders
     number = 0  # among combined training loaders
     # If set, a batch of nothing but damaged files is left out, and this is given their errors.
@@ -188,16 +188,17 @@ class IndexedLoader(DataLoader):
                 f"the {self.data.split} dataset went from {self.dataset_size} to {size} samples after its loader was "
                 "made; pass reload_dataloaders_every_n_epochs=1 to the Trainer"
             )
-        lap = 0
+        cycle = 0
         if self.progress is not None and (start := self.progress.start(self, len(self))) is not None:
             if start.is_over:
                 return
-            lap = start.lap
-            self.sampler.set_epoch(hash_seed(start.epoch, "lap", lap) if lap else start.epoch)
+            cycle = start.cycle
+            # The word is a part of the seed, and must not change.
+            self.sampler.set_epoch(hash_seed(start.epoch, "lap", cycle) if cycle else start.epoch)
             self.sampler.start = start.samples
         step = 0
         for envelope in super().__iter__():
-            envelope.salt = hash_seed(self.number, lap) if self.number or lap else 0
+            envelope.salt = hash_seed(self.number, cycle) if self.number or cycle else 0
             envelope.loader, envelope.load_size = self.key, self.data.load_size
             if envelope.skipped and self.on_left_out is not None:
                 is_kept = envelope.ids.real.any()

@@ -29,7 +29,7 @@ _COLOUR_PROBES = 16
 
 
 class BatchReader(Dataset):
-    """Turns a sampler's requests into one envelope. In all else it stands in for the dataset."""
+    """Turns a sampler's requests into one envelope. Other attributes are the dataset's."""
 
     def __init__(self, dataset: Any, collator: Collator) -> None:
         self._dataset = dataset
@@ -73,7 +73,7 @@ class BatchReader(Dataset):
             return Envelope(None, self._collator.split, error=error)
 
     def skip_damaged(self, order: Order) -> None:
-        """Leave damaged samples out of their batches. `order` has those that may stand in for a whole batch."""
+        """Leave damaged samples out of their batches. A batch with none left is padded with a sample of `order`."""
         self._order = order
 
     def load_onto(self, device: torch.device) -> DeviceDataset:
@@ -104,7 +104,7 @@ class BatchReader(Dataset):
         samples = [self._sample_or_error(index) for index in ids.index.tolist()]
         rows = [row for row, sample in enumerate(samples) if not isinstance(sample, DataError)]
         # A step without a batch would leave the other ranks waiting, so it gets one row that is marked as padding.
-        kept = ids.take(rows) if rows else self._stand_in(ids, samples[0])
+        kept = ids.take(rows) if rows else self._padding_sample(ids, samples[0])
         if rows and self._on_device is None:
             envelope = self._collated([samples[row] for row in rows], kept)
         else:
@@ -112,7 +112,7 @@ class BatchReader(Dataset):
         envelope.skipped = [sample for sample in samples if isinstance(sample, DataError)]
         return envelope
 
-    def _stand_in(self, ids: SampleIds, error: DataError) -> SampleIds:
+    def _padding_sample(self, ids: SampleIds, error: DataError) -> SampleIds:
         assert self._order is not None
         candidates = self._order(0)
         for index in np.roll(candidates, hash_seed(int(ids.index[0])) % len(candidates)).tolist():

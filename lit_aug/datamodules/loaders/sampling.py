@@ -66,8 +66,8 @@ def balanced(labels: NDArray, seed: int, epoch: int) -> NDArray:
     order = shuffled(len(labels), seed, epoch)
     _, classes, sizes = np.unique(labels[order], return_inverse=True, return_counts=True)
     members = np.split(order[classes.argsort(kind="stable")], sizes.cumsum()[:-1])
-    turns = Draw(hash_keys(seed, "classes", epoch)).permutation(len(sizes))[0]
-    shares = np.bincount(np.resize(turns, len(labels)))
+    class_order = Draw(hash_keys(seed, "classes", epoch)).permutation(len(sizes))[0]
+    shares = np.bincount(np.resize(class_order, len(labels)))
     drawn = np.concatenate([np.resize(each, share) for each, share in zip(members, shares, strict=True)])
     return drawn[hash_keys(seed, "mix", epoch, np.arange(len(drawn))).argsort()]
 
@@ -106,7 +106,7 @@ def without(held: NDArray, order: Order, epoch: int) -> NDArray:
 
 
 class EpochSampler(DistributedSampler):
-    """Deals an epoch's order out to the ranks like cards. Lightning leaves a `DistributedSampler` alone.
+    """Shards an epoch's order round-robin over the ranks. Lightning leaves a `DistributedSampler` alone.
 
     Args:
         order: Gives the indices of a whole epoch.

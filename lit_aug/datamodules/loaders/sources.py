@@ -16,13 +16,13 @@ from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules.loaders import workers
-from lit_aug.datamodules.loaders.collating import Collator, Reading
+from lit_aug.datamodules.loaders.collating import Collator, ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import LoaderSpec
 
 
 @dataclasses.dataclass
-class Batching:
+class LoaderOptions:
     """The options of `AugmentedDataModule` as they are now, for one consumer."""
 
     consumer: Consumer
@@ -35,18 +35,18 @@ class Batching:
     persistent_workers: bool
     pin_memory: bool | None
 
-    def readers(self, source: Any, reading_of: Callable[[Key | None], Reading]) -> Any:
+    def readers(self, source: Any, options_of: Callable[[Key | None], ReadOptions]) -> Any:
         """A `LoaderSpec` or a ready loader, or a list or dict of them."""
         members = members_of(source)
         if members is None or (len(members) == 1 and not isinstance(source, Mapping)):
-            return self._reader(source if members is None else members[0], reading_of(None))
+            return self._reader(source if members is None else members[0], options_of(None))
         if isinstance(source, Mapping):
-            return {key: self._reader(each, reading_of(key)) for key, each in source.items()}
-        if reading_of(None).split == "train" and not all(isinstance(each, DataLoader) for each in members):
+            return {key: self._reader(each, options_of(key)) for key, each in source.items()}
+        if options_of(None).split == "train" and not all(isinstance(each, DataLoader) for each in members):
             raise InputError(f"train must be one dataset, got {len(members)}; join them with ConcatDataset")
-        return [self._reader(each, reading_of(None)) for each in members]
+        return [self._reader(each, options_of(None)) for each in members]
 
-    def _reader(self, source: Any, reading: Reading) -> Any:
+    def _reader(self, source: Any, reading: ReadOptions) -> Any:
         split, training = reading.split, reading.split == "train"
         if isinstance(source, str | PurePath | Mapping | type) or not _is_readable(source):
             hint = "; a folder goes to ClassificationDataModule" if isinstance(source, str | PurePath) else ""
@@ -65,7 +65,7 @@ class Batching:
             raise InputError(f"sampler needs a map-style dataset, but train is a {type(source).__name__}")
         return self._iterable_loader(source, reading) if isinstance(source, IterableDataset) else source
 
-    def _iterable_loader(self, dataset: IterableDataset, reading: Reading) -> Any:
+    def _iterable_loader(self, dataset: IterableDataset, reading: ReadOptions) -> Any:
         is_litdata, seed = litdata.is_litdata(dataset), hash_seed(self.seed, reading.split, self.consumer.shard.rank)
         # Workers each get a copy of an iterable, so by default only one that is known to shard has any.
         options = self._options(dataset, math.inf if is_litdata else 0)

@@ -12,7 +12,7 @@ from lit_aug.core.errors import InputError
 from lit_aug.datamodules.delivery import Delivery
 from lit_aug.datamodules.envelope import envelopes_in
 from lit_aug.datamodules.loaders.sampling import Shard
-from lit_aug.datamodules.resume.progress import Laps
+from lit_aug.datamodules.resume.progress import StandaloneProgress
 
 
 class Loader:
@@ -54,7 +54,7 @@ class Loader:
 
 def envelopes_of(combined: Any, split: str, epoch: int) -> Iterator[tuple[Any, int]]:
     """One pass over a `CombinedLoader`: each raw batch with its `dataloader_idx`."""
-    laps = Laps(epoch) if split == "train" else None
+    progress = StandaloneProgress(epoch) if split == "train" else None
     for loader in combined.flattened:
-        loader.progress = laps
+        loader.progress = progress
     return ((batch, number) for batch, _, number in combined)

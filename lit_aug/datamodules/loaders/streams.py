@@ -20,25 +20,25 @@ from lit_aug.core.ragged import Picture
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules import ranks
 from lit_aug.datamodules.envelope import UNKNOWN, Envelope, SampleIds, image_of
-from lit_aug.datamodules.loaders.collating import Reading
+from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.lockstep import until_all_end, until_one_ends
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.padding import real_samples
 from lit_aug.datamodules.resume.fingerprint import digest, fingerprint
-from lit_aug.datamodules.resume.progress import Laps, Progress, Start
+from lit_aug.datamodules.resume.progress import Progress, StandaloneProgress, Start
 
 _HIDDEN = ("sampler", "state_dict", "load_state_dict")  # Lightning must leave these to us
 
 
 class Stream(StandsForLoader):
-    """Puts another loader's batches in envelopes, keyed by their place. In all else it stands in for that loader."""
+    """Puts another loader's batches in envelopes, keyed by their place. Other attributes are that loader's."""
 
-    def __init__(self, loader: Any, reading: Reading, consumer: Consumer) -> None:
+    def __init__(self, loader: Any, reading: ReadOptions, consumer: Consumer) -> None:
         self.loader = loader
         self.split, self.roles, self._load_size = reading.split, reading.roles, reading.load_size
         self.trainer, self.shard, self.epoch = consumer.trainer, consumer.shard, consumer.epoch
-        self.progress: Progress | Laps | None = None
+        self.progress: Progress | StandaloneProgress | None = None
         self.key: Key | None = None  # in a dict of loaders
         self.number = 0  # among combined training loaders
         self._first_pass = True
@@ -74,7 +74,7 @@ class Stream(StandsForLoader):
         return (getattr(self.loader, "batch_size", None) or 1) * self.shard.world_size
 
     def steps_after(self, samples: int) -> int | None:
-        """Only LitData deals the rest of an epoch out anew."""
+        """Only LitData can reshard the rest of an epoch."""
         return samples // self.per_step if litdata.is_litdata(self.loader) else None
 
     def record(self, epoch: int | None) -> LoaderState:
@@ -108,7 +108,7 @@ class Stream(StandsForLoader):
             rows = np.arange(len(image)) if isinstance(image, Picture) and image.ndim else None
             if rows is None or self.split == "train":
                 envelope.ids = SampleIds.for_rows(np.array([UNKNOWN]) if rows is None else rows)
-                envelope.salt = hash_seed(self.number, start.lap, self.shard.rank, step)
+                envelope.salt = hash_seed(self.number, start.cycle, self.shard.rank, step)
             else:
                 envelope.ids = SampleIds.for_rows((done + rows) * self.shard.world_size + self.shard.rank)
                 done += len(rows)
@@ -144,12 +144,12 @@ class Stream(StandsForLoader):
             yield from batches
             return
         first = list(itertools.islice(batches, 1))
-        mark = self._digest(first)
-        if in_step and ranks.all_equal(mark) and mark is not None:
+        first_digest = self._digest(first)
+        if in_step and ranks.all_equal(first_digest) and first_digest is not None:
             self._warn_of_copies("rank", "torch.distributed.get_rank()")
         yield from first
         second = list(itertools.islice(batches, several_workers))
-        if second and mark is not None and self._digest(second) == mark:
+        if second and first_digest is not None and self._digest(second) == first_digest:
             self._warn_of_copies("worker", "torch.utils.data.get_worker_info(), or set num_workers=0")
         yield from second
         yield from batches

@@ -18,7 +18,7 @@ _MAX_WORKERS = 8
 
 
 def useful_workers(dataset: Any, batches: float, ranks_on_node: int) -> int:
-    """None for pixels in memory, else this rank's share of the cores, less the one that trains."""
+    """Zero for pixels in memory, else this rank's share of the cores, less the one that trains."""
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     if batches <= 1 or isinstance(dataset, TensorDataset | DemoScenes | Tensor | np.ndarray):
@@ -33,7 +33,7 @@ def useful_workers(dataset: Any, batches: float, ranks_on_node: int) -> int:
 def may_start_unasked() -> bool:
     """A worker that is not forked runs the main script again, which fails without a `__main__` guard."""
     method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    if method == "fork" or multiprocessing.parent_process() is not None:  # the script has borne it once
+    if method == "fork" or multiprocessing.parent_process() is not None:  # the script has been imported again already
         return True
     main = getattr(sys.modules["__main__"], "__spec__", None)
     return Path(sys.argv[0]).stem == "lit-aug" or getattr(main, "name", None) == "lit_aug.__main__"

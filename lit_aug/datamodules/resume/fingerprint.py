@@ -41,7 +41,8 @@ def _facts(dataset: Any) -> Iterator[Any]:
     elif isinstance(dataset, TensorDataset):
         yield from map(fingerprint, dataset.tensors)
     elif isinstance(dataset, Tensor | np.ndarray | list | tuple):
-        yield [dataset[index] for index in np.linspace(0, len(dataset) - 1, _PROBES, dtype=int)]
+        count = _PROBES if len(dataset) else 0  # a part of a ConcatDataset may be empty
+        yield [dataset[index] for index in np.linspace(0, len(dataset) - 1, count, dtype=int)]
     else:
         # Without their folders, since the same files may be mounted elsewhere.
         yield "/".join(name.rpartition(os.sep)[2] for name in file_names(dataset) or ())

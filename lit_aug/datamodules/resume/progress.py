@@ -18,22 +18,22 @@ class Start(NamedTuple):
 
     epoch: int
     steps: int = 0  # batches to leave out
-    lap: int = 0  # a short loader that is combined with a longer one starts over within the epoch
+    cycle: int = 0  # a short loader that is combined with a longer one starts over within the epoch
     samples: int = 0  # that all ranks together had in those batches
     is_over: bool = False  # only the epoch's closing hooks are left
 
 
-class Laps:
+class StandaloneProgress:
     """The position without a Trainer: always at an epoch's start, unless a short loader starts over."""
 
     def __init__(self, epoch: int) -> None:
         self.epoch = epoch
         self.loader_states: list[Any] = []
-        self._laps: Counter[int] = Counter()
+        self._passes: Counter[int] = Counter()
 
     def start(self, loader: Any, length: int | None) -> Start:
-        self._laps[id(loader)] += 1
-        return Start(self.epoch, lap=self._laps[id(loader)] - 1)
+        self._passes[id(loader)] += 1
+        return Start(self.epoch, cycle=self._passes[id(loader)] - 1)
 
 
 class Progress:
@@ -121,11 +121,11 @@ class Progress:
         """Where the Trainer needs `loader` to begin, or None if someone else iterates it."""
         if not any(each is loader for each in training_loaders(self.trainer)):
             return None
-        (epoch, steps), lap = fit_loop.position(self.trainer), 0
+        (epoch, steps), cycle = fit_loop.position(self.trainer), 0
         if length and cycles_short_loaders(self.trainer):
-            lap, steps = divmod(steps, length)
+            cycle, steps = divmod(steps, length)
         samples = self._samples_before(Position(epoch, steps), loader.per_step)
-        return Start(epoch, steps, lap, samples, fit_loop.epoch_is_over(self.trainer))
+        return Start(epoch, steps, cycle, samples, fit_loop.epoch_is_over(self.trainer))
 
     def _samples_before(self, position: Position, per_step: int) -> int:
         if self._anchor is None or self._anchor[0].epoch != position.epoch:

@@ -113,7 +113,7 @@ class _Builder:
         places = [_private_folder(each) for each in (_SHARED_MEMORY, Path(tempfile.gettempdir())) if _is_writable(each)]
         with filelock.FileLock(places[0] / "memory.lock"):
             if not (folder := next((place for place in places if (place / self.name).exists()), None)):
-                _sweep(places)  # what killed runs left
+                _remove_unused(places)  # what killed runs left
                 has_room = shutil.disk_usage(places[0]).free > self._bytes_needed() + _LOADERS_NEED
                 folder = places[0 if has_room else -1]
             opened = self._open_or_build(folder / self.name)
@@ -218,7 +218,7 @@ def _private_folder(parent: Path) -> Path:
     return folder
 
 
-def _sweep(places: list[Path]) -> None:
+def _remove_unused(places: list[Path]) -> None:
     """Only under the memory lock, so that no draft is being written."""
     for place in places:
         for path in (*place.glob("*.litaug"), *place.glob("*.draft")):
@@ -228,6 +228,6 @@ def _sweep(places: list[Path]) -> None:
 def _leave_memory(release: Callable[[], object], places: list[Path], owner: int) -> None:
     if os.getpid() == owner:
         release()
-        # Whoever holds the lock is about to use a store, and sweeps when they leave.
+        # Whoever holds the lock is about to use a store, and cleans up when they leave.
         with contextlib.suppress(OSError), filelock.FileLock(places[0] / "memory.lock", timeout=0.2):
-            _sweep(places)
+            _remove_unused(places)

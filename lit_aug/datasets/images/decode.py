@@ -17,7 +17,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import DataError, LitAugError, MissingDataError
 from lit_aug.datasets.images import depth, tiff
 from lit_aug.datasets.images.formats import webp_pixels, why_unreadable
-from lit_aug.datasets.images.orientation import SIDEWAYS, orientation_of, turn_upright
+from lit_aug.datasets.images.orientation import SIDEWAYS, apply_orientation, orientation_of
 from lit_aug.datasets.images.profiles import to_srgb
 from lit_aug.datasets.resources import is_out_of_resources
 
@@ -33,12 +33,27 @@ _DECODER_BYTES, _DECODER_BYTES_A_PIXEL = 2**24, 16  # the most working memory th
 
 
 def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply_profile: bool = False) -> Tensor:
-    """An image file as an upright `(3, H, W)` uint8 picture.
+    """Decode an image file as a viewer shows it: upright, in 8-bit RGB, with transparency over white.
 
     Args:
-        path: The file, in any of the formats of `docs/formats.md`.
-        load_size: A larger picture is shrunk, whole, until its short side is this many pixels.
+        path: A JPEG, PNG, WebP, AVIF, TIFF or other file that Pillow opens, of at most 300 million pixels.
+        load_size: A larger image is shrunk, uncropped, to this short side in pixels. A panorama that is still more
+            than four times that long is shrunk further.
         apply_profile: Convert from the file's embedded colour profile to sRGB.
+
+    Returns:
+        A `(3, H, W)` uint8 tensor. Samples of more than 8 bits are scaled, not clipped.
+
+    Raises:
+        DataError: If the file is missing, damaged, too large or in a format that cannot be read.
+
+    Examples:
+        >>> from PIL import Image
+        >>> from lit_aug.datasets import read_image
+        >>> Image.new("L", (400, 300), 200).save("grey.png")
+        >>> image = read_image("grey.png", load_size=60)
+        >>> image.shape, image[:, 0, 0].tolist()
+        (torch.Size([3, 60, 80]), [200, 200, 200])
     """
     size = None if load_size is None else checks.integer("load_size", load_size, 1)
     return to_tensor(read_picture(path, size, apply_profile=apply_profile))
@@ -60,16 +75,14 @@ def read_with_size(
         full, size = image.size, loaded_size(image.size, load_size)
         box = None
         is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
-        if (
-            size != image.size and not is_lossless_jpeg and (draft := image.draft(None, size))
-        ):  # JPEG decodes at 1/2, 1/4 or 1/8
-            box = draft[1]
+        if size != image.size and not is_lossless_jpeg and (draft := image.draft(None, size)):
+            box = draft[1]  # JPEG decodes at 1/2, 1/4 or 1/8
         _load(image)
         picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
         if picture.size != size:
             picture = picture.resize(size, Image.Resampling.BILINEAR, box)
         orientation = orientation_of(image)
-        turn_upright(picture, orientation)
+        apply_orientation(picture, orientation)
         return picture, full[::-1] if orientation in SIDEWAYS else full
 
 

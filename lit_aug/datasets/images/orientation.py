@@ -1,4 +1,4 @@
-"""Turns a picture as its EXIF orientation says."""
+"""Rotates and flips a picture as its EXIF orientation says."""
 
 import struct
 
@@ -14,7 +14,7 @@ def orientation_of(image: Image.Image) -> int:
         return 1
 
 
-def turn_upright(picture: Image.Image, orientation: int) -> None:
+def apply_orientation(picture: Image.Image, orientation: int) -> None:
     """In place."""
     if orientation != 1:
         # Pillow would write the file's own metadata back, and fails on much that cameras put there.

@@ -66,11 +66,8 @@ class Packed(NamedTuple):
             if pinned
             else torch.from_numpy(np.empty(sum(lengths), np.uint8))
         )
-        places = list(
-            zip(
-                np.split(flat.numpy(), np.cumsum([len(piece) for piece in pieces[:-1]], dtype=int)), pieces, strict=True
-            )
-        )
+        ends = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=int)
+        places = list(zip(np.split(flat.numpy(), ends), pieces, strict=True))
 
         def copy(share: list[Any]) -> None:
             for place, piece in share:

@@ -15,7 +15,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLE
 
 from lit_aug.compat.pillow import TURNS_YCBCR_TIFF_TWICE
 from lit_aug.datasets.images.depth import to_eight_bits
-from lit_aug.datasets.images.orientation import turn_upright
+from lit_aug.datasets.images.orientation import apply_orientation
 from lit_aug.datasets.resources import is_out_of_resources
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -246,7 +246,7 @@ class Tiff:
         picture.format = "TIFF"
         if profile := self._page.iccprofile:
             picture.info["icc_profile"] = profile
-        turn_upright(picture, self._page.tags.valueof("Orientation", 1))
+        apply_orientation(picture, self._page.tags.valueof("Orientation", 1))
         return picture
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
+from lit_aug.datasets.listing.multilabel import is_minus_one, mark
 from lit_aug.datasets.listing.names import split_name
-from lit_aug.datasets.listing.several_labels import is_minus_one, mark
 from lit_aug.datasets.listing.tables import Columns, Row, Table, find_table, first_line, heading_key, named_columns
 
 GivenColumns = Mapping[str, Any]  # a column's heading, None if there is no such column, or for labels a list

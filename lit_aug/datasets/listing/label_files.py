@@ -84,8 +84,8 @@ class LabelFiles:
             if name == split or name not in self._folders:
                 splits[name] = [entry for entry in entries if entry.path in own or entry.path not in self._everywhere]
         if split == "val" and "train" not in self.used and self._classes:
-            strangers = sorted({str(entry.label) for entry in splits.get(split, [])} - self._classes)
-            if reason := problems.first.get(split) or (strangers and f"it has the class {strangers[0]!r}"):
+            unknown = sorted({str(entry.label) for entry in splits.get(split, [])} - self._classes)
+            if reason := problems.first.get(split) or (unknown and f"it has the class {unknown[0]!r}"):
                 warnings.warn(f"{table} is not used, since it does not fit the folders: {reason}", stacklevel=2)
                 return
         for name, error in problems.first.items():

@@ -13,9 +13,9 @@ from lit_aug.core.text import read_text
 from lit_aug.datasets.images import formats
 from lit_aug.datasets.listing.columns import GivenColumns, HeaderError, manifest_rows
 from lit_aug.datasets.listing.files import existing_folder, readable_files
-from lit_aug.datasets.listing.finder import Finder
+from lit_aug.datasets.listing.multilabel import MultiLabel, from_class_columns, from_lists, names_in
 from lit_aug.datasets.listing.names import SPLIT_NAMES, GivenSplits, folded, split_name
-from lit_aug.datasets.listing.several_labels import Several, from_class_columns, from_lists, names_in
+from lit_aug.datasets.listing.resolver import PathResolver
 from lit_aug.datasets.listing.splits import Entry, Problems, Splits
 from lit_aug.datasets.listing.tables import Row
 
@@ -128,7 +128,7 @@ def _entries(
     options: ManifestOptions,
     problems: Problems,
 ) -> Splits:
-    finder, spellings = Finder(root), _Spellings(options.known)
+    resolver, spellings = PathResolver(root), _LabelSpellings(options.known)
     found: dict[int, tuple[str, str | None]] = {}  # by the row's position
     # Training comes first, so that a label that another split spells otherwise is that split's problem.
     for split in ("train", "val", "test", "predict"):
@@ -136,15 +136,15 @@ def _entries(
         for position, (own, row) in enumerate(rows):
             if own == split:
                 with problems.of(split):
-                    names[position] = finder.name(row)
+                    names[position] = resolver.name(row)
         needs_label = labelled and split in ("train", "val")
         # Beside lists, an empty cell is an empty list; but a whole split of them has no labels.
-        has_lists = any(isinstance(rows[position][1].cells.get("label"), Several) for position in names)
-        for (position, name), matches in zip(names.items(), finder.matches(list(names.values()), split), strict=True):
+        has_lists = any(isinstance(rows[position][1].cells.get("label"), MultiLabel) for position in names)
+        for (position, name), matches in zip(names.items(), resolver.matches(list(names.values()), split), strict=True):
             row = rows[position][1]
             with problems.of(split):
-                name = finder.only(row, matches) if matches or not options.allow_missing else name
-                row = row._replace(cells={"label": Several(())} | row.cells) if has_lists else row
+                name = resolver.only(row, matches) if matches or not options.allow_missing else name
+                row = row._replace(cells={"label": MultiLabel(())} | row.cells) if has_lists else row
                 has_label = labelled is not False and (needs_label or "label" in row.cells)
                 found[position] = name, spellings.label(row) if has_label else None
 
@@ -154,7 +154,7 @@ def _entries(
         split, row = rows[position]
         first = listed.setdefault(name, (split, label, row))
         if options.multilabel and first[0] == split and first[1] != label:  # a row for each label
-            listed[name] = split, Several([*names_in(first[1]), *names_in(label)]), first[2]
+            listed[name] = split, MultiLabel([*names_in(first[1]), *names_in(label)]), first[2]
         elif first[:2] != (split, label):
             what, before, after = ("split", first[0], split) if first[0] != split else ("label", first[1], label)
             error = DataError(f"{row.place}: {name} has the {what} {after!r}, but {before!r} in {_line(first[2])}")
@@ -173,7 +173,7 @@ def _entries(
     return dict(splits)
 
 
-class _Spellings:
+class _LabelSpellings:
     """Refuses labels such as "cat" and "Cat", or "1" and "01", which would silently become two classes."""
 
     def __init__(self, known: Collection[str]) -> None:
@@ -181,8 +181,8 @@ class _Spellings:
         self._first: dict[str, tuple[str, Row]] = {}
 
     def label(self, row: Row) -> str:
-        if isinstance(given := row.required("label"), Several):
-            return Several(self._checked(name, row) for name in given.names)
+        if isinstance(given := row.required("label"), MultiLabel):
+            return MultiLabel(self._checked(name, row) for name in given.names)
         return self._checked(given, row)
 
     def _checked(self, written: str, row: Row) -> str:

@@ -26,10 +26,10 @@ _WEAK_NAMES = {
     **dict.fromkeys(("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled"), "predict"),
 }
 _WORDS = SPLIT_NAMES | _WEAK_NAMES | {"trainval": "train"}
-_FILLER = r"(?:sets?|data|images?|imgs?|pics?|pictures?|photos?|files?|folder|dir|split|part|samples?|jpe?g|png|tiff?)"
+_GENERIC = r"(?:sets?|data|images?|imgs?|pics?|pictures?|photos?|files?|folder|dir|split|part|samples?|jpe?g|png|tiff?)"
 _COMPANIONS = {"meta", "metadata", "masks", "labels", "annotations", "extra", "examples", "submission"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_a-zA-Z]+")
-_SPLIT_WORD = re.compile(rf"{_FILLER}*({'|'.join(_WORDS)}){_FILLER}*")
+_SPLIT_WORD = re.compile(rf"{_GENERIC}*({'|'.join(_WORDS)}){_GENERIC}*")
 
 GivenSplits = Mapping[str, Sequence[str]]  # each split's folders, or its values in a manifest's split column
 
@@ -54,7 +54,7 @@ def split_name(name: str) -> SplitName | None:
     with_validation = "trainval" in found or splits == {"train", "val"}
     if len(splits) != 1 and splits != {"train", "val"}:
         return None
-    stem = "_".join(word for word, match in matches if not match and not _is_filler(word))
+    stem = "_".join(word for word, match in matches if not match and not _is_generic(word))
     rank = 3 if stem else 2 if with_validation else 1
     return SplitName("train" if with_validation else splits.pop(), stem, rank, set(found) <= _WEAK_NAMES.keys())
 
@@ -62,7 +62,7 @@ def split_name(name: str) -> SplitName | None:
 def is_container(name: str) -> bool:
     """Whether it says only that there are images inside, as "images" and "JPEGImages" do, and so names no class."""
     parts = words(name)
-    return all(map(_is_filler, parts)) and any(len(part) > 1 and not part.isdigit() for part in parts)
+    return all(map(_is_generic, parts)) and any(len(part) > 1 and not part.isdigit() for part in parts)
 
 
 def is_no_class(name: str) -> bool:
@@ -98,5 +98,5 @@ def checked_splits(splits: Any) -> dict[str, list[str]] | None:
     return checked
 
 
-def _is_filler(word: str) -> bool:
-    return re.fullmatch(rf"{_FILLER}+|\d+|v", word.lower()) is not None
+def _is_generic(word: str) -> bool:
+    return re.fullmatch(rf"{_GENERIC}+|\d+|v", word.lower()) is not None

@@ -9,7 +9,7 @@ from lit_aug.core.errors import DataError
 from lit_aug.datasets.listing.label_files import LabelFiles
 from lit_aug.datasets.listing.layout import SPLITS_ADVICE, read_folder
 from lit_aug.datasets.listing.manifest import ManifestOptions, read_manifest
-from lit_aug.datasets.listing.several_labels import Several
+from lit_aug.datasets.listing.multilabel import MultiLabel
 from lit_aug.datasets.listing.splits import Entry, Problems, Splits, warn_left_out
 
 
@@ -25,7 +25,7 @@ class Listing:
 
     @functools.cached_property
     def has_several_labels(self) -> bool:
-        return any(isinstance(entry.label, Several) for entries in self.splits.values() for entry in entries)
+        return any(isinstance(entry.label, MultiLabel) for entries in self.splits.values() for entry in entries)
 
     def has(self, split: str, labelled: bool) -> bool:
         """Whether there is such a split, sound or not."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.errors import DataError
-from lit_aug.datasets.listing.several_labels import names_in
+from lit_aug.datasets.listing.multilabel import names_in
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"-?\d{1,18}")
@@ -66,7 +66,7 @@ def held_out(entries: list[Entry], fraction: float, stratified: bool = True) -> 
     chosen: set[str] = set()
     for paths in groups.values():
         count = min(max(1, round(fraction * len(paths))), len(paths) - 1)
-        chosen.update(sorted(paths, key=_lottery_number)[:count])
+        chosen.update(sorted(paths, key=_name_hash)[:count])
     return {
         "train": [entry for entry in entries if entry.path not in chosen],
         "val": [entry for entry in entries if entry.path in chosen],
@@ -81,8 +81,8 @@ def class_names(entries: list[Entry], by_value: bool = False) -> list[str]:
 
 def class_numbers(entries: list[Entry], classes: Sequence[str]) -> list[int]:
     numbers = {name: number for number, name in enumerate(classes)}
-    if stranger := next((entry for entry in entries if entry.label not in numbers), None):
-        raise DataError(f"{stranger.path} has the class {stranger.label!r}, unknown to training ({listed(classes)})")
+    if unknown := next((entry for entry in entries if entry.label not in numbers), None):
+        raise DataError(f"{unknown.path} has the class {unknown.label!r}, unknown to training ({listed(classes)})")
     return [numbers[str(entry.label)] for entry in entries]
 
 
@@ -119,6 +119,6 @@ def listed(names: Sequence[str], most: int = 20, separator: str = ", ") -> str:
     return separator.join([*names[:most], "..."] if len(names) > most else names)
 
 
-def _lottery_number(path: str) -> bytes:
+def _name_hash(path: str) -> bytes:
     name = unicodedata.normalize("NFC", path).encode(errors="surrogateescape")
     return hashlib.blake2b(name, digest_size=8).digest()

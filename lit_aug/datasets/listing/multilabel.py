@@ -16,7 +16,7 @@ _MARKS = {**dict.fromkeys(("1", "true", "yes", "x"), True), **dict.fromkeys(("0"
 _BRACKETS = re.compile(r"\[(.*)\]|\((.*,.*)\)|\{(.*)\}", re.S)
 
 
-class Several(str):
+class MultiLabel(str):
     """An image's labels, which may be none. As text they read like one."""
 
     names: tuple[str, ...]
@@ -32,7 +32,7 @@ class Several(str):
 
 
 def names_in(label: str | None) -> tuple[str, ...]:
-    return label.names if isinstance(label, Several) else (str(label),)
+    return label.names if isinstance(label, MultiLabel) else (str(label),)
 
 
 def mark(cell: str) -> bool | None:
@@ -64,14 +64,14 @@ def from_class_columns(rows: list[Row], headings: Sequence[str], multilabel: boo
     if multilabel is False and not is_single:
         row = next(row for row, each in zip(rows, found, strict=True) if each is not None and len(each) != 1)
         raise DataError(f"{row.place} must mark exactly one class, since multilabel is False")
-    labels = [None if each is None else each[0] if is_single else Several(each) for each in found]
+    labels = [None if each is None else each[0] if is_single else MultiLabel(each) for each in found]
     return [_with_label(row, label) for row, label in zip(rows, labels, strict=True)]
 
 
 def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str], place: str) -> list[Row]:
     """With `multilabel=None`, only what can hardly be one name is split."""
     cells = {row.cells["label"] for row in rows if "label" in row.cells}
-    if multilabel is False or not cells or any(isinstance(each, Several) for each in cells):
+    if multilabel is False or not cells or any(isinstance(each, MultiLabel) for each in cells):
         return rows
     unknown = cells - set(known)
     separator = next((each for each in ";|," if any(each in cell for cell in unknown)), " ")
@@ -95,7 +95,7 @@ def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str],
         return rows
     if odd := sorted(name for cell in unknown for name in lists[cell] if re.search("[;|,]", name)):
         warnings.warn(f"The lists in {place} are split at {separator!r}, so {odd[0]!r} is one class", stacklevel=2)
-    return [_with_label(row, Several(lists[row.cells["label"]]) if "label" in row.cells else None) for row in rows]
+    return [_with_label(row, MultiLabel(lists[row.cells["label"]]) if "label" in row.cells else None) for row in rows]
 
 
 def _are_flags(lists: list[list[str]]) -> bool:

@@ -1,22 +1,21 @@
-"""Tells the pipelines that the caller gave from those that only stand in, and finds a checkpoint's for the latter."""
+"""Tells the pipelines that the caller gave from fallbacks, which a checkpoint's pipelines may replace."""
 
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from lit_aug.core.config import from_config
-from lit_aug.datamodules.augmenter import Augmenter
+from lit_aug.datamodules.augmenter import ARGUMENTS, Augmenter
 
 
 def is_given(augmenter: Augmenter, name: str) -> bool:
-    """A stand-in that the caller has changed is theirs, unless they only added steps at its end."""
+    """A fallback that the caller has changed is theirs, unless they only added steps at its end."""
     return augmenter.added_steps(name) is None
 
 
 def stored_pipelines(augmenter: Augmenter, state: Mapping[str, Any], has_defaults: bool) -> dict[str, Any]:
     """Those of a `checkpoint.DataState` that take the place of one that the caller did not give."""
-    wanted = [name for name in ("train_transform", "eval_transform", "predict_transform") if name in state]
-    wanted = [name for name in wanted if not is_given(augmenter, name)]
+    wanted = [name for name in ARGUMENTS if name in state and not is_given(augmenter, name)]
     if is_given(augmenter, "eval_transform"):  # which serves prediction too; and no train_transform may be meant
         wanted = [name for name in wanted if name == "train_transform" and has_defaults]
     found: dict[str, Any] = {}

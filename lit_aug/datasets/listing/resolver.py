@@ -19,7 +19,7 @@ from lit_aug.datasets.listing.tables import Row
 _ON_A_DRIVE = re.compile(r"[A-Za-z]:|//")
 
 
-class Finder:
+class PathResolver:
     """A path may come from another system, lack its extension, or lack the folder that the images are in."""
 
     def __init__(self, root: Path) -> None:
