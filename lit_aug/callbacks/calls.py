@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import nn
 from torchmetrics import Metric, MetricCollection
 
-from lit_aug.compat.tracing import Loss
+from lit_aug.compat.tracing import Loss, inside_compiled
 from lit_aug.transforms import Transform
 
 _NO_NETWORKS = (Metric, MetricCollection, Transform, Loss)
@@ -32,12 +32,12 @@ class Spy:
         self.module = module
         self.recorders: dict[CallRecorder, str] = {}
 
-    def step_in(self) -> None:
+    def install(self) -> None:
         self._shadowed = vars(self.module).get("forward")
         self.__wrapped__ = self.module.forward
         vars(self.module)["forward"] = self
 
-    def step_out(self) -> None:
+    def remove(self) -> None:
         vars(self.module).pop("forward", None)
         if self._shadowed is not None:
             vars(self.module)["forward"] = self._shadowed
@@ -74,7 +74,7 @@ class CallRecorder:
         for name, module in modules.items():
             if not isinstance(spy := vars(module).get("forward"), Spy):
                 spy = self._known.setdefault(module, Spy(module))
-                spy.step_in()
+                spy.install()
             if self not in spy.recorders:
                 spy.recorders[self] = name
                 self._spies.append(spy)
@@ -85,7 +85,7 @@ class CallRecorder:
             self._release()
 
     def stop(self) -> list[ModuleCall]:
-        """Put the modules back as they were, and hand the calls over."""
+        """Put the modules back as they were, and return the calls."""
         self._release()
         calls, self.calls = self.calls, []
         return calls
@@ -98,8 +98,16 @@ class CallRecorder:
         for spy in self._spies:
             del spy.recorders[self]
             if not spy.recorders:
-                spy.step_out()
+                spy.remove()
         self._spies = []
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The model inside `torch.compile` and data-parallel wrappers."""
+    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return unwrapped(module.module)
+    inner = inside_compiled(module)
+    return module if inner is None else unwrapped(inner)
 
 
 def has_forward(module: nn.Module) -> bool:

@@ -61,18 +61,57 @@ class Hooked(nn.Module):
         self.body, self.head, self.features = nn.Linear(2, 2), nn.Linear(2, 2), []
         self.body.register_forward_hook(hook_for(self))
 
+    def keep(self, module, args, output):
+        self.features.append(output)
+
     def forward(self, x):
         self.body(x)
         return self.head(self.features[-1])
 
 
 @pytest.mark.parametrize("hook_for", [by_closure, by_default_argument, by_partial, by_object, by_method, by_global])
-def test_a_hook_stores_its_features_in_the_copy(hook_for):
-    model, logger = Hooked(hook_for), TensorBoardLogger("logs")
+def test_an_outside_hook_is_not_run(hook_for):
+    model = Hooked(hook_for)
+    with pytest.warns(UserWarning, match="writes no graph"):  # its forward needs what the hook stores
+        assert not log_graph(TensorBoardLogger("logs"), model, torch.rand(1, 2))
+    assert log_graph(TensorBoardLogger("logs"), model.body, torch.rand(1, 2))
+    assert model.features == []
+
+
+def test_a_hook_that_is_a_method_stores_its_features_in_the_copy():
+    model, logger = Hooked(lambda model: model.keep), TensorBoardLogger("logs")
     assert log_graph(logger, model, torch.rand(1, 2))
     assert model.features == []
     graph = {node.name: node for node in events(logger.log_dir).Graph().node}
     assert graph["Hooked/Linear[head]/linear"].input == ["Hooked/Linear[body]/linear"]
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_a_closure_over_the_original_is_not_run(container):
+    class Indirect(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.steps = nn.BatchNorm1d(2), container([lambda x: self.norm(x)])
+
+        def forward(self, x):
+            return self.steps[0](x)
+
+    with pytest.warns(UserWarning, match="calls a closure"):
+        assert not log_graph(TensorBoardLogger("logs"), model := Indirect(), torch.rand(4, 2))
+    assert model.norm.num_batches_tracked == 0
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("wrap", [nn.utils.weight_norm, nn.utils.parametrizations.spectral_norm])
+def test_computed_weights(wrap):
+    assert log_graph(TensorBoardLogger("logs"), nn.Sequential(wrap(nn.Linear(2, 2)), nn.GRU(2, 2)), torch.rand(1, 2))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_child_is_drawn_and_left_alone():
+    model = nn.Sequential(torch.jit.script(nn.BatchNorm1d(2)), nn.ReLU())
+    assert log_graph(TensorBoardLogger("logs"), model, torch.rand(4, 2))
+    assert (model[0].training, model[0].num_batches_tracked) == (True, 0)
 
 
 def test_state_outside_tensors_and_lists_is_left_alone():

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from lit_aug.callbacks import loggers
 from lit_aug.callbacks.base import Observer
-from lit_aug.callbacks.calls import CallRecorder, ModuleCall, has_forward, has_weights, networks_in
+from lit_aug.callbacks.calls import CallRecorder, ModuleCall, has_forward, has_weights, networks_in, unwrapped
 from lit_aug.callbacks.context import is_sharded
 from lit_aug.callbacks.graphs.capture import Node, exported, traced
-from lit_aug.callbacks.graphs.copying import unwrapped
 from lit_aug.callbacks.graphs.page import graph_page
 from lit_aug.callbacks.graphs.proto import graph_def
 from lit_aug.callbacks.graphs.replay import Replay
@@ -33,15 +32,27 @@ class NoGraph(Exception):
 
 
 def log_graph(writer: Any, model: nn.Module, inputs: Any) -> bool:
-    """Write the graph of `model`, and say whether that worked. If not, one warning gives the reason.
+    """Write the graph of `model`, without a Trainer.
 
-    The model, its modes and the random generators are left as they are.
+    The graph is taken from a copy in evaluation mode, so the model and the random generators are left as they are.
+    The copy runs only those hooks that are methods of a module.
 
     Args:
         writer: torch's or tensorboardX's `SummaryWriter`, or Lightning's logger for TensorBoard, W&B or MLflow.
         model: Any module, also a compiled or DDP-wrapped one. Without a `forward`, its one child network is used.
         inputs: The argument of `forward`, a tuple of them, or a dict of them by name. Tensors may be of any
             subclass and on any device, and may sit in dicts, namedtuples and dataclasses.
+
+    Returns:
+        Whether a graph was written. If not, one warning gives the reason.
+
+    Examples:
+        >>> import torch
+        >>> from torch.utils.tensorboard import SummaryWriter
+        >>> from lit_aug import log_graph
+        >>> with SummaryWriter("graph") as writer:
+        ...     log_graph(writer, torch.nn.Linear(4, 2), torch.rand(1, 4))
+        True
     """
     if not (loggers.is_tensorboard(writer) or loggers.shows_pages(writer) or is_summary_writer(writer)):
         raise InputTypeError(
@@ -60,8 +71,19 @@ def log_graph(writer: Any, model: nn.Module, inputs: Any) -> bool:
 class GraphLogger(Observer):
     """Writes the model's graph once, on rank 0: to TensorBoard, as a page to W&B and MLflow, or else as `graph.html`.
 
-    The input is `example_input_array`, or else what the networks receive in the first step. If no graph can be
-    had, one warning gives the reason and the run goes on.
+    The input is `example_input_array`, or else what the networks receive in the first step. The graph is taken
+    from a copy, as `log_graph` does. If that fails, one warning gives the reason and the run goes on.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import lightning as L
+        >>> import torch
+        >>> import lit_aug
+        >>> model, logger = lit_aug.Classifier(torch.nn.Linear(4, 2)), L.pytorch.loggers.CSVLogger("logs")
+        >>> trainer = L.Trainer(devices=1, callbacks=[lit_aug.GraphLogger()], logger=logger, enable_progress_bar=False)
+        >>> _ = trainer.predict(model, torch.utils.data.DataLoader(torch.rand(2, 4)))
+        >>> "Classifier/Linear[network]" in Path(logger.log_dir, "graph.html").read_text()
+        True
     """
 
     def __init__(self) -> None:
@@ -159,7 +181,7 @@ def _graph_of_example(model: nn.Module, inputs: Any, cast: Any = None) -> list[N
         return cast(moved) if cast else moved
 
     reasons = []
-    for args, kwargs in _readings(unwrapped(network), with_tensors(inputs, prepared)):
+    for args, kwargs in _argument_candidates(unwrapped(network), with_tensors(inputs, prepared)):
         try:
             return _graph(model, [ModuleCall(name, network, args, kwargs, None)])
         except NoGraph as reason:
@@ -167,22 +189,22 @@ def _graph_of_example(model: nn.Module, inputs: Any, cast: Any = None) -> list[N
     raise reasons[0]
 
 
-def _readings(network: nn.Module, inputs: Any) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
-    """A container may be the arguments or the argument. Those readings that fit the signature come first."""
-    readings: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((inputs,), {})]
+def _argument_candidates(network: nn.Module, inputs: Any) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+    """`inputs` as one argument and, if it is a container, unpacked. What fits the signature comes first."""
+    candidates: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((inputs,), {})]
     if isinstance(inputs, tuple | list):
-        readings.insert(hasattr(inputs, "_fields"), (tuple(inputs), {}))
+        candidates.insert(hasattr(inputs, "_fields"), (tuple(inputs), {}))
     elif isinstance(inputs, Mapping):
-        readings.insert(0, ((), dict(inputs)))
+        candidates.insert(0, ((), dict(inputs)))
 
-    def misfits(reading: Any) -> bool:
+    def misfits(candidate: Any) -> bool:
         try:
-            inspect.signature(network.forward).bind(*reading[0], **reading[1])
+            inspect.signature(network.forward).bind(*candidate[0], **candidate[1])
         except (TypeError, ValueError):
             return True
         return False
 
-    return sorted(readings, key=misfits)
+    return sorted(candidates, key=misfits)
 
 
 def _graph(model: nn.Module, calls: list[ModuleCall]) -> list[Node]:

@@ -66,7 +66,7 @@ def traced(replay: Replay) -> list[Node]:
             module.register_forward_hook(tracer.leave, always_call=True)
     with _quiet(), torch.compiler.set_stance("force_eager"), tracer:
         ends = replay(*replay.inputs.values()).items()
-    return [*tracer.nodes, *(_output(name, tensor, tracer.makers.get(id(tensor))) for name, tensor in ends)]
+    return [*tracer.nodes, *(_output(name, tensor, tracer.producers.get(id(tensor))) for name, tensor in ends)]
 
 
 def needed(nodes: list[Node]) -> list[Node]:
@@ -91,7 +91,7 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         self.replay = replay
         self.nodes = [Node(name, "input", ("input",), [_shape_only(each)]) for name, each in replay.inputs.items()]
-        self.makers = {id(tensor): node for tensor, node in zip(replay.inputs.values(), self.nodes, strict=True)}
+        self.producers = {id(tensor): node for tensor, node in zip(replay.inputs.values(), self.nodes, strict=True)}
         self._weights = {id(each): path for path, each in replay.model.state_dict(keep_vars=True).items()}
         self._stack: Stack = []
         self._calls: Counter[str] = Counter()
@@ -108,19 +108,19 @@ class _Tracer(TorchDispatchMode):
         given, results = tensors_in((args, kwargs)), tensors_in(output)
         op = _op_name(func)
         node = Node(op, op, _scope(self.replay, self._stack), [_shape_only(each) for each in results])
-        node.sources = [self.makers[id(each)] for each in given if id(each) in self.makers]
+        node.sources = [self.producers[id(each)] for each in given if id(each) in self.producers]
         node.weights = [_weight(self._weights[id(each)], each) for each in given if id(each) in self._weights]
         self.nodes.append(node)
         for tensor in results:
-            self._made_by(tensor, node)
+            self._set_producer(tensor, node)
             if (whole := written_through(func, tensor)) is not None:
-                self._made_by(whole, node)
+                self._set_producer(whole, node)
         return output
 
-    def _made_by(self, tensor: Tensor, node: Node) -> None:
+    def _set_producer(self, tensor: Tensor, node: Node) -> None:
         # Activations are freed as usual, and a later tensor may get the same id.
-        self.makers[id(tensor)] = node
-        weakref.finalize(tensor, self.makers.pop, id(tensor), None)
+        self.producers[id(tensor)] = node
+        weakref.finalize(tensor, self.producers.pop, id(tensor), None)
 
 
 def _shape_only(tensor: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """Turns calls of a model into one module from plain tensors to plain tensors, on a copy of the model."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from lit_aug.callbacks.calls import ModuleCall
-from lit_aug.callbacks.graphs.copying import Copier
+from lit_aug.callbacks.graphs.copying import copied
 from lit_aug.core.images import plain
 from lit_aug.core.nested import named_tensors, tensors_in, with_tensors
 
@@ -18,11 +20,11 @@ class Replay(nn.Module):
 
     def __init__(self, model: nn.Module, calls: list[ModuleCall]) -> None:
         super().__init__()
-        copied = Copier()
-        self.model = copied(model)
+        memo: dict[int, Any] = {}
+        self.model = copied(model, memo)
         for module in self.model.modules():
             module.training = False  # not `eval()`, which a user may have overridden
-        self.calls = [call._replace(module=copied(call.module)) for call in calls]
+        self.calls = [call._replace(module=copied(call.module, memo)) for call in calls]
         self.inputs: dict[str, Tensor] = {}
         self._input_ids: list[int] = []
         made: set[int] = set()
