@@ -47,6 +47,11 @@ def class_names(datamodule: Any) -> Sequence[str]:
     return [str(name) for name in names] if is_list else []  # type: ignore[union-attr]
 
 
+def known_classes(trainer: Trainer) -> Sequence[str]:
+    """The data module's class names, or else the module's."""
+    return class_names(datamodule_of(trainer)) or class_names(trainer.lightning_module)
+
+
 def is_multilabel(trainer: Trainer) -> bool:
     """Whether the module or its data says that a sample has any number of labels."""
     datamodule = datamodule_of(trainer)

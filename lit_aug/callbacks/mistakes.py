@@ -19,6 +19,7 @@ from lit_aug.callbacks.context import (
     class_names,
     datamodule_of,
     is_multilabel,
+    known_classes,
     repeats_another_rank,
     roles_of,
     stage_of,
@@ -58,14 +59,27 @@ class MistakeReport(PredictionObserver):
 
     `<stage>_classes.csv` has each class's precision, recall and F1; `<stage>_samples.csv` each sample's label,
     prediction and cross-entropy; and `<stage>_mistakes.png` shows the most confident mistakes. It needs one of
-    lit_aug's data modules, and finds the predictions as `MetricTracker` does.
+    lit_aug's data modules, and finds the predictions as `MetricTracker` does. With up to 30 classes it also
+    prints their table.
 
     Args:
         folder: Where the files go; by default the run's folder.
-        pictures: How many mistakes to show.
+        pictures: How many mistakes to show, at most. With 0 there is no PNG.
 
     Attributes:
         written: The files of the last run.
+
+    Examples:
+        >>> import lightning as L
+        >>> import torch
+        >>> import lit_aug
+        >>> images = torch.eye(2)[[0, 0, 1]].view(3, 2, 1, 1)  # flattened, they predict the classes 0, 0 and 1
+        >>> data = lit_aug.AugmentedDataModule(val=torch.utils.data.TensorDataset(images, torch.tensor([0, 1, 1])))
+        >>> trainer = L.Trainer(devices=1, callbacks=[lit_aug.MistakeReport("report")], enable_progress_bar=False)
+        >>> _ = trainer.validate(lit_aug.Classifier(torch.nn.Flatten()), data, verbose=False)
+        class  precision     recall         f1    samples
+        0         0.5000     1.0000     0.6667          1
+        1         1.0000     0.5000     0.6667          2
     """
 
     def __init__(self, folder: str | Path | None = None, pictures: int = 24) -> None:
@@ -127,7 +141,7 @@ class MistakeReport(PredictionObserver):
             ]
             scored = _Scored(*(column[columns[0].argsort(kind="stable")] for column in columns))
             start = f"{self.folder or run_folder(trainer)}/{stage}{f'_{loader}' * (len(loaders) > 1)}"
-            known = class_names(datamodule_of(trainer)) or getattr(pl_module, "classes", None) or ()
+            known = known_classes(trainer)
             self._write(trainer, start, scored, [*known, *map(str, range(len(known), own[0][1]))], loaders[loader])
 
     on_validation_batch_start = on_test_batch_start = _on_batch_start

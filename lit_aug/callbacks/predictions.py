@@ -4,14 +4,13 @@ import csv
 import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lit_aug.callbacks.context import class_names, datamodule_of, is_multilabel, repeats_another_rank
+from lit_aug.callbacks.context import datamodule_of, is_multilabel, known_classes, repeats_another_rank
 from lit_aug.callbacks.scores import are_probabilities, two_classes
 from lit_aug.compat.lightning import Callback, flat_loaders
 from lit_aug.core import checks
@@ -37,7 +36,7 @@ class _Batch(NamedTuple):
 
 
 class PredictionWriter(Callback):
-    """Writes `file,class,probability` for each sample once, in order, on any number of ranks.
+    """During `predict`, writes `file,class,probability` for each sample once, in order, on any number of ranks.
 
     `predict_step` must return logits `(B, classes)`, or `(B, 1)` for two classes. Samples that are not files, and
     classes without names, appear as numbers. With several labels, the cells list all that are above a half, as `a;b`.
@@ -48,6 +47,19 @@ class PredictionWriter(Callback):
 
     Attributes:
         count: How many rows the last run wrote.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import lightning as L
+        >>> import torch
+        >>> import lit_aug
+        >>> logits = torch.utils.data.DataLoader(torch.tensor([[2.0, 0.0], [0.0, 3.0]]))
+        >>> trainer = L.Trainer(devices=1, callbacks=[lit_aug.PredictionWriter("out.csv")], enable_progress_bar=False)
+        >>> _ = trainer.predict(lit_aug.Classifier(torch.nn.Identity()), logits)
+        >>> print(Path("out.csv").read_text(), end="")
+        file,class,probability
+        0,0,0.880797
+        1,1,0.952574
     """
 
     def __init__(self, path: str | Path = "predictions.csv", top_k: int | None = None) -> None:
@@ -95,7 +107,7 @@ class PredictionWriter(Callback):
             index = [(done + row) * shard.world_size + shard.rank for row in range(len(outputs))]
         self._done[dataloader_idx] += len(outputs)
         logits = outputs.float()
-        shares = probabilities(logits, is_multilabel(trainer), len(self._names(trainer)))
+        shares = probabilities(logits, is_multilabel(trainer), len(known_classes(trainer)))
         as_given = logits if shares.shape == logits.shape else two_classes(logits)
         had_probabilities = (
             ((logits >= 0) & (logits <= 1)).all() if is_multilabel(trainer) else are_probabilities(as_given)
@@ -128,7 +140,7 @@ class PredictionWriter(Callback):
             )
 
     def _write(self, rows: list[Any], trainer: Trainer) -> None:
-        classes, lists_all = self._names(trainer), self._lists_all(trainer)
+        classes, lists_all = known_classes(trainer), self._lists_all(trainer)
         count = 1 if lists_all or not rows else len(rows[0][2])
         # Only the loaders whose samples have numbers say which file a row is.
         loaders = flat_loaders(trainer.predict_dataloaders)
@@ -156,9 +168,6 @@ class PredictionWriter(Callback):
 
     def _lists_all(self, trainer: Trainer) -> bool:
         return self.top_k is None and is_multilabel(trainer)
-
-    def _names(self, trainer: Trainer) -> Sequence[str]:
-        return class_names(datamodule_of(trainer)) or class_names(trainer.lightning_module)
 
 
 def as_text(cell: str) -> str:

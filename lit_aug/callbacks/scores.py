@@ -8,8 +8,7 @@ from torch import Tensor
 from lit_aug.core.images import to_working
 from lit_aug.core.nested import tensors_in
 
-SOFT_LABEL_SLACK = 0.02
-_ROUNDING_SLACK = 0.005  # half precision has rounded the shares before they arrive here
+_ROUNDING_TOLERANCE = 0.005  # half precision has rounded the probabilities before they arrive here
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -22,9 +21,9 @@ def holds_rows(value: Any) -> bool:
     return any(tensor.ndim for tensor in tensors_in(value))
 
 
-def are_probabilities(scores: Tensor, slack: float = _ROUNDING_SLACK) -> Tensor:
-    """Whether all scores `(B, classes, ...)` are shares that add up to 1. The answer stays on the device."""
-    return (scores >= 0).all() & ((scores.sum(1) - 1).abs() < slack).all()
+def are_probabilities(scores: Tensor, tolerance: float = _ROUNDING_TOLERANCE) -> Tensor:
+    """Whether all scores `(B, classes, ...)` are non-negative and add up to 1. The answer stays on the device."""
+    return (scores >= 0).all() & ((scores.sum(1) - 1).abs() < tolerance).all()
 
 
 def is_single_score(scores: Tensor) -> bool:

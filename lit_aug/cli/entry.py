@@ -31,8 +31,8 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.path.append(str(Path.cwd()))  # a class_path may name a module beside the config, as with `python -m`
     debug, usual_format = os.environ.get("LIT_AUG_DEBUG"), warnings.formatwarning
     warnings.formatwarning = usual_format if debug else _brief_warning
-    announcer = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    announcer.addFilter(_is_worth_saying)
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    logger.addFilter(_is_worth_saying)
     try:
         with warnings.catch_warnings():
             _run(sys.argv[1:] if args is None else list(args))
@@ -44,7 +44,7 @@ def main(args: Sequence[str] | None = None) -> None:
         raise SystemExit(2) from None
     finally:
         warnings.formatwarning = usual_format
-        announcer.removeFilter(_is_worth_saying)
+        logger.removeFilter(_is_worth_saying)
 
 
 def _run(args: list[str]) -> None:

@@ -46,27 +46,27 @@ class SaveRun(SaveConfigCallback, Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if bar := trainer.progress_bar_callback:
-            bar.teardown(trainer, pl_module, "fit")  # a live bar would stay below the places
+            bar.teardown(trainer, pl_module, "fit")  # a live bar would stay below the paths
         if trainer.is_global_zero:
-            print("\n".join(f"{label + ':':17}{place}" for label, place in self._places(trainer)), flush=True)
+            print("\n".join(f"{label + ':':17}{path}" for label, path in self._output_paths(trainer)), flush=True)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, KeyboardInterrupt) and trainer.state.fn == "fit":
             self.on_fit_end(trainer, pl_module)
 
-    def _places(self, trainer: Trainer) -> list[tuple[str, str]]:
-        places = []
-        for keeper in trainer.checkpoint_callbacks:
-            if best := getattr(keeper, "best_model_path", None):
-                monitor, score = keeper.monitor, keeper.best_model_score  # type: ignore[attr-defined]
+    def _output_paths(self, trainer: Trainer) -> list[tuple[str, str]]:
+        paths = []
+        for callback in trainer.checkpoint_callbacks:
+            if best := getattr(callback, "best_model_path", None):
+                monitor, score = callback.monitor, callback.best_model_score  # type: ignore[attr-defined]
                 note = f" ({monitor} {score:.4f})" if monitor and score is not None else ""
-                places.append(("Best checkpoint" if note else "Last checkpoint", shown(best) + note))
-            if last := getattr(keeper, "last_model_path", None):
-                places.append(("Last checkpoint", shown(last)))
-        places.append(("Config", shown(config_path(self._folder))))
+                paths.append(("Best checkpoint" if note else "Last checkpoint", shown(best) + note))
+            if last := getattr(callback, "last_model_path", None):
+                paths.append(("Last checkpoint", shown(last)))
+        paths.append(("Config", shown(config_path(self._folder))))
         if is_tensorboard(trainer.logger):
-            places.append(("TensorBoard", f"tensorboard --logdir {shown(Path(str(self._folder)).parent)}"))
-        return places
+            paths.append(("TensorBoard", f"tensorboard --logdir {shown(Path(str(self._folder)).parent)}"))
+        return paths
 
 
 def config_path(folder: str | None) -> str:

@@ -53,9 +53,8 @@ class Stored:
                 "--config"
             )
         data = options.get("data.init_args") or {}
-        if (
-            not {"load_size", "image_size"} <= set(data.keys()) or subcommand == "colorize"
-        ):  # only our modules for folders have defaults
+        has_defaults = {"load_size", "image_size"} <= set(data.keys())  # only our data modules for folders do
+        if not has_defaults or subcommand == "colorize":
             return
         has_pipeline = data.get("eval_transform") is not None or data.get("predict_transform") is not None
         ran_with_defaults = "config" in self.record and self.data.get("settings") is not None

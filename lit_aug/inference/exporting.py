@@ -26,8 +26,8 @@ _PIXEL_TOLERANCE, _PROBABILITY_TOLERANCE = 0.004, 0.005  # the first is a level,
 _SHAPES = ((2, 333, 471), (1, 517, 290), (3, 240, 240))  # the first is traced
 
 
-class _Whole(nn.Module):
-    """From bytes to probabilities."""
+class _EndToEnd(nn.Module):
+    """From uint8 images to probabilities."""
 
     def __init__(self, predictor: Any) -> None:
         super().__init__()
@@ -53,26 +53,26 @@ def export(predictor: Any, path: Path, image_size: Sequence[int] | None) -> Path
     shapes = _SHAPES
     if image_size is not None:
         shapes = tuple((count, *checks.height_and_width("image_size", image_size)) for count, _, _ in _SHAPES)  # type: ignore[assignment]
-    whole, examples = _Whole(predictor).eval(), [_pictures(predictor.channels, *shape) for shape in shapes]
+    model, examples = _EndToEnd(predictor).eval(), [_pictures(predictor.channels, *shape) for shape in shapes]
     with torch.no_grad(), _quietly():
         for images in examples:
             _check_preprocessing(predictor.transform, images)
         with _explained("the network cannot take pictures of any size; give image_size, or a pipeline that resizes"):
-            expected = [whole(images) for images in examples]
+            expected = [model(images) for images in examples]
         metadata = {"classes": json.dumps(predictor.names(expected[0].shape[1]), ensure_ascii=False)}
         metadata["task"] = "multilabel" if predictor.is_multilabel else "classification"
         free = dict.fromkeys((0, 2, 3) if image_size is None else (0,), torch.export.Dim.DYNAMIC)
         with replacing(path) as draft:
             draft.touch()  # fails now, and not after the slow part
-            with _explained(f"{type(whole.network).__name__} cannot be exported"):
-                program = torch.export.export(whole, (examples[0],), dynamic_shapes=(free,), strict=False)
+            with _explained(f"{type(model.network).__name__} cannot be exported"):
+                program = torch.export.export(model, (examples[0],), dynamic_shapes=(free,), strict=False)
                 run = _WRITERS[path.suffix.lower()](program, draft, metadata)
                 results = [run(images) for images in examples]
             for images, result, wanted in zip(examples, results, expected, strict=True):
                 if result.shape != wanted.shape or not (result - wanted).abs().max() <= _PROBABILITY_TOLERANCE:
                     raise InputError(
                         f"{path} is not written: on images of shape {tuple(images.shape)} its results are not those of "
-                        f"{type(whole.network).__name__}, which may draw random numbers or branch on a size"
+                        f"{type(model.network).__name__}, which may draw random numbers or branch on a size"
                     )
     return path
 
@@ -121,7 +121,7 @@ def _check_preprocessing(pipeline: Any, images: Tensor) -> None:
 
 
 def _pictures(channels: int, count: int, height: int, width: int) -> Tensor:
-    """Blotches with grain, so that both a shift and another filter show."""
+    """Coarse and fine noise, so that both a shift and another interpolation show."""
     generator = torch.Generator().manual_seed(height)
     coarse = torch.rand(count, channels, 12, 12, generator=generator, device="cpu")
     grain = torch.rand(count, channels, height, width, generator=generator, device="cpu")
@@ -145,7 +145,7 @@ def _explained(problem: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters talk about their own insides, and the result is checked."""
+    """Silence the exporters' notes on their internals. The result is checked anyway."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

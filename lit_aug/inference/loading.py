@@ -35,6 +35,24 @@ def load(
         network: The untrained network, if it was built by hand. For a LightningModule of your own, that module.
         transform: Replaces the stored pipeline of prediction, for instance by one with several views.
         classes: Replace the stored names.
+
+    Returns:
+        A `Predictor` whose model is in evaluation mode.
+
+    Examples:
+        >>> import torch
+        >>> import lightning as L
+        >>> import lit_aug
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)  # the built-in demo pictures
+        >>> model = lit_aug.Classifier(num_classes=data.num_classes)
+        >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False, "limit_val_batches": 0}
+        >>> trainer = L.Trainer(devices=1, max_steps=1, **quiet)
+        >>> trainer.fit(model, data)
+        >>> trainer.save_checkpoint("model.ckpt")
+        >>> predictor = lit_aug.load("model.ckpt")
+        >>> [[best]] = predictor.predict(torch.rand(3, 40, 60))  # resized and normalised as in evaluation
+        >>> best.label in data.classes
+        True
     """
     checkpoint = read_checkpoint(Path(path).expanduser(), "cpu", "path")
     model, data = _model(checkpoint, path, network), data_of(checkpoint)

@@ -28,7 +28,18 @@ _RESCALING = (T.Normalize, T.IntensityWindow, T.Standardize, T.ScaleByPercentile
 
 
 class Prediction(NamedTuple):
-    """One class that an image may show."""
+    """One class that an image may show.
+
+    Args:
+        label: The class's name.
+        probability: In 0..1.
+
+    Examples:
+        >>> from lit_aug import Prediction
+        >>> label, probability = Prediction("cat", 0.9)
+        >>> f"{label}: {probability:.0%}"
+        'cat: 90%'
+    """
 
     label: str
     probability: float
@@ -46,7 +57,18 @@ class Predictor:
         classes: The names in label order; by default the numbers as text.
         load_size: Larger pictures are first shrunk to this short side, as they were in training.
         apply_profile: Convert files from their colour profile to sRGB.
-        photographs: Whether the model trained on 8-bit RGB files. Floats in 0..1 are then made such bytes.
+        photographs: Whether the model trained on 8-bit RGB files. Floats in 0..1 are then rounded to uint8.
+
+    Examples:
+        >>> import torch
+        >>> from PIL import Image
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug import Predictor
+        >>> mean_colour = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+        >>> predictor = Predictor(mean_colour, T.Compose([T.Resize(8)]), ["red", "green", "blue"])
+        >>> [[best]] = predictor.predict(Image.new("RGB", (40, 30), "blue"))
+        >>> best.label, round(best.probability, 2)
+        ('blue', 0.58)
     """
 
     def __init__(
@@ -67,7 +89,7 @@ class Predictor:
 
     @property
     def channels(self) -> int:
-        """Of the images that it takes: what the pipeline or training tells, or else the first convolution."""
+        """The channels of the images that it takes, from the pipeline, from training, or from the first convolution."""
         for leaf in self.transform.leaves():
             if isinstance(leaf, T.Grayscale | T.RepeatChannels):
                 return 3 if isinstance(leaf, T.Grayscale) else 1
@@ -80,7 +102,15 @@ class Predictor:
 
     @torch.no_grad()
     def probabilities(self, images: Any, *, batch_size: int = 32) -> Tensor:
-        """`(N, classes)` on the CPU, for a list of images, a batch of them, or one."""
+        """Compute the probability of every class.
+
+        Args:
+            images: One image, a list of them, or a batch as an array or a tensor.
+            batch_size: How many go through the network at a time.
+
+        Returns:
+            float32 `(N, classes)` on the CPU. A row adds up to 1, unless an image may have several labels.
+        """
         self._require_classifier("probabilities")
         given, size, channels = _listed(images), checks.integer("batch_size", batch_size, 1), self.channels
         batches = (
@@ -89,7 +119,16 @@ class Predictor:
         return torch.cat([self._of_batch(batch).cpu() for batch in batches] or [torch.zeros(0, len(self.classes))])
 
     def predict(self, images: Any, top_k: int | None = None, *, batch_size: int = 32) -> list[list[Prediction]]:
-        """For each image its `top_k` likeliest classes: by default one, or with several labels all above a half."""
+        """Name the likeliest classes of each image.
+
+        Args:
+            images: One image, a list of them, or a batch as an array or a tensor.
+            top_k: How many classes to give: by default one, or with several labels all above a half.
+            batch_size: How many go through the network at a time.
+
+        Returns:
+            A list for each image, also for a single one, with the likeliest class first.
+        """
         count = 1 if top_k is None else checks.integer("top_k", top_k, 1)
         shares, order = self.probabilities(images, batch_size=batch_size).sort(dim=1, descending=True, stable=True)
         counts = (shares > 0.5).sum(1).tolist() if self.is_multilabel and top_k is None else [count] * len(shares)
@@ -109,12 +148,15 @@ class Predictor:
         *,
         image_size: int | None = None,
     ) -> Any:
-        """The photograph in colour, at its own size: a PIL image, or an array or a tensor if it was one.
+        """Colour a photograph at its own size. The model must be a `Colorizer`.
 
         Args:
             photo: One image. Any colour that it has is ignored.
             hints: Each `(x, y, color)` in the photograph's pixels, or a transparent picture; or a file of either.
             image_size: The side at which the network works; by default that of training.
+
+        Returns:
+            uint8 RGB: a tensor `(3, H, W)` for a tensor, an array `(H, W, 3)` for an array, and else a PIL image.
         """
         if not isinstance(self.model, Colorizer):
             raise InputError("colorize needs a colorizer's checkpoint, but this one is a classifier's; use predict")
@@ -132,24 +174,27 @@ class Predictor:
     def export(self, path: str | Path, *, image_size: Sequence[int] | None = None) -> Path:
         """Write a `.onnx` or `.pt2` file that runs without lit_aug, once its results have been checked.
 
-        It takes `image`, uint8 `(B, 3, H, W)` with any B, H and W, and gives `probabilities`. The class names are in
-        its metadata, as JSON under `classes`.
+        It takes `image`, uint8 `(B, channels, H, W)` with any B, H and W, and gives `probabilities`. The class names
+        are in its metadata, as JSON under `classes`.
 
         Args:
-            path: The file. One that exists is replaced only by a whole one.
+            path: The file. One that exists is replaced only once the new one is complete.
             image_size: A fixed `(H, W)`, for a network that needs one and a pipeline that does not resize.
+
+        Returns:
+            The path of the file.
         """
         self._require_classifier("export")
         return exporting.export(self, Path(path).expanduser(), image_size)
 
     def names(self, count: int) -> list[str]:
-        """Of `count` outputs. A network may have more than the data had classes."""
+        """The class names for `count` outputs. Outputs beyond the known classes get their numbers."""
         if len(self.classes) > count:
             raise InputError(f"there are {len(self.classes)} classes, but the network gives {count} probabilities")
         return [*self.classes, *map(str, range(len(self.classes), count))]
 
     def from_views(self, views: Tensor | Sequence[Tensor], model: nn.Module | None = None) -> Tensor:
-        """The probabilities for what the pipeline gave."""
+        """The probabilities `(B, classes)` of a preprocessed batch, or their mean over several views of it."""
         model, count = self.model if model is None else model, len(self.classes) or None
         dtype = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
         logits = [logits_in(model(view.to(dtype)), count) for view in ([views] if isinstance(views, Tensor) else views)]

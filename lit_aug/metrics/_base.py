@@ -16,6 +16,19 @@ class ImageMetric(KeepsDtypes, Metric):
 
     The state is a sum and a count, so it has the same shape on a rank that saw no image. It follows a parent
     module to its device, but not to half precision, where a sum soon stops growing.
+
+    Args:
+        **options: Passed to `torchmetrics.Metric`, such as `sync_on_compute`.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.metrics import ImageMetric
+        >>> class WorstPixel(ImageMetric):
+        ...     def score(self, preds, target):
+        ...         return (preds - target).abs().flatten(1).amax(1)
+        >>> preds = torch.tensor([0.0, 1.0, 0.0, 0.5]).view(2, 1, 1, 2)
+        >>> WorstPixel()(preds, torch.zeros_like(preds))
+        tensor(0.7500)
     """
 
     full_state_update = False
@@ -32,7 +45,15 @@ class ImageMetric(KeepsDtypes, Metric):
         raise NotImplementedError(f"{type(self).__name__} must define score(self, preds, target)")
 
     def per_image(self, preds: Tensor, target: Tensor) -> Tensor:
-        """The `(B,)` scores of a batch, in at least float32. The state is left alone."""
+        """Score a batch, and leave the state alone.
+
+        Args:
+            preds: Images `(B, C, H, W)` or volumes `(B, C, D, H, W)`.
+            target: Of the same shape.
+
+        Returns:
+            The `(B,)` scores, in at least float32.
+        """
         preds, target = check_images(preds), check_images(target)
         if preds.shape != target.shape:
             raise InputError(
@@ -50,7 +71,13 @@ class ImageMetric(KeepsDtypes, Metric):
         return scores
 
     def update(self, preds: Tensor, target: Tensor, rows: Tensor | slice = slice(None)) -> None:
-        """Add a batch. Only `rows` count: pass `lit_aug.valid_rows(trainer)` to leave padding out."""
+        """Add a batch to the mean.
+
+        Args:
+            preds: Images `(B, C, H, W)` or volumes `(B, C, D, H, W)`.
+            target: Of the same shape.
+            rows: The samples that count: a mask, indices or a slice. `lit_aug.valid_rows(trainer)` omits padding.
+        """
         scores = self.per_image(preds, target)
         if isinstance(rows, Tensor) and rows.dtype == torch.bool:
             if rows.shape != scores.shape:

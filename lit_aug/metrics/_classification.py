@@ -13,7 +13,7 @@ _TOP = 5
 _BINS = 15
 _UNIT = 2**24  # confidence is summed in whole numbers: over millions of pixels, a float32 sum loses the small terms
 _MAX_CONFUSION_CLASSES = 1000
-_SOFT_LABEL_SLACK = 0.02  # bfloat16 rounds each share by up to 0.4%
+SOFT_LABEL_TOLERANCE = 0.02  # bfloat16 rounds each probability by up to 0.4%
 
 
 class ClassificationScores(Metric):
@@ -49,7 +49,7 @@ class ClassificationScores(Metric):
     def update(self, preds: Tensor, target: Tensor) -> None:
         """Add probabilities `(N, classes)` or class numbers `(N,)`, and labels `(N,)` or soft ones like `preds`."""
         if target.ndim == 2:
-            whole = (target.float().sum(1) - 1).abs() < _SOFT_LABEL_SLACK
+            whole = (target.float().sum(1) - 1).abs() < SOFT_LABEL_TOLERANCE
             target = target.argmax(1).where(whole, self.num_classes)
         labels = target.long()
         self.has_scores = preds.ndim == 2

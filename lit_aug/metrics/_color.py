@@ -16,25 +16,35 @@ _DEGREE = math.pi / 180
 
 
 def ciede2000(lab: Tensor, other: Tensor) -> Tensor:
-    """The CIEDE2000 difference between Lab colours `(B, 3, ...)`, as `(B, ...)`, after Sharma et al. (2005).
+    """The CIEDE2000 difference between Lab colours, after Sharma et al. (2005). About 1 is just noticeable.
 
-    >>> ciede2000(torch.tensor([[50, 2.5, 0]]), torch.tensor([[73.0, 25, -18]]))
-    tensor([27.1492])
+    Args:
+        lab: Colours `(B, 3, ...)`, with L in 0..100.
+        other: The colours to compare with; their shape must broadcast with that of `lab`.
+
+    Returns:
+        The differences `(B, ...)`, in at least float32.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.metrics import ciede2000
+        >>> ciede2000(torch.tensor([[50, 2.5, 0]]), torch.tensor([[73.0, 25, -18]]))
+        tensor([27.1492])
     """
     if lab.shape[1:2] != (3,) or other.shape[1:2] != (3,):
         raise InputError(f"Lab colours must have shape (B, 3, ...), got {tuple(lab.shape)} and {tuple(other.shape)}")
     dtype = torch.promote_types(torch.result_type(lab, other), torch.float32)
     (l1, a1, b1), (l2, a2, b2) = lab.to(dtype).unbind(1), other.to(dtype).unbind(1)
     stretch = 1.5 - _vividness((a1.hypot(b1) + a2.hypot(b2)) / 2) / 2
-    # The turn from one hue to the other comes from the colours themselves. The formula jumps at half a
+    # The hue difference comes from the colours themselves. The formula jumps at half a
     # circle, and the difference of two rounded angles can fall on the wrong side of that.
     cross = (a1 * b2 - a2 * b1) * stretch
     a1, a2 = a1 * stretch, a2 * stretch
     c1, c2 = a1.hypot(b1), a2.hypot(b2)
     h1, h2 = b1.atan2(a1) % math.tau, b2.atan2(a2) % math.tau
     dot = a1 * a2 + b1 * b2
-    turn = torch.where((cross == 0) & (dot < 0), h2 - h1, cross.atan2(dot))
-    hue, chroma, from_mid_grey = (h1 + turn / 2) % math.tau, (c1 + c2) / 2, ((l1 + l2) / 2 - 50).square()
+    hue_difference = torch.where((cross == 0) & (dot < 0), h2 - h1, cross.atan2(dot))
+    hue, chroma, from_mid_grey = (h1 + hue_difference / 2) % math.tau, (c1 + c2) / 2, ((l1 + l2) / 2 - 50).square()
 
     hue_weight = (
         1
@@ -45,7 +55,7 @@ def ciede2000(lab: Tensor, other: Tensor) -> Tensor:
     )
     in_lightness = (l2 - l1) / (1 + 0.015 * from_mid_grey / (20 + from_mid_grey).sqrt())
     in_chroma = (c2 - c1) / (1 + 0.045 * chroma)
-    in_hue = 2 * (c1 * c2).sqrt() * (turn / 2).sin() / (1 + 0.015 * chroma * hue_weight)
+    in_hue = 2 * (c1 * c2).sqrt() * (hue_difference / 2).sin() / (1 + 0.015 * chroma * hue_weight)
     blueness = (-((hue / _DEGREE - 275) / 25).square()).exp()
     rotation = -2 * _vividness(chroma) * (60 * _DEGREE * blueness).sin()
     return (in_lightness.square() + in_chroma.square() + in_hue.square() + rotation * in_chroma * in_hue).sqrt()
@@ -74,14 +84,18 @@ class _ColorMetric(ImageMetric):
 
 
 class CIEDE2000(_ColorMetric):
-    """The mean CIEDE2000 colour difference of each image, averaged. About 1 is just noticeable.
+    """The mean CIEDE2000 colour difference of each image `(B, 3, H, W)`, averaged. About 1 is just noticeable.
 
     Args:
         space: `"rgb"` for sRGB in 0..1 or uint8, or `"lab"` for images with L in 0..100.
+        **options: Passed to `torchmetrics.Metric`, such as `sync_on_compute`.
 
-    >>> black, white = torch.zeros(1, 3, 8, 8), torch.ones(1, 3, 8, 8)
-    >>> round(float(CIEDE2000()(black, white)))
-    100
+    Examples:
+        >>> import torch
+        >>> from lit_aug.metrics import CIEDE2000
+        >>> black, white = torch.zeros(1, 3, 8, 8), torch.ones(1, 3, 8, 8)
+        >>> round(float(CIEDE2000()(black, white)))
+        100
     """
 
     higher_is_better = False
@@ -101,10 +115,18 @@ class CIEDE2000(_ColorMetric):
 class Colorfulness(_ColorMetric):
     """Hasler and Süsstrunk's (2003) colourfulness of each sRGB image, averaged: 0 is grey, 109 extreme.
 
-    It needs no target, and ignores one, so that it fits in a collection with metrics that do.
+    Images are `(B, 3, H, W)`, in 0..1 or uint8. It needs no target, and ignores one, so that it fits in a collection
+    with metrics that do.
 
-    >>> Colorfulness()(torch.full((1, 3, 8, 8), 0.5))
-    tensor(0.)
+    Args:
+        **options: Passed to `torchmetrics.Metric`, such as `sync_on_compute`.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.metrics import Colorfulness
+        >>> grey_and_red = torch.tensor([[0.5, 0.5, 0.5], [1, 0, 0]]).view(2, 3, 1, 1)
+        >>> Colorfulness().per_image(grey_and_red).round()
+        tensor([ 0., 86.])
     """
 
     higher_is_better = None

@@ -47,15 +47,20 @@ class _RangedMetric(ImageMetric):
 class PSNR(_RangedMetric):
     """The peak signal-to-noise ratio of each image or volume in dB, averaged. A perfect one counts as 100.
 
+    Takes `preds` and `target` of one shape, `(B, C, H, W)` or `(B, C, D, H, W)`.
     Complex input is compared by its magnitude.
 
     Args:
         data_range: The distance from black to white, or `"target"` for each target's own maximum less its
             minimum. uint8 is read on a 0..1 scale, unless this is a number above 1.
+        **options: Passed to `torchmetrics.Metric`, such as `sync_on_compute`.
 
-    >>> target = torch.zeros(2, 3, 8, 8)
-    >>> PSNR()(target + torch.tensor([0.1, 0.01]).view(2, 1, 1, 1), target)
-    tensor(30.)
+    Examples:
+        >>> import torch
+        >>> from lit_aug.metrics import PSNR
+        >>> target = torch.zeros(2, 3, 8, 8)
+        >>> PSNR()(target + torch.tensor([0.1, 0.01]).view(2, 1, 1, 1), target)  # the mean of 20 and 40 dB
+        tensor(30.)
     """
 
     def score(self, preds: Tensor, target: Tensor) -> Tensor:
@@ -66,16 +71,21 @@ class PSNR(_RangedMetric):
 class SSIM(_RangedMetric):
     """The structural similarity of each image or volume, over its channels and all whole windows, averaged.
 
+    Takes `preds` and `target` of one shape, `(B, C, H, W)` or `(B, C, D, H, W)`.
     Complex input is compared by its magnitude.
 
     Args:
-        data_range: As for `PSNR`.
+        data_range: The distance from black to white, or `"target"`, as for `PSNR`.
         window: `"gaussian"` is that of Wang et al. (2004), 11 pixels wide with a sigma of 1.5. `"uniform"` is
             scikit-image's default, 7 pixels wide with the sample covariance.
+        **options: Passed to `torchmetrics.Metric`, such as `sync_on_compute`.
 
-    >>> image = torch.rand(2, 3, 16, 16)
-    >>> round(float(SSIM()(image, image)), 4)
-    1.0
+    Examples:
+        >>> import torch
+        >>> from lit_aug.metrics import SSIM
+        >>> image = torch.rand(2, 3, 16, 16)
+        >>> round(float(SSIM()(image, image)), 4), bool(SSIM()(1 - image, image) < 0)
+        (1.0, True)
     """
 
     def __init__(self, data_range: DataRange = 1.0, *, window: str = "gaussian", **options: Any) -> None:

@@ -26,15 +26,15 @@ class PerceptualLoss(nn.Module):
     """The mean distance between a 2D backbone's features of a prediction and of its target, summed over layers.
 
     Images are `(B, C, H, W)` and volumes `(B, C, D, H, W)`, on the scale of `mean` and `std`. One channel is
-    repeated. A volume counts as the mean over its slices.
+    repeated. A volume counts as the mean over its slices. Call it with `(preds, target)` to get a scalar.
 
     Args:
         backbone: Any 2D network. It is frozen, not copied, and stays in eval mode.
         layers: Dotted names of the submodules whose outputs are compared; the backbone stops after the last. By
             default its own output, which may be a list or a dict of features.
         weights: One for each feature; by default ones.
-        mean: What the backbone expects subtracted: one value, or one per channel.
-        std: And what it expects divided by.
+        mean: Subtracted from the images before the backbone: one value, or one per channel.
+        std: Then divides them, likewise.
         in_channels: How many channels the backbone takes; by default as many as `mean` and `std` have values.
         size: Resize each slice to this side or `(height, width)`, for a backbone that takes one size only.
         distance: `"l1"`, or `"l2"` for the mean square.
@@ -42,10 +42,13 @@ class PerceptualLoss(nn.Module):
         chunk_size: Take this many slices at a time, and compute their features again in the backward pass. The
             result is the same, and only one chunk's features are in memory.
 
-    >>> loss = PerceptualLoss(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()))
-    >>> volume = torch.rand(2, 1, 6, 16, 16)
-    >>> loss(volume, volume)
-    tensor(0.)
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import PerceptualLoss
+        >>> loss = PerceptualLoss(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU()))
+        >>> volume = torch.rand(2, 1, 6, 16, 16)
+        >>> loss(volume, volume), loss(1 - volume, volume) > 0
+        (tensor(0.), tensor(True))
     """
 
     def __init__(

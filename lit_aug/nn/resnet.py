@@ -20,16 +20,21 @@ class _Residual(nn.Module):
 
 
 class SmallResNet(nn.Module):
-    """A stem, then stages that each halve the size and add a residual block. Takes any image size.
+    """A small classifier from images `(B, in_channels, H, W)` of any size to logits `(B, num_classes)`.
+
+    After a stem, each stage halves the size and adds a residual block.
 
     Args:
         num_classes: The number of logits.
         widths: The channels of the stem and of each stage.
         stem_stride: How much the stem shrinks the image; 1 suits 32 pixels, and 2 suits 64 or more.
-        in_channels: Of the images.
+        in_channels: The channels of the images.
 
-    >>> SmallResNet(10)(torch.rand(2, 3, 32, 32)).shape
-    torch.Size([2, 10])
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import SmallResNet
+        >>> SmallResNet(10)(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 10])
     """
 
     def __init__(

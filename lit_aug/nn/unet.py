@@ -17,7 +17,10 @@ _NO_HINT = 1e-12
 
 
 class HintUNet(nn.Module):
-    """From what `ColorHints` gives, `(B, 4, H, W)` or three channels without the mask, to ab / 110. Any size.
+    """A small colorization network that spreads colour hints over the regions that it finds.
+
+    It maps what `ColorHints` gives, `(B, 4, H, W)` or three channels without the mask, to ab / 110, `(B, 2, H, W)`.
+    It takes any size.
 
     Convolutions are slow to learn that a colour should be copied far and exactly. So the U-Net sorts the pixels
     into soft groups, each pixel takes the mean of the nearby hints in its group, and the U-Net says how far to
@@ -27,8 +30,14 @@ class HintUNet(nn.Module):
         widths: The channels at a half, a quarter, ... of the image's size.
         groups: How many kinds of region are told apart.
 
-    >>> HintUNet()(torch.rand(2, 4, 45, 64)).shape
-    torch.Size([2, 2, 45, 64])
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import HintUNet
+        >>> inputs = torch.zeros(1, 4, 16, 16)
+        >>> inputs[0, 1:, 8, 8] = torch.tensor([0.5, 0.0, 1.0])  # one hint: a, b and the mask
+        >>> ab = HintUNet().eval()(inputs)
+        >>> ab.shape, round(ab[0, 0, 0, 0].item(), 2)  # even untrained, it reaches the corner
+        (torch.Size([1, 2, 16, 16]), 0.44)
     """
 
     def __init__(self, widths: Sequence[int] = (24, 40, 64, 96), *, groups: int = 8) -> None:

@@ -27,6 +27,7 @@ _TASKS = ("classification", "binary", "multilabel")
 class Classifier(Task):
     """Trains a network on `(images, labels)`. Several views of an image, as `MultiView` gives them, are averaged.
 
+    Images are `(B, C, H, W)`. It logs `train/loss`, and `loss` and `accuracy` under `val/` and `test/`.
     Labels are class numbers `(B,)` or `(B, 1)`, probabilities `(B, classes)`, or for several labels rows of 0 and 1.
 
     Args:
@@ -34,17 +35,27 @@ class Classifier(Task):
             By default a `SmallResNet`.
         num_classes: Needed unless `network` is a module. The command line takes it from the data.
         pretrained: Whether a timm model starts from its published weights.
-        lr: The peak learning rate of AdamW.
-        weight_decay: Of AdamW.
-        label_smoothing: Of the training loss, except with several labels.
+        lr: The peak learning rate of AdamW, between a linear warm-up and a cosine decay.
+        weight_decay: AdamW's, for all parameters but biases and norms.
+        label_smoothing: In 0..1, for the default training loss. It is not used with several labels.
         task: `"classification"`, `"binary"` for one logit, or `"multilabel"`. By default the data module and the
             network's output tell.
         loss: Replaces the training loss, and is called with the logits and the labels. The evaluation loss is always
             the plain cross-entropy.
-        class_weights: One for each class in the training loss, or `"balanced"` for the inverse of their shares.
+        class_weights: One for each class in the training loss, or `"balanced"` for the inverse of their frequencies.
 
     Attributes:
-        classes: The class names, once it has met its data or come from a checkpoint.
+        classes: The class names, from the data module or the checkpoint; None until then.
+
+    Examples:
+        >>> import lightning as L
+        >>> import lit_aug
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)  # the built-in demo pictures
+        >>> model = lit_aug.Classifier(num_classes=data.num_classes)
+        >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False, "limit_val_batches": 0}
+        >>> L.Trainer(devices=1, max_steps=1, **quiet).fit(model, data)
+        >>> model.classes == data.classes
+        True
     """
 
     task = "classification"
@@ -93,7 +104,7 @@ class Classifier(Task):
         self.channels: int | None = None  # of the images that it has trained on
         self._weights: Tensor | None = None
         self._labels_checked = False
-        self._unfit: Any = 0  # rows of labels, counted on the device until the epoch ends
+        self._invalid: Any = 0  # invalid rows of labels, counted on the device until the epoch ends
 
     def setup(self, stage: str) -> None:
         data = self._datamodule()
@@ -103,11 +114,18 @@ class Classifier(Task):
             if stage != "fit" and self.classes:
                 data.take_classes(self.classes)
             if stage != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
-                self._become("multilabel")
+                self._set_task("multilabel")
         super().setup(stage)
 
     def forward(self, images: Tensor | Sequence[Tensor]) -> Tensor:
-        """The logits. For several views, those of their mean probabilities."""
+        """Compute the logits.
+
+        Args:
+            images: A batch `(B, C, H, W)` after its pipeline, or several views of one.
+
+        Returns:
+            `(B, classes)`, or `(B, 1)` for a binary task. For several views, the logits of their mean probabilities.
+        """
         if isinstance(images, Tensor):
             return self._logits(images)
         return averaged(list(map(self._logits, images)), self.task == "multilabel")
@@ -131,15 +149,15 @@ class Classifier(Task):
         return self(batch if is_bare and not getattr(self._datamodule(), "roles", None) else self._parts(batch).image)
 
     def on_train_epoch_end(self) -> None:
-        self._refuse_unfit_labels()
+        self._refuse_invalid_labels()
 
     def on_validation_epoch_end(self) -> None:
-        self._refuse_unfit_labels()
+        self._refuse_invalid_labels()
         super().on_validation_epoch_end()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        self._note_classes()
+        self._store_class_names()
         record_of(checkpoint).update(
             num_classes=self.num_classes, classes=self.classes, labels=self.task, channels=self.channels
         )
@@ -150,7 +168,7 @@ class Classifier(Task):
         self.classes, self.num_classes = class_names_in(checkpoint), self.num_classes or record.get("num_classes")
         self.channels = record.get("channels")
         if record.get("labels", "classification") != "classification":
-            self._become(record["labels"])
+            self._set_task(record["labels"])
         if isinstance(data, ClassificationDataModule) and self.classes:
             data.take_classes(self.classes)
 
@@ -213,14 +231,14 @@ class Classifier(Task):
             self._check_outputs(logits.shape[1])
         target = labels.as_target(given, logits, self.task)
         if target.ndim == 2 and not target.is_meta:
-            self._unfit = self._unfit + labels.unfit_rows(target, self.task)
+            self._invalid = self._invalid + labels.invalid_rows(target, self.task)
         if not self._labels_checked:  # once, because it reads from the device
             classes = logits.shape[1]
             if target.ndim == 1 and not target.is_meta and not 0 <= target.min() <= target.max() < classes:
                 raise InputError(
                     f"labels must lie in 0..{classes - 1} for {classes} classes, got {target.min()}..{target.max()}"
                 )
-            self._refuse_unfit_labels()
+            self._refuse_invalid_labels()
             self._labels_checked = True
         return target
 
@@ -229,27 +247,27 @@ class Classifier(Task):
         # A dataset may name more classes than the part of it that is used has.
         known = None if getattr(data, "infers_classes", False) else getattr(data, "num_classes", None)
         if outputs == 1 and known != 1 and self.task != "multilabel":
-            self._become("binary")
+            self._set_task("binary")
         classes = 2 if self.task == "binary" else outputs
         if (known or classes) > classes or (self.task == "binary" and outputs != 1):
             wanted = "one for a binary task" if outputs > 1 and self.task == "binary" else f"the data's {known}"
             raise InputError(f"num_classes must be {wanted}, but the network gives {outputs} logits")
         self.num_classes = classes if self.task == "binary" else self.num_classes or classes
-        self._note_classes()
+        self._store_class_names()
 
-    def _become(self, task: str) -> None:
+    def _set_task(self, task: str) -> None:
         if self._given_task not in (None, task):
             raise InputError(f"task is {self._given_task!r}, but the data, network or checkpoint is for {task!r}")
         self.task = task
 
-    def _note_classes(self) -> None:
+    def _store_class_names(self) -> None:
         names = getattr(self._datamodule(), "classes", None)
         if isinstance(names, list | tuple | np.ndarray) and (self.classes is None or self.trainer.state.fn == "fit"):
             self.classes = [str(name) for name in names]
 
-    def _refuse_unfit_labels(self) -> None:
-        count, self._unfit = int(self._unfit), 0
-        labels.refuse_unfit(count, self.task)
+    def _refuse_invalid_labels(self) -> None:
+        count, self._invalid = int(self._invalid), 0
+        labels.refuse_invalid(count, self.task)
 
     def _datamodule(self) -> Any:
         return getattr(attached_trainer(self), "datamodule", None)

@@ -5,8 +5,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lit_aug.core.errors import InputError
-
-_SLACK = 0.02  # bfloat16 rounds each share by up to 0.4%
+from lit_aug.metrics._classification import SOFT_LABEL_TOLERANCE
 
 
 def as_target(labels: Tensor, logits: Tensor, task: str) -> Tensor:
@@ -27,13 +26,13 @@ def as_target(labels: Tensor, logits: Tensor, task: str) -> Tensor:
     raise InputError(f"labels must be {wanted}, got {labels.dtype} of shape {shape}")
 
 
-def unfit_rows(target: Tensor, task: str) -> Tensor:
+def invalid_rows(target: Tensor, task: str) -> Tensor:
     """How many rows of a float target are not what `task` takes. The answer stays on the device."""
-    outside = ((target < -_SLACK) | (target > 1 + _SLACK) | target.isnan()).any(1)
-    return (outside | ((target.sum(1) - 1).abs() > _SLACK) if task == "classification" else outside).sum()
+    outside = ((target < -SOFT_LABEL_TOLERANCE) | (target > 1 + SOFT_LABEL_TOLERANCE) | target.isnan()).any(1)
+    return (outside | ((target.sum(1) - 1).abs() > SOFT_LABEL_TOLERANCE) if task == "classification" else outside).sum()
 
 
-def refuse_unfit(count: int, task: str) -> None:
+def refuse_invalid(count: int, task: str) -> None:
     if count and task == "classification":
         raise InputError(
             f"labels must be probabilities that add up to 1, but {count} rows are not. For several labels an image, "

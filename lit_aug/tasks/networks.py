@@ -19,18 +19,18 @@ def preprocessing_of(network: nn.Module) -> dict[str, Any] | None:
 @contextlib.contextmanager
 def taking_one_sample(network: nn.Module) -> Iterator[None]:
     """A batch norm that gets one value for each channel has no statistics, and uses its running ones."""
-    resting: list[nn.Module] = []
+    switched: list[nn.Module] = []
 
-    def rest_if_single(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def eval_if_single(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if norm.training and inputs and inputs[0].numel() == inputs[0].shape[1]:
-            resting.append(norm.eval())
+            switched.append(norm.eval())
 
     norms = (each for each in network.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d))
-    hooks = [norm.register_forward_pre_hook(rest_if_single) for norm in norms]
+    hooks = [norm.register_forward_pre_hook(eval_if_single) for norm in norms]
     try:
         yield
     finally:
         for hook in hooks:
             hook.remove()
-        for norm in resting:
+        for norm in switched:
             norm.train()

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from lit_aug import InputError, MetricTracker
 from tests.callbacks.helpers import Plain, accuracy, loader, scored, trainer, validate
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*no TensorBoard logger")
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no TensorBoard")
 
 
 @pytest.fixture

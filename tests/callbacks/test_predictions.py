@@ -2,14 +2,15 @@ import csv
 from pathlib import Path
 
 import lightning as L
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from scipy.special import expit
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 from torchvision.datasets import ImageFolder
 
-from lit_aug import AugmentedDataModule, DataModuleWrapper, InputError, PredictionWriter
+from lit_aug import AugmentedDataModule, Classifier, DataModuleWrapper, InputError, MistakeReport, PredictionWriter
 from lit_aug.datasets import Photos
 from tests.datamodules.kit import Flow, Numbered, quiet_trainer
 
@@ -111,3 +112,12 @@ def test_bad_input_leaves_the_old_file():
     assert Path("old.csv").read_text() == "kept"
     with pytest.raises(InputError, match="must be a .csv file"):
         predicted(dm, "best.ckpt")
+
+
+@pytest.mark.parametrize("classes", [np.array(["7", "9"]), [7, 9]])
+def test_a_mistake_report_takes_the_modules_class_names_in_any_form(classes):
+    model = Classifier(torch.nn.Flatten())
+    model.classes = classes
+    data = AugmentedDataModule(val=TensorDataset(torch.eye(2).view(2, 2, 1, 1), torch.arange(2)))
+    quiet_trainer(callbacks=MistakeReport("report")).validate(model, data, verbose=False)
+    assert [line.partition(",")[0] for line in Path("report/val_classes.csv").read_text().split()[1:]] == ["7", "9"]

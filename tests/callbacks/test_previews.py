@@ -132,7 +132,7 @@ def test_hints_from_a_plain_loader_are_recognised(photos):
     assert list(rows) == ["grey", "hints", "truth"]
 
 
-def test_mixed_sizes_show_no_filler_and_lab_is_undone(photos):
+def test_mixed_sizes_show_no_padding_and_lab_is_undone(photos):
     rows = rows_of([photos[0], photos[1, :, :20, :30]], [T.CenterCrop(20), T.RGBToLab(), T.Normalize(0, 100)])
     assert np.array_equal(rows["before"][1], photos[1, :, :20, :30].permute(1, 2, 0))
     assert np.abs(rows["after"][1].astype(int) - rows["before"][1][:, 5:25]).max() <= 1

@@ -21,7 +21,7 @@ from lit_aug.callbacks.tracker.scoring import ClassificationScorer
 from tests.callbacks.helpers import Plain, accuracy, events, loader, scored, trainer, validate
 from tests.versions import WEIGHTS_ONLY
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*no TensorBoard logger")
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no TensorBoard")
 
 
 @pytest.fixture

@@ -42,10 +42,13 @@ def test_the_page_from_photographs_to_onnx(capsys):
     shutil.copy("new/0.png", "new/a.jpg")
     # Small enough for a test, and without a download.
     small = ["--model.network=test_resnet", "--model.pretrained=false", "--data.image_size=32", "--data.batch_size=4"]
-    for line in re.findall("^lit-aug (.*)", page, re.M):
+    lines, blocks = re.findall("^lit-aug (.*)", page, re.M), re.findall("^```python\n(.*?)^```", page, re.S | re.M)
+    assert lines
+    assert blocks
+    for line in lines:
         arguments = shlex.split(line, comments=True)
         lit_aug(*arguments, *[*small, *QUIET, "--model.lr=0.02"] * (arguments[0] == "fit"))
-    for block in re.findall("^```python\n(.*?)^```", page, re.S | re.M):
+    for block in blocks:
         capsys.readouterr()
         exec(block, {})
         assert csv_rows()[-1]["class"] in capsys.readouterr().out

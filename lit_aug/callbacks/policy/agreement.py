@@ -38,7 +38,7 @@ def agreement(
     if not learning:
         raise InputError("PolicyLearner needs a model with parameters that train, but all are frozen")
     device, holder = next(iter(learning)).device, _Holder(module)
-    places = dict(_places(holder))
+    originals = dict(_named_tensors(holder))
 
     def evaluate(data: Any, changed: Weights, factor: float) -> Tensor:
         def run() -> Tensor:
@@ -47,19 +47,19 @@ def agreement(
                 (factor * values.mean()).backward()
             return values.detach()
 
-        stand_ins = weights | changed | {each: widened(each.detach()).clone() for each in module.buffers()}
-        named = {name: stand_ins[each] for name, each in places.items()}
+        substitutes = weights | changed | {each: widened(each.detach()).clone() for each in module.buffers()}
+        named = {name: substitutes[each] for name, each in originals.items()}
         with seeded_globally(seed, device):  # noise that eval mode leaves on is the same on both sides
             return functional_call(holder, named, run, tie_weights=False)
 
     # Like half precision, TF32 would round the step away, and convolutions on a GPU use it by default.
-    with torch.enable_grad(), without_autocast(device), full_precision(), _quiet(module):
+    with torch.enable_grad(), without_autocast(device), full_precision(), _isolated(module):
         evaluate(clean, {}, 1)
         gradients = {each: copy.grad.to_dense() for each, copy in learning.items() if copy.grad is not None}
         if not gradients:
             raise InputError("PolicyLearner needs a loss that depends on the parameters, but it has no gradient")
         weights = {each: copy.detach() for each, copy in weights.items()}
-        direction = _as_stepped(gradients, optimizers)
+        direction = _preconditioned(gradients, optimizers)
         step = delta / nn.utils.get_total_norm(direction.values())
 
         def moved(sign: int) -> Weights:
@@ -69,7 +69,7 @@ def agreement(
     return (ahead - behind) / (2 * delta)
 
 
-def _as_stepped(gradients: Weights, optimizers: Sequence[Optimizer]) -> Weights:
+def _preconditioned(gradients: Weights, optimizers: Sequence[Optimizer]) -> Weights:
     """Adam and RMSprop divide a step by the gradient's running size. Scores that do the same are less noisy."""
     squares = {
         parameter: state[key]
@@ -86,7 +86,7 @@ def _as_stepped(gradients: Weights, optimizers: Sequence[Optimizer]) -> Weights:
     return scaled or gradients
 
 
-def _places(root: nn.Module) -> Iterator[tuple[str, Tensor]]:
+def _named_tensors(root: nn.Module) -> Iterator[tuple[str, Tensor]]:
     """Each attribute once. `functional_call`'s own tying leaves its stand-ins in a layer that has two names."""
     for prefix, module in root.named_modules():
         yield from module.named_parameters(prefix, recurse=False, remove_duplicate=False)
@@ -105,7 +105,7 @@ class _Holder(nn.Module):
 
 
 @contextlib.contextmanager
-def _quiet(module: nn.Module) -> Iterator[None]:
+def _isolated(module: nn.Module) -> Iterator[None]:
     """Without dropout, unseen by other callbacks, and without making `torch.compile` start again."""
     training = [each for each in module.modules() if each.training and not isinstance(each, _KEEP_THEIR_MODE)]
     forwards = (vars(each).get("forward") for each in module.modules())

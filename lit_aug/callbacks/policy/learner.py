@@ -30,7 +30,7 @@ from lit_aug.datamodules.envelope import Envelope
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.transforms import LearnablePolicy
 
-_HELD_SHARE, _HELD_AT_MOST = 0.1, 2048
+_HELD_OUT_FRACTION, _MAX_HELD_OUT = 0.1, 2048
 
 
 class PolicyLearner(PredictionObserver):
@@ -43,7 +43,7 @@ class PolicyLearner(PredictionObserver):
         loss: Maps `(predictions, target)` to a loss for each sample; further axes are averaged. By default
             cross-entropy, for class numbers or soft labels.
         every_n_batches: The training batches from one learning step to the next.
-        held_out: How many training samples to hold out, or below 1 their share. By default a tenth, up to 2048.
+        held_out: How many training samples to hold out, or below 1 their fraction. By default a tenth, up to 2048.
         lr: Adam's learning rate for the logits of the probabilities.
         magnitude_lr: That for the magnitudes, which move at every second step. Zero keeps them as they are.
         decay: Pulls the logits toward equal probabilities, as AdamW's weight decay does, so that noise cannot add
@@ -52,10 +52,23 @@ class PolicyLearner(PredictionObserver):
         source: The dotted name of the submodule that predicts. By default it is found as `MetricTracker` does.
         forward: Maps `(module, batch)` to the predictions, or to `(predictions, target)`, for a step that does
             more than hand the batch's items to one network.
-        filename: Of the policy that is exported beside the logs when training ends. None exports nothing.
+        filename: The YAML file beside the logs that the policy is exported to when training ends.
+            None exports nothing.
 
     Attributes:
         policies: Those that the last `fit` found.
+
+    Examples:
+        >>> import lightning as L
+        >>> import lit_aug
+        >>> import lit_aug.transforms as T
+        >>> policy = T.LearnablePolicy(["Identity", "Rotate"])
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8, train_transform=[T.Resize(16), policy])
+        >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False, "limit_val_batches": 0}
+        >>> trainer = L.Trainer(devices=1, callbacks=[lit_aug.PolicyLearner(held_out=8)], max_steps=2, **quiet)
+        >>> trainer.fit(lit_aug.Classifier(num_classes=data.num_classes), data)
+        >>> [round(each, 2) for each in sorted(policy.probabilities.tolist())]  # one step away from equal
+        [0.45, 0.55]
     """
 
     def __init__(
@@ -221,7 +234,7 @@ class PolicyLearner(PredictionObserver):
             )
         size = loader.pool_size
         if self.held_out is None:
-            count = max(2, min(round(_HELD_SHARE * size), _HELD_AT_MOST))
+            count = max(2, min(round(_HELD_OUT_FRACTION * size), _MAX_HELD_OUT))
         else:
             count = int(self.held_out) if self.held_out >= 1 else max(1, round(self.held_out * size))
         if count >= size:

@@ -37,12 +37,25 @@ class BatchPreview(PredictionObserver):
 
     Args:
         samples: How many columns, at most.
-        every_n_epochs: Counted from the first epoch.
+        every_n_epochs: The epochs from one preview to the next, starting with the first.
         stages: Those of `"train"`, `"val"` and `"test"` to show.
         dirpath: Where the files go; by default `previews/` in the run's folder.
-        mean: With `std`, the normalisation that the dataset itself applies. A pipeline's is found by itself.
-        std: See `mean`.
+        mean: With `std`, the normalisation that the dataset itself applies: one value, or one per channel. A
+            pipeline's `Normalize` is undone without it.
+        std: The standard deviation that goes with `mean`.
         source: The submodule whose output is the predicted colour, as for `MetricTracker`.
+
+    Examples:
+        >>> import os
+        >>> import lightning as L
+        >>> import lit_aug
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)  # the built-in demo pictures
+        >>> model = lit_aug.Classifier(num_classes=data.num_classes)
+        >>> preview = lit_aug.BatchPreview(samples=4, dirpath="previews")
+        >>> trainer = L.Trainer(devices=1, callbacks=[preview], limit_val_batches=1, enable_progress_bar=False)
+        >>> _ = trainer.validate(model, data, verbose=False)
+        >>> os.listdir("previews")
+        ['val_epoch_000.png']
     """
 
     def __init__(
@@ -152,6 +165,25 @@ def write_preview(
     """Write `BatchPreview`'s sheet for the first batch of `split` as a PNG, without a Trainer or a model.
 
     With a lit_aug data module these are the very samples and draws that a run on one device gets in `epoch`.
+
+    Args:
+        datamodule: Any Lightning data module. One that is not lit_aug's gives a single row.
+        path: The `.png` file to write.
+        split: `"train"`, `"val"`, `"test"` or `"predict"`.
+        samples: How many columns, at most.
+        epoch: The epoch whose order and random draws to show.
+        mean: With `std`, the normalisation that the dataset itself applies: one value, or one per channel. A
+            pipeline's `Normalize` is undone without it.
+        std: The standard deviation that goes with `mean`.
+
+    Returns:
+        The path of the file.
+
+    Examples:
+        >>> import lit_aug
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=4)  # the built-in demo pictures
+        >>> lit_aug.write_preview(data, "preview.png").is_file()
+        True
     """
     if not is_a(datamodule, "LightningDataModule"):
         raise InputTypeError(f"datamodule must be a LightningDataModule, got {type(datamodule).__name__}")

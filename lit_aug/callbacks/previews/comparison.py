@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_aug import functional as F
 from lit_aug import transforms as T
 from lit_aug.callbacks.previews.sheet import Rows, image_rows, looks_unit, with_marks, with_mask
-from lit_aug.callbacks.scores import SOFT_LABEL_SLACK, are_probabilities
+from lit_aug.callbacks.scores import are_probabilities
 from lit_aug.callbacks.step_tensors import input_of, target_of
 from lit_aug.callbacks.tracker.scoring import as_rgb, looks_like_hints
 from lit_aug.core.batch import Parts
@@ -19,6 +19,7 @@ from lit_aug.core.images import check_images, plain, to_working
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles
 from lit_aug.datamodules.envelope import Envelope
 from lit_aug.engine.targets.formats import box_format, to_corners
+from lit_aug.metrics._classification import SOFT_LABEL_TOLERANCE
 
 _UNHINTED_BRIGHTNESS = 0.5
 
@@ -69,7 +70,7 @@ class View:
         names = dict(enumerate(classes))
         if labels.ndim == 1:
             return [names.get(label, f"{label:g}") for label in labels.tolist()]
-        if labels.ndim != 2 or not are_probabilities(labels.float(), SOFT_LABEL_SLACK):
+        if labels.ndim != 2 or not are_probabilities(labels.float(), SOFT_LABEL_TOLERANCE):
             return []
         shares, top = (each.tolist() for each in labels.topk(min(2, labels.shape[1])))
         mixes = (zip(*row, strict=True) for row in zip(shares, top, strict=True))
@@ -126,10 +127,10 @@ class Comparison:
         given = [normalize] if normalize else []
         rows, began_as_unit = {}, True
         if self.before is not None:
-            image = _undone(self.before.image, given)[0]
+            image = _denormalized(self.before.image, given)[0]
             rows, began_as_unit = dataclasses.replace(self.before, image=image).rows("before"), looks_unit([image])
         for title, (view, transforms) in self.results.items():
-            image, was_undone = _undone(view.image, given + transforms)
+            image, was_undone = _denormalized(view.image, given + transforms)
             rows |= dataclasses.replace(view, image=image).rows(title, was_undone and began_as_unit)
         return rows
 
@@ -176,7 +177,7 @@ def _applied(transform: Any, view: int) -> list[Any]:
     return [] if transform is None else [transform]
 
 
-def _undone(image: Tensor, transforms: Sequence[Any]) -> tuple[Tensor, bool]:
+def _denormalized(image: Tensor, transforms: Sequence[Any]) -> tuple[Tensor, bool]:
     """The image on the scale it had before `Normalize` and Lab, and whether there was any of those."""
     original = image
     for transform in reversed(transforms):

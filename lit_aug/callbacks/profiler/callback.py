@@ -42,6 +42,20 @@ class PipelineProfiler(Observer):
     Attributes:
         milliseconds: Once reported, a mean step's `"data"`, `"augment"`, `"model"` and `"other"`.
         report: The printed text.
+
+    Examples:
+        >>> import lightning as L
+        >>> import lit_aug
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)  # the built-in demo pictures
+        >>> model = lit_aug.Classifier(num_classes=data.num_classes)
+        >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False, "limit_val_batches": 0}
+        >>> profiler = lit_aug.PipelineProfiler(warmup=1)
+        >>> L.Trainer(devices=1, callbacks=[profiler], max_steps=3, **quiet).fit(model, data)  # doctest: +ELLIPSIS
+        A training step, over 2 steps:
+          waiting for data ... ms ...
+          augmenting ... ms ...
+          model ... ms ...
+          logging and callbacks ... ms ...
     """
 
     def __init__(self, *, warmup: int = 3, steps: int | None = None) -> None:
@@ -66,7 +80,7 @@ class PipelineProfiler(Observer):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self._count += 1
         if self.steps is not None and self._count == self.warmup + self.steps:
-            self._conclude(trainer)
+            self._make_report(trainer)
             self._print()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -76,7 +90,7 @@ class PipelineProfiler(Observer):
         self._mark(None)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._conclude(trainer)
+        self._make_report(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._print()  # not earlier, into the progress bar's line
@@ -103,7 +117,7 @@ class PipelineProfiler(Observer):
         profiler.start = following
         self._on_leaving(lambda: vars(profiler).pop("start", None))
 
-    def _conclude(self, trainer: Trainer) -> None:
+    def _make_report(self, trainer: Trainer) -> None:
         timeline, self._timeline = self._timeline, None
         if timeline is None:
             return

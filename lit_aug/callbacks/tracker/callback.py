@@ -24,7 +24,7 @@ from lit_aug.callbacks.context import (
 )
 from lit_aug.callbacks.tracker.confusion import draw_confusion
 from lit_aug.callbacks.tracker.extraction import for_metrics, no_predictions, preds_and_target, was_skipped
-from lit_aug.callbacks.tracker.scoring import TASKS, Form, Score, Scorer, guess_task, named_metrics
+from lit_aug.callbacks.tracker.scoring import TASKS, Score, Scorer, ScorerSpec, guess_task, named_metrics
 from lit_aug.compat.trainer import log_unless_taken
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
@@ -42,8 +42,8 @@ class MetricTracker(PredictionObserver):
     child network that the step called returned. A name that the module logs itself is left to the module.
 
     Args:
-        task: `"classification"`, `"multilabel"` or `"colorization"` selects a preset; the first follows a module with
-            several labels. With neither this nor `metrics`, the task is told from the shapes.
+        task: `"classification"`, `"multilabel"` or `"colorization"` selects a preset. The first becomes the second
+            for a module or data with several labels. With neither this nor `metrics`, the task is inferred.
         metrics: torchmetrics metrics: one, a list, a dict by name, or a collection. They add to a preset.
         source: The dotted name of the submodule whose output is the predictions.
         extract: Maps `(output, batch)` to `(preds, target)`. `output` is that of `source`; else the step's, if it
@@ -58,6 +58,17 @@ class MetricTracker(PredictionObserver):
     Attributes:
         last: The latest value under each logged name.
         best: For each name, the best `{"value", "epoch"}` of `fit` so far. Both are kept in checkpoints.
+
+    Examples:
+        >>> import lightning as L
+        >>> import lit_aug
+        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=8)  # the built-in demo pictures
+        >>> model = lit_aug.Classifier(num_classes=data.num_classes)
+        >>> tracker = lit_aug.MetricTracker()
+        >>> trainer = L.Trainer(devices=1, callbacks=[tracker], limit_val_batches=1, enable_progress_bar=False)
+        >>> _ = trainer.validate(model, data, verbose=False)
+        >>> list(tracker.last)
+        ['val/accuracy', 'val/top5_accuracy', 'val/macro_f1', 'val/calibration_error']
     """
 
     def __init__(
@@ -87,7 +98,7 @@ class MetricTracker(PredictionObserver):
         self.summary = summary
         self.last: dict[str, float] = {}
         self.best: dict[str, dict[str, float]] = {}
-        self._scorers: dict[str, dict[int, tuple[Form, Scorer]]] = {}
+        self._scorers: dict[str, dict[int, tuple[ScorerSpec, Scorer]]] = {}
         self._scored: set[str] = set()  # the stages that have shown predictions
         self._skipped: Counter[str] = Counter()
         self._logged: set[str] = set()
@@ -153,8 +164,8 @@ class MetricTracker(PredictionObserver):
             scorers = self._scorers.setdefault(stage, {})
             self._scored.add(stage)
             if dataloader_idx not in scorers:
-                form = self._form(trainer, preds, target, inputs, calls)
-                scorers[dataloader_idx] = form, form.scorer(self.metrics, self.ignore_index, pl_module.device)
+                spec = self._spec(trainer, preds, target, inputs, calls)
+                scorers[dataloader_idx] = spec, spec.scorer(self.metrics, self.ignore_index, pl_module.device)
             rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds), partial(self._say_once, "rows"))
             if rows is not EVERY_ROW:
                 inputs = inputs[rows] if inputs is not None and len(inputs) == len(preds) else None
@@ -190,18 +201,18 @@ class MetricTracker(PredictionObserver):
     def _finished_scorers(self, trainer: Trainer, stage: str) -> dict[int, Scorer]:
         """One for each loader that any rank has scored, since all ranks compute together."""
         mine = self._scorers.pop(stage, {})
-        forms = {loader: form for loader, (form, _) in mine.items()}
+        specs = {loader: spec for loader, (spec, _) in mine.items()}
         if trainer.world_size > 1:
-            forms = {loader: form for theirs in from_all_ranks(forms) for loader, form in theirs.items()}
+            specs = {loader: spec for theirs in from_all_ranks(specs) for loader, spec in theirs.items()}
         device, mine = trainer.lightning_module.device, {} if repeats_another_rank(trainer) else mine
         return {
-            loader: mine[loader][1] if loader in mine else form.scorer(self.metrics, self.ignore_index, device)
-            for loader, form in forms.items()
+            loader: mine[loader][1] if loader in mine else spec.scorer(self.metrics, self.ignore_index, device)
+            for loader, spec in specs.items()
         }
 
-    def _form(
+    def _spec(
         self, trainer: Trainer, preds: Tensor, target: Tensor, inputs: Tensor | None, calls: list[ModuleCall]
-    ) -> Form:
+    ) -> ScorerSpec:
         task = self.task
         if (task == "classification" or (task is None and not self.metrics)) and is_multilabel(trainer):
             task = "multilabel"
@@ -218,7 +229,7 @@ class MetricTracker(PredictionObserver):
             )
         if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
             count = max(2, logits.shape[1])
-        return Form(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count)
+        return ScorerSpec(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count)
 
     def _class_count(self, trainer: Trainer) -> int | None:
         owners = self, trainer.lightning_module, datamodule_of(trainer)

@@ -164,7 +164,7 @@ class ColorizationScorer(Scorer):
         super().update(as_rgb(preds, inputs), as_rgb(target, inputs), inputs)
 
 
-class Form(NamedTuple):
+class ScorerSpec(NamedTuple):
     """What a loader's scorer is made from. A rank that has scored nothing takes another rank's."""
 
     task: str | None

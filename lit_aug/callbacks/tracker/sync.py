@@ -16,7 +16,7 @@ def computed(metric: Metric, across_ranks: bool) -> Any:
     for part in metric.modules():
         if isinstance(part, Metric) and across_ranks:
             part.dist_sync_fn = part.dist_sync_fn or _gather
-            _level_lists(part)
+            _pad_lists(part)
         elif isinstance(part, Metric):
             part.distributed_available_fn = lambda: False
     with warnings.catch_warnings():
@@ -24,7 +24,7 @@ def computed(metric: Metric, across_ranks: bool) -> Any:
         return metric.compute()
 
 
-def _level_lists(metric: Metric) -> None:
+def _pad_lists(metric: Metric) -> None:
     """torchmetrics gathers a list that it does not join item by item, and would wait for a shorter one for ever."""
     for name, state in metric.metric_state.items():
         if isinstance(state, list) and not is_joined_before_gathering(metric, name):

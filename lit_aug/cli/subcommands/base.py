@@ -1,9 +1,10 @@
-"""What a subcommand can say about itself."""
+"""The base classes of the subcommands."""
 
 from typing import Any, ClassVar, Literal
 
 from jsonargparse import ArgumentParser, Namespace
 
+from lit_aug.cli.arguments import newest_checkpoint
 from lit_aug.core.errors import InputError
 
 
@@ -41,6 +42,13 @@ class FromCheckpoint(Subcommand):
     def require_weights(self, options: Namespace) -> None:
         if options.get("ckpt_path") is None:
             raise InputError(f"{type(self).__name__.lower()} needs --ckpt_path; without it the model is untrained")
+
+
+def required_checkpoint(subcommand: str, path: str | None) -> str:
+    """The file that `--ckpt_path` names, for a subcommand that takes no config."""
+    if path is None:
+        raise InputError(f"{subcommand} needs --ckpt_path, a checkpoint file or best or last")
+    return newest_checkpoint(path, []) if path in ("best", "last") else path
 
 
 def add_on_error(parser: ArgumentParser) -> None:

@@ -4,9 +4,7 @@ from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
-from lit_aug.cli import arguments
-from lit_aug.cli.subcommands.base import Subcommand
-from lit_aug.core.errors import InputError
+from lit_aug.cli.subcommands.base import Subcommand, required_checkpoint
 from lit_aug.inference import load
 from lit_aug.transforms import load_transform
 
@@ -22,9 +20,7 @@ class Export(Subcommand):
         parser.add_argument("--image_size", type=int | list[int] | None, help="A fixed side, or [height, width].")
 
     def run(self, command: Any, options: Namespace) -> None:
-        if (path := options.ckpt_path) is None:
-            raise InputError("export needs --ckpt_path, a checkpoint file or best or last")
-        path = arguments.newest_checkpoint(path, []) if path in ("best", "last") else path
+        path = required_checkpoint("export", options.ckpt_path)
         predictor = load(path, transform=options.transform and load_transform(options.transform))
         written = predictor.export(options.output, image_size=options.image_size)
         print(f"Wrote {written} from {path}: uint8 image (B, {predictor.channels}, H, W) in, probabilities out")

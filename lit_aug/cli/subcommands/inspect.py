@@ -112,6 +112,6 @@ def _copies(group: list[Finding]) -> str:
 
 def _class_warnings(findings: list[Finding]) -> Iterator[str]:
     trained = {each.label for each in findings if each.split == "train" and each.label}
-    strangers = {(each.split, each.label) for each in findings if each.label and each.label not in trained}
-    for split, label in sorted(strangers) if trained else ():
+    unknown = {(each.split, each.label) for each in findings if each.label and each.label not in trained}
+    for split, label in sorted(unknown) if trained else ():
         yield f"the class {label!r} of {split} is unknown to training"

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentParser, Namespace
 
-from lit_aug.cli import arguments
-from lit_aug.cli.subcommands.base import Subcommand
+from lit_aug.cli.subcommands.base import Subcommand, required_checkpoint
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, MissingDependencyError
 from lit_aug.inference import load
@@ -31,13 +30,11 @@ class Paint(Subcommand):
         )
 
     def run(self, command: Any, options: Namespace) -> None:
-        if (path := options.ckpt_path) is None:
-            raise InputError("paint needs --ckpt_path, a checkpoint file or best or last")
+        path = required_checkpoint("paint", options.ckpt_path)
         if options.image_size is not None:
             checks.integer("--image_size", options.image_size, 1)
         if find_spec("gradio") is None:
             raise MissingDependencyError("paint needs gradio: install lit_aug's paint extra")
-        path = arguments.newest_checkpoint(path, []) if path in ("best", "last") else path
         predictor = load(path, "cuda" if torch.cuda.is_available() else "cpu", transform=[])  # a colorizer uses none
         if not isinstance(model := predictor.model, Colorizer):
             raise InputError(f"paint needs the checkpoint of a lit_aug.Colorizer, got a {type(model).__name__}")

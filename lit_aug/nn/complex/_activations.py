@@ -11,10 +11,13 @@ _TINY = 1e-6  # bounds the gradient at zero, where a positive bias makes ModReLU
 
 
 class ComplexReLU(nn.Module):
-    """ReLU on the real and on the imaginary part, also known as CReLU.
+    """ReLU on the real and on the imaginary part, also known as CReLU. Takes any shape.
 
-    >>> ComplexReLU()(torch.tensor([1 - 2j, -3 + 4j]))
-    tensor([1.+0.j, 0.+4.j])
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexReLU
+        >>> ComplexReLU()(torch.tensor([1 - 2j, -3 + 4j]))
+        tensor([1.+0.j, 0.+4.j])
     """
 
     def forward(self, input: Tensor) -> Tensor:
@@ -27,6 +30,12 @@ class ModReLU(nn.Module):
     Args:
         num_channels: How many biases there are: one, or one for each channel of `(B, C, ...)`.
         init: Their first value. At zero the layer starts as the identity.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ModReLU
+        >>> ModReLU(init=-1)(torch.tensor([4j, 0.5])).tolist()
+        [3j, 0j]
     """
 
     def __init__(self, num_channels: int = 1, *, init: float = -0.01) -> None:
@@ -46,7 +55,14 @@ class ModReLU(nn.Module):
 
 
 class Cardioid(nn.Module):
-    """`z * (1 + cos(phase)) / 2`: keeps the phase, and is ReLU on the real axis (Virtue et al., Better than Real)."""
+    """`z * (1 + cos(phase)) / 2`: keeps the phase, and is ReLU on the real axis (Virtue et al., Better than Real).
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import Cardioid
+        >>> Cardioid()(torch.tensor([2, 2j, -2])).abs()
+        tensor([2., 1., 0.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         value = complex_input(self, input)
@@ -54,7 +70,17 @@ class Cardioid(nn.Module):
 
 
 class PartWise(nn.Module):
-    """Apply one real module, such as `nn.GELU()`, to the real and to the imaginary part."""
+    """Apply one real module, such as `nn.GELU()`, to the real and to the imaginary part.
+
+    Args:
+        module: It is called once for each part, so both share its parameters.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import PartWise
+        >>> PartWise(torch.nn.LeakyReLU(0.5))(torch.tensor([2 - 2j]))
+        tensor([2.-1.j])
+    """
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -77,16 +103,63 @@ class _SharedMask(nn.Module):
 
 
 class ComplexDropout(_SharedMask, nn.Dropout):
-    """`nn.Dropout` that drops both parts of a number together, so that the phase is kept."""
+    """`nn.Dropout` for complex input of any shape. It drops both parts of a value together, which keeps the phase.
+
+    Args:
+        p: The probability that a value is zeroed in training. The others are divided by `1 - p`.
+        inplace: Accepted as in torch; the input is never changed.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexDropout
+        >>> sorted(set(ComplexDropout(0.5)(torch.full((64,), 1 + 1j)).tolist()), key=abs)
+        [0j, (2+2j)]
+    """
 
 
 class ComplexDropout1d(_SharedMask, nn.Dropout1d):
-    """`nn.Dropout1d` that drops both parts of a channel together."""
+    """`nn.Dropout1d` for complex input `(B, C, L)`. It drops both parts of a channel together.
+
+    Args:
+        p: The probability that a channel is zeroed in training. The others are divided by `1 - p`.
+        inplace: Accepted as in torch; the input is never changed.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexDropout1d
+        >>> output = ComplexDropout1d(0.5)(torch.full((1, 64, 2), 1 + 1j))
+        >>> sorted(set(output.flatten(2).mean(2)[0].tolist()), key=abs)
+        [0j, (2+2j)]
+    """
 
 
 class ComplexDropout2d(_SharedMask, nn.Dropout2d):
-    """`nn.Dropout2d` that drops both parts of a channel together."""
+    """`nn.Dropout2d` for complex input `(B, C, H, W)`. It drops both parts of a channel together.
+
+    Args:
+        p: The probability that a channel is zeroed in training. The others are divided by `1 - p`.
+        inplace: Accepted as in torch; the input is never changed.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexDropout2d
+        >>> output = ComplexDropout2d(0.5)(torch.full((1, 64, 2, 2), 1 + 1j))
+        >>> sorted(set(output.flatten(2).mean(2)[0].tolist()), key=abs)
+        [0j, (2+2j)]
+    """
 
 
 class ComplexDropout3d(_SharedMask, nn.Dropout3d):
-    """`nn.Dropout3d` that drops both parts of a channel together."""
+    """`nn.Dropout3d` for complex input `(B, C, D, H, W)`. It drops both parts of a channel together.
+
+    Args:
+        p: The probability that a channel is zeroed in training. The others are divided by `1 - p`.
+        inplace: Accepted as in torch; the input is never changed.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexDropout3d
+        >>> output = ComplexDropout3d(0.5)(torch.full((1, 64, 2, 2, 2), 1 + 1j))
+        >>> sorted(set(output.flatten(2).mean(2)[0].tolist()), key=abs)
+        [0j, (2+2j)]
+    """

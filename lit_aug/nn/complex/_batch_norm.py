@@ -95,7 +95,9 @@ class _BatchNorm(Norm):
             return self.forward(input[..., None])[..., 0]
         value = signal_input(self, input, self.num_features, self.spatial_dims, needs_batch=True)
         spread = (..., *[None] * self.spatial_dims)
-        mean, variance, pseudo = self._measured(value) if self._learns() or self.running_mean is None else self._kept()
+        mean, variance, pseudo = (
+            self._batch_moments(value) if self._uses_batch() or self.running_mean is None else self._running_moments()
+        )
         centred = value - mean[spread]
         if pseudo is None:
             return self._affine(centred * (variance + self.eps).rsqrt()[spread], self.spatial_dims)
@@ -107,19 +109,19 @@ class _BatchNorm(Norm):
         whitened = centred * (direct * scale)[spread] - centred.conj() * (pseudo * scale)[spread]
         return self._affine(whitened, self.spatial_dims)
 
-    def _learns(self) -> bool:
+    def _uses_batch(self) -> bool:
         return self.training and self.statistics.training
 
     def _is_synchronised(self) -> bool:
-        if not (self._learns() and isinstance(self.statistics, nn.SyncBatchNorm) and distributed.is_available()):
+        if not (self._uses_batch() and isinstance(self.statistics, nn.SyncBatchNorm) and distributed.is_available()):
             return False
         return distributed.is_initialized() and distributed.get_world_size(self.statistics.process_group) > 1
 
-    def _kept(self) -> Moments:
+    def _running_moments(self) -> Moments:
         pseudo = joined(*self.running_pseudo_var.unbind(1)) if self.whiten else None
         return joined(*self.running_mean.unbind(1)), widened(self.running_var), pseudo
 
-    def _measured(self, value: Tensor) -> Moments:
+    def _batch_moments(self, value: Tensor) -> Moments:
         axes, is_synchronised = (0, *range(2, value.ndim)), self._is_synchronised()
         own = value.numel() // self.num_features
         if own < 2 and not is_synchronised:
@@ -153,30 +155,89 @@ class _BatchNorm(Norm):
         updates = [(self.running_mean, torch.view_as_real(mean)), (self.running_var, variance * unbias)]
         if pseudo is not None:
             updates.append((self.running_pseudo_var, torch.view_as_real(pseudo * unbias)))
-        for kept, new in updates:
-            kept.copy_(kept + share * (new - kept))
+        for running, new in updates:
+            running.copy_(running + share * (new - running))
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, whiten={self.whiten}"
 
 
 class ComplexBatchNorm1d(_BatchNorm):
-    """`nn.BatchNorm1d` for complex input; see `ComplexBatchNorm2d`."""
+    """`nn.BatchNorm1d` for complex input `(B, C, L)` or `(B, C)`.
+
+    Each channel gets a mean of zero and a mean |z|² of one. Under `sync_batchnorm` the ranks share their statistics.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance.
+        momentum: The weight of a batch in the running statistics, or None for their plain average.
+        affine: Whether to learn a complex weight and bias for each channel.
+        track_running_stats: Whether evaluation uses running statistics rather than the batch's.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+        bias: With `affine`, False leaves the bias out.
+        whiten: Also decorrelate the two parts and give them equal variance (Trabelsi et al., Deep Complex Networks).
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexBatchNorm1d
+        >>> output = ComplexBatchNorm1d(2)(5 * torch.randn(8, 2, 4, dtype=torch.complex64) + 3j)
+        >>> round(output.abs().square().mean().item(), 3)
+        1.0
+    """
 
     spatial_dims = 1
 
 
 class ComplexBatchNorm2d(_BatchNorm):
-    """`nn.BatchNorm2d` for complex input. Under `sync_batchnorm` the ranks measure their batches together.
+    """`nn.BatchNorm2d` for complex input `(B, C, H, W)`.
 
-    With `whiten=True` the real and imaginary parts also become uncorrelated and equally strong
-    (Trabelsi et al., Deep Complex Networks).
+    Each channel gets a mean of zero and a mean |z|² of one. Under `sync_batchnorm` the ranks share their statistics.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance.
+        momentum: The weight of a batch in the running statistics, or None for their plain average.
+        affine: Whether to learn a complex weight and bias for each channel.
+        track_running_stats: Whether evaluation uses running statistics rather than the batch's.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+        bias: With `affine`, False leaves the bias out.
+        whiten: Also decorrelate the two parts and give them equal variance (Trabelsi et al., Deep Complex Networks).
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexBatchNorm2d
+        >>> output = ComplexBatchNorm2d(2)(5 * torch.randn(8, 2, 4, 4, dtype=torch.complex64) + 3j)
+        >>> round(output.abs().square().mean().item(), 3)
+        1.0
     """
 
     spatial_dims = 2
 
 
 class ComplexBatchNorm3d(_BatchNorm):
-    """`nn.BatchNorm3d` for complex input; see `ComplexBatchNorm2d`."""
+    """`nn.BatchNorm3d` for complex input `(B, C, D, H, W)`.
+
+    Each channel gets a mean of zero and a mean |z|² of one. Under `sync_batchnorm` the ranks share their statistics.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance.
+        momentum: The weight of a batch in the running statistics, or None for their plain average.
+        affine: Whether to learn a complex weight and bias for each channel.
+        track_running_stats: Whether evaluation uses running statistics rather than the batch's.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+        bias: With `affine`, False leaves the bias out.
+        whiten: Also decorrelate the two parts and give them equal variance (Trabelsi et al., Deep Complex Networks).
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexBatchNorm3d
+        >>> output = ComplexBatchNorm3d(2)(5 * torch.randn(8, 2, 4, 4, 4, dtype=torch.complex64) + 3j)
+        >>> round(output.abs().square().mean().item(), 3)
+        1.0
+    """
 
     spatial_dims = 3

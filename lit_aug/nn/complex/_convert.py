@@ -47,7 +47,7 @@ def to_complex(
     converters: Mapping[type, Converter] | None = None,
     example: Any = None,
 ) -> nn.Module:
-    """A copy of `model` for complex input, or an error that names every layer that has no complex form.
+    """Convert a real network into one for complex input, layer by layer.
 
     Args:
         model: It is left as it is.
@@ -57,8 +57,17 @@ def to_complex(
         example: A complex input, or a tuple of arguments, to try the result on. Without it, each `forward` is
             only searched for calls such as `F.relu`, and that search cannot follow every branch.
 
-    >>> to_complex(nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU()))[0]
-    ComplexConv2d(1, 4, kernel_size=(3, 3), stride=(1, 1))
+    Returns:
+        The converted copy.
+
+    Raises:
+        InputError: Names every layer that has no complex form.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import to_complex
+        >>> to_complex(torch.nn.Sequential(torch.nn.Conv2d(1, 4, 3), torch.nn.ReLU()))[0]
+        ComplexConv2d(1, 4, kernel_size=(3, 3), stride=(1, 1))
     """
     if not isinstance(model, nn.Module):
         raise InputTypeError(f"model must be an nn.Module, got {model!r}")

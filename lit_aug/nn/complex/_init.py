@@ -17,11 +17,19 @@ def complex_kaiming_(
     Independent normal parts give a Rayleigh magnitude and a uniform phase (Trabelsi et al., Deep Complex Networks).
 
     Args:
-        real: `(out, in, ...)`.
-        imag: Likewise.
+        real: The real part `(out, in, ...)`, filled in place.
+        imag: The imaginary part, of the same shape.
         fan: How many inputs reach one output; by default all that `real` has for it.
         gain: √2 before a ReLU, 1 before no activation.
         generator: By default torch's global one.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import complex_kaiming_
+        >>> real, imag = torch.empty(2, 300, 100)
+        >>> complex_kaiming_(real, imag)
+        >>> round((real**2 + imag**2).mean().item(), 3)  # 2 / 100
+        0.02
     """
     fan = _fans(real, imag)[0] if fan is None else checks.positive("fan", fan)
     deviation = checks.number("gain", gain, 0) / math.sqrt(2 * fan)
@@ -30,7 +38,22 @@ def complex_kaiming_(
 
 
 def complex_xavier_(real: Tensor, imag: Tensor, *, gain: float = 1.0, generator: Generator | None = None) -> None:
-    """Like `complex_kaiming_`, for the mean of the fans in and out."""
+    """Fill a weight's two parts so that the mean of |w|² is `2 * gain² / (fan_in + fan_out)`.
+
+    Args:
+        real: The real part `(out, in, ...)`, filled in place.
+        imag: The imaginary part, of the same shape.
+        gain: Scales the weight.
+        generator: By default torch's global one.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import complex_xavier_
+        >>> real, imag = torch.empty(2, 300, 100)
+        >>> complex_xavier_(real, imag)
+        >>> round((real**2 + imag**2).mean().item(), 3)  # 2 / 400
+        0.005
+    """
     complex_kaiming_(real, imag, fan=sum(_fans(real, imag)) / 2, gain=gain, generator=generator)
 
 

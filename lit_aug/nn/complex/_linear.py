@@ -52,10 +52,22 @@ class _LinearMap(ComplexParameters):
 
 
 class ComplexLinear(_LinearMap):
-    """`nn.Linear` for complex input `(..., in_features)`.
+    """`nn.Linear` from complex `(..., in_features)` to `(..., out_features)`.
 
-    >>> ComplexLinear(3, 5)(torch.randn(2, 3, dtype=torch.complex64)).shape
-    torch.Size([2, 5])
+    Args:
+        in_features: Complex values in each input.
+        out_features: Complex values in each output.
+        bias: Whether to add a learnt complex bias.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexLinear
+        >>> layer = ComplexLinear(1, 1)
+        >>> layer.assign(weight=torch.tensor([[1j]]))
+        >>> layer(torch.tensor([1 + 2j])).item()
+        (-2+1j)
     """
 
     def __init__(
@@ -78,7 +90,7 @@ class ComplexLinear(_LinearMap):
 class _Convolution(_LinearMap):
     spatial_dims: ClassVar[int]
 
-    def _adopt(self, device: Any, dtype: Any, in_channels: int, out_channels: int, *others: Any) -> None:
+    def _configure(self, device: Any, dtype: Any, in_channels: int, out_channels: int, *others: Any) -> None:
         """Let torch's own layer check and complete the arguments."""
         kind = getattr(nn, f"Conv{'Transpose' * self.transposed}{self.spatial_dims}d")
         self.in_channels = checks.integer("in_channels", in_channels, 1)
@@ -97,14 +109,14 @@ class _Convolution(_LinearMap):
         result = from_pairs(pairs, -self.spatial_dims - 1)
         return result.contiguous() if value.is_contiguous() else result
 
-    def _reaches(self) -> list[int]:
+    def _kernel_extents(self) -> list[int]:
         return [gap * (side - 1) for gap, side in zip(self.dilation, self.kernel_size, strict=True)]
 
     def extra_repr(self) -> str:
         return self._description
 
 
-class _Forward(_Convolution):
+class _Direct(_Convolution):
     def __init__(
         self,
         in_channels: int,
@@ -121,13 +133,13 @@ class _Forward(_Convolution):
     ) -> None:
         super().__init__()
         others = kernel_size, stride, padding, dilation, groups, bias, padding_mode
-        self._adopt(device, dtype, in_channels, out_channels, *others)
+        self._configure(device, dtype, in_channels, out_channels, *others)
 
     def forward(self, input: Tensor) -> Tensor:
         value, padding = signal_input(self, input, self.in_channels, self.spatial_dims, needs_batch=False), self.padding
         pairs, weight, bias = self._operands(value, -self.spatial_dims - 1)
         if self.padding_mode != "zeros" and padding != "valid":
-            totals = self._reaches() if padding == "same" else [2 * width for width in padding]
+            totals = self._kernel_extents() if padding == "same" else [2 * width for width in padding]
             widths = [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
             pairs, padding = _padded(pairs, widths, self.padding_mode), 0
         convolve = getattr(functional, f"conv{self.spatial_dims}d")
@@ -166,7 +178,7 @@ class _Transposed(_Convolution):
     ) -> None:
         super().__init__()
         others = kernel_size, stride, padding, output_padding, groups, bias, dilation, padding_mode
-        self._adopt(device, dtype, in_channels, out_channels, *others)
+        self._configure(device, dtype, in_channels, out_channels, *others)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         value = signal_input(self, input, self.in_channels, self.spatial_dims, needs_batch=False)
@@ -182,8 +194,8 @@ class _Transposed(_Convolution):
 
     def _padding_for(self, value: Tensor, output_size: Sequence[int]) -> list[int]:
         dims = self.spatial_dims
-        axes = zip(value.shape[-dims:], self.stride, self.padding, self._reaches(), strict=True)
-        least = [(side - 1) * step - 2 * width + reach + 1 for side, step, width, reach in axes]
+        axes = zip(value.shape[-dims:], self.stride, self.padding, self._kernel_extents(), strict=True)
+        least = [(side - 1) * step - 2 * width + extent + 1 for side, step, width, extent in axes]
         extra = [wanted - side for wanted, side in zip(output_size[-dims:], least, strict=False)]
         if len(extra) != dims or not all(0 <= each < step for each, step in zip(extra, self.stride, strict=True)):
             raise InputError(
@@ -193,41 +205,160 @@ class _Transposed(_Convolution):
         return extra
 
 
-class ComplexConv1d(_Forward):
-    """`nn.Conv1d` for complex input."""
+class ComplexConv1d(_Direct):
+    """`nn.Conv1d` for complex input `(B, C, L)`.
+
+    Args:
+        in_channels: Complex channels of the input.
+        out_channels: Complex channels of the output.
+        kernel_size: The kernel's size in pixels.
+        stride: The step between windows.
+        padding: Pixels added on each side, or `"same"` or `"valid"`.
+        dilation: The spacing of the kernel's taps.
+        groups: The number of channel groups that are convolved separately.
+        bias: Whether to add a learnt complex bias.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexConv1d
+        >>> ComplexConv1d(1, 4, 3)(torch.randn(2, 1, 8, dtype=torch.complex64)).shape
+        torch.Size([2, 4, 6])
+    """
 
     spatial_dims = 1
 
 
-class ComplexConv2d(_Forward):
-    """`nn.Conv2d` for complex input.
+class ComplexConv2d(_Direct):
+    """`nn.Conv2d` for complex input `(B, C, H, W)`.
 
-    >>> ComplexConv2d(1, 4, 3, padding=1)(torch.randn(2, 1, 8, 8, dtype=torch.complex64)).shape
-    torch.Size([2, 4, 8, 8])
+    Args:
+        in_channels: Complex channels of the input.
+        out_channels: Complex channels of the output.
+        kernel_size: The kernel's size in pixels.
+        stride: The step between windows.
+        padding: Pixels added on each side, or `"same"` or `"valid"`.
+        dilation: The spacing of the kernel's taps.
+        groups: The number of channel groups that are convolved separately.
+        bias: Whether to add a learnt complex bias.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexConv2d
+        >>> ComplexConv2d(1, 4, 3)(torch.randn(2, 1, 8, 8, dtype=torch.complex64)).shape
+        torch.Size([2, 4, 6, 6])
     """
 
     spatial_dims = 2
 
 
-class ComplexConv3d(_Forward):
-    """`nn.Conv3d` for complex input."""
+class ComplexConv3d(_Direct):
+    """`nn.Conv3d` for complex input `(B, C, D, H, W)`.
+
+    Args:
+        in_channels: Complex channels of the input.
+        out_channels: Complex channels of the output.
+        kernel_size: The kernel's size in pixels.
+        stride: The step between windows.
+        padding: Pixels added on each side, or `"same"` or `"valid"`.
+        dilation: The spacing of the kernel's taps.
+        groups: The number of channel groups that are convolved separately.
+        bias: Whether to add a learnt complex bias.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexConv3d
+        >>> ComplexConv3d(1, 4, 3)(torch.randn(2, 1, 8, 8, 8, dtype=torch.complex64)).shape
+        torch.Size([2, 4, 6, 6, 6])
+    """
 
     spatial_dims = 3
 
 
 class ComplexConvTranspose1d(_Transposed):
-    """`nn.ConvTranspose1d` for complex input."""
+    """`nn.ConvTranspose1d` for complex input `(B, C, L)`. The kernel is not conjugated.
+
+    Args:
+        in_channels: Complex channels of the input.
+        out_channels: Complex channels of the output.
+        kernel_size: The kernel's size in pixels.
+        stride: The factor of upsampling.
+        padding: Pixels removed from each side of the output.
+        output_padding: Pixels added to one side of the output.
+        groups: The number of channel groups that are convolved separately.
+        bias: Whether to add a learnt complex bias.
+        dilation: The spacing of the kernel's taps.
+        padding_mode: Only `"zeros"`.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexConvTranspose1d
+        >>> ComplexConvTranspose1d(4, 1, 2, stride=2)(torch.randn(2, 4, 3, dtype=torch.complex64)).shape
+        torch.Size([2, 1, 6])
+    """
 
     spatial_dims = 1
 
 
 class ComplexConvTranspose2d(_Transposed):
-    """`nn.ConvTranspose2d` for complex input."""
+    """`nn.ConvTranspose2d` for complex input `(B, C, H, W)`. The kernel is not conjugated.
+
+    Args:
+        in_channels: Complex channels of the input.
+        out_channels: Complex channels of the output.
+        kernel_size: The kernel's size in pixels.
+        stride: The factor of upsampling.
+        padding: Pixels removed from each side of the output.
+        output_padding: Pixels added to one side of the output.
+        groups: The number of channel groups that are convolved separately.
+        bias: Whether to add a learnt complex bias.
+        dilation: The spacing of the kernel's taps.
+        padding_mode: Only `"zeros"`.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexConvTranspose2d
+        >>> ComplexConvTranspose2d(4, 1, 2, stride=2)(torch.randn(2, 4, 3, 3, dtype=torch.complex64)).shape
+        torch.Size([2, 1, 6, 6])
+    """
 
     spatial_dims = 2
 
 
 class ComplexConvTranspose3d(_Transposed):
-    """`nn.ConvTranspose3d` for complex input."""
+    """`nn.ConvTranspose3d` for complex input `(B, C, D, H, W)`. The kernel is not conjugated.
+
+    Args:
+        in_channels: Complex channels of the input.
+        out_channels: Complex channels of the output.
+        kernel_size: The kernel's size in pixels.
+        stride: The factor of upsampling.
+        padding: Pixels removed from each side of the output.
+        output_padding: Pixels added to one side of the output.
+        groups: The number of channel groups that are convolved separately.
+        bias: Whether to add a learnt complex bias.
+        dilation: The spacing of the kernel's taps.
+        padding_mode: Only `"zeros"`.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexConvTranspose3d
+        >>> ComplexConvTranspose3d(4, 1, 2, stride=2)(torch.randn(2, 4, 3, 3, 3, dtype=torch.complex64)).shape
+        torch.Size([2, 1, 6, 6, 6])
+    """
 
     spatial_dims = 3

@@ -40,7 +40,26 @@ class Norm(ComplexParameters):
 
 
 class ComplexGroupNorm(Norm):
-    """`nn.GroupNorm` for complex input `(B, C, ...)`."""
+    """`nn.GroupNorm` for complex input `(B, C, ...)`.
+
+    Each group of each sample gets a mean of zero and a mean |z|² of one.
+
+    Args:
+        num_groups: How many groups the channels form.
+        num_channels: A multiple of `num_groups`.
+        eps: Added to the variance.
+        affine: Whether to learn a complex weight and bias for each channel.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+        bias: With `affine`, False leaves the bias out.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexGroupNorm
+        >>> output = ComplexGroupNorm(2, 4)(5 * torch.randn(3, 4, 8, dtype=torch.complex64) + 3j)
+        >>> round(output[0, :2].abs().square().mean().item(), 3)
+        1.0
+    """
 
     def __init__(
         self,
@@ -101,25 +120,94 @@ class _InstanceNorm(Norm):
 
 
 class ComplexInstanceNorm1d(_InstanceNorm):
-    """`nn.InstanceNorm1d` for complex input, without running statistics."""
+    """`nn.InstanceNorm1d` for complex input `(B, C, L)`, without running statistics.
+
+    Each channel of each sample gets a mean of zero and a mean |z|² of one.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance.
+        affine: Whether to learn a complex weight and bias for each channel.
+        bias: With `affine`, False leaves the bias out.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexInstanceNorm1d
+        >>> output = ComplexInstanceNorm1d(2)(5 * torch.randn(3, 2, 8, dtype=torch.complex64) + 3j)
+        >>> round(output[0, 0].abs().square().mean().item(), 3)
+        1.0
+    """
 
     spatial_dims = 1
 
 
 class ComplexInstanceNorm2d(_InstanceNorm):
-    """`nn.InstanceNorm2d` for complex input, without running statistics."""
+    """`nn.InstanceNorm2d` for complex input `(B, C, H, W)`, without running statistics.
+
+    Each channel of each sample gets a mean of zero and a mean |z|² of one.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance.
+        affine: Whether to learn a complex weight and bias for each channel.
+        bias: With `affine`, False leaves the bias out.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexInstanceNorm2d
+        >>> output = ComplexInstanceNorm2d(2)(5 * torch.randn(3, 2, 8, 8, dtype=torch.complex64) + 3j)
+        >>> round(output[0, 0].abs().square().mean().item(), 3)
+        1.0
+    """
 
     spatial_dims = 2
 
 
 class ComplexInstanceNorm3d(_InstanceNorm):
-    """`nn.InstanceNorm3d` for complex input, without running statistics."""
+    """`nn.InstanceNorm3d` for complex input `(B, C, D, H, W)`, without running statistics.
+
+    Each channel of each sample gets a mean of zero and a mean |z|² of one.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance.
+        affine: Whether to learn a complex weight and bias for each channel.
+        bias: With `affine`, False leaves the bias out.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexInstanceNorm3d
+        >>> output = ComplexInstanceNorm3d(2)(5 * torch.randn(3, 2, 8, 8, 8, dtype=torch.complex64) + 3j)
+        >>> round(output[0, 0].abs().square().mean().item(), 3)
+        1.0
+    """
 
     spatial_dims = 3
 
 
 class ComplexLayerNorm(Norm):
-    """`nn.LayerNorm` for complex input."""
+    """`nn.LayerNorm` for complex input: a mean of zero and a mean |z|² of one over the last axes.
+
+    Args:
+        normalized_shape: The sizes of those axes.
+        eps: Added to the variance.
+        elementwise_affine: Whether to learn a complex weight and bias of that shape.
+        bias: With `elementwise_affine`, False leaves the bias out.
+        device: Of the parameters.
+        dtype: Their precision. They are stored as real and imaginary parts.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexLayerNorm
+        >>> ComplexLayerNorm(2, eps=0)(torch.tensor([5 + 2j, 5 - 2j])).tolist()
+        [1j, -1j]
+    """
 
     def __init__(
         self,

@@ -97,7 +97,12 @@ class ComplexParameters(nn.Module):
 
     @torch.no_grad()
     def assign(self, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
-        """Overwrite the weight, the bias or both with complex or real values."""
+        """Overwrite the weight, the bias or both with complex or real values.
+
+        Args:
+            weight: Shaped as in torch's layer. None keeps the present one.
+            bias: Likewise.
+        """
         given = {name: value for name, value in {"weight": weight, "bias": bias}.items() if value is not None}
         for name, value in given.items():
             own = getattr(self, f"{name}_real")

@@ -90,51 +90,194 @@ class _AdaptiveLargestMagnitude(_LargestMagnitude):
 
 
 class ComplexMaxPool1d(_LargestMagnitude, nn.MaxPool1d):
-    """`nn.MaxPool1d` that keeps the number of largest magnitude, with its phase."""
+    """`nn.MaxPool1d` for complex input `(B, C, L)`.
+
+    It keeps the value of largest magnitude, with its phase.
+
+    Args:
+        kernel_size: The window's size in pixels.
+        stride: The step between windows; by default `kernel_size`.
+        padding: Pixels added on each side.
+        dilation: The spacing of the window's pixels.
+        return_indices: Also return the positions of the chosen values.
+        ceil_mode: Round the output's size up rather than down.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexMaxPool1d
+        >>> signal = torch.tensor([1, 3j, 2, 1j]).view(1, 1, 4)
+        >>> ComplexMaxPool1d(2)(signal).flatten()
+        tensor([0.+3.j, 2.+0.j])
+    """
 
     spatial_dims = 1
 
 
 class ComplexMaxPool2d(_LargestMagnitude, nn.MaxPool2d):
-    """`nn.MaxPool2d` that keeps the number of largest magnitude, with its phase."""
+    """`nn.MaxPool2d` for complex input `(B, C, H, W)`.
+
+    It keeps the value of largest magnitude, with its phase.
+
+    Args:
+        kernel_size: The window's size in pixels.
+        stride: The step between windows; by default `kernel_size`.
+        padding: Pixels added on each side.
+        dilation: The spacing of the window's pixels.
+        return_indices: Also return the positions of the chosen values.
+        ceil_mode: Round the output's size up rather than down.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexMaxPool2d
+        >>> signal = torch.tensor([1, 3j, 2, 1j]).view(1, 1, 1, 4)
+        >>> ComplexMaxPool2d((1, 2))(signal).flatten()
+        tensor([0.+3.j, 2.+0.j])
+    """
 
     spatial_dims = 2
 
 
 class ComplexMaxPool3d(_LargestMagnitude, nn.MaxPool3d):
-    """`nn.MaxPool3d` that keeps the number of largest magnitude, with its phase."""
+    """`nn.MaxPool3d` for complex input `(B, C, D, H, W)`.
+
+    It keeps the value of largest magnitude, with its phase.
+
+    Args:
+        kernel_size: The window's size in pixels.
+        stride: The step between windows; by default `kernel_size`.
+        padding: Pixels added on each side.
+        dilation: The spacing of the window's pixels.
+        return_indices: Also return the positions of the chosen values.
+        ceil_mode: Round the output's size up rather than down.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexMaxPool3d
+        >>> signal = torch.tensor([1, 3j, 2, 1j]).view(1, 1, 1, 1, 4)
+        >>> ComplexMaxPool3d((1, 1, 2))(signal).flatten()
+        tensor([0.+3.j, 2.+0.j])
+    """
 
     spatial_dims = 3
 
 
 class ComplexAdaptiveMaxPool1d(_AdaptiveLargestMagnitude, nn.AdaptiveMaxPool1d):
-    """`nn.AdaptiveMaxPool1d` that keeps the number of largest magnitude, with its phase."""
+    """`nn.AdaptiveMaxPool1d` for complex input `(B, C, L)`.
+
+    It keeps the value of largest magnitude, with its phase.
+
+    Args:
+        output_size: The output's length.
+        return_indices: Also return the positions of the chosen values.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAdaptiveMaxPool1d
+        >>> signal = torch.tensor([1, 3j, 2, 1j]).view(1, 1, 4)
+        >>> ComplexAdaptiveMaxPool1d(1)(signal).item()
+        3j
+    """
 
     spatial_dims = 1
 
 
 class ComplexAdaptiveMaxPool2d(_AdaptiveLargestMagnitude, nn.AdaptiveMaxPool2d):
-    """`nn.AdaptiveMaxPool2d` that keeps the number of largest magnitude, with its phase."""
+    """`nn.AdaptiveMaxPool2d` for complex input `(B, C, H, W)`.
+
+    It keeps the value of largest magnitude, with its phase.
+
+    Args:
+        output_size: One side, or `(H, W)`, in which None keeps the input's.
+        return_indices: Also return the positions of the chosen values.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAdaptiveMaxPool2d
+        >>> signal = torch.tensor([1, 3j, 2, 1j]).view(1, 1, 1, 4)
+        >>> ComplexAdaptiveMaxPool2d(1)(signal).item()
+        3j
+    """
 
     spatial_dims = 2
 
 
 class ComplexAdaptiveMaxPool3d(_AdaptiveLargestMagnitude, nn.AdaptiveMaxPool3d):
-    """`nn.AdaptiveMaxPool3d` that keeps the number of largest magnitude, with its phase."""
+    """`nn.AdaptiveMaxPool3d` for complex input `(B, C, D, H, W)`.
+
+    It keeps the value of largest magnitude, with its phase.
+
+    Args:
+        output_size: One side, or `(D, H, W)`, in which None keeps the input's.
+        return_indices: Also return the positions of the chosen values.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAdaptiveMaxPool3d
+        >>> signal = torch.tensor([1, 3j, 2, 1j]).view(1, 1, 1, 1, 4)
+        >>> ComplexAdaptiveMaxPool3d(1)(signal).item()
+        3j
+    """
 
     spatial_dims = 3
 
 
 class ComplexAvgPool1d(_Average, nn.AvgPool1d):
-    """`nn.AvgPool1d` for complex input."""
+    """`nn.AvgPool1d` for complex input `(B, C, L)`.
+
+    Args:
+        kernel_size: The window's size in pixels.
+        stride: The step between windows; by default `kernel_size`.
+        padding: Pixels added on each side.
+        ceil_mode: Round the output's size up rather than down.
+        count_include_pad: Whether the padding's zeros count in the mean.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAvgPool1d
+        >>> signal = torch.tensor([1, -3j, 2, 1j]).view(1, 1, 4)
+        >>> ComplexAvgPool1d(2)(signal).flatten()
+        tensor([0.5000-1.5000j, 1.0000+0.5000j])
+    """
 
 
 class ComplexAvgPool2d(_Average, nn.AvgPool2d):
-    """`nn.AvgPool2d` for complex input."""
+    """`nn.AvgPool2d` for complex input `(B, C, H, W)`.
+
+    Args:
+        kernel_size: The window's size in pixels.
+        stride: The step between windows; by default `kernel_size`.
+        padding: Pixels added on each side.
+        ceil_mode: Round the output's size up rather than down.
+        count_include_pad: Whether the padding's zeros count in the mean.
+        divisor_override: Divide the sum by this instead of the window's size.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAvgPool2d
+        >>> signal = torch.tensor([1, -3j, 2, 1j]).view(1, 1, 1, 4)
+        >>> ComplexAvgPool2d((1, 2))(signal).flatten()
+        tensor([0.5000-1.5000j, 1.0000+0.5000j])
+    """
 
 
 class ComplexAvgPool3d(_Separable, nn.AvgPool3d):
-    """`nn.AvgPool3d` for complex input."""
+    """`nn.AvgPool3d` for complex input `(B, C, D, H, W)`.
+
+    Args:
+        kernel_size: The window's size in pixels.
+        stride: The step between windows; by default `kernel_size`.
+        padding: Pixels added on each side.
+        ceil_mode: Round the output's size up rather than down.
+        count_include_pad: Whether the padding's zeros count in the mean.
+        divisor_override: Divide the sum by this instead of the window's size.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAvgPool3d
+        >>> signal = torch.tensor([1, -3j, 2, 1j]).view(1, 1, 1, 1, 4)
+        >>> ComplexAvgPool3d((1, 1, 2))(signal).flatten()
+        tensor([0.5000-1.5000j, 1.0000+0.5000j])
+    """
 
     spatial_dims = 3
 
@@ -146,25 +289,72 @@ class ComplexAvgPool3d(_Separable, nn.AvgPool3d):
 
 
 class ComplexAdaptiveAvgPool1d(_AdaptiveAverage, nn.AdaptiveAvgPool1d):
-    """`nn.AdaptiveAvgPool1d` for complex input."""
+    """`nn.AdaptiveAvgPool1d` for complex input `(B, C, L)`.
+
+    Args:
+        output_size: The output's length.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAdaptiveAvgPool1d
+        >>> signal = torch.tensor([1, -3j, 2, 1j]).view(1, 1, 4)
+        >>> ComplexAdaptiveAvgPool1d(1)(signal).item()
+        (0.75-0.5j)
+    """
 
     spatial_dims = 1
 
 
 class ComplexAdaptiveAvgPool2d(_AdaptiveAverage, nn.AdaptiveAvgPool2d):
-    """`nn.AdaptiveAvgPool2d` for complex input."""
+    """`nn.AdaptiveAvgPool2d` for complex input `(B, C, H, W)`.
+
+    Args:
+        output_size: One side, or `(H, W)`, in which None keeps the input's.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAdaptiveAvgPool2d
+        >>> signal = torch.tensor([1, -3j, 2, 1j]).view(1, 1, 1, 4)
+        >>> ComplexAdaptiveAvgPool2d(1)(signal).item()
+        (0.75-0.5j)
+    """
 
     spatial_dims = 2
 
 
 class ComplexAdaptiveAvgPool3d(_AdaptiveAverage, nn.AdaptiveAvgPool3d):
-    """`nn.AdaptiveAvgPool3d` for complex input."""
+    """`nn.AdaptiveAvgPool3d` for complex input `(B, C, D, H, W)`.
+
+    Args:
+        output_size: One side, or `(D, H, W)`, in which None keeps the input's.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexAdaptiveAvgPool3d
+        >>> signal = torch.tensor([1, -3j, 2, 1j]).view(1, 1, 1, 1, 4)
+        >>> ComplexAdaptiveAvgPool3d(1)(signal).item()
+        (0.75-0.5j)
+    """
 
     spatial_dims = 3
 
 
 class ComplexUpsample(_Separable, nn.Upsample):
-    """`nn.Upsample` for complex input."""
+    """`nn.Upsample` for complex input `(B, C, ...)`. The real and imaginary parts are interpolated alike.
+
+    Args:
+        size: The output's spatial size.
+        scale_factor: Multiplies the input's size; give this or `size`.
+        mode: `"nearest"`, `"linear"`, `"bilinear"`, `"bicubic"` or `"trilinear"`.
+        align_corners: Whether the corner pixels' centres stay in place, in the modes that interpolate.
+        recompute_scale_factor: Interpolate by the ratio of the rounded sizes rather than by `scale_factor`.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexUpsample
+        >>> ComplexUpsample(3, mode="linear", align_corners=True)(torch.tensor([[[2, 2j]]]))
+        tensor([[[2.+0.j, 1.+1.j, 0.+2.j]]])
+    """
 
     def _on_columns(self, columns: Tensor, axis: int) -> Tensor:
         size, scale = ((_for_axis(each, axis), 1) if each else None for each in (self.size, self.scale_factor))

@@ -23,19 +23,23 @@ _NORMS = {"batch": _batch_norm, "instance": _norms}
 
 
 class ComplexUNet(nn.Module):
-    """From complex signals, images or volumes to others of the same size. Any size.
+    """A U-Net from complex `(B, in_channels, ...)` to `(B, out_channels, ...)` of the same size, which may be any.
 
     Args:
         in_channels: Complex channels, such as coils.
         out_channels: By default as many.
         widths: The complex channels at the full size, a half, a quarter, ...
-        spatial_dims: 1, 2 or 3.
+        spatial_dims: 1 for signals, 2 for images, 3 for volumes.
         activation: `"relu"`, `"modrelu"` or `"cardioid"`.
-        norm: `"batch"`, `"instance"` or none.
+        norm: `"batch"`, `"instance"` or None.
         residual: Add the input to the output, and start as the identity. It suits denoising.
 
-    >>> ComplexUNet()(torch.randn(2, 1, 45, 64, dtype=torch.complex64)).shape
-    torch.Size([2, 1, 45, 64])
+    Examples:
+        >>> import torch
+        >>> from lit_aug.nn import ComplexUNet
+        >>> image = torch.randn(2, 1, 13, 16, dtype=torch.complex64)
+        >>> torch.equal(ComplexUNet(residual=True)(image), image)
+        True
     """
 
     def __init__(
