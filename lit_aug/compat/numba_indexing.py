@@ -43,12 +43,10 @@ class _Lower(Lower):
         return self.context.data_model_manager[self.typeof(array.name)].get_field_position(field)
 
     def _address(self, array: Any, index: Any) -> Any:
-        builder, kinds, whole, given = (
-            self.builder,
-            self._kinds(index),
-            self.loadvar(array.name),
-            self.loadvar(index.name),
-        )
+        builder = self.builder
+        kinds = self._kinds(index)
+        whole = self.loadvar(array.name)
+        given = self.loadvar(index.name)
         is_tuple = isinstance(self.typeof(index.name), types.BaseTuple)
         numbers = [builder.extract_value(given, axis) for axis in range(len(kinds))] if is_tuple else [given]
         offset, *steps = (self.context.cast(builder, *each, types.intp) for each in zip(numbers, kinds, strict=True))

@@ -1,4 +1,7 @@
-"""Walks the tensors in nested tuples, lists, mappings and dataclasses."""
+"""Walks the tensors in nested tuples, lists, mappings and dataclasses.
+
+torch's pytree would take any dataclass or mapping class that nobody has registered for a leaf, and batches have those.
+"""
 
 import copy
 import dataclasses

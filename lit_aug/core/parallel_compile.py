@@ -13,10 +13,10 @@ from typing import Any
 
 from lit_aug.compat.numba_cache import compile_for, is_missing
 
-Call = tuple[Any, tuple[Any, ...]]  # a kernel, and arguments of the types that it will get
+KernelCall = tuple[Any, tuple[Any, ...]]  # a kernel, and arguments of the types that it will get
 
 
-def compile_together(calls: Sequence[Call]) -> None:
+def compile_together(calls: Sequence[KernelCall]) -> None:
     """Bring the kernels into the disk cache, the slowest first. Whatever fails here is compiled when it is called."""
     missing = [call for call in calls if is_missing(*call)]
     count = min(len(missing), len(os.sched_getaffinity(0))) if sys.platform == "linux" else 0  # others fork unsafely
@@ -47,7 +47,7 @@ def compile_together(calls: Sequence[Call]) -> None:
         os.close(ended)
 
 
-def _helper(calls: Sequence[Call], queue: int) -> int:
+def _helper(calls: Sequence[KernelCall], queue: int) -> int:
     """A fork has torch and numba loaded already, which would take a new process as long as a kernel."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about other threads
         if process := os.fork():
@@ -60,6 +60,6 @@ def _helper(calls: Sequence[Call], queue: int) -> int:
         os._exit(0)
 
 
-def _work(calls: Sequence[Call], queue: int) -> None:
+def _work(calls: Sequence[KernelCall], queue: int) -> None:
     while number := os.read(queue, 1):
         compile_for(*calls[number[0]])

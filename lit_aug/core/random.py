@@ -87,12 +87,22 @@ def sample_keys(seed: int | Tensor | None, batch_size: int) -> Keys:
 
 
 class Draw:
-    """The random numbers of one transform for one batch.
+    """The random numbers of one transform for one batch: the `draw` that `Transform.describe` receives.
 
-    Every method returns a NumPy array of shape `(batch, *shape)`, and new values on every call.
+    Each sample has a stream of its own, so its numbers do not depend on the rest of the batch. Results are NumPy
+    arrays with one row for each of the `B` samples, and each call gives new numbers.
 
-    >>> Draw(hash_keys(0, np.arange(4))).uniform(-1, 1, shape=(2,)).shape
-    (4, 2)
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> class RollDice(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         print(draw.integers(1, 6, shape=(3,)).tolist())
+        ...         return []
+        >>> _ = RollDice()(torch.zeros(2, 1, 8, 8), seed=torch.tensor([1, 2]))
+        [[4, 1, 3], [5, 6, 2]]
+        >>> _ = RollDice()(torch.zeros(1, 1, 8, 8), seed=torch.tensor([2]))  # the second sample, alone
+        [[5, 6, 2]]
     """
 
     def __init__(self, keys: Keys | Callable[[], Keys]) -> None:
@@ -107,17 +117,42 @@ class Draw:
         return self._keys
 
     def fork(self, *labels: int | str) -> "Draw":
-        """An independent stream, the same for the same labels whatever has been drawn so far."""
+        """Start an independent stream, which is the same whatever has been drawn so far.
+
+        Args:
+            *labels: Names or numbers. The same labels give the same stream.
+
+        Returns:
+            A `Draw` for the same samples.
+        """
         return Draw(functools.partial(self._forked, _hash_labels(*labels)))
 
     def uniform(self, low: ArrayLike = 0, high: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
-        """Floats in `[low, high)`; the ends broadcast against the result."""
+        """Draw floats from `[low, high)`.
+
+        Args:
+            low: The lower end: a number, or an array that broadcasts against the result.
+            high: The upper end, likewise.
+            shape: The shape of one sample's numbers.
+
+        Returns:
+            `(B, *shape)` float64.
+        """
         if type(low) is int and type(high) is int and (low, high) == (0, 1):
             return self._unit(shape)
         return self._unit(shape) * np.subtract(high, low, dtype=np.float64) + low
 
     def integers(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] = ()) -> NDArray:
-        """Whole numbers from `low` to `high`, both included."""
+        """Draw whole numbers from `low` to `high`, both included.
+
+        Args:
+            low: The smallest: an integer, or an integer array that broadcasts against the result.
+            high: The largest, likewise.
+            shape: The shape of one sample's numbers.
+
+        Returns:
+            `(B, *shape)` int64.
+        """
         if type(low) is int and type(high) is int and low <= high:
             return (self._unit(shape) * (high - low + 1)).astype(np.int64) + low
         try:
@@ -130,33 +165,74 @@ class Draw:
         return offsets if type(low) is int and not low else np.add(offsets, low, dtype=np.int64)
 
     def normal(self, mean: ArrayLike = 0, std: ArrayLike = 1, shape: tuple[int, ...] = ()) -> NDArray:
-        """Gaussian floats."""
+        """Draw from a normal distribution.
+
+        Args:
+            mean: A number, or an array that broadcasts against the result.
+            std: The standard deviation, likewise.
+            shape: The shape of one sample's numbers.
+
+        Returns:
+            `(B, *shape)` float64.
+        """
         pairs = self._unit((*shape, 2))
         return mean + np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * math.pi * pairs[..., 1]) * std
 
     def beta(self, alpha: float) -> NDArray:
-        """Floats from the symmetric Beta distribution."""
+        """Draw from `Beta(alpha, alpha)`, as MixUp does.
+
+        Args:
+            alpha: Above 0. Small values favour 0 and 1, and large ones 0.5.
+
+        Returns:
+            `(B,)` float64 in 0..1.
+        """
         values = np.empty(len(self.keys))
         compiled(_STREAMS).beta(self.keys, self._used, float(alpha), values)
         self._used += compiled(_STREAMS).PER_BETA
         return values
 
     def choice(self, weights: NDArray) -> NDArray:
-        """Positions in `weights`, each as likely as its share of their sum."""
+        """Choose one of `K` options for each sample.
+
+        Args:
+            weights: `(K,)`, from 0 up and not all 0. An option's probability is its share of their sum.
+
+        Returns:
+            `(B,)` indices into `weights`.
+        """
         ends = np.asarray(weights).cumsum()
         # The last position that has any weight takes what rounding puts past the end.
         return ends[: ends.searchsorted(ends[-1])].searchsorted(self._unit(()) * ends[-1], side="right")
 
     def chance(self, p: float) -> NDArray[np.bool_]:
-        """True with probability `p`."""
+        """Toss a coin for each sample.
+
+        Args:
+            p: The probability of `True`.
+
+        Returns:
+            A `(B,)` bool mask, which can serve as a step's `rows`.
+        """
         return self._unit(()) < p
 
     def permutation(self, count: int) -> NDArray:
-        """The numbers below `count`, in each sample's own order."""
+        """Shuffle `range(count)` for each sample.
+
+        Args:
+            count: The number of items.
+
+        Returns:
+            `(B, count)` indices.
+        """
         return self._unit((count,)).argsort(axis=1)
 
     def batch_seed(self) -> int:
-        """One seed for what is drawn for the batch as a whole."""
+        """Give a seed for a generator of your own. It depends on all samples of the batch.
+
+        Returns:
+            A number below `2**63`. It is the same on every call; `fork` first to get another.
+        """
         return int(_mix(self.keys.copy()).sum(keepdims=True)[0] >> np.uint64(1))
 
     def shared(self) -> "Draw":

@@ -18,6 +18,7 @@ _GAMMA, _FIRST, _SECOND = map(np.uint64, (GAMMA, FIRST_FACTOR, SECOND_FACTOR))
 
 @inlined
 def _mix(state: np.uint64) -> np.uint64:
+    """`core.random._mix` of one number. That one works on arrays, also in workers, which do not load numba."""
     state = (state ^ state >> np.uint64(30)) * _FIRST
     state = (state ^ state >> np.uint64(27)) * _SECOND
     return state ^ state >> np.uint64(31)

@@ -52,4 +52,4 @@ class Columns:
             first_at = self.take(table.LAYOUT_LENGTH + table.pass_length(dims, 0))
         self.needs_doubles |= filter is not None and interpolation == "nearest"
         at = self.take(table.pass_length(dims, bounds))
-        return Resampling(steps, kinds, filter, padding, rules, bounds, at, first_at)
+        return Resampling(steps, kinds, rules, bounds, at, first_at)

@@ -18,13 +18,13 @@ from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import (
     BatchForm,
     Chain,
+    Control,
     FinalForm,
     Finalize,
     MixLabels,
     MovePoints,
     PaintHints,
     Program,
-    Steer,
 )
 from lit_aug.engine.schedule import schedule
 from lit_aug.engine.steps.base import Call, OpenView, Pair
@@ -104,8 +104,8 @@ class Run:
                     mix_labels(view.parts, [entries[step].step for step in steps])
                 case Finalize():
                     self._finalize(view, instruction, entries[instruction.step])
-                case Steer(step):
-                    self._steer(
+                case Control(step):
+                    self._control(
                         view, description.signatures[step].kind, description.signatures[step].name, entries[step].step
                     )
         if on_trial:
@@ -148,7 +148,7 @@ class Run:
             inputs = torch.cat([inputs[:, :1], hinted[:, 1:]], dim=1)
         view.become_pair(inputs, target, name)
 
-    def _steer(self, view: View, kind: type, name: str, step: Any) -> None:
+    def _control(self, view: View, kind: type, name: str, step: Any) -> None:
         parts = view.parts
         if issubclass(kind, Call):
             for key in parts.image_keys():

@@ -25,52 +25,77 @@ def changed(record: Record, **fields: Any) -> Record:
 
 @dataclass(frozen=True)
 class Frame:
-    """The batch as a transform sees it. Per-sample values are NumPy arrays with one row per sample."""
+    """What the batch looks like when it reaches a transform: the `frame` that `Transform.describe` receives.
 
-    sizes: NDArray  # (B, n): each sample's true width, height and, for volumes, depth
+    Arrays are NumPy's, with one row for each of the `B` samples. Their `n` axes are in (x, y) or (x, y, z) order.
+
+    Attributes:
+        sizes: `(B, n)` int64: each sample's width, height and depth in pixels, without padding.
+        channels: The number of channels.
+        value_scale: What a fill or threshold is divided by: 255 for uint8 input, 65535 for uint16, and otherwise 1.
+            It is also 1 after a transform that rescales, such as `Normalize`.
+        is_complex: Whether the values are complex.
+        spacing: `(B, n)`: the sides of a voxel in the caller's unit, or `None` if none were given.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> class Report(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         print(frame.sizes.tolist(), frame.center.tolist(), frame.value_scale)
+        ...         return []
+        >>> _ = T.Compose([T.CenterCrop((6, 9)), Report()])(torch.zeros(1, 3, 16, 16, dtype=torch.uint8))
+        [[9, 6]] [[4.5, 3.0]] 255.0
+    """
+
+    sizes: NDArray
     channels: int
-    value_scale: float = 1  # what `fill` and thresholds are divided by: 255 in a uint8 pipeline
+    value_scale: float = 1
     is_complex: bool = False
     converted: bool = False  # whether `ToTensor` or `ToDtype` has come, after which torchvision counts in 0..1
     rescaled_by: str | None = None  # the transform that took the values out of 0..1
     windowed_by: str | None = None  # the transform that brought other values into 0..1
     split_by: str | None = None  # the container that left the samples on different scales
-    spacing: NDArray | None = None  # (B, n): the sides of a voxel along x, y and z, if they were given
+    spacing: NDArray | None = None
 
     @property
     def batch_size(self) -> int:
+        """`B`: the number of samples."""
         return len(self.sizes)
 
     @property
     def spatial_dims(self) -> int:
+        """`n`: 2 for images, and 3 for volumes."""
         return self.sizes.shape[1]
 
     @property
     def width(self) -> NDArray:
+        """`(B,)`: each sample's width in pixels."""
         return self.sizes[:, 0]
 
     @property
     def height(self) -> NDArray:
+        """`(B,)`: each sample's height in pixels."""
         return self.sizes[:, 1]
 
     @property
     def center(self) -> NDArray:
-        """`(B, n)`: the middle of each sample, in (x, y) pixels."""
+        """`(B, n)`: the middle of each sample in pixels, which is half its size."""
         return self.sizes / 2
 
     @property
     def aspect(self) -> NDArray:
-        """`(B, n)`: the sides of a voxel, measured in its shortest."""
+        """`(B, n)`: the sides of a voxel, divided by the shortest. Ones without `spacing`."""
         return np.ones(self.sizes.shape) if self.spacing is None else self.spacing / self.spacing.min(1, keepdims=True)
 
     def on_input_scale(self, *values: float) -> tuple[float, ...]:
-        """A fill or threshold. Once converted, values up to 1 can only be meant on the 0..1 scale."""
+        """Bring a fill or threshold to the input's scale. After a conversion to float, values up to 1 mean 0..1."""
         if self.split_by and any(values):
             raise InputError(f"a fill or threshold of {values} has no one scale: {self.split_by} rescaled some samples")
         return tuple(each * self.value_scale for each in values) if self.converted and max(values) <= 1 else values
 
     def with_values_of(self, *others: "Frame", name: str = "") -> "Frame":
-        """This geometry, with what is known of the values when each sample is as in one of `others`."""
+        """These sizes, with what is known of the values after the branches `others` of the container `name`."""
         first = others[0]
         if all(each is self or _values_of(each) == _values_of(self) for each in others):
             return self
@@ -86,7 +111,7 @@ class Frame:
         )
 
     def sides(self, name: str, size: int | tuple[int, ...]) -> tuple[int, ...]:
-        """In (x, y, z) order, from one side for all axes or a size in the tensor's order."""
+        """The argument `name` in (x, y, z) order, from one side for all axes or a size in the tensor's order."""
         if isinstance(size, int):
             return (size,) * self.spatial_dims
         if len(size) != self.spatial_dims:
@@ -140,7 +165,8 @@ def _checked_spacing(spacing: Any, shape: tuple[int, ...]) -> NDArray:
     if isinstance(spacing, list) and spacing and isinstance(spacing[0], Tensor) and spacing[0].ndim == 1:
         spacing = torch.stack(spacing, dim=1)  # how torch collates tuples of numbers
     array = _on_host("spacing", spacing)
-    if array.shape not in (shape, shape[1:]) or array.dtype.kind not in "iuf" or not (0 < array.min() < np.inf):
+    fits = array.shape in (shape, shape[1:]) and array.dtype.kind in "iuf"
+    if not (fits and 0 < array.min() <= array.max() < np.inf):
         raise InputError(f"spacing must be {shape[1]} lengths above 0, for all samples or for each, got {spacing!r}")
     return np.broadcast_to(array[..., ::-1].astype(float), shape)
 

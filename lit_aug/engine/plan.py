@@ -66,7 +66,7 @@ class Plan:
         """One value for each channel, on the working scale."""
         step, frame, _ = self.entries[fill.step]
         values = fill_of(step)
-        if role == "paired" and (fill.is_foreign or len(values) not in (1, channels)):
+        if role == "paired" and (fill.has_own_scale or len(values) not in (1, channels)):
             values = (0,)
         scaled = _scaled_fill(values, channels, frame.value_scale)
         if fill.unit_range_for and any(values) and abs(scaled).max() > 1:

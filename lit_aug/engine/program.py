@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core.nested import Key
 from lit_aug.engine.ops import Kind, Op
-from lit_aug.engine.steps.geometry import Filter
+from lit_aug.engine.table import INTERPOLATIONS, PADDINGS
 
 FinalForm = tuple[torch.dtype, torch.memory_format | None]
 
@@ -55,12 +55,18 @@ class Resampling:
 
     steps: tuple[int, ...]
     kinds: NDArray  # see `planner.folding.Moves`
-    filter: Filter | None  # None if only whole pixels move
-    padding: str | None
-    rules: tuple[int, int, int]  # the same as numbers: the filter's radius, whether it antialiases, and the padding
+    rules: tuple[int, int, int]  # the filter's radius, whether it antialiases, and the padding: see `engine.table`
     bounds: int
     at: int
     first_at: int | None  # the layout of the first pass's result, which that pass follows
+
+    @property
+    def interpolation(self) -> str:
+        return INTERPOLATIONS[self.rules[0]]
+
+    @property
+    def padding(self) -> str | None:
+        return PADDINGS[self.rules[2]]
 
 
 class Fill(NamedTuple):
@@ -68,7 +74,7 @@ class Fill(NamedTuple):
 
     step: int
     at: int | None  # a mask's is not in the table, which could not hold every integer
-    is_foreign: bool = False  # a paired image on another scale than the image, to which the fill means nothing
+    has_own_scale: bool = False  # a paired image on another scale than the image, to which the fill means nothing
     unit_range_for: str | None = None  # a transform that follows, and expects 0..1
 
 
@@ -160,13 +166,13 @@ class Finalize(NamedTuple):
     forms: tuple[tuple[Key, FinalForm], ...]
 
 
-class Steer(NamedTuple):
+class Control(NamedTuple):
     """A `Call`, `Pair`, `OpenView` or `JoinViews`, which the executor carries out itself."""
 
     step: int
 
 
-Instruction = Chain | PaintHints | MovePoints | MixLabels | Finalize | Steer
+Instruction = Chain | PaintHints | MovePoints | MixLabels | Finalize | Control
 
 
 @dataclass(frozen=True, eq=False)

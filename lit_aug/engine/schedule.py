@@ -17,6 +17,7 @@ from lit_aug.engine.describe import Signature
 from lit_aug.engine.program import (
     BatchForm,
     Chain,
+    Control,
     Fill,
     FinalForm,
     Finalize,
@@ -30,7 +31,6 @@ from lit_aug.engine.program import (
     Resampling,
     SlotAt,
     Stage,
-    Steer,
 )
 from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, OpenView, Pair
 from lit_aug.engine.steps.batches import Hints, Mix
@@ -120,7 +120,7 @@ class _Scheduler:
         elif kind is Hints:
             self._add_hints(step, signature)
         else:
-            self._steer(step, kind)
+            self._control(step, kind)
 
     def _add_values(self, step: int, signature: Signature) -> None:
         if signature.needs_unit_range and not self.view.range_is_known:
@@ -160,7 +160,7 @@ class _Scheduler:
             if (
                 joined
                 and all(each.kind is Mix for each in joined)
-                and all(_exclude(*two) for two in combinations(joined, 2))
+                and all(_are_exclusive(*two) for two in combinations(joined, 2))
             ):
                 groups[-1].append(step)
             else:
@@ -179,7 +179,7 @@ class _Scheduler:
             kernel = self._kernel(item, source_at, target_at, resampling=resampling, fill=fill)
             scale = self.signatures[resampling.steps[0]].value_scale
             is_photograph = scale > 1 if item.takes_every_step else item.dtype == torch.uint8
-            if is_photograph and resampling.rules[0] == 2:  # a bicubic filter overshoots
+            if is_photograph and resampling.interpolation == "bicubic":  # which overshoots
                 slots = [SlotAt((), (ops.clamp,), "clamp"), *slots]
             reason = self.choice.lacks(resampling, item)
             item = _working(item)
@@ -206,9 +206,9 @@ class _Scheduler:
             return None
         step = next(step for step in resampling.steps if self.signatures[step].border)
         at = None if item.role == "mask" else self.columns.take(item.channels)
-        return Fill(step, at, self._is_foreign(item), unit_range_for)
+        return Fill(step, at, self._has_own_scale(item), unit_range_for)
 
-    def _is_foreign(self, item: ItemForm) -> bool:
+    def _has_own_scale(self, item: ItemForm) -> bool:
         return item.role == "paired" and item.given_dtype not in (None, self.view.image.given_dtype)
 
     def _chain(self, item: ItemForm, kernel: Kernel, reason: str | None) -> None:
@@ -239,7 +239,7 @@ class _Scheduler:
         if self.view.with_role("boxes", "keypoints"):
             self.instructions.append(MovePoints((step,)))
         for item in self.view.with_role("image", "paired", "mask"):
-            fill = Fill(step, None, self._is_foreign(item))
+            fill = Fill(step, None, self._has_own_scale(item))
             kernel = self._kernel(item, at, at, deformation=step, fill=fill)
             self._chain(_working(item), kernel, self.choice.lacks(self.signatures[step].name, item))
         self.stages.append(Stage((), (), alone=step))
@@ -262,9 +262,9 @@ class _Scheduler:
         view.items |= {image.key: image, target.key: target}
         return target
 
-    def _steer(self, step: int, kind: type) -> None:
+    def _control(self, step: int, kind: type) -> None:
         self._emit("the views begin" if kind is OpenView else None)
-        self.instructions.append(Steer(step))
+        self.instructions.append(Control(step))
         view = self.view
         if kind is OpenView:
             self.views.append(dataclasses.replace(view, items=dict(view.items), finished_views=0))
@@ -286,10 +286,8 @@ class _Scheduler:
         self._end_stage(f"view {self.views[-2].finished_views + 1} ends" if is_view else None)
         (chosen, channels_last), view = signature.form, self.view
         assert view.image.given_dtype is not None
-        dtype, layout = (
-            chosen or result_dtype(view.image.given_dtype),
-            _CHANNELS_LAST[self.dims] if channels_last else None,
-        )
+        dtype = chosen or result_dtype(view.image.given_dtype)
+        layout = _CHANNELS_LAST[self.dims] if channels_last else None
         forms: dict[Key, FinalForm] = {}
         for item in [] if has_views else view.with_role("image", "paired"):
             keeps_dtype = item.role == "paired" and not item.variant
@@ -316,7 +314,7 @@ class _Scheduler:
                 chains[-1] = dataclasses.replace(chains[-1], final=form)
 
 
-def _exclude(first: Signature, second: Signature) -> bool:
+def _are_exclusive(first: Signature, second: Signature) -> bool:
     """Whether two steps are in different branches of one choice."""
     taken = dict(first.branch)
     return any(taken.get(choice, number) != number for choice, number in second.branch)

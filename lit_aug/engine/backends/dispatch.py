@@ -21,10 +21,7 @@ def run(chain: Chain, source: Picture, plan: Plan, is_owned: bool, on_trial: boo
         return tuned.run(chain, source, plan, may_overwrite), True
     if tuned is not None and (result := trial.run(tuned, chain, source, plan)) is not None:
         return result, True
-    is_new = (values.dtype == torch.uint8 and chain.role != "mask") or any(
-        kernel.resampling for kernel in chain.kernels
-    )
-    return reference.run(chain, source, plan, may_overwrite), is_new
+    return reference.run(chain, source, plan, may_overwrite), reference.allocates(chain, values.dtype)
 
 
 def paint_hints(instruction: PaintHints, image: Any, plan: Plan, on_trial: bool) -> tuple[Tensor, Tensor]:

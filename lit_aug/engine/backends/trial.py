@@ -1,4 +1,4 @@
-"""The first time that `"auto"` runs a program on a GPU, a few rows of each kernel's result are held against torch."""
+"""When `"auto"` first runs a program on a GPU, a few rows of each kernel's result are compared with torch's."""
 
 import contextlib
 import warnings
@@ -48,7 +48,7 @@ def run(tuned: ModuleType, chain: Chain, source: Picture, plan: Plan) -> Picture
         if result is None:
             return None
         sizes = plan.layouts[part.kernels[-1].target_at].sizes
-        for rows in similar_rows(source, _telling_rows(part, plan)):
+        for rows in similar_rows(source, _representative_rows(part, plan)):
             found = padded_rows(widened(result), rows, sizes, plan.dims)
             if not _agree(
                 chain.backend,
@@ -68,7 +68,7 @@ def paint_hints(
     return result if result is not None and _agree(instruction.backend, plan, result, expected) else expected
 
 
-def _telling_rows(chain: Chain, plan: Plan) -> NDArray:
+def _representative_rows(chain: Chain, plan: Plan) -> NDArray:
     """The first and last samples, and one for each route and each op that the batch takes."""
     columns = [kernel.resampling.at for kernel in chain.kernels if kernel.resampling]
     columns += [slot.at for kernel in chain.kernels for slot in kernel.slots]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, routine
 
-_DUST = 1e-10  # a number this close to a whole one is taken as that
+_TOLERANCE = 1e-10  # a number this close to a whole one is taken as that
 
 
 @inlined
@@ -57,10 +57,10 @@ def length(plane: NDArray) -> float:
 
 @routine
 def snap(planes: NDArray) -> None:
-    """Remove rounding dust, so that a quarter turn is recognised as a whole-pixel move."""
+    """Round what is nearly whole, so that a rotation by 90 degrees is recognised as a whole-pixel move."""
     for row in range(len(planes)):
         for column in range(planes.shape[1]):
-            if abs(planes[row, column] - np.rint(planes[row, column])) < _DUST:
+            if abs(planes[row, column] - np.rint(planes[row, column])) < _TOLERANCE:
                 planes[row, column] = np.rint(planes[row, column])
 
 

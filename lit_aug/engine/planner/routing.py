@@ -52,12 +52,10 @@ def plan_passes(
         axes: Only its length counts. That is known when compiling, so the loops over it are unrolled.
         kinds: This and the rest are the fields of `Moves`.
     """
-    moves, dims, (at, bounds, first_at), (radius, antialias, padding) = (
-        Moves(kinds, active, terms, sizes),
-        len(axes),
-        columns,
-        rules,
-    )
+    moves = Moves(kinds, active, terms, sizes)
+    dims = len(axes)
+    at, bounds, first_at = columns
+    radius, antialias, padding = rules
     to, first = _new_mapping(dims, bounds), _new_mapping(dims, 0)
     move, first_size = np.empty((dims, dims + 1)), np.empty(dims, np.int64)
     routes, pixels, filters = 0, 0, False
@@ -73,7 +71,7 @@ def plan_passes(
         if moved:
             count, resized = fold(moves, b, dims, radius == 0, antialias != 0, padding > CONSTANT, to, move)
             route = _route(to, radius, antialias) if filters else ALIGNED | EXACT
-            if first_at >= 0 and resized and _resizes_turned(to, route, radius):
+            if first_at >= 0 and resized and _is_rotated_resize(to, route, radius):
                 _resize_first(to, first, sizes[len(kinds), b], antialias, first_size)
                 route = _route(to, 0, 0) | STAGED
             elif route & STAGED:
@@ -132,17 +130,17 @@ def _cut_between_pixels(bounds: NDArray, reach: NDArray) -> bool:
 
 
 @routine
-def _resizes_turned(to: Mapping, route: int, radius: int) -> bool:
-    """Whether the mapping is a resize and whole quarter turns."""
-    turned = not route & EXACT and not is_aligned(to.matrix) and (radius == 0 or not _loses_detail(to))
+def _is_rotated_resize(to: Mapping, route: int, radius: int) -> bool:
+    """Whether the mapping is a resize and a rotation by a multiple of 90 degrees."""
+    rotated = not route & EXACT and not is_aligned(to.matrix) and (radius == 0 or not _loses_detail(to))
     for axis in range(len(to.matrix)):
-        turned &= only_axis(to.matrix[axis]) >= 0
-    return turned
+        rotated &= only_axis(to.matrix[axis]) >= 0
+    return rotated
 
 
 @routine
 def _resize_first(to: Mapping, first: Mapping, size: NDArray, antialias: int, first_size: NDArray) -> None:
-    """Let `first` do the resize along the source's own axes, and leave the turn to `to`."""
+    """Let `first` do the resize along the source's own axes, and leave the rotation to `to`."""
     dims = len(to.matrix)
     _take_source(first, to)
     for axis in range(dims):

@@ -1,4 +1,4 @@
-"""The base of all steps, and those that steer a call rather than change the picture."""
+"""The base of all steps, and those that control a call's flow and change no pixel themselves."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,9 +15,27 @@ from lit_aug.engine.frame import changed
 
 @dataclass(eq=False)
 class Step:
-    """What a transform does to one batch, with its random parameters already drawn."""
+    """Base of all steps. A step says what a transform does to one batch, with its random parameters already drawn.
 
-    rows: NDArray | None = field(default=None, kw_only=True)  # (B,) bool: who takes the step; None is all
+    `Transform.describe` returns one of the subclasses, or yields several. The engine fuses them and runs them. It
+    cannot run a subclass of your own; use `Apply` for that.
+
+    Args:
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import numpy as np
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Flip
+        >>> class FlipFirst(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Flip(0, rows=np.arange(frame.batch_size) == 0)
+        >>> FlipFirst()(torch.tensor([1.0, 2.0]).repeat(2, 1, 1, 1)).flatten(1).tolist()
+        [[2.0, 1.0], [1.0, 2.0]]
+    """
+
+    rows: NDArray | None = field(default=None, kw_only=True)
 
     def with_checked_rows(self, count: int, name: str) -> Self:
         """Numbers are refused as `rows`, because they could be a mask or the samples' places."""

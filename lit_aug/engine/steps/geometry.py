@@ -35,12 +35,22 @@ class Filter(NamedTuple):
 
 @dataclass(init=False)
 class Border:
-    """What a step finds outside the picture.
+    """What a `Crop` finds outside the image.
 
     Args:
-        fill: One value or one per channel, on the scale of the pipeline's input.
-        mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The fill for masks.
+        fill: For `"constant"`: one value or one per channel, on the scale of the pipeline's input (0..255 for uint8).
+        mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`, as in `numpy.pad`.
+        mask_fill: The value that masks get in place of `fill`.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Border, Crop
+        >>> class PadSides(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Crop((-2, 0), frame.sizes + (4, 0), Border(mode="reflect"))
+        >>> PadSides()(torch.tensor([[[[1.0, 2.0, 3.0]]]])).flatten().tolist()
+        [3.0, 2.0, 1.0, 2.0, 3.0, 2.0, 1.0]
     """
 
     fill: tuple[float, ...]
@@ -126,7 +136,22 @@ class Move(NamedTuple):
 
 @dataclass(eq=False)
 class Flip(Geometric):
-    """Mirror along one axis: 0 is x, 1 is y and 2 is z."""
+    """Mirror along one axis. Targets follow.
+
+    Args:
+        axis: 0 for x (left and right), 1 for y (top and bottom), or 2 for z.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Flip
+        >>> class UpsideDown(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Flip(1)
+        >>> UpsideDown()(torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]]))[0, 0].tolist()
+        [[3.0, 4.0], [1.0, 2.0]]
+    """
 
     axis: int
     kind = FLIP
@@ -148,7 +173,7 @@ class Flip(Geometric):
 
 @dataclass(eq=False)
 class Turn(Geometric):
-    """Turn by `(B,)` `quarters`, counter-clockwise if `axes` is (x, y). Pixels land on pixels."""
+    """Rotate by `(B,)` `quarters` of 90 degrees, counter-clockwise if `axes` is (x, y). Pixels land on pixels."""
 
     quarters: NDArray
     axes: tuple[int, int] = (0, 1)
@@ -174,7 +199,24 @@ class Turn(Geometric):
 
 @dataclass(eq=False)
 class Crop(Geometric):
-    """Keep `size` whole pixels from `corner`, both (x, y). It needs `padding` to reach outside."""
+    """Cut out a box of whole pixels, or pad. Targets follow.
+
+    Args:
+        corner: The box's top left, in (x, y) or (x, y, z) pixels: `(B, n)`, `(n,)` or one number. It may be negative.
+        size: The box's width, height and depth in pixels, in the same forms.
+        padding: What lies outside the image. Without it, a box that reaches outside is an error.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Crop
+        >>> class RightHalf(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Crop(frame.sizes // 2 * (1, 0), frame.sizes // (2, 1))
+        >>> RightHalf()(torch.arange(8.0).view(1, 1, 2, 4))[0, 0].tolist()
+        [[2.0, 3.0], [6.0, 7.0]]
+    """
 
     corner: ArrayLike
     size: ArrayLike
@@ -210,7 +252,24 @@ class CropOrPad(Crop):
 
 @dataclass(eq=False)
 class Stretch(Geometric):
-    """Resize the whole picture to `size`, (x, y)."""
+    """Resize the whole image, whatever its aspect ratio. Targets follow.
+
+    Args:
+        size: The new width, height and depth in pixels: `(B, n)`, `(n,)` or one number.
+        interpolation: `"nearest"`, `"bilinear"` or `"bicubic"`. Masks always take the nearest pixel.
+        antialias: Whether to low-pass filter when shrinking. `"nearest"` never does.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Stretch
+        >>> class Widen(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Stretch(frame.sizes * (2, 1), "nearest")
+        >>> Widen()(torch.tensor([[[[1.0, 2.0]]]])).flatten().tolist()
+        [1.0, 1.0, 2.0, 2.0]
+    """
 
     size: ArrayLike
     interpolation: str = "bilinear"
@@ -230,14 +289,39 @@ class Stretch(Geometric):
 
 @dataclass(eq=False)
 class Warp(Geometric):
-    """Move each point (x, y, 1) of the picture by an affine `matrix`, `(B, 3, 3)`; fill what is uncovered."""
+    """Move the image by an affine matrix, and fill what is uncovered. Targets follow.
+
+    Coordinates are in pixels from the top left corner, so the first pixel's centre is (0.5, 0.5).
+    `lit_aug.functional.matrices` makes the usual matrices.
+
+    Args:
+        matrix: `(B, 3, 3)` or `(3, 3)`, invertible: from a point (x, y, 1) of the input to its place in the output.
+            For volumes it is 4 by 4.
+        interpolation: `"nearest"`, `"bilinear"` or `"bicubic"`. Masks always take the nearest pixel.
+            Volumes cannot be bicubic.
+        fill: One value or one per channel, on the scale of the pipeline's input (0..255 for uint8).
+        mask_fill: The value that masks get in place of `fill`.
+        size: The output's width, height and depth in pixels: `(B, n)`, `(n,)` or one number. By default the input's.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import numpy as np
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Warp
+        >>> class ShiftRight(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Warp(np.array([[1, 0, 1], [0, 1, 0], [0, 0, 1]]), fill=9)
+        >>> ShiftRight()(torch.tensor([[[[1.0, 2.0, 3.0]]]])).flatten().tolist()
+        [9.0, 1.0, 2.0]
+    """
 
     matrix: NDArray
     interpolation: str = "bilinear"
     fill: float | Sequence[float] = 0
     _: KW_ONLY
     mask_fill: float = 0
-    size: ArrayLike | None = None  # of the output, (x, y); by default the input's
+    size: ArrayLike | None = None
     kind = FORWARD
 
     @property

@@ -85,9 +85,26 @@ def _fitting(name: str, value: Array, *shape: int) -> NDArray:
 
 @dataclass(eq=False)
 class Recolor(PixelStep):
-    """`matrix @ pixel + mean_matrix @ (the image's mean pixel) + offset`, clamped to 0..1.
+    """Mix the channels: `matrix @ pixel + mean_matrix @ mean_pixel + offset`, clamped to 0..1.
 
-    The matrices are `(B, C, C)` or `(C, C)`. The offset is `(B, C)`, or anything that broadcasts to that.
+    The image must be real and in 0..1, as uint8 input is by then.
+
+    Args:
+        matrix: `(B, C, C)` or `(C, C)`, with a row for each output channel.
+        offset: On the 0..1 scale: `(B, C)`, or anything that broadcasts to that.
+        mean_matrix: Like `matrix`, but applied to each image's mean pixel, as a change of contrast needs.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import numpy as np
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Recolor
+        >>> class ToBGR(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Recolor(np.eye(3)[::-1])
+        >>> ToBGR()(torch.tensor([1.0, 0.5, 0.0]).view(1, 3, 1, 1)).flatten().tolist()
+        [0.0, 0.5, 1.0]
     """
 
     matrix: Array
@@ -113,15 +130,31 @@ class Recolor(PixelStep):
 
 @dataclass(eq=False)
 class Rescale(PixelStep):
-    """`pixel * scale + shift` with `(B, C)` parameters, or any that broadcast to that. Nothing is clamped.
+    """Compute `pixel * scale + shift` for each channel, without clamping. uint8 input is in 0..1 by then.
 
-    As after `Normalize`, later fills are on the new scale, and colour ops are refused unless this `restores` 0..1.
+    As after `Normalize`, later fills are on the new scale, and later colour transforms are an error.
+
+    Args:
+        scale: `(B, C)`, or anything that broadcasts to that.
+        shift: Likewise.
+        restores: Whether the result is in 0..1 again, so that colour transforms may follow.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Rescale
+        >>> class ToSigned(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Rescale(2, -1)
+        >>> ToSigned()(torch.tensor([[[[0, 255]]]], dtype=torch.uint8)).flatten().tolist()
+        [-1.0, 1.0]
     """
 
     scale: Array
     shift: Array = 0.0
     _: KW_ONLY
-    restores: bool = False  # whether this undoes a normalisation
+    restores: bool = False
 
     @property
     def gives_unit_range(self) -> bool:
@@ -138,9 +171,23 @@ class Rescale(PixelStep):
 
 @dataclass(eq=False)
 class Erase(PixelStep):
-    """Set the box between the (x, y) corners `start` and `stop` to `value`.
+    """Set a box to one colour. What lies outside the image is ignored, and masks, boxes and keypoints stay as they are.
 
-    That is one number or one per channel, on the scale of the pipeline's input.
+    Args:
+        start: The box's top left, in (x, y) or (x, y, z) pixels: `(B, n)`, `(n,)` or one number.
+        stop: The opposite corner, which is not included, in the same forms.
+        value: One number or one per channel, on the scale of the pipeline's input (0..255 for uint8).
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Erase
+        >>> class WhiteBox(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Erase((1, 0), (3, 1), value=255)
+        >>> WhiteBox()(torch.zeros(1, 1, 2, 4, dtype=torch.uint8))[0, 0].tolist()
+        [[0.0, 1.0, 1.0, 0.0], [0.0, 0.0, 0.0, 0.0]]
     """
 
     start: Array
@@ -151,7 +198,11 @@ class Erase(PixelStep):
         values = _options.fill_values(self.value, f"{name}'s value")
         value = _options.scaled_fill(values, frame.channels, frame.value_scale, f"{name}'s value")
         corners = np.empty((2, *frame.sizes.shape), np.int64)
-        corners[0], corners[1] = self.start, self.stop
+        try:
+            corners[0], corners[1] = self.start, self.stop
+        except ValueError:
+            got = f"{np.shape(self.start)} and {np.shape(self.stop)}"
+            raise InputError(f"{name}'s start and stop must fit the shape {frame.sizes.shape}, got {got}") from None
         np.minimum(np.maximum(corners, 0, out=corners), frame.sizes, out=corners)
         return Slot((ops.erase,), (corners[0], corners[1], value), rows=self.rows)
 
@@ -244,22 +295,43 @@ class FirstChannel(TorchStep):
 
 @dataclass(eq=False)
 class Apply(TorchStep):
-    """Call `function(image, *parameters)`, which returns a new image of the same shape and moves no pixel.
+    """Call a tensor function that keeps the image's shape and moves no pixel. It runs in torch, and is not fused.
 
-    The function must not change `image`, nor return a tensor that it keeps: later steps write to the result.
-    Parameters that are arrays have one row per sample, and arrive as tensors on the image's device. A function
-    that looks at other pixels needs a batch without padding, unless it `takes_sizes`: then it gets `sizes=`, the
-    true (x, y) sizes or None.
+    Args:
+        function: Called as `function(image, *parameters)`. `image` is `(B, C, H, W)` or `(B, C, D, H, W)`, in at least
+            single precision, with uint8 input in 0..1. The function must not change `image`, nor return a tensor that
+            it keeps: later steps write to the result.
+        parameters: Further arguments. NumPy arrays need one row per sample, and arrive as tensors on the device.
+        pointwise: Whether each pixel's result depends on that pixel alone. Without this or `takes_sizes`, a batch of
+            mixed sizes is an error.
+        unit_range: Whether the function expects real values in 0..1. It is then checked as a colour transform is.
+        takes_sizes: Whether the function also gets `sizes=`: the samples' `(B, n)` sizes in (x, y, z) order, or `None`
+            if `image` has no padding.
+        result_range: `"unit"` if the result is in 0..1, `"other"` if colour transforms must not follow, or `None` if it
+            has the input's range.
+        result_is_complex: Whether the result is complex, or `None` if that is as in the input.
+        rows: A `(B,)` bool mask of the samples that take the step. `None` is all. The function gets only those.
+
+    Examples:
+        >>> import numpy as np
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> from lit_aug.engine import Apply
+        >>> class Powers(T.Transform):
+        ...     def describe(self, draw, frame):
+        ...         return Apply(torch.pow, (np.array([2.0, 3.0]).reshape(2, 1, 1, 1),), pointwise=True)
+        >>> Powers()(torch.full((2, 1, 1, 1), 0.5)).flatten().tolist()
+        [0.25, 0.125]
     """
 
     function: Callable[..., Tensor]
     parameters: tuple[Any, ...] = ()
     _: KW_ONLY
     pointwise: bool = False
-    unit_range: bool = False  # whether the function expects values in 0..1
+    unit_range: bool = False
     takes_sizes: bool = False
-    result_range: Literal["unit", "other"] | None = None  # if it is not that of the input
-    result_is_complex: bool | None = None  # likewise
+    result_range: Literal["unit", "other"] | None = None
+    result_is_complex: bool | None = None
     needs_whole_batch = True  # the function may hold data of its own for each sample
 
     @property

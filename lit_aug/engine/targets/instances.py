@@ -22,10 +22,8 @@ class Instances:
     def __init__(self, masks: Sequence[Tensor], dims: int) -> None:
         self._leading, self._container = [each.shape[:-dims] for each in masks], type(masks)
         self._counts = np.array([math.prod(each) for each in self._leading])
-        pieces, sizes = (
-            [plain(each).reshape(-1) for each in masks],
-            np.array([each.shape[: -dims - 1 : -1] for each in masks]),
-        )
+        pieces = [plain(each).reshape(-1) for each in masks]
+        sizes = np.array([each.shape[: -dims - 1 : -1] for each in masks])
         self.rows = np.arange(len(masks)).repeat(self._counts)
         if not len(self.rows):  # no kernel takes an empty batch
             self.rows, pieces = np.zeros(1, int), [pieces[0].new_zeros(sizes[0].prod())]

@@ -31,10 +31,8 @@ def _mixed(labels: Tensor, classes: int, partner: np.ndarray, share: np.ndarray,
         labels = labels.flatten()
         labels = torch.stack([1 - labels, labels], 1) if labels.is_floating_point() else labels
     if labels.ndim == 2:
-        soft, weights = (
-            labels.to(device, torch.float32, non_blocking=device.type == "cuda"),
-            upload(share[:, None], device, torch.float32),
-        )
+        soft = labels.to(device, torch.float32, non_blocking=device.type == "cuda")
+        weights = upload(share[:, None], device, torch.float32)
         return soft.lerp(soft.index_select(0, upload(partner, device, torch.int64)), weights)
     weights = upload(np.array([1 - share, share]).T, device, torch.float32)
     is_ready = labels.dtype == torch.int64 and labels.device == device

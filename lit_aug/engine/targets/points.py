@@ -25,7 +25,7 @@ _SLACK = 1e-3  # pixels: a point on the picture's edge is still in it
 _POINTS_PER_SIDE = {2: 33, 3: 9}  # of a box whose edges bend
 
 
-class Hop(NamedTuple):
+class PointStep(NamedTuple):
     """One step as points see it."""
 
     move: Callable[[Tensor], Tensor]  # on (B, n, ...)
@@ -33,19 +33,19 @@ class Hop(NamedTuple):
     bends: bool = False  # whether straight lines may become curves
 
 
-class Journey(NamedTuple):
+class PointPath(NamedTuple):
     """The steps one by one, since each may cut something off, and all at once, which keeps boxes tight."""
 
-    hops: list[Hop]
-    direct: Hop
+    steps: list[PointStep]
+    fused: PointStep
 
 
 Pairs = Sequence[tuple[int, int]]
-Planner = Callable[[Tensor], Journey]  # given a tensor with the device and the precision
+PathMaker = Callable[[Tensor], PointPath]  # given a tensor with the device and the precision
 
 
 class Leg(NamedTuple):
-    """One resampling."""
+    """One resampling of a call, as points and `Geometry` need it: its fused moves, or a deformation."""
 
     frame: Frame  # of its input
     how: list[Move] | Deform
@@ -59,9 +59,9 @@ class Leg(NamedTuple):
     def move(self, target: Any, role: str, flip_pairs: Pairs | None = None) -> Any:
         """Boxes or keypoints after it. `role` may name a format of boxes."""
         how, dims, is_listed = self.how, self.frame.spatial_dims, not isinstance(target, Tensor)
-        plan = _through_deformation(how, self.frame.sizes) if isinstance(how, Deform) else _through_moves(how)
+        make_path = _through_deformation(how, self.frame.sizes) if isinstance(how, Deform) else _through_moves(how)
         padded, unpad = _padded([plain(each) for each in target]) if is_listed else (plain(target), None)
-        moved = _move_coordinates(padded, None if role == "keypoints" else box_format(target, role), dims, plan)
+        moved = _move_coordinates(padded, None if role == "keypoints" else box_format(target, role), dims, make_path)
         if flip_pairs and role == "keypoints" and not isinstance(how, Deform):
             moved = _swapped(moved, flip_pairs, np.linalg.det(matrix_of(how)) < 0)
         sizes = (self.frame.sizes if isinstance(how, Deform) else how[-1].sizes)[:, ::-1].tolist()
@@ -75,42 +75,42 @@ def matrix_of(moves: Sequence[Move]) -> NDArray:
     return reduce(np.matmul, [move.matrix for move in moves])
 
 
-def _through_moves(moves: Sequence[Move]) -> Planner:
-    def plan(like: Tensor) -> Journey:
-        steps = [(move.matrix, move.sizes) for move in moves] + [(matrix_of(moves), moves[-1].sizes)]
-        sent = send([(invert(matrix)[:, :-1], sizes * 1.0) for matrix, sizes in steps], like.device, like.dtype)
-        *hops, direct = (Hop(partial(affine_at, matrix), sizes) for matrix, sizes in sent)
-        return Journey(hops, direct)
+def _through_moves(moves: Sequence[Move]) -> PathMaker:
+    def make_path(like: Tensor) -> PointPath:
+        pairs = [(move.matrix, move.sizes) for move in moves] + [(matrix_of(moves), moves[-1].sizes)]
+        sent = send([(invert(matrix)[:, :-1], sizes * 1.0) for matrix, sizes in pairs], like.device, like.dtype)
+        *steps, fused = (PointStep(partial(affine_at, matrix), sizes) for matrix, sizes in sent)
+        return PointPath(steps, fused)
 
-    return plan
+    return make_path
 
 
-def _through_deformation(step: Deform, sizes: NDArray) -> Planner:
-    def plan(like: Tensor) -> Journey:
+def _through_deformation(step: Deform, sizes: NDArray) -> PathMaker:
+    def make_path(like: Tensor) -> PointPath:
         move = step.mover(np.arange(len(sizes)), like, forward=True)
         rows, device_sizes = send((step.rows, sizes * 1.0), like.device, like.dtype)
-        hop = Hop(
+        only = PointStep(
             move if rows is None else lambda at: move(at).where(spread(rows, at), at),
             device_sizes,
             isinstance(step, Displace),
         )
-        return Journey([hop], hop)
+        return PointPath([only], only)
 
-    return plan
+    return make_path
 
 
-def _move_coordinates(target: Tensor, layout: str | None, dims: int, plan: Planner) -> Tensor:
-    """Keypoints, or boxes in `layout`, after the journey. Columns beyond the coordinates are carried along."""
+def _move_coordinates(target: Tensor, layout: str | None, dims: int, make_path: PathMaker) -> Tensor:
+    """Keypoints, or boxes in `layout`, moved along the path. Columns beyond the coordinates are carried along."""
     shape, width = target.shape, dims * (2 if layout else 1)
     if 0 in shape:
         return target.to(real_dtype(target))
     columns = target.to(real_dtype(target)).reshape(shape[0], -1, shape[-1]).mT
-    coordinates, others, journey = columns[:, :width], columns[:, width:], plan(columns)
+    coordinates, others, path = columns[:, :width], columns[:, width:], make_path(columns)
     if layout:
-        coordinates = from_corners(_moved_boxes(to_corners(coordinates, layout, 1), journey), layout, 1)
+        coordinates = from_corners(_moved_boxes(to_corners(coordinates, layout, 1), path), layout, 1)
     else:
-        others = others * stay_in_view(coordinates, journey) if others.shape[1] else others
-        coordinates = journey.direct.move(coordinates)
+        others = others * _stay_in_view(coordinates, path) if others.shape[1] else others
+        coordinates = path.fused.move(coordinates)
     return torch.cat([coordinates, others], dim=1).mT.reshape(shape)
 
 
@@ -124,34 +124,34 @@ def _swapped(keypoints: Tensor, pairs: Pairs, mirrored: NDArray) -> Tensor:
     return keypoints.index_select(-2, index).where(spread(rows, keypoints), keypoints)
 
 
-def stay_in_view(points: Tensor, journey: Journey) -> Tensor:
+def _stay_in_view(points: Tensor, path: PointPath) -> Tensor:
     """`(B, 1, N)`: which of `(B, n, N)` points are inside the picture after every step."""
     visible = torch.ones_like(points[:, :1], dtype=torch.bool)
-    for move, sizes, _ in journey.hops:
+    for move, sizes, _ in path.steps:
         points = move(points)
         visible = visible & ((points >= -_SLACK) & (points <= sizes[..., None] + _SLACK)).all(1, keepdim=True)
     return visible
 
 
-def _moved_boxes(boxes: Tensor, journey: Journey) -> Tensor:
+def _moved_boxes(boxes: Tensor, path: PointPath) -> Tensor:
     """The upright box around what is left of each. One that has no area, or keeps none, becomes zeros."""
     low, high = first_low, first_high = boxes.chunk(2, dim=1)
     alive = (high > low).all(1, keepdim=True)
-    for hop in journey.hops:
-        low, high = _around(low, high, hop)
+    for step in path.steps:
+        low, high = _bounding_boxes(low, high, step)
         alive = alive & (high > low).all(1, keepdim=True)
-    if len(journey.hops) > 1:
-        tight_low, tight_high = _around(first_low, first_high, journey.direct)
+    if len(path.steps) > 1:
+        tight_low, tight_high = _bounding_boxes(first_low, first_high, path.fused)
         low, high = low.maximum(tight_low), high.minimum(tight_high)
     return torch.cat([low, high], dim=1).where(alive & (high > low).all(1, keepdim=True), 0)
 
 
-def _around(low: Tensor, high: Tensor, hop: Hop) -> tuple[Tensor, Tensor]:
+def _bounding_boxes(low: Tensor, high: Tensor, step: PointStep) -> tuple[Tensor, Tensor]:
     dims = low.shape[1]
-    along = torch.linspace(0, 1, _POINTS_PER_SIDE[dims] if hop.bends else 2, dtype=low.dtype, device=low.device)
+    along = torch.linspace(0, 1, _POINTS_PER_SIDE[dims] if step.bends else 2, dtype=low.dtype, device=low.device)
     lattice = torch.cartesian_prod(*[along] * dims).T[:, None]
-    moved = hop.move(low[..., None].lerp(high[..., None], lattice))
-    return extremes(moved.clamp(min=0).minimum(hop.sizes[..., None, None]), -1)
+    moved = step.move(low[..., None].lerp(high[..., None], lattice))
+    return extremes(moved.clamp(min=0).minimum(step.sizes[..., None, None]), -1)
 
 
 def _padded(samples: list[Tensor]) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:

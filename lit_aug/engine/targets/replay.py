@@ -22,13 +22,20 @@ from lit_aug.functional._arrays import real_dtype
 
 
 class Geometry:
-    """Where a call moved each sample: what `pipeline(batch, return_geometry=True)` gives beside the batch.
+    """How a call moved each sample, to repeat on other data or to undo.
 
-    >>> import lit_aug.transforms as T
-    >>> images = torch.rand(4, 3, 8, 8)
-    >>> flipped, geometry = T.RandomHorizontalFlip()(images, return_geometry=True)
-    >>> torch.equal(geometry.inverse().apply(flipped), images)
-    True
+    `pipeline(batch, return_geometry=True)` returns it beside the batch. Coordinates are in pixels from the top left
+    corner, with `n` axes in (x, y) or (x, y, z) order.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> images = torch.rand(1, 3, 8, 8)
+        >>> flipped, geometry = T.RandomHorizontalFlip(p=1)(images, return_geometry=True)
+        >>> geometry.move_boxes(torch.tensor([[[0.0, 1.0, 2.0, 5.0]]])).tolist()
+        [[[6.0, 1.0, 8.0, 5.0]]]
+        >>> torch.equal(geometry.inverse().apply(flipped), images)
+        True
     """
 
     def __init__(self, sizes: NDArray, legs: list[Leg], flip_pairs: Pairs | None = None) -> None:
@@ -38,7 +45,11 @@ class Geometry:
 
     @property
     def matrix(self) -> Tensor:
-        """`(B, n + 1, n + 1)` float64 on the host: from a point (x, y, 1) of the input to its place in the output."""
+        """`(B, n + 1, n + 1)` float64 on the CPU: from a point (x, y, 1) of the input to its place in the output.
+
+        Raises:
+            InputError: If the call had an elastic or perspective transform.
+        """
         matrix = np.eye(self._sizes.shape[1] + 1)[None].repeat(len(self._sizes), axis=0)
         for _, how in self._legs:
             if isinstance(how, Deform):
@@ -47,7 +58,11 @@ class Geometry:
         return torch.from_numpy(matrix)
 
     def inverse(self) -> "Geometry":
-        """The way back to the input's size. What was cut off comes back as zeros."""
+        """Undo the moves.
+
+        Returns:
+            The geometry from the output back to the input's size. What was cut off an image comes back as zeros.
+        """
         legs, sizes = [], self._sizes
         for frame, how in self._legs:
             if isinstance(how, Deform):
@@ -64,12 +79,15 @@ class Geometry:
         return Geometry(sizes, legs[::-1], self._flip_pairs)
 
     def apply(self, batch: Any, *, roles: Roles | None = None, fill: Any = None) -> Any:
-        """Move another batch of the same size, with its targets, in the same way. No values are changed.
+        """Move another batch in the same way, with its targets. Changes of colour and other values are not repeated.
 
         Args:
-            batch: As for a transform. A mask alone goes through `move_mask`.
+            batch: As for a transform, with the input's length and size. A mask alone goes through `move_mask`.
             roles: As for `Compose`.
-            fill: On the scale of this batch. By default that of the original call.
+            fill: One value or one per channel, on the scale of this batch. By default that of the original call.
+
+        Returns:
+            The moved batch, in the structure that it came in. uint8 images come back as float32 in 0..1.
         """
         parts = Parts(batch, check_roles(roles))
         run = Run(parts, "auto", flip_pairs=self._flip_pairs)
@@ -83,20 +101,50 @@ class Geometry:
         return parts.rebuild()
 
     def move_mask(self, mask: Tensor) -> Tensor:
-        """A mask in the output's frame, with its dtype and rank."""
+        """Move a mask, by nearest-neighbour sampling.
+
+        Args:
+            mask: `(B, ..., H, W)` or `(B, ..., D, H, W)`, of the input's size.
+
+        Returns:
+            The mask at the output's size, with its dtype and leading axes.
+        """
         stand_in = torch.zeros((), device=mask.device).expand(len(mask), 1, *mask.shape[-self._sizes.shape[1] :])
         return self.apply({"image": stand_in, "mask": mask}, fill=0)["mask"]
 
     def move_keypoints(self, keypoints: Any) -> Any:
-        """Keypoints in the output's frame, whether they are inside it or not."""
+        """Move keypoints. In mirrored samples, the pipeline's `flip_pairs` change places.
+
+        Args:
+            keypoints: `(B, N, n)` in the input's pixels, or a list with `(N, n)` for each sample. A further column is
+                their visibility, which becomes 0 for those that leave the image.
+
+        Returns:
+            Floats of the same shape in the output's pixels, also for points that lie outside it.
+        """
         return self._move("keypoints", keypoints, self._flip_pairs)
 
     def move_boxes(self, boxes: Any) -> Any:
-        """Boxes in the output's frame. Those that have left it are zeros."""
+        """Move boxes. Each becomes the upright box around what is left of it.
+
+        Args:
+            boxes: `(B, N, 2 * n)` corners such as (x1, y1, x2, y2) in the input's pixels, or a list with `(N, 2 * n)`
+                for each sample. torchvision's `BoundingBoxes` keep their format. A further column is carried along.
+
+        Returns:
+            Floats of the same shape in the output's pixels. A box that has left the image is zeros.
+        """
         return self._move("boxes", boxes)
 
     def keeps(self, keypoints: Any) -> Any:
-        """For keypoints of the input, `(B, N)` or one `(N,)` per sample: whether the output still shows them."""
+        """Tell which points of the input the output still shows.
+
+        Args:
+            keypoints: As for `move_keypoints`.
+
+        Returns:
+            `(B, N)` bool, or a list with `(N,)` for each sample: whether the point is inside after every step.
+        """
         dims = self._sizes.shape[1]
 
         def flagged(each: Tensor) -> Tensor:

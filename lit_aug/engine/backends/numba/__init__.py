@@ -58,8 +58,9 @@ def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Pictu
             works.append(partial(values.convert, table, rescale_at, *buffer[:2], *out[:2]))
             buffer = out
         if head.mixes:  # which reads other samples
-            works, out = _run_in_chunks(works, buffer, len(table)), new()
-            works.append(partial(mixing.mix, table, own.pop(0).at, plan.dims, buffer.pixels, *out[:2]))
+            _run_in_chunks(works, buffer, len(table))
+            out = new()
+            works = [partial(mixing.mix, table, own.pop(0).at, plan.dims, buffer.pixels, *out[:2])]
             buffer = out
         works += slots.works_for(own, buffer, plan, bounded and rescale_at < 0)
         is_ours = True
@@ -75,17 +76,16 @@ def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Ten
     inputs, target = (new_pixels(count * each * height * width).reshape(count, each, -1) for each in (channels, 2))
     arguments = plan.table, instruction.at, plan.hints[instruction], source.reshape(count, 3, -1), width, inputs, target
     run_all([partial(lab.hint, *arguments, row) for row in range(count)])
-    return torch.from_numpy(inputs.reshape(count, -1, height, width)), torch.from_numpy(
-        target.reshape(count, -1, height, width)
-    )
+    shape = count, -1, height, width
+    return torch.from_numpy(inputs.reshape(shape)), torch.from_numpy(target.reshape(shape))
 
 
 def _mask_fill(kernel: Kernel, plan: Plan, like: Buffer) -> np.ndarray:
     return np.array([plan.mask_fill_bits(kernel)]).astype(like.pixels.dtype)
 
 
-def _run_in_chunks(works: list[Work], out: Buffer, count: int) -> list[Work]:
-    """Take each chunk of the batch through all `works`. Returns those that are left: none."""
+def _run_in_chunks(works: list[Work], out: Buffer, count: int) -> None:
+    """Take each chunk of the batch through all `works`."""
     size, threads = max(1, out.pixels.nbytes), torch.get_num_threads()
     share = size if threads == 1 else max(size // (4 * threads), _MIN_CHUNK_BYTES)
     chunk = max(1, (share if len(works) == 1 else min(share, _MAX_CHUNK_BYTES)) * count // size)
@@ -95,7 +95,6 @@ def _run_in_chunks(works: list[Work], out: Buffer, count: int) -> list[Work]:
             for first in range(0, count if works else 0, chunk)
         ]
     )
-    return []
 
 
 def _call_all(works: list[Work], first: int, last: int) -> None:

@@ -8,7 +8,7 @@ from lit_aug.engine.backends.numba.arithmetic import Vector, padded, within
 from lit_aug.engine.backends.numba.edges import fill_outside, row_start, span_of
 from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, ints
 from lit_aug.engine.backends.numba.loads import gather_fours, load, load_padded, store, store_padded
-from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of
+from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of
 from lit_aug.engine.table import Pass
 
 _A = -0.75  # grid_sample's, and OpenCV's
@@ -17,21 +17,19 @@ _BORDER = 3
 
 @kernel
 def sample_bicubic(
-    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+    table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     terms = np.empty((place[1], 3), np.float32)
     for b in range(first, last):
-        if is_for(table, how, b):
-            read_terms(table[b], how[8], how[9], terms)
-            (image, (width, height, _)), (result, size) = (
-                sample_of(source, table, source_place, b),
-                sample_of(out, table, place, b),
-            )
+        if is_for(table, spec, b):
+            read_terms(table[b], spec[8], spec[9], terms)
+            image, (width, height, _) = sample_of(source, table, source_place, b)
+            result, size = sample_of(out, table, place, b)
             bordered = np.empty((len(image), (width + _BORDER) * (height + _BORDER) + LANES), np.float32)
             corners, weights = np.empty(padded(size[0]), np.int32), np.empty(8 * padded(size[0]), np.float32)
             for c in range(len(image)):
                 _add_border(image[c], width, height, bordered[c])
-            _sample(bordered, width, height, result, size, pass_of(table[b], how), terms, corners, weights)
+            _sample(bordered, width, height, result, size, pass_of(table[b], spec), terms, corners, weights)
 
 
 @routine

@@ -26,10 +26,8 @@ def blur(table: NDArray, at: int, dims: int, out: NDArray, place: Place, first: 
         terms, (image, size) = table[b, at + SLOT_HEADER :], sample_of(out, table, place, b)
         across, down = _weights(terms[0], terms[dims]), _weights(terms[1], terms[dims + 1])
         behind = _weights(terms[2], terms[5]) if dims == 3 else down
-        other, line = (
-            np.empty(image.shape[1] + _BLOCK, np.float32),
-            np.empty(size[0] + 2 * len(across) + _BLOCK, np.float32),
-        )
+        other = np.empty(image.shape[1] + _BLOCK, np.float32)
+        line = np.empty(size[0] + 2 * len(across) + _BLOCK, np.float32)
         offsets = np.empty((2, max(len(across), len(down), len(behind))), np.int64)
         for c in range(len(image)):
             _along_lines(image[c], other, size[0], across, line, offsets)

@@ -184,10 +184,8 @@ def _plus(first: Pixel, second: Pixel) -> Pixel:
 def _sweep(image: NDArray, entries: NDArray, rescaling: NDArray, measures: bool) -> tuple:
     """Apply `entries`. Then return the mean if it `measures`, else rescale."""
     red, green, blue = image[0], image[1], image[2]
-    scale, shift = (
-        (rescaling[0, 0], rescaling[1, 0], rescaling[2, 0]),
-        (rescaling[0, 1], rescaling[1, 1], rescaling[2, 1]),
-    )
+    scale = rescaling[0, 0], rescaling[1, 0], rescaling[2, 0]
+    shift = rescaling[0, 1], rescaling[1, 1], rescaling[2, 1]
     sums = zeros = floats(0), floats(0), floats(0)
     count = image.shape[1]
     for start in range(0, count, _BLOCK):

@@ -28,7 +28,7 @@ _TO_XYZ, _TO_RGB = (tuple(map(tuple, matrix)) for matrix in (RGB_TO_XYZ, np.lina
 _BASES = np.linspace(0.09, 1, 200)
 _POWER = tuple(np.polyfit(_BASES, _BASES**0.4, 7, w=_BASES**0.8))
 _ERRORS = 0.11 * np.cos(np.linspace(0, np.pi, 50))
-_MEND = tuple(np.polyfit(_ERRORS, (1 + _ERRORS) ** (-2 / 3), 3))
+_FIT = tuple(np.polyfit(_ERRORS, (1 + _ERRORS) ** (-2 / 3), 3))
 
 
 @inlined
@@ -44,11 +44,11 @@ def _linear_at(plane: NDArray, at: int) -> Vector:
 
 @inlined
 def _cube_root(value: Vector) -> Vector:
-    """The exponent's bits give the inverse root within 4%, and a polynomial in its error mends that."""
+    """The exponent's bits give the inverse root within 4%, and a polynomial in its error corrects that."""
     guess = reinterpret(ints(floats(reinterpret(value)) * (-1 / 3) + 0x54A21D2A))
     root = value * guess * guess
     error = root * guess - 1
-    return root * ((error * _MEND[0] + _MEND[1]) * (error * error) + (error * _MEND[2] + _MEND[3]))
+    return root * ((error * _FIT[0] + _FIT[1]) * (error * error) + (error * _FIT[2] + _FIT[3]))
 
 
 @inlined

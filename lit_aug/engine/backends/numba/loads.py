@@ -188,10 +188,8 @@ def gather_fours(typing: Any, array: Any, offset: Any, table: Any, at: Any) -> A
             return builder.shuffle_vector(first, second, constant(n + k for n in range(0, LANES, 4) for k in places))
 
         four = ir.VectorType(context.get_value_type(array.dtype), 4).as_pointer()
-        start, indices = (
-            _address(context, builder, array, *arguments[:2]),
-            _indices(context, builder, table, *arguments[2:]),
-        )
+        start = _address(context, builder, array, *arguments[:2])
+        indices = _indices(context, builder, table, *arguments[2:])
         loads = [builder.load(builder.bitcast(builder.gep(start, [index]), four), align=4) for index in indices]
         # 4 by 4 transposes, side by side.
         a, b, c, d = (_joined(builder, loads[n::4]) for n in range(4))

@@ -7,7 +7,7 @@ from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine.backends.numba.arithmetic import larger, padded, smaller
 from lit_aug.engine.backends.numba.lanes import LANES, counting, doubles, floats, ints, where
 from lit_aug.engine.backends.numba.loads import holds_bytes, load_padded, store_padded
-from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of
+from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of
 from lit_aug.engine.backends.numba.taps import cover_of_bounds, line_of, make_table
 from lit_aug.engine.table import ALIGNED, UNBOUNDED, Pass
 
@@ -15,7 +15,7 @@ from lit_aug.engine.table import ALIGNED, UNBOUNDED, Pass
 @kernel
 def pick_labels(
     table: NDArray,
-    how: How,
+    spec: Spec,
     source: NDArray,
     source_place: Place,
     out: NDArray,
@@ -26,21 +26,19 @@ def pick_labels(
 ) -> None:
     """`fill` is one value of the arrays' own type."""
     for b in range(first, last):
-        if not is_for(table, how, b):
+        if not is_for(table, spec, b):
             continue
         (mask, source_size), (result, size) = sample_of(source, table, source_place, b), sample_of(out, table, place, b)
-        own, length = pass_of(table[b], how), padded(max(size))
-        places, index, cover = (
-            np.empty(length, np.int32),
-            np.empty((3, 1, length), np.int32),
-            np.empty((4, length), np.float32),
-        )
+        own, length = pass_of(table[b], spec), padded(max(size))
+        places = np.empty(length, np.int32)
+        index = np.empty((3, 1, length), np.int32)
+        cover = np.empty((4, length), np.float32)
         index[2, 0, 0], cover[2, 0] = 0, 1
         along = np.empty((len(own.matrix) + len(own.reach), length), np.float32)
         _terms_of_x(own, size[0], along)
         for axis in range(len(own.matrix) if own.route & ALIGNED else 0):
             cover_of_bounds(own.bounds, own.reach, axis, size[axis], True, cover[axis])
-            make_table(line_of(own, axis), (0, 0, how[7]), size[axis], index[axis], cover[3:], cover[axis])
+            make_table(line_of(own, axis), (0, 0, spec[7]), size[axis], index[axis], cover[3:], cover[axis])
         for z in range(size[2]):
             for y in range(size[1]):
                 if own.route & ALIGNED:
@@ -57,19 +55,17 @@ def pick_labels(
 
 @kernel
 def sample_nearest(
-    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+    table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     terms, top = np.empty((place[1], 3), np.float32), np.float32(255 if holds_bytes(source) else 1)
     for b in range(first, last):
-        if not is_for(table, how, b):
+        if not is_for(table, spec, b):
             continue
-        (image, source_size), (result, size) = (
-            sample_of(source, table, source_place, b),
-            sample_of(out, table, place, b),
-        )
-        own, places = pass_of(table[b], how), np.empty(padded(size[0]), np.int32)
+        image, source_size = sample_of(source, table, source_place, b)
+        result, size = sample_of(out, table, place, b)
+        own, places = pass_of(table[b], spec), np.empty(padded(size[0]), np.int32)
         along = np.empty((len(own.matrix) + len(own.reach), len(places)), np.float32)
-        read_terms(table[b], how[8], how[9], terms)
+        read_terms(table[b], spec[8], spec[9], terms)
         _terms_of_x(own, size[0], along)
         for z in range(size[2]):
             for y in range(size[1]):

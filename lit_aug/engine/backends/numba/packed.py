@@ -17,7 +17,7 @@ from lit_aug.engine.backends.numba.loads import (
     store,
     store_padded,
 )
-from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of, size_of
+from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of, size_of
 from lit_aug.engine.table import Pass
 
 _BITS = 15  # of a row's fraction, which is blended as a 16-bit integer
@@ -28,20 +28,20 @@ _LOW_BYTES = 0x00FF00FF
 
 @kernel
 def sample_rgb(
-    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+    table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     """The window is repacked so that one load brings all channels of all four taps."""
     width = count = 0
     for b in range(first, last):
-        if is_for(table, how, b):
-            window, width = pass_of(table[b], how).window, max(width, size_of(table, place, b)[0])
+        if is_for(table, spec, b):
+            window, width = pass_of(table[b], spec).window, max(width, size_of(table, place, b)[0])
             count = max(count, 2 * padded(int(window[1, 0] - window[0, 0]) + 1) * int(window[1, 1] - window[0, 1]))
     words, terms = aligned(np.empty(count + 32, np.int32)), np.empty((3, 3), np.float32)
     corners, shares = np.empty(padded(width), np.int32), np.empty((2, padded(width)), np.float32)
     for b in range(first, last):
-        if is_for(table, how, b):
-            own, (image, source_size) = pass_of(table[b], how), sample_of(source, table, source_place, b)
-            read_terms(table[b], how[8], how[9], terms)
+        if is_for(table, spec, b):
+            own, (image, source_size) = pass_of(table[b], spec), sample_of(source, table, source_place, b)
+            read_terms(table[b], spec[8], spec[9], terms)
             stride = _pack(image, source_size[0], own.window, words)
             _sample_packed(words, stride, *sample_of(out, table, place, b), own, terms, corners, shares)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from lit_aug.core.parallel_compile import Call, compile_together
+from lit_aug.core.parallel_compile import KernelCall, compile_together
 from lit_aug.engine import ops
 from lit_aug.engine.backends.numba import colours, mixing, slots
 from lit_aug.engine.backends.numba.bicubic import sample_bicubic
@@ -21,7 +21,7 @@ from lit_aug.engine.transfer import BITS
 
 _prepared: "weakref.WeakSet[Program]" = weakref.WeakSet()
 # Arguments, of which only the types count.
-_TABLE, _FLOATS, _HOW, _PLACE = np.empty((0, 0)), np.empty(0, np.float32), (0,) * 10, (0,) * 6
+_TABLE, _FLOATS, _SPEC, _PLACE = np.empty((0, 0)), np.empty(0, np.float32), (0,) * 10, (0,) * 6
 _SLOWEST = (plan_passes, separable, sample_rgb, colours.recolor, pick_labels, sample_planes, sample_bicubic)
 
 
@@ -35,24 +35,24 @@ def prepare(program: Program) -> None:
         compile_together(sorted(distinct.values(), key=lambda call: (*_SLOWEST, call[0]).index(call[0])))
 
 
-def _calls(work: Kernel, role: str, dims: int) -> Iterator[Call]:
+def _calls(work: Kernel, role: str, dims: int) -> Iterator[KernelCall]:
     if (resampling := work.resampling) is not None:
         moves = resampling.kinds, np.empty((0, 0), bool), np.empty((0,) * 4), np.empty((0,) * 3, np.int64)
         yield lay_out, (_TABLE, 0, np.empty((0, 0), np.int64), np.empty(0, np.int64))
         yield plan_passes, (_TABLE, (0,) * 3, resampling.rules, (0,) * dims, *moves)
     if role == "mask":
         labels = torch.empty(0, dtype=BITS[work.source_dtype.itemsize], device="cpu").numpy()
-        yield from [(pick_labels, (_TABLE, _HOW, labels, _PLACE, labels, _PLACE, labels, 0, 0))] if resampling else ()
+        yield from [(pick_labels, (_TABLE, _SPEC, labels, _PLACE, labels, _PLACE, labels, 0, 0))] if resampling else ()
         return
     if resampling is not None:
         source = np.empty(0, np.uint8) if work.source_dtype == torch.uint8 else _FLOATS
-        yield separable, (_TABLE, _HOW, source, _PLACE, _FLOATS, _PLACE, 0, 0)
+        yield separable, (_TABLE, _SPEC, source, _PLACE, _FLOATS, _PLACE, 0, 0)
         if np.isin(resampling.kinds[:, 0], (FORWARD, BACKWARD)).any():
             linear = sample_rgb if source is not _FLOATS and (work.channels, dims) == (3, 2) else sample_planes
             sampler = (sample_nearest, linear, sample_bicubic)[resampling.rules[0]]
             yield (
                 sampler,
-                (_TABLE, _HOW, _FLOATS if sampler is sample_bicubic else source, _PLACE, _FLOATS, _PLACE, 0, 0),
+                (_TABLE, _SPEC, _FLOATS if sampler is sample_bicubic else source, _PLACE, _FLOATS, _PLACE, 0, 0),
             )
     for op in (op for slot in work.slots for op in slot.ops):
         if op in mixing.OPS:

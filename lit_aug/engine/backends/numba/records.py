@@ -18,9 +18,10 @@ from lit_aug.engine.table import DIGIT, SLOT_HEADER, Pass
 Size = tuple[int, int, int]
 # The column of the layout; the channels; the pixels that come before the array; and the canvas, or zeros if none.
 Place = tuple[int, int, int, int, int, int]
+# What a resampling kernel is to do.
 # One bit for each route that the call is for, and the column of the route; the pass's column, axes and bounds;
 # the filter's radius, whether it antialiases, and the padding; the columns of the fill and of a rescaling, or -1.
-How = tuple[int, int, int, int, int, int, int, int, int, int]
+Spec = tuple[int, int, int, int, int, int, int, int, int, int]
 
 
 @intrinsic
@@ -55,13 +56,13 @@ def sample_of(pixels: NDArray, table: NDArray, place: Place, b: int) -> tuple[ND
 
 
 @inlined
-def is_for(table: NDArray, how: How, b: int) -> bool:
-    return how[0] >> int(table[b, how[1]]) & 1 != 0
+def is_for(table: NDArray, spec: Spec, b: int) -> bool:
+    return spec[0] >> int(table[b, spec[1]]) & 1 != 0
 
 
 @inlined
-def pass_of(row: NDArray, how: How) -> Pass:
-    at, dims, count = how[2:5]
+def pass_of(row: NDArray, spec: Spec) -> Pass:
+    at, dims, count = spec[2:5]
     stretch = at + 1 + dims * (dims + 1)
     bounds = stretch + 5 * dims
     reach = bounds + count * (dims + 1)

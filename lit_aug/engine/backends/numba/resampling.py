@@ -14,7 +14,7 @@ from lit_aug.engine.backends.numba.bicubic import sample_bicubic
 from lit_aug.engine.backends.numba.buffers import Buffer, Work
 from lit_aug.engine.backends.numba.nearest import pick_labels, sample_nearest
 from lit_aug.engine.backends.numba.packed import MAX_HEIGHT, sample_rgb
-from lit_aug.engine.backends.numba.records import How, Place, is_for, sample_of
+from lit_aug.engine.backends.numba.records import Place, Spec, is_for, sample_of
 from lit_aug.engine.backends.numba.sampling import sample_planes
 from lit_aug.engine.backends.numba.separable import separable
 from lit_aug.engine.plan import Plan
@@ -51,16 +51,21 @@ def resample(
         routes = sum(routes for (_, staged), routes in samplers.items() if not staged)
         works.append(
             partial(
-                _through, table, partial(_set_aside, table, (routes, at, *[0] * 8), *source[:2]), out, direct, result
+                _via_scratch,
+                table,
+                partial(_copy_to_scratch, table, (routes, at, *[0] * 8), *source[:2]),
+                out,
+                direct,
+                result,
             )
         )
     if later:
         assert resampling.first_at is not None
-        how = _STAGED_ROUTES, at, resampling.first_at + LAYOUT_LENGTH, plan.dims, 0, *resampling.rules, fill_at, -1
-        first_pass = partial(separable if mask_fill is None else pick_labels, table, how, source.pixels, source.place)
+        spec = _STAGED_ROUTES, at, resampling.first_at + LAYOUT_LENGTH, plan.dims, 0, *resampling.rules, fill_at, -1
+        first_pass = partial(separable if mask_fill is None else pick_labels, table, spec, source.pixels, source.place)
         staged = out._replace(place=(resampling.first_at, work.channels, 0, 0, 0, 0))
         works.append(
-            partial(_through, table, lambda *own: first_pass(*own[:2], *extra, *own[2:]), staged, later, result)
+            partial(_via_scratch, table, lambda *own: first_pass(*own[:2], *extra, *own[2:]), staged, later, result)
         )
     return works
 
@@ -85,15 +90,13 @@ def _samplers(taken: int, radius: int, is_rgb: bool, in_place: bool, is_mask: bo
     return samplers
 
 
-def _through(
+def _via_scratch(
     table: NDArray, make: Callable, like: Buffer, calls: list[Callable], result: tuple, first: int, last: int
 ) -> None:
     """Make some samples' sources in scratch memory with the layout of `like`, and resample from there."""
     at, channels = like.place[:2]
-    (*_, high, low), (*size, end_high, end_low) = (
-        table[first, at : at + LAYOUT_LENGTH].tolist(),
-        table[last - 1, at : at + LAYOUT_LENGTH].tolist(),
-    )
+    *_, high, low = table[first, at : at + LAYOUT_LENGTH].tolist()
+    *size, end_high, end_low = table[last - 1, at : at + LAYOUT_LENGTH].tolist()
     origin = int(high * DIGIT + low)
     if count := int(end_high * DIGIT + end_low + size[0] * size[1] * size[2]) - origin:
         scratch = np.empty(count * channels, like.pixels.dtype), (at, channels, origin, 0, 0, 0)
@@ -103,10 +106,10 @@ def _through(
 
 
 @kernel
-def _set_aside(
-    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+def _copy_to_scratch(
+    table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     for b in range(first, last):
         image, result = sample_of(source, table, source_place, b)[0], sample_of(out, table, place, b)[0]
-        for c in range(len(image) if is_for(table, how, b) else 0):
+        for c in range(len(image) if is_for(table, spec, b) else 0):
             mixing.copy(image[c], result[c])

@@ -8,29 +8,27 @@ from lit_aug.engine.backends.numba.arithmetic import Vector, blend, on_working_s
 from lit_aug.engine.backends.numba.edges import Span, fill_outside, row_start, span_of
 from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, ints
 from lit_aug.engine.backends.numba.loads import AHEAD, gather, gather_pairs, load_padded, prefetch, store, store_padded
-from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of, size_of
+from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of, size_of
 from lit_aug.engine.table import EXACT, Pass
 
 
 @kernel
 def sample_planes(
-    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+    table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     """Pictures or volumes with any number of channels, uint8 or float32. Whole-pixel moves are exact."""
     width = 0
     for b in range(first, last):
         width = max(width, padded(size_of(table, place, b)[0]))
-    corners, shares, terms = (
-        np.empty(width, np.int32),
-        np.empty((3, width), np.float32),
-        np.empty((place[1], 3), np.float32),
-    )
+    corners = np.empty(width, np.int32)
+    shares = np.empty((3, width), np.float32)
+    terms = np.empty((place[1], 3), np.float32)
     for b in range(first, last):
-        if is_for(table, how, b):
-            read_terms(table[b], how[8], how[9], terms)
+        if is_for(table, spec, b):
+            read_terms(table[b], spec[8], spec[9], terms)
             image, source_size = sample_of(source, table, source_place, b)
             _sample(
-                image, source_size, *sample_of(out, table, place, b), pass_of(table[b], how), terms, corners, shares
+                image, source_size, *sample_of(out, table, place, b), pass_of(table[b], spec), terms, corners, shares
             )
 
 

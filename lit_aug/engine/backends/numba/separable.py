@@ -25,7 +25,7 @@ from lit_aug.engine.backends.numba.loads import (
     store,
     store_padded,
 )
-from lit_aug.engine.backends.numba.records import How, Place, Size, is_for, pass_of, read_terms, sample_of, size_of
+from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of, size_of
 from lit_aug.engine.backends.numba.taps import Rules, cover_of_bounds, line_of, make_table, tap_count
 from lit_aug.engine.table import EXACT, Pass
 
@@ -34,7 +34,7 @@ Terms = tuple[float, float, float]  # one channel's fill, scale and shift
 _RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
-class OwnTaps(NamedTuple):
+class Taps(NamedTuple):
     """One sample's taps along x, y and z."""
 
     taps: Any  # (3,)
@@ -48,18 +48,16 @@ class OwnTaps(NamedTuple):
 
 @kernel
 def separable(
-    table: NDArray, how: How, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
+    table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
     length = source_width = most = 0
     for b in range(first, last):
-        if is_for(table, how, b):
-            length, source_width = (
-                max(length, padded(max(size_of(table, place, b)))),
-                max(source_width, size_of(table, source_place, b)[0]),
-            )
-            for stretch in pass_of(table[b], how).stretch:
-                most = max(most, tap_count(how[5], stretch))
-    tables = OwnTaps(
+        if is_for(table, spec, b):
+            length = max(length, padded(max(size_of(table, place, b))))
+            source_width = max(source_width, size_of(table, source_place, b)[0])
+            for stretch in pass_of(table[b], spec).stretch:
+                most = max(most, tap_count(spec[5], stretch))
+    tables = Taps(
         np.empty(3, np.int64),
         np.empty((3, most, length), np.int32),
         np.empty((3, most, length), np.float32),
@@ -71,16 +69,14 @@ def separable(
     scratch = aligned(np.empty(max(_RING * length, source_width) + 32, np.float32))
     held, all_terms = np.empty(_RING, np.int32), np.empty((place[1], 3), np.float32)
     for b in range(first, last):
-        if not is_for(table, how, b):
+        if not is_for(table, spec, b):
             continue
-        (image, source_size), (results, size) = (
-            sample_of(source, table, source_place, b),
-            sample_of(out, table, place, b),
-        )
-        own = pass_of(table[b], how)
-        radius = 0 if own.route & EXACT else how[5]
-        read_terms(table[b], how[8], how[9], all_terms)
-        _prepare(tables, own, (radius, how[6], how[7]), size)
+        image, source_size = sample_of(source, table, source_place, b)
+        results, size = sample_of(out, table, place, b)
+        own = pass_of(table[b], spec)
+        radius = 0 if own.route & EXACT else spec[5]
+        read_terms(table[b], spec[8], spec[9], all_terms)
+        _prepare(tables, own, (radius, spec[6], spec[7]), size)
         flat = size[2] == 1 and tables.taps[2] == 1 and tables.taps[1] <= _RING
         picks = holds_bytes(source) and (flat or not radius) and _find_windows(tables, source_size[0], size[0])
         if not picks:
@@ -96,7 +92,7 @@ def separable(
 
 
 @routine
-def _prepare(tables: OwnTaps, own: Pass, rules: Rules, size: Size) -> None:
+def _prepare(tables: Taps, own: Pass, rules: Rules, size: Size) -> None:
     tables.taps[2], tables.source[2, 0, 0], tables.weight[2, 0, 0], tables.cover[2, 0] = 1, 0, 1, 1
     for axis in range(len(own.matrix)):
         line, cover = line_of(own, axis), tables.cover[axis]
@@ -105,7 +101,7 @@ def _prepare(tables: OwnTaps, own: Pass, rules: Rules, size: Size) -> None:
 
 
 @inlined
-def _find_windows(tables: OwnTaps, source_width: int, width: int) -> bool:
+def _find_windows(tables: Taps, source_width: int, width: int) -> bool:
     """False if the taps lie too far apart, as they do from a shrinking by about 3."""
     fits, columns = source_width >= WINDOW, tables.source[0]
     for x in range(0, width, LANES):
@@ -123,7 +119,7 @@ def _find_windows(tables: OwnTaps, source_width: int, width: int) -> bool:
 
 
 @inlined
-def _find_straight(tables: OwnTaps, width: int) -> None:
+def _find_straight(tables: Taps, width: int) -> None:
     for tap in range(tables.taps[0]):
         for x in range(0, width, LANES):
             columns = load_padded(tables.source[0, tap], x)
@@ -131,7 +127,7 @@ def _find_straight(tables: OwnTaps, width: int) -> None:
 
 
 @inlined
-def _read(row: NDArray, tables: OwnTaps, tap: int, x: int) -> Vector:
+def _read(row: NDArray, tables: Taps, tap: int, x: int) -> Vector:
     """One tap of the outputs from `x` on."""
     columns = tables.source[0, np.uintp(tap)]
     if tables.straight[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]:
@@ -140,9 +136,7 @@ def _read(row: NDArray, tables: OwnTaps, tap: int, x: int) -> Vector:
 
 
 @routine
-def _copy(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, picks: bool
-) -> None:
+def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, picks: bool) -> None:
     """Each output pixel is one source pixel, or fill."""
     (fill, scale, shift), at, across, places = terms, 0, tables.cover[0], tables.place[0]
     for z in range(size[2]):
@@ -163,7 +157,7 @@ def _copy(
 
 @routine
 def _filter_x_first(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, ring: NDArray, held: Any
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, ring: NDArray, held: Any
 ) -> None:
     """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
     x_taps, y_taps, _ = tables.taps
@@ -197,7 +191,7 @@ def _filter_x_first(
 
 
 @inlined
-def _narrow(row: NDArray, source_width: int, tables: OwnTaps, taps: int, narrowed: NDArray, width: int) -> None:
+def _narrow(row: NDArray, source_width: int, tables: Taps, taps: int, narrowed: NDArray, width: int) -> None:
     weights, places = tables.weight[0], tables.place
     for x in range(tables.window[0], tables.window[width - 1] + 64, 64):
         prefetch(row, 4 * source_width + x)
@@ -212,7 +206,7 @@ def _narrow(row: NDArray, source_width: int, tables: OwnTaps, taps: int, narrowe
 
 
 @inlined
-def _blend_rows(ring: NDArray, tables: OwnTaps, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
+def _blend_rows(ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
     (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
     rows, weights, unit = tables.source[1], tables.weight[1], tables.weight[2, 0, 0] * np.float32(1 / 255)
     share = tables.cover[2, 0] * tables.cover[1, y]
@@ -235,7 +229,7 @@ def _blend_rows(ring: NDArray, tables: OwnTaps, taps: int, y: int, out: NDArray,
 
 @routine
 def _filter_x_last(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: OwnTaps, line: NDArray
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, line: NDArray
 ) -> None:
     """Add whole source rows up into one `line`, so that the slow reading along x happens once per output row."""
     (fill, scale, shift), (x_taps, y_taps, z_taps) = terms, tables.taps

@@ -15,7 +15,7 @@ from lit_aug.engine.backends.torch.values import apply_slots, mix
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import Chain, Kernel
 
-__all__ = ["paint_hints", "run", "run_rows"]
+__all__ = ["allocates", "paint_hints", "run", "run_rows"]
 
 
 def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Picture:
@@ -23,11 +23,18 @@ def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Pictu
     dtype, source = source.dtype, batches.widened(source)
     is_wide = source.dtype != dtype
     for part in chain.parts:
+        is_owned = may_overwrite or allocates(part, source.dtype)
         source = batches.unstacked(
             _run_part(part, batches.stacked(source, plan.dims), plan, may_overwrite), source, plan.dims
         )
-        may_overwrite = (may_overwrite or part.kernels[0].resampling is not None) and _is_plain(source)
+        may_overwrite = is_owned and _is_plain(source)
     return batches.cast(source, dtype) if is_wide else source
+
+
+def allocates(chain: Chain, dtype: torch.dtype) -> bool:
+    """Whether the result is sure to share no memory with a source of `dtype` that must not be overwritten."""
+    is_converted = dtype == torch.uint8 and chain.role != "mask"
+    return is_converted or any(kernel.resampling is not None or kernel.mixes for kernel in chain.kernels)
 
 
 def run_rows(part: Chain, source: Picture, plan: Plan, rows: NDArray, blank_padding: bool = False) -> Tensor:
@@ -60,7 +67,7 @@ def _run_tensor(part: Chain, image: Tensor, source: Picture, plan: Plan, rows: N
     """`image` holds the samples `rows` of `source`, or all. If it is `owned`, it may be overwritten."""
     first, slots = part.kernels[0], [slot for kernel in part.kernels for slot in kernel.slots]
     slots, sizes = slots[first.mixes :], plan.layouts[first.target_at].sizes
-    is_new = first.resampling is not None or first.mixes or image.dtype == torch.uint8
+    is_new = allocates(part, image.dtype)
     # The head's result gets no name here, so that the first op frees it.
     return apply_slots(
         slots, _head(first, part.role, image, source, plan, rows, owned), plan, rows, sizes, owned or is_new

@@ -1,4 +1,4 @@
-"""torch needs pictures in a box. Mixed sizes are taken in a few groups of similar ones, each padded by itself."""
+"""torch needs a dense tensor. Mixed sizes are taken in a few groups of similar ones, each padded by itself."""
 
 import math
 

@@ -75,5 +75,5 @@ def _passes(
     last, exact = read_passes(table, resampling.at, dims, resampling.bounds), bool(route & EXACT)
     if route & ALIGNED:
         return [*passes, lines_of(last, sizes, canvas, resampling, exact, zero_fill)]
-    interpolation = "nearest" if exact or resampling.filter is None else resampling.filter.interpolation
+    interpolation = "nearest" if exact else resampling.interpolation
     return [*passes, grid_of(last, canvas, source, interpolation, zero_fill)]

@@ -29,7 +29,7 @@ class Lines(NamedTuple):
 
 
 def lines_of(
-    each: Pass, sizes: NDArray, canvas: tuple[int, ...], how: Resampling, exact: bool, zero_fill: bool
+    each: Pass, sizes: NDArray, canvas: tuple[int, ...], resampling: Resampling, exact: bool, zero_fill: bool
 ) -> Lines:
     dims, used = len(canvas), int((each.reach < UNBOUNDED).any(axis=0).sum())
     ends = (box[:, end] for box in (each.extent, each.window) for end in (0, 1))
@@ -39,8 +39,9 @@ def lines_of(
         planes, reach = each.bounds[:, :used].reshape(len(sizes), -1, dims, dims + 1), each.reach[:, :used]
         terms = np.array([planes.diagonal(0, 2, 3), planes[..., -1], reach.reshape(len(sizes), -1, dims)])
         bounds = terms.transpose(3, 1, 0, 2).reshape(dims * len(sizes), 3, -1)
-    radius, widest = 0 if exact else how.rules[0], tuple(each.stretch.max(axis=0).tolist())
-    return Lines(numbers.T.reshape(-1, 8), bounds, canvas, widest, radius, bool(how.rules[1]), how.padding, zero_fill)
+    radius, widest = 0 if exact else resampling.rules[0], tuple(each.stretch.max(axis=0).tolist())
+    antialias, padding = bool(resampling.rules[1]), resampling.padding
+    return Lines(numbers.T.reshape(-1, 8), bounds, canvas, widest, radius, antialias, padding, zero_fill)
 
 
 def filter_lines(image: Tensor, lines: Lines, fill: Tensor | None, is_mask: bool) -> Tensor:
@@ -94,9 +95,7 @@ def _split(taps: _taps.Taps, lines: Lines) -> list[_taps.Taps]:
     for axis, (length, widest) in enumerate(zip(lines.size, lines.widest, strict=True)):
         rows = slice(axis * count, (axis + 1) * count)
         own = rows, slice(max(1, math.ceil(2 * lines.radius * widest))), slice(length)
-        weight, cover = (
-            None if taps.weight is None else taps.weight[own],
-            None if taps.cover is None else taps.cover[rows, :length],
-        )
+        weight = None if taps.weight is None else taps.weight[own]
+        cover = None if taps.cover is None else taps.cover[rows, :length]
         axes.append(_taps.Taps(taps.index[own], weight, cover))
     return axes
