@@ -1,5 +1,6 @@
 """`pytorch_lightning` beside `lightning.pytorch`. The resume tests hold `fit_loop` and `trainer` to their word."""
 
+import contextlib
 import subprocess
 import sys
 import warnings
@@ -168,7 +169,9 @@ def test_a_run_leaves_no_warning_filter_behind(fails):
     before = [each for each in warnings.filters if each[1] is not None]
     assert not [each for each in before if "overridden" in each[1].pattern]
     model.training_step = (lambda *_: 1 / 0) if fails else model.training_step
-    with pytest.raises(ZeroDivisionError) if fails else warnings.catch_warnings(record=True) as said:
-        trainer(L).fit(model, data)
-    assert fails or not [each for each in said if "overridden" in str(each.message)]
-    assert [each for each in warnings.filters if each[1] is not None] == before
+    with warnings.catch_warnings(record=True) as said:
+        with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
+            trainer(L).fit(model, data)
+        after = [each for each in warnings.filters if each[1] is not None]  # leaving the block restores them
+    assert not [each for each in said if "overridden" in str(each.message)]
+    assert after == before

@@ -78,7 +78,7 @@ def test_back_ends_agree_on_long_runs_of_colour(photos):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_filler_never_reaches_the_result(backend, photos):
+def test_padding_never_reaches_the_result(backend, photos):
     sizes = torch.tensor([[40, 56], [17, 50], [33, 9], [1, 1]])
     canvas = photos.clone()
     for image, (height, width) in zip(canvas, sizes, strict=True):
@@ -179,7 +179,10 @@ class Drift(T.Transform):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_users_transform_fuses_like_ours(backend, photos):
     pipeline = T.Compose([T.RandomHorizontalFlip(1), Drift(), T.Normalize(0, 2)], backend=backend)
-    assert pipeline.explain().count("stage") == 1
+    assert [line for line in pipeline.explain().splitlines() if "kernel" not in line] == [
+        "stage 1  one bilinear resampling: RandomHorizontalFlip + Drift",
+        "         values: Drift + Normalize",
+    ]
     torch.testing.assert_close(pipeline(photos)[..., 2:], (1 - photos.flip(-1)[..., :-2] / 255) / 2)
 
 

@@ -35,6 +35,7 @@ class Gives(T.Transform):
         (Recolor(0.5), "matrices must have shape"),
         (Recolor(np.eye(3), mean_matrix=[1, 1, 1]), "matrices must have shape"),
         (Erase(0, 4, np.ones((4, 3))), "must be a number"),
+        (Erase((0, 0, 0), 4), "start and stop must fit the shape"),
         (Crop((0, 0, 0), 4), "must fit the shape"),
         (Step(), "no kind of step"),
         ("flip", "must give steps"),
@@ -60,6 +61,12 @@ def test_a_fill_may_be_one_number(backend, photos):
     assert (result[..., 5:7, 5:7] == 1).all()
     with pytest.raises(lit_aug.InputError, match="'edge'"):
         Border(mode="replicate")
+
+
+@pytest.mark.parametrize("side", [0, np.inf, np.nan])
+def test_each_side_of_a_voxel_must_be_finite_and_above_zero(side, photos):
+    with pytest.raises(lit_aug.InputError, match="spacing must be"):
+        T.RandomRotation(9)(photos, spacing=(1, side))
 
 
 def test_integers_checks_its_ends():
