@@ -13,30 +13,10 @@ import skimage.data
 import lit_aug
 
 HINTS = {
-    "astronaut": [
-        (130, 330, "#e0602a"),
-        (225, 140, "#dcb496"),
-        (200, 45, "#9a8050"),
-        (330, 90, "#d0c8c0"),
-        (25, 70, "#302878"),
-        (420, 70, "#6a4618"),
-    ],
-    "coffee": [
-        (290, 145, "#dc8c30"),
-        (140, 250, "#a02810"),
-        (530, 300, "#b06030"),
-        (290, 28, "#f0e4d8"),
-        (50, 200, "#c87840"),
-        (360, 290, "#807060"),
-    ],
-    "rocket": [(120, 60, "#20345c"), (480, 250, "#405070"), (322, 250, "#c0b8a8"), (250, 415, "#c08838")],
-    "chelsea": [
-        (172, 125, "#98a040"),
-        (318, 142, "#98a040"),
-        (262, 245, "#c06850"),
-        (240, 60, "#a08060"),
-        (60, 240, "#b09078"),
-    ],
+    "astronaut": "130 330 #e0602a, 225 140 #dcb496, 200 45 #9a8050, 330 90 #d0c8c0, 25 70 #302878, 25 215 #902830",
+    "coffee": "290 145 #dc8c30, 140 250 #a02810, 530 300 #b06030, 290 28 #f0e4d8, 50 200 #c87840",
+    "rocket": "120 60 #20345c, 250 340 #405070, 560 340 #384868, 322 250 #c0b8a8, 250 415 #c08838",
+    "chelsea": "172 125 #98a040, 318 142 #98a040, 262 245 #c06850, 240 60 #a08060, 205 235 #b09078",
 }
 
 
@@ -46,7 +26,8 @@ def main(checkpoint: str, path: str) -> None:
     figure, grid = plt.subplots(
         4, 4, figsize=(11, 2.75 * sum(shapes) + 0.3), height_ratios=shapes, layout="constrained"
     )
-    for row, truth, hints in zip(grid, truths, HINTS.values(), strict=True):
+    for row, truth, text in zip(grid, truths, HINTS.values(), strict=True):
+        hints = [(int(x), int(y), colour) for x, y, colour in map(str.split, text.split(","))]
         grey = skimage.img_as_ubyte(skimage.color.lab2rgb(skimage.color.rgb2lab(truth) * [1, 0, 0]))
         pictures = predictor.colorize(grey), grey, predictor.colorize(grey, hints), truth
         for axes, picture in zip(row, pictures, strict=True):

@@ -81,9 +81,12 @@ def flat_loaders(loaders: Any) -> list[Any]:
     return combined_loader(loaders, "sequential").flattened
 
 
+# Each `CombinedLoader` gives it. It is between Lightning and torch: nothing that a user could act on.
+LEAF_SPEC_WARNING = r"`isinstance\(treespec, LeafSpec\)` is deprecated"
+
+
 def ignore_leaf_spec_warning() -> None:
-    """Each `CombinedLoader` gives it. It is between Lightning and torch: nothing that a user could act on."""
-    warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated")
+    warnings.filterwarnings("ignore", LEAF_SPEC_WARNING)
 
 
 class _TrainersOwn:

@@ -1,11 +1,7 @@
 """Tensor ops that fail, or are private, on some device or in some version of torch."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 # Before this, MPS refuses border padding (pytorch#125098).
 _MPS_LACKS_BORDER = torch.__version__ < "2.13"
@@ -21,11 +17,6 @@ def needs_derivative(values: Tensor) -> bool:
 def extremes(values: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """`aminmax`, which has no derivative in torch 2.9."""
     return (values.amin(dim), values.amax(dim)) if needs_derivative(values) else values.aminmax(dim=dim)
-
-
-def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """`value` with each tensor replaced, in any container that is registered with torch."""
-    return tree_map_only(Tensor, function, value)
 
 
 def needs_deterministic_backward(*inputs: Tensor) -> bool:

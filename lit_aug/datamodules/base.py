@@ -12,7 +12,7 @@ from lightning.pytorch import Trainer
 
 from lit_aug import checkpoint
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.compat.lightning import LightningDataModule, package_of
+from lit_aug.compat.lightning import LEAF_SPEC_WARNING, LightningDataModule, package_of
 from lit_aug.compat.trainer import LoggedHyperparameters, running_loaders, training_loaders
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
@@ -40,7 +40,7 @@ _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step
 _IGNORED_WARNINGS = (
     "You have overridden `.*batch.*` in both `LightningModule`",  # the module's hooks are called from ours
     "You're resuming from a checkpoint that ended before the epoch ended",  # we resume exactly
-    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch, for each CombinedLoader
+    LEAF_SPEC_WARNING,
 )
 
 

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lit_aug.compat.tensors import map_tensors
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_picture
+from lit_aug.core.nested import with_tensors
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles, check_roles
 from lit_aug.engine.describe import Branch, Description
@@ -270,7 +270,7 @@ class Transform(Assignable):
 
         def change_rows(change: Callable[[Tensor], Tensor]) -> None:
             for key in parts.keys("image", "label", *SPATIAL_TARGETS):
-                parts.items[key] = map_tensors(change, parts.items[key])
+                parts.items[key] = with_tensors(parts.items[key], change)
 
         for key in parts.keys(*SPATIAL_TARGETS):
             if isinstance(parts.items[key], list | tuple) and not parts.items[key]:

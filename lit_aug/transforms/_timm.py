@@ -132,7 +132,8 @@ def _parsed(config: Any) -> tuple[str, dict[str, Any]]:
         options |= {"t": found[2]} if found[1] else {found[3]: float(found[4])}
     if kind == "rand" and options["mstd"] > 100:  # timm's way to ask for uniform magnitudes
         options["mstd"] = math.inf
-    for name, check in {"p": partial(checks.number, high=1), "a": checks.positive, "w": checks.positive}.items():
+    checked = {"p": partial(checks.number, high=1), "a": checks.positive, "w": partial(checks.number, low=1)}
+    for name, check in checked.items():
         if name in options:
             check(f"{name} in config", options[name])  # type: ignore[operator]
     if options.get("t") in _timm_ops.WEIGHTED:

@@ -24,6 +24,8 @@ from tests.callbacks.helpers import Plain, events, loader, trainer
 from tests.callbacks.learning import OPS, colours, data, network, values
 from tests.cli import runs
 
+pytestmark = pytest.mark.slow
+
 START = values(T.LearnablePolicy(OPS))
 
 

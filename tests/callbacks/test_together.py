@@ -21,6 +21,8 @@ from lit_aug import BatchPreview, GraphLogger, MetricTracker, PipelineProfiler
 from tests.callbacks.helpers import Plain, events, small_images, small_network, trainer
 from tests.processes import run_together
 
+pytestmark = pytest.mark.slow
+
 
 def observers():
     return [GraphLogger(), MetricTracker(), BatchPreview(), PipelineProfiler()]

@@ -17,6 +17,8 @@ from lit_aug.nn import SmallResNet
 from tests.cli.runs import QUIET, TINY, csv_rows, lit_aug, refusal
 from tests.datasets.folders import class_folders, save_photo
 
+pytestmark = pytest.mark.slow
+
 FIT = ["fit", "--config", "classification", *TINY]
 
 

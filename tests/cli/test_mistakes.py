@@ -14,6 +14,8 @@ from lit_aug import load
 from tests.cli.runs import QUIET, TINY, csv_rows, lit_aug
 from tests.datasets.folders import class_folders, save_photo
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_report_is_scikit_learns_and_shows_the_mislabelled_photograph(capsys):
     class_folders("photos/train")

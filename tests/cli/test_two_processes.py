@@ -8,6 +8,8 @@ from tests.cli.runs import csv_rows
 from tests.datasets.folders import class_folders, save_photo
 from tests.processes import run_together
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks its ranks, and names Linux's loopback")
 def test_fit_resume_and_predict(tmp_path):

@@ -12,7 +12,10 @@ from tests.cli.runs import TINY
 from tests.processes import ENVIRONMENT
 
 OLDEST = os.environ.get("LIT_AUG_OLDEST_PYTHON")
-pytestmark = pytest.mark.skipif(not OLDEST, reason="needs a second environment; set LIT_AUG_OLDEST_PYTHON")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not OLDEST, reason="needs a second environment; set LIT_AUG_OLDEST_PYTHON"),
+]
 
 
 def run(versions, *words):

@@ -1,4 +1,3 @@
-from collections import namedtuple
 from types import SimpleNamespace
 
 import torch
@@ -21,11 +20,6 @@ def test_extremes_have_derivatives():
     for each in (values, values.detach()):
         torch.testing.assert_close(tensors.extremes(each, 1), (each.min(1).values, each.max(1).values))
     assert torch.autograd.gradcheck(lambda each: tensors.extremes(each, 1), values, check_forward_ad=True)
-
-
-def test_tensors_are_mapped_in_their_containers():
-    pair = namedtuple("Pair", "first second")
-    assert tensors.map_tensors(len, {"a": pair([torch.ones(3)], "text")}) == {"a": pair([3], "text")}
 
 
 def test_grid_sample_is_avoided_only_for_a_deterministic_backward_off_the_cpu(monkeypatch):

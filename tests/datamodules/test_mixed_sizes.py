@@ -15,6 +15,8 @@ import lit_aug.transforms as T
 from lit_aug.core.ragged import Ragged
 from lit_aug.engine import Apply
 
+pytestmark = pytest.mark.slow
+
 SIZES = [(30, 90), (80, 20), (33, 33), (150, 200), (9, 12), (40, 41)]
 STEPS = [T.ColorJitter(0.3, 0.3), T.RandomRotation(10), T.RandomResizedCrop(16)]
 

@@ -11,7 +11,10 @@ from tests.datamodules.kit import Numbered
 from tests.datamodules.parallel_jobs import rows_of
 from tests.processes import run_together
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks its ranks, and names Linux's loopback")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="forks its ranks, and names Linux's loopback"),
+]
 
 
 @pytest.fixture(scope="module")

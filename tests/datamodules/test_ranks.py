@@ -11,7 +11,10 @@ from tests.datamodules.jobs import HAS_LITDATA, free_port
 from tests.datamodules.kit import Numbered
 from tests.processes import run_together
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks its ranks, and names Linux's loopback")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="forks its ranks, and names Linux's loopback"),
+]
 
 
 def job(folder, name):

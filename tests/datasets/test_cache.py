@@ -21,6 +21,8 @@ from lit_aug.datasets.listing.files import image_files
 from lit_aug.transforms import Resize
 from tests.datasets.folders import assert_same_batches, class_folders, save_photo, truncate
 
+pytestmark = pytest.mark.slow
+
 FORK = multiprocessing.get_context("fork")
 
 

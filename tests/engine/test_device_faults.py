@@ -16,6 +16,8 @@ from lit_aug.metrics._classification import ClassificationScores
 from tests.functional.calls import CALLS
 from tests.transforms.examples import EXAMPLES, MIXES, example_input, name_of
 
+pytestmark = pytest.mark.slow
+
 # From the docstring of `torch.use_deterministic_algorithms`, in torch 2.9 and 2.14.
 RAISES = re.compile(
     r"(avg_pool3d|_?adaptive_avg_pool[23]d|max_pool3d_with_indices|adaptive_max_pool2d|fractional_max_pool[23]d"

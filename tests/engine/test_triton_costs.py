@@ -12,6 +12,8 @@ import torch
 import lit_aug.transforms as T
 from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("triton")
 
 MOST_LAUNCHES = {

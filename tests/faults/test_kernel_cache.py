@@ -15,6 +15,8 @@ from lit_aug.core.compiler import kernel
 from tests.faults.limits import disk_full_after, killed_after
 from tests.processes import ENVIRONMENT
 
+pytestmark = pytest.mark.slow
+
 SOURCE = "def double(number):\n    return 2 * number\n"
 
 

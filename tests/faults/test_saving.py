@@ -18,6 +18,8 @@ from lit_aug.core.files import remove_abandoned_drafts, replacing
 from tests.cli.runs import TINY, lit_aug, refusal
 from tests.faults.limits import disk_full_after, killed_after
 
+pytestmark = pytest.mark.slow
+
 each_package = pytest.mark.parametrize(
     "package", [lightning.pytorch, pytorch_lightning], ids=lambda each: each.__name__
 )

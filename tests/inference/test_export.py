@@ -17,6 +17,8 @@ from lit_aug.nn import SmallResNet
 from lit_aug.transforms._exporting import exported
 from tests.cli import runs
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "stored/format_1"
 FREE = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
 PIPELINES = {

@@ -14,6 +14,8 @@ from lit_aug import Classifier
 from lit_aug.nn import SmallResNet
 from tests.cli.runs import refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _same_environment():

@@ -14,6 +14,8 @@ from PIL import ExifTags, Image
 from tests.cli.runs import csv_rows, lit_aug
 from tests.paint.driving import settle, stroke, upload
 
+pytestmark = pytest.mark.slow
+
 PREVIEW = "async (image) => new Uint8Array(await (await fetch(image.src)).arrayBuffer()).join()"
 HAS_MARKS = "(canvas) => canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean)"
 

@@ -10,6 +10,8 @@ from PIL import Image
 
 from tests.processes import run_together
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "adopting.md").read_text()
 NEEDS = {"old_import": "torchvision", "hydra_config": "hydra", "fabric_loop": "torchvision", "hugging_face": "datasets"}

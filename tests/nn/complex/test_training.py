@@ -17,6 +17,8 @@ from lit_aug.metrics import PSNR
 from tests.callbacks.helpers import events, trainer
 from tests.nn.complex.denoising import Denoiser, data, turned
 
+pytestmark = pytest.mark.slow
+
 
 def gain_in_decibels(model):
     noisy, clean = next(data(8).batches("val"))
