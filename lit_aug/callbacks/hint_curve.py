@@ -109,7 +109,9 @@ class HintCurve(Observer):
             model = getattr(pl_module, "for_lightness", lambda _: pl_module)(given)
         for count in self.counts:
             own = corners[:, : max(count, 1)]
-            inputs = paint_hints(lab, *own.unbind(2), self._side(given) * (count > 0), mask=given.shape[1] > 3)
+            inputs = paint_hints(
+                lab, own[..., 0], own[..., 1], self._side(given) * (count > 0), mask=given.shape[1] > 3
+            )
             results = {name: method(inputs) for name, method in self.baselines.items()}
             results["nearest hint"] = _nearest_hint(inputs, own, self._side(given))
             with trainer.precision_plugin.val_step_context():

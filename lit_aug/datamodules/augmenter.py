@@ -61,7 +61,7 @@ class Augmenter:
         if original is fallback and repr(original) == text:
             return []
         is_plain = isinstance(original, Compose) and repr(original) == repr(Compose(list(original)))
-        own = list(original) if is_plain or isinstance(original, list | tuple) else []
+        own = list(original or ()) if is_plain or isinstance(original, list | tuple) else []
         return own[len(steps) :] or None if steps and tuple(map(repr, own[: len(steps)])) == steps else None
 
     def with_pipelines(self, **given: Any) -> "Augmenter":

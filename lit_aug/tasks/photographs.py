@@ -63,9 +63,10 @@ def with_layer(lightness: Tensor, layer: Image.Image, photo_size: Sequence[int])
     *colour, alpha = torch.from_numpy(np.array(layer.convert("RGBA"))).unbind(2)
     if alpha.min() == alpha.max() == 255:
         raise InputError(f"{name} must be transparent wherever there is no hint; save the painted layer alone")
+    rows, columns = lightness.shape[2:]
     painted = alpha >= max(1, int(alpha.max()) // 2)  # a soft brush's rim is left out
     share, *sums = (
-        adaptive_avg_pool2d((each * painted)[None, None].float(), list(lightness.shape[2:])).to(lightness.device)
+        adaptive_avg_pool2d((each * painted)[None, None].float(), (rows, columns)).to(lightness.device)
         for each in (torch.ones_like(alpha), *colour)
     )
     ab = rgb_to_lab((torch.cat(sums, 1) / (255 * share).clamp(min=1e-12)).clamp(0, 1))[:, 1:] / AB_SCALE

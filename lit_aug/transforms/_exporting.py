@@ -71,8 +71,8 @@ class _Exporter:
                 size, transform.interpolation, getattr(transform, "antialias", True), self.frame.value_scale > 1
             )
         if isinstance(transform, T.CenterCrop):
-            size = list(self.frame.sides("size", transform.size)[::-1])
-            return picture.cropped(picture.centred(size), size, self._border(transform))
+            sides = self.frame.sides("size", transform.size)[::-1]
+            return picture.cropped(picture.centred(sides), sides, self._border(transform))
         if isinstance(transform, T.Pad):
             before, after = _options.padding_sides(transform.padding)[:, ::-1].tolist()
             own = Lazy(self._finished(picture))

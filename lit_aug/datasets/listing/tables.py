@@ -128,7 +128,7 @@ def named_columns(
     if quiet:  # a column that divides the rows matters all the same
         unknown = [each for each in unknown if re.search("train|test|valid|^(is)?val$|split", heading_key(each))]
     if unknown:
-        known = (columns[name][0] if name.startswith("class ") else name for name in columns)
+        known = (min(columns[name]) if name.startswith("class ") else name for name in columns)
         warnings.warn(f"{place}: ignoring {', '.join(map(repr, unknown))}; known: {', '.join(known)}", stacklevel=2)
     return names
 

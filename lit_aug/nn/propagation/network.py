@@ -109,7 +109,7 @@ class PropagationNet(nn.Module):
 
     def config(self) -> Config:
         """What builds this network again for stored weights, without a download."""
-        arguments = {"encoder": self.encoder, "pretrained": False, "widths": list(self.widths)}
+        arguments: Config = {"encoder": self.encoder, "pretrained": False, "widths": list(self.widths)}
         arguments |= {"max_hints": self.max_hints, "temperature": self.bins and self.bins.temperature}
         arguments["architecture"] = getattr(self.features.encoder, "architecture", None)
         return {"class_path": class_path(type(self)), "init_args": arguments}
