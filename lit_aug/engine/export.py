@@ -20,7 +20,7 @@ class NotExportable(Exception):
     """A step has no such form. The message says why."""
 
 
-class Lazy(NamedTuple):
+class LazyResize(NamedTuple):
     """Float images, and a resize that waits for the crop after it, so that only the pixels which stay are made."""
 
     pixels: Tensor
@@ -32,8 +32,8 @@ class Lazy(NamedTuple):
     def size(self) -> Sequence[Any]:
         return self.target or self.pixels.shape[2:]
 
-    def resized(self, size: Sequence[Any], interpolation: str, antialias: bool, clamps: bool = False) -> "Lazy":
-        return Lazy(self.finished(), Filter(interpolation, antialias), size, clamps)
+    def resized(self, size: Sequence[Any], interpolation: str, antialias: bool, clamps: bool = False) -> "LazyResize":
+        return LazyResize(self.finished(), Filter(interpolation, antialias), size, clamps)
 
     def finished(self) -> Tensor:
         if self.filter is None:
@@ -42,7 +42,7 @@ class Lazy(NamedTuple):
             raise NotExportable("it must be followed by a crop")
         return self.cropped((0, 0), self.target).pixels
 
-    def cropped(self, corner: Sequence[Any], size: Sequence[Any], border: Border | None = None) -> "Lazy":
+    def cropped(self, corner: Sequence[Any], size: Sequence[Any], border: Border | None = None) -> "LazyResize":
         """The border's fill is on the working scale."""
         pixels, shown = self.pixels, []
         for axis, start, count, length in zip((2, 3), corner, size, self.size, strict=True):
@@ -58,7 +58,7 @@ class Lazy(NamedTuple):
             pixels = pixels.clamp(0, 1)
         if border is not None and border.mode == "constant":
             pixels = pixels.where(shown[0][:, None] & shown[1], pixels.new_tensor(border.fill)[:, None, None])
-        return Lazy(pixels)
+        return LazyResize(pixels)
 
     def centred(self, size: Sequence[int]) -> list[Tensor]:
         """The corner of a crop in the middle, as `functional._options.centred_corner` has it."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lit_aug.engine.describe import Signature
-from lit_aug.engine.steps.geometry import Filter, Stretch, Turn, Warp
+from lit_aug.engine.steps.geometry import Filter, Rot90, Stretch, Warp
 
 
 def filter_of(moves: Sequence[Signature]) -> Filter | None:
@@ -21,7 +21,7 @@ def conflict(moves: Sequence[Signature], move: Signature) -> str | None:
         return "the interpolation differs"
     if theirs and theirs.interpolation == "nearest" and any(each.filter and not each.border for each in moves):
         return "nearest-neighbour shrinking drops pixels"
-    if issubclass(move.kind, Turn) and border and border[0] != "constant":
+    if issubclass(move.kind, Rot90) and border and border[0] != "constant":
         return f"{border[0]} padding needs finished pixels"
     if move.border and move.border[0] != "constant" and (ours or border):
         return f"{move.border[0]} padding needs finished pixels"
@@ -32,7 +32,7 @@ def conflict(moves: Sequence[Signature], move: Signature) -> str | None:
 
 def may_need_first_pass(moves: Sequence[Signature], nearest: bool) -> bool:
     """Whether the planner could give some sample two passes."""
-    resizes, turns, warps = (sum(issubclass(move.kind, kind) for move in moves) for kind in (Stretch, Turn, Warp))
+    resizes, turns, warps = (sum(issubclass(move.kind, kind) for move in moves) for kind in (Stretch, Rot90, Warp))
     if resizes and turns:
         return True
     return not nearest and (warps > 0 or resizes > 1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.functional import _filters, _intensity, _lab, _tones, matrices
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._noise import normal_noise, uniform_noise
 from lit_aug.functional._pixelwise import inside_boxes
 
@@ -152,7 +152,7 @@ def clamp(image: Tensor, sizes: Tensor | None) -> Tensor:
 
 @_op(Kind.POINTWISE, PIXEL, PIXEL, unit_range=False)
 def rescale(image: Tensor, scale: Tensor, shift: Tensor, sizes: Tensor | None) -> Tensor:
-    return spread(shift, image).addcmul(image, spread(scale, image))
+    return unsqueeze_like(shift, image).addcmul(image, unsqueeze_like(scale, image))
 
 
 @_op(Kind.POINTWISE, NUMBER, NUMBER, unit_range=False)
@@ -162,7 +162,7 @@ def window(image: Tensor, center: Tensor, width: Tensor, sizes: Tensor | None) -
 
 @_op(Kind.POINTWISE, POINT, POINT, PIXEL, unit_range=False)
 def erase(image: Tensor, start: Tensor, stop: Tensor, value: Tensor, sizes: Tensor | None) -> Tensor:
-    return torch.where(inside_boxes(start, stop, image), spread(value, image), image)
+    return torch.where(inside_boxes(start, stop, image), unsqueeze_like(value, image), image)
 
 
 @_op(Kind.POINTWISE, POINT, POINT, KEY, unit_range=False)
@@ -182,7 +182,7 @@ def add_clipped_noise(image: Tensor, sigma: Tensor, key: Tensor, mean: Tensor, s
 
 @_op(Kind.POINTWISE, NUMBER, KEY)
 def blend_with_noise(image: Tensor, share: Tensor, key: Tensor, sizes: Tensor | None) -> Tensor:
-    return image.lerp(uniform_noise(image, key, sizes), spread(share, image))
+    return image.lerp(uniform_noise(image, key, sizes), unsqueeze_like(share, image))
 
 
 @_op(Kind.POINTWISE)
@@ -197,7 +197,7 @@ def from_lab(image: Tensor, sizes: Tensor | None) -> Tensor:
 
 @_op(Kind.MIX, NUMBER, NUMBER, unit_range=False)
 def mixup(image: Tensor, partner: Tensor, share: Tensor, sizes: Tensor | None) -> Tensor:
-    return image.lerp(partner, spread(share, image).to(image.dtype))
+    return image.lerp(partner, unsqueeze_like(share, image).to(image.dtype))
 
 
 @_op(Kind.MIX, NUMBER, POINT, POINT, unit_range=False)

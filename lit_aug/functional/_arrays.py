@@ -31,7 +31,7 @@ def real_dtype(image: Tensor) -> torch.dtype:
     return torch.promote_types(image.dtype, torch.float32).to_real()
 
 
-def beside(image: Tensor, value: Any, dtype: torch.dtype | None = None) -> Tensor:
+def tensor_like(image: Tensor, value: Any, dtype: torch.dtype | None = None) -> Tensor:
     """`value` as a tensor on the device of `image`, by default of its real dtype. An upload does not wait."""
     dtype = dtype or real_dtype(image)
     tensor = value.to(dtype) if isinstance(value, Tensor) else torch.as_tensor(value, dtype=dtype, device="cpu")
@@ -51,7 +51,7 @@ def per_sample(name: str, value: Any, image: Tensor, *shape: int, check: Check =
     if shape and isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
         value = torch.stack([per_sample(name, item, image, *shape[1:], check=check) for item in value], dim=1)
     _check_numbers(name, value, check)
-    tensor = beside(image, value)
+    tensor = tensor_like(image, value)
     if tensor.shape not in ((), shape, (1, *shape), wanted):
         raise InputError(
             f"{name} must be one value for all samples or one per sample, shape {wanted}, "
@@ -70,6 +70,6 @@ def _check_numbers(name: str, value: Any, check: Check) -> None:
         check(name, value)
 
 
-def spread(values: Tensor, image: Tensor) -> Tensor:
+def unsqueeze_like(values: Tensor, image: Tensor) -> Tensor:
     """Give `values` trailing axes, so that its leading ones line up with those of `image`."""
     return values.reshape(*values.shape, *[1] * (image.ndim - values.ndim))

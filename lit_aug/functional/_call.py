@@ -13,7 +13,7 @@ from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_images, result_dtype, value_scale
 from lit_aug.core.nested import with_plain_lists
 from lit_aug.functional import _options
-from lit_aug.functional._arrays import beside
+from lit_aug.functional._arrays import tensor_like
 
 Options = ParamSpec("Options")
 ImageFunction = Callable[Concatenate[Tensor, Options], Tensor]
@@ -89,4 +89,4 @@ def split_fill(values: NDArray, image: Tensor) -> NDArray:
 def fill_tensor(fill: _options.Fill, image: Tensor) -> Tensor:
     """A `fill` argument on the working scale and on the device, for `split_complex(image)`."""
     values = _options.scaled_fill(_options.fill_values(fill), image.shape[1], value_scale(image.dtype))
-    return beside(image, split_fill(values, image))
+    return tensor_like(image, split_fill(values, image))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.core.images import check_images, to_working
-from lit_aug.functional._arrays import PerSample, per_sample, spread
+from lit_aug.functional._arrays import PerSample, per_sample, unsqueeze_like
 from lit_aug.functional._call import image_function, require_complex
 from lit_aug.functional._pixelwise import flat_pixels
 
@@ -76,7 +76,7 @@ def shift_phase(inpt: Tensor, degrees: PerSample) -> Tensor:
     """
     require_complex("shift_phase", inpt.is_complex())
     angle = per_sample("degrees", degrees, inpt).deg2rad()
-    return inpt * spread(torch.complex(angle.cos(), angle.sin()), inpt)
+    return inpt * unsqueeze_like(torch.complex(angle.cos(), angle.sin()), inpt)
 
 
 @image_function
@@ -108,4 +108,4 @@ def unit_magnitude(image: Tensor, quantile: float, sizes: Tensor | None = None) 
         place = total - count + ((count - 1) * quantile).round().long().minimum(count - 1)  # padding sorts first
         chosen = magnitudes.sort(1).values.gather(1, place[:, None])[:, 0]
         scale = chosen.where(chosen > 0, scale)
-    return image / spread(scale.where(scale > 0, 1), image)
+    return image / unsqueeze_like(scale.where(scale > 0, 1), image)

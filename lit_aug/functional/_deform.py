@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.functional import _options, _sampling
-from lit_aug.functional._arrays import beside, per_sample
+from lit_aug.functional._arrays import per_sample, tensor_like
 from lit_aug.functional._call import fill_tensor, finish_resampled, image_function, require_flat, split_complex
 from lit_aug.functional._options import Fill
 
@@ -130,7 +130,7 @@ def _completed(coefficients: Tensor) -> Tensor:
 
 
 def _deformed(image: Tensor, coordinates: Tensor, interpolation: Any, fill: Fill) -> Tensor:
-    sizes = beside(image, [image.shape[:1:-1]])
+    sizes = tensor_like(image, [image.shape[:1:-1]])
     mode, source = _options.interpolation_name(interpolation), to_working(split_complex(image))
     result = _sampling.sample_at(source, coordinates, sizes, mode, fill_tensor(fill, image))
     return finish_resampled(result, image, mode)

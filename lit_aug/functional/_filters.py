@@ -10,7 +10,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.core.random import device_generator
-from lit_aug.functional._arrays import PerSample, arange, per_sample, spread, within
+from lit_aug.functional._arrays import PerSample, arange, per_sample, unsqueeze_like, within
 from lit_aug.functional._call import image_function, join_complex, require_real, split_complex
 from lit_aug.functional._options import Size
 from lit_aug.functional._taps import Taps, fold_into, resample_axes
@@ -107,4 +107,4 @@ def blur(image: Tensor, sigma: Tensor, lengths: Sequence[int], sizes: Tensor | N
 
 
 def add_noise(image: Tensor, noise: Tensor, mean: Tensor, sigma: Tensor) -> Tensor:
-    return (image + spread(mean, image)).addcmul_(noise, spread(sigma, image))
+    return (image + unsqueeze_like(mean, image)).addcmul_(noise, unsqueeze_like(sigma, image))

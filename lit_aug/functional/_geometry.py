@@ -11,7 +11,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.functional import _options, _sampling, matrices
-from lit_aug.functional._arrays import PerSample, arange, beside, per_sample
+from lit_aug.functional._arrays import PerSample, arange, per_sample, tensor_like
 from lit_aug.functional._call import (
     fill_tensor,
     finish_resampled,
@@ -344,7 +344,7 @@ def _warp(image: Tensor, matrix: Tensor, size: Any, interpolation: Any, fill: Fi
     mode, source = _options.interpolation_name(interpolation), to_working(split_complex(image))
     centres = _sampling.pixel_centres(source, (int(size[1]), int(size[0])))
     coordinates = _sampling.affine_at(matrices.inverse(matrix)[:, :2], centres)
-    sizes, fill_values = beside(image, _sizes(image)), fill_tensor(fill, image)
+    sizes, fill_values = tensor_like(image, _sizes(image)), fill_tensor(fill, image)
     result = _sampling.sample_at(source, coordinates, sizes, mode, fill_values)
     if mode != "nearest":
         # grid_sample rounds even a whole-pixel move. Those rows take exact values, and keep their gradient.

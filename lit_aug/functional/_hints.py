@@ -6,7 +6,7 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_images, to_working
-from lit_aug.functional._arrays import beside
+from lit_aug.functional._arrays import tensor_like
 from lit_aug.functional._call import require_flat, require_rgb
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE, lab_to_rgb
 
@@ -82,13 +82,13 @@ def paint_hints(
             raise InputError(f"max_size must be given when size is on {size.device}, which is never read from")
         max_size = int(size.numpy().max(initial=0))
     max_size = checks.integer("max_size", max_size, 0)
-    top, left, size = (beside(lab, each, torch.int64) for each in (top, left, size))
+    top, left, size = (tensor_like(lab, each, torch.int64) for each in (top, left, size))
     places, inside = _patch_pixels(lab, top, left, size, max_size)
     if ab is None:
         under = lab[:, 1:].flatten(2).gather(2, places.flatten(1)[:, None].expand(-1, 2, -1))
         colours = (under.unflatten(2, places.shape[1:]) * inside[:, None]).sum(3) / inside.sum(2).clamp(min=1)[:, None]
     else:
-        colours = beside(lab, ab).mT
+        colours = tensor_like(lab, ab).mT
     # The highest number wins each pixel. Scattering the colours themselves would be a race on a GPU.
     numbers = torch.arange(1, top.shape[1] + 1, device=lab.device)[:, None] * inside
     winner = places.new_zeros(len(lab), lab.shape[2:].numel())

@@ -6,7 +6,7 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
-from lit_aug.functional._arrays import PerSample, per_sample, spread, within
+from lit_aug.functional._arrays import PerSample, per_sample, unsqueeze_like, within
 from lit_aug.functional._call import image_function, require_real
 from lit_aug.functional._pixelwise import true_pixels
 
@@ -120,10 +120,10 @@ def z_score(image: Tensor, nonzero: bool, sizes: Tensor | None = None) -> Tensor
 
 
 def window(image: Tensor, center: Tensor, width: Tensor) -> Tensor:
-    return ((image - spread(center - width / 2, image)) / spread(width, image)).clamp(0, 1)
+    return ((image - unsqueeze_like(center - width / 2, image)) / unsqueeze_like(width, image)).clamp(0, 1)
 
 
 def power(image: Tensor, gamma: Tensor, gain: Tensor) -> Tensor:
     black = image <= 0
-    raised = image.masked_fill(black, 1).pow(spread(gamma, image)).masked_fill(black, 0)
-    return (raised * spread(gain, image)).clamp_(0, 1)
+    raised = image.masked_fill(black, 1).pow(unsqueeze_like(gamma, image)).masked_fill(black, 0)
+    return (raised * unsqueeze_like(gain, image)).clamp_(0, 1)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from lit_aug.functional._arrays import beside
+from lit_aug.functional._arrays import tensor_like
 from lit_aug.functional._pixelwise import levels, mix_channels, with_gradient_of
 from lit_aug.functional.matrices import LUMA
 
@@ -44,17 +44,17 @@ def compressed(image: Tensor, tables: Tensor) -> Tensor:
     if image.shape[1] == 1:
         result = _quantized(values, tables[:, 0])
     else:
-        values = mix_channels(values, beside(image, _TO_YCC[None])).round()
+        values = mix_channels(values, tensor_like(image, _TO_YCC[None])).round()
         colour = _quantized(avg_pool2d(values[:, 1:].contiguous(), 2), tables[:, 1])
         colour = interpolate(colour, scale_factor=2, mode="bilinear")
         values = torch.cat([_quantized(values[:, :1], tables[:, 0]), colour], dim=1)
-        result = mix_channels(values, beside(image, np.linalg.inv(_TO_YCC)[None]))
+        result = mix_channels(values, tensor_like(image, np.linalg.inv(_TO_YCC)[None]))
     return with_gradient_of((result[..., :height, :width].round() + 128).clamp(0, 255) / 255, image)
 
 
 def _quantized(planes: Tensor, table: Tensor) -> Tensor:
     blocks = planes.unflatten(3, (-1, _SIDE)).unflatten(2, (-1, _SIDE)).transpose(3, 4)
-    cosines, steps = beside(planes, _COSINES), table[:, None, None, None]
+    cosines, steps = tensor_like(planes, _COSINES), table[:, None, None, None]
     kept = (_transformed(blocks, cosines) / steps).round() * steps
     return _transformed(kept, cosines.T).transpose(3, 4).reshape(planes.shape).round().clamp(-128, 127)
 

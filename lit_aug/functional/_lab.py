@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_aug.core.images import check_images, to_working
-from lit_aug.functional._arrays import beside
+from lit_aug.functional._arrays import tensor_like
 from lit_aug.functional._call import require_real, require_rgb
 from lit_aug.functional._pixelwise import mix_channels
 
@@ -40,7 +40,7 @@ def rgb_to_lab(inpt: Tensor) -> Tensor:
 
     # One name throughout, so that each result frees the one before.
     image = rgb_to_linear_rgb(_three_channels("rgb_to_lab", inpt))
-    image = mix_channels(image, beside(image, RGB_TO_XYZ[None]))
+    image = mix_channels(image, tensor_like(image, RGB_TO_XYZ[None]))
     image = torch.where(image > KNEE, image.clamp(min=KNEE).pow_(1 / 3), torch.add(BLACK, image, alpha=SLOPE))
     x, y, z = image.unbind(1)
     return torch.stack([torch.add(-16, y, alpha=116), (x - y).mul_(500), (y - z).mul_(200)], dim=1).view(inpt.shape)
@@ -68,7 +68,7 @@ def lab_to_rgb(inpt: Tensor, *, clip: bool = True) -> Tensor:
     y = (lightness + 16) / 116
     image = torch.stack([y.add(a, alpha=1 / 500), y, y.sub(b, alpha=1 / 200).clamp(min=0)], dim=1)
     image = torch.where(image > KNEE ** (1 / 3), image**3, (image - BLACK) / SLOPE)
-    image = linear_rgb_to_rgb(mix_channels(image, beside(image, XYZ_TO_RGB[None]))).view(inpt.shape)
+    image = linear_rgb_to_rgb(mix_channels(image, tensor_like(image, XYZ_TO_RGB[None]))).view(inpt.shape)
     return image.clamp(0, 1) if clip else image
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import join_complex
 
 # Wellons' "lowbias32" mixer and a step between streams, as signed 32-bit words.
@@ -37,8 +37,8 @@ def _words(like: Tensor, channels: int, keys: Tensor, sizes: Tensor | None) -> T
         places = torch.arange(channels, device=like.device).view(-1, *[1] * (like.ndim - 2))
         for axis in reversed(range(like.ndim - 2)):
             along = torch.arange(shape[-1 - axis], device=like.device).view(-1, *[1] * axis)
-            places = places * spread(sizes[:, axis], like) + along
-    first, second = (spread(each, like) for each in keys.int().unbind(1))
+            places = places * unsqueeze_like(sizes[:, axis], like) + along
+    first, second = (unsqueeze_like(each, like) for each in keys.int().unbind(1))
     return _mixed(_mixed(places.int() + first).bitwise_xor_(second))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 
 # Resampling often lands exactly between two levels. The nudge settles that the same way on every back end.
 HALF_LEVEL = 0.5 + 2**-10
@@ -14,7 +14,7 @@ def inside_boxes(start: Tensor, stop: Tensor, image: Tensor) -> Tensor:
     inside = None
     for axis in range(image.ndim - 2):
         position = torch.arange(image.shape[-1 - axis], device=image.device).view(-1, *[1] * axis)
-        within = (position >= spread(start[:, axis], image)) & (position < spread(stop[:, axis], image))
+        within = (position >= unsqueeze_like(start[:, axis], image)) & (position < unsqueeze_like(stop[:, axis], image))
         inside = within if inside is None else inside & within
     assert inside is not None
     return inside
@@ -49,7 +49,7 @@ def from_levels(level: Tensor, like: Tensor) -> Tensor:
 
 def mix_channels(image: Tensor, matrix: Tensor) -> Tensor:
     """`matrix @ pixel` for `(B or 1, C, C)` matrices, without a matmul, which autocast and TF32 would round."""
-    first, *others = zip(image.split(1, 1), (spread(column, image) for column in matrix.unbind(2)), strict=True)
+    first, *others = zip(image.split(1, 1), (unsqueeze_like(column, image) for column in matrix.unbind(2)), strict=True)
     mixed = torch.mul(*first)
     for plane, factors in others:
         mixed.addcmul_(plane, factors)

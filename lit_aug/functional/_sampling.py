@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from lit_aug.compat.tensors import can_grid_sample
-from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._arrays import real_dtype, unsqueeze_like
 from lit_aug.functional._taps import cubic_weight
 
 
@@ -84,7 +84,7 @@ def normalized(coordinates: Tensor, image: Tensor) -> Tensor:
 
 def sample_at(image: Tensor, coordinates: Tensor, sizes: Tensor, mode: str, fill: Tensor) -> Tensor:
     """Read `image` at `(B, n, ...)` pixel coordinates, with `fill` outside each sample's true (x, y, z) `sizes`."""
-    half, coordinates = spread(sizes / 2, image), coordinates.nan_to_num(-1)
+    half, coordinates = unsqueeze_like(sizes / 2, image), coordinates.nan_to_num(-1)
     inside = coordinates.clamp(min=0.5).minimum(2 * half - 0.5)
     depths = half + 0.5 - (coordinates - half).abs()  # the image fades into the fill over one pixel
     if mode == "nearest":
@@ -95,7 +95,7 @@ def sample_at(image: Tensor, coordinates: Tensor, sizes: Tensor, mode: str, fill
 
 def affine_at(matrix: Tensor, points: Tensor) -> Tensor:
     """`(B, K, n + 1)` matrices times `(B, n, ...)` points, without a matmul, which TF32 would round by whole pixels."""
-    *factors, moved = (spread(column, points) for column in matrix.unbind(2))
+    *factors, moved = (unsqueeze_like(column, points) for column in matrix.unbind(2))
     for factor, coordinate in zip(factors, points.split(1, 1), strict=True):
         moved = moved.addcmul(factor, coordinate)
     return moved

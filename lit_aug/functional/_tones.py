@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, pad
 
 from lit_aug.compat.tensors import extremes, for_average_pooling
 from lit_aug.functional import matrices
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._pixelwise import (
     HALF_LEVEL,
     flat_pixels,
@@ -36,22 +36,22 @@ def grey(image: Tensor) -> Tensor:
 
 
 def brighten(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return (image * spread(factor, image)).clamp_(0, 1)
+    return (image * unsqueeze_like(factor, image)).clamp_(0, 1)
 
 
 def contrast(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return spread(grey(mean_pixel(image, sizes)), image).lerp(image, spread(factor, image)).clamp_(0, 1)
+    return unsqueeze_like(grey(mean_pixel(image, sizes)), image).lerp(image, unsqueeze_like(factor, image)).clamp_(0, 1)
 
 
 def rounded_contrast(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
     """About a mean that is a whole level, as in Pillow. It shows only at factors far above 2."""
     mean = from_levels(levels(mean_pixel(from_levels(levels(grey(image)), image), sizes)), image)
     mean = with_gradient_of(mean, grey(mean_pixel(image, sizes)))
-    return spread(mean, image).lerp(image, spread(factor, image)).clamp_(0, 1)
+    return unsqueeze_like(mean, image).lerp(image, unsqueeze_like(factor, image)).clamp_(0, 1)
 
 
 def saturate(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
-    return grey(image).lerp(image, spread(factor, image)).clamp_(0, 1)
+    return grey(image).lerp(image, unsqueeze_like(factor, image)).clamp_(0, 1)
 
 
 def sharpen(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tensor:
@@ -62,7 +62,7 @@ def sharpen(image: Tensor, factor: Tensor, sizes: Tensor | None = None) -> Tenso
     if sizes is not None:
         detail = detail.where(inside_boxes(torch.zeros_like(sizes), sizes - 1, image), 0)
     # Pillow's smoothing (centre 5, others 1) is 9 parts of the plain mean and 4 of the pixel.
-    return image.addcmul(detail, spread(factor - 1, image), value=9 / 13).clamp_(0, 1)
+    return image.addcmul(detail, unsqueeze_like(factor - 1, image), value=9 / 13).clamp_(0, 1)
 
 
 def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tensor:
@@ -71,27 +71,29 @@ def posterize(image: Tensor, bits: Tensor, sizes: Tensor | None = None) -> Tenso
 
     def at(depth: Tensor) -> Tensor:
         upper_bits = 256 - (256 >> depth.clamp(0, 8).long())
-        kept = from_levels(levels(fixed).bitwise_and_(spread(upper_bits, image)), image)
-        return kept.where(spread(depth < 8, image), fixed)
+        kept = from_levels(levels(fixed).bitwise_and_(unsqueeze_like(upper_bits, image)), image)
+        return kept.where(unsqueeze_like(depth < 8, image), fixed)
 
     result = with_gradient_of(at(depth), image)
     if bits.requires_grad:
         lower = depth.clamp(max=7)
-        result = with_gradient_of(result, (at(lower + 1) - at(lower)) * spread(bits, image))
+        result = with_gradient_of(result, (at(lower + 1) - at(lower)) * unsqueeze_like(bits, image))
     return result
 
 
 def solarize(image: Tensor, threshold: Tensor, sizes: Tensor | None = None) -> Tensor:
-    result = image.where(image < spread(threshold - THRESHOLD_SLACK, image), 1 - image)
+    result = image.where(image < unsqueeze_like(threshold - THRESHOLD_SLACK, image), 1 - image)
     if threshold.requires_grad:
         fixed = image.detach()
-        result = with_gradient_of(result, ((fixed - spread(threshold, image)) / _SOFTNESS).sigmoid() * (1 - 2 * fixed))
+        result = with_gradient_of(
+            result, ((fixed - unsqueeze_like(threshold, image)) / _SOFTNESS).sigmoid() * (1 - 2 * fixed)
+        )
     return result
 
 
 def solarize_add(image: Tensor, amount: Tensor, sizes: Tensor | None = None) -> Tensor:
     """Brighten the lower half of the levels."""
-    return (image + spread(amount, image)).clamp_(max=1).where(image < UPPER_HALF, image)
+    return (image + unsqueeze_like(amount, image)).clamp_(max=1).where(image < UPPER_HALF, image)
 
 
 def hsv_hue(image: Tensor, turns: Tensor, sizes: Tensor | None = None) -> Tensor:
@@ -105,15 +107,15 @@ def hsv_hue(image: Tensor, turns: Tensor, sizes: Tensor | None = None) -> Tensor
     hue = torch.where(
         red == high, green - blue, torch.where(green == high, blue - red + 2 * chroma, red - green + 4 * chroma)
     )
-    hue = hue + chroma * spread(6 * turns, image)
+    hue = hue + chroma * unsqueeze_like(6 * turns, image)
     away = (torch.cat([hue, hue - 2 * chroma, hue - 4 * chroma], dim=1)).abs()
     away = away.minimum((6 * chroma - away).abs())
     return high - (away - chroma).clamp(min=0).minimum(chroma)
 
 
 def autocontrast(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None = None) -> Tensor:
-    first_pixel = spread(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never padding
-    low, high = (spread(end, image) for end in extremes(flat_pixels(image, sizes, first_pixel), 2))
+    first_pixel = unsqueeze_like(image.flatten(2)[..., 0], image) if sizes is not None else 0  # never padding
+    low, high = (unsqueeze_like(end, image) for end in extremes(flat_pixels(image, sizes, first_pixel), 2))
     span = high - low
     flat = span <= FLAT_SPAN
     return (image - low.masked_fill(flat, 0)).div_(span.masked_fill_(flat, 1)).clamp_(0, 1)
@@ -130,4 +132,4 @@ def equalize(image: Tensor, amount: Tensor | None = None, sizes: Tensor | None =
     step = (below % below[..., 256:]).amax(2, keepdim=True) // 255
     table = from_levels(((below + step // 2) // step.clamp(min=1)).clamp_(max=255), image)
     equalized = table.gather(2, level).view(image.shape)
-    return with_gradient_of(equalized.where(spread(step > 0, image), image.detach()), image)
+    return with_gradient_of(equalized.where(unsqueeze_like(step > 0, image), image.detach()), image)

@@ -11,7 +11,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _options
-from lit_aug.functional._arrays import beside, per_sample, spread
+from lit_aug.functional._arrays import per_sample, tensor_like, unsqueeze_like
 from lit_aug.functional._call import image_function, require_flat
 from lit_aug.functional._pixelwise import inside_boxes
 
@@ -100,9 +100,9 @@ def erase(
     require_flat("erase", inpt.ndim - 2)
     corner = [per_sample(name, each, inpt, check=checks.integer) for name, each in (("j", j), ("i", i))]
     size = [per_sample(name, each, inpt, check=partial(checks.integer, low=0)) for name, each in (("w", w), ("h", h))]
-    value = beside(inpt, v)
+    value = tensor_like(inpt, v)
     if value.ndim < 2:
-        value = spread(per_sample("v", v, inpt), inpt)
+        value = unsqueeze_like(per_sample("v", v, inpt), inpt)
     elif not any(isinstance(each, Tensor) for each in (i, j, h, w)) and value.shape[-2:] == (h, w) != (1, 1):
         # torchvision's form: the content of the one box that all samples share.
         value = pad(value, [int(side) for side in (j, inpt.shape[3] - j - w, i, inpt.shape[2] - i - h)])
@@ -121,10 +121,10 @@ def _plain_means(mean: Statistic, std: Statistic) -> tuple[float, ...]:
 
 
 def _statistic(name: str, value: Statistic, image: Tensor) -> Tensor:
-    tensor = torch.atleast_2d(beside(image, value))
+    tensor = torch.atleast_2d(tensor_like(image, value))
     if tensor.ndim != 2 or len(tensor) not in (1, len(image)) or tensor.shape[1] not in (1, image.shape[1]):
         raise InputError(
             f"{name} must have one value, one for each of the image's {image.shape[1]} channels, or shape "
             f"{tuple(image.shape[:2])}, got shape {tuple(tensor.squeeze(0).shape)}"
         )
-    return spread(tensor, image)
+    return unsqueeze_like(tensor, image)

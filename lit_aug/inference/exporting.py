@@ -18,7 +18,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError, LitAugError, MissingDependencyError
 from lit_aug.core.files import replacing
 from lit_aug.core.images import to_working
-from lit_aug.engine.export import Lazy
+from lit_aug.engine.export import LazyResize
 from lit_aug.tasks import Classifier
 from lit_aug.transforms._exporting import exported
 
@@ -37,13 +37,13 @@ class _EndToEnd(nn.Module):
         self._predictor = predictor
 
     def forward(self, image: Tensor) -> Tensor:
-        picture = Lazy(to_working(image))
+        picture = LazyResize(to_working(image))
         if (limit := self._predictor.load_size) is not None:  # as `decode.loaded_size`, short of panoramas
             short = torch.sym_max(torch.sym_min(*picture.size), limit)
             picture = picture.resized(
                 [(2 * side * limit + short) // (2 * short) for side in picture.size], "bilinear", True
             )
-            picture = Lazy(picture.finished())
+            picture = LazyResize(picture.finished())
         return self._predictor.from_views(exported(self._predictor.transform, picture, image.dtype), self.network)
 
 

@@ -17,7 +17,7 @@ from lit_aug.engine import Border, Draw, Frame, Step, ops
 from lit_aug.engine.steps.base import Call
 from lit_aug.engine.steps.values import Slot
 from lit_aug.engine.transfer import send
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.transforms import _op_table
 from lit_aug.transforms._arguments import Fill, fills, interpolations
 from lit_aug.transforms._base import Transform
@@ -104,10 +104,10 @@ def mixture(chain: Chain, draw: Draw, width: int, alpha: float) -> Iterator[Step
         if keys := [key for key in parts.keys(*SPATIAL_TARGETS) if key not in parts.image_keys()]:
             raise InputError(f"AugMix blends differently moved copies, which the {parts.roles[keys[0]]} cannot follow")
         first, *others = send(weights[rows], images.device, images.dtype).unbind(1)
-        result = images * spread(first, images)
+        result = images * unsqueeze_like(first, images)
         for number, weight in enumerate(others):
             seed = torch.from_numpy(draw.fork("chain", number).keys[rows].view(np.int64))
-            result = result.addcmul(_Chain(chain)(images, seed=seed), spread(weight, images))
+            result = result.addcmul(_Chain(chain)(images, seed=seed), unsqueeze_like(weight, images))
         return result
 
     yield Slot((ops.brightness,), (1,))  # changes nothing, and has the range of values checked

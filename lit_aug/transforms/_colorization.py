@@ -14,7 +14,7 @@ from lit_aug.engine import Apply, Draw, Frame, Step
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.steps.batches import Hints
 from lit_aug.engine.steps.values import FromLab, ToLab
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import require_flat, require_real, require_rgb
 from lit_aug.functional._filters import blur
 from lit_aug.functional._noise import normal_noise
@@ -190,8 +190,8 @@ def _degrade_lightness(
     inputs: Tensor, lost: Tensor, paper: Tensor, sigma: Tensor, length: int, grain: Tensor, keys: Tensor
 ) -> Tensor:
     lightness = inputs[:, :1]
-    lightness = lightness + (spread(paper, inputs) - lightness) * spread(lost, inputs)
+    lightness = lightness + (unsqueeze_like(paper, inputs) - lightness) * unsqueeze_like(lost, inputs)
     if length > 1:
         lightness = blur(lightness, sigma[:, None].expand(-1, 2), (length, length))
-    lightness = lightness + normal_noise(lightness, keys, None) * spread(grain, inputs)
+    lightness = lightness + normal_noise(lightness, keys, None) * unsqueeze_like(grain, inputs)
     return torch.cat([lightness.clamp(-0.5, 0.5), inputs[:, 1:]], dim=1)

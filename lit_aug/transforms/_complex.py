@@ -11,7 +11,7 @@ from lit_aug.core.errors import InputError
 from lit_aug.engine import Apply, Draw, Frame
 from lit_aug.engine.steps.values import ApplyByRows
 from lit_aug.functional import _complex
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import require_complex
 from lit_aug.transforms._arguments import Range, spatial_axis
 from lit_aug.transforms._base import Context, Transform
@@ -185,4 +185,4 @@ class RandomUndersample(_ComplexOnly):
 
 
 def _keep_lines(kspace: Tensor, kept: Tensor) -> Tensor:
-    return kspace.where(spread(kept, kspace), 0)
+    return kspace.where(unsqueeze_like(kept, kspace), 0)

@@ -12,7 +12,7 @@ from lit_aug.core.images import result_dtype, to_working, value_scale
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.engine import Border, Frame
 from lit_aug.engine.describe import Description
-from lit_aug.engine.export import Lazy, NotExportable, as_number, with_values
+from lit_aug.engine.export import LazyResize, NotExportable, as_number, with_values
 from lit_aug.engine.frame import changed
 from lit_aug.engine.steps.base import Barrier
 from lit_aug.engine.steps.values import PixelStep
@@ -25,9 +25,9 @@ _SAMPLES, _SIDE = 16, 64  # of the stand-in batch that value steps are described
 _NEVER_SKIPPED = T.RandomCrop, T.RandomResizedCrop, T.RandomChoice, T.ColorHints  # not even with p=0
 
 
-def exported(pipeline: T.Transform, images: Tensor | Lazy, dtype: torch.dtype) -> Tensor | tuple[Tensor, ...]:
+def exported(pipeline: T.Transform, images: Tensor | LazyResize, dtype: torch.dtype) -> Tensor | tuple[Tensor, ...]:
     """What `pipeline` gives for images that came in as `dtype`: a batch, or a tuple of views."""
-    picture = images if isinstance(images, Lazy) else Lazy(to_working(images))
+    picture = images if isinstance(images, LazyResize) else LazyResize(to_working(images))
     if picture.pixels.ndim != 4 or picture.pixels.is_complex():
         raise InputError("only real pictures (B, C, H, W) can be exported with free sizes; export fixed ones")
     frame = Frame(np.full((_SAMPLES, 2), _SIDE), int(picture.pixels.shape[1]), value_scale(dtype))
@@ -42,7 +42,7 @@ class _Exporter:
     def __init__(self, frame: Frame, dtype: torch.dtype) -> None:
         self.frame, self.dtype, self.resized_by = frame, dtype, ""
 
-    def views(self, transforms: list[Any], picture: Lazy) -> list[Tensor]:
+    def views(self, transforms: list[Any], picture: LazyResize) -> list[Tensor]:
         if not transforms:
             return [self._finished(picture).to(self.dtype)]
         first, *rest = transforms
@@ -54,18 +54,20 @@ class _Exporter:
             return [self._fixed_crop(first, view, picture).to(self.dtype) for view in range(first.views)]
         if isinstance(first, T.MultiView):
             members, pixels = list(first) * (first.views // len(first.transforms)), self._finished(picture)
-            return [view for each in members for view in _Exporter(self.frame, self.dtype).views([each], Lazy(pixels))]
+            return [
+                view for each in members for view in _Exporter(self.frame, self.dtype).views([each], LazyResize(pixels))
+            ]
         try:
             picture = self._after(first, picture)
         except NotExportable as reason:
             raise _refusal(first.name, reason) from None
         return self.views(rest, picture)
 
-    def _after(self, transform: Any, picture: Lazy) -> Lazy:
+    def _after(self, transform: Any, picture: LazyResize) -> LazyResize:
         if transform.p != 1:
             raise NotExportable("it is random")
         if isinstance(transform, T.Resize | T.ResizeToFit):
-            own, self.resized_by = Lazy(self._finished(picture)), transform.name
+            own, self.resized_by = LazyResize(self._finished(picture)), transform.name
             size = _resized(transform, own) if isinstance(transform, T.Resize) else _fitted(transform, own)
             return own.resized(
                 size, transform.interpolation, getattr(transform, "antialias", True), self.frame.value_scale > 1
@@ -75,19 +77,19 @@ class _Exporter:
             return picture.cropped(picture.centred(sides), sides, self._border(transform))
         if isinstance(transform, T.Pad):
             before, after = _options.padding_sides(transform.padding)[:, ::-1].tolist()
-            own = Lazy(self._finished(picture))
+            own = LazyResize(self._finished(picture))
             size = [side + first + last for side, first, last in zip(own.size, before, after, strict=True)]
             return own.cropped([-each for each in before], size, self._border(transform))
         if isinstance(transform, T.RandomHorizontalFlip | T.RandomVerticalFlip):
-            return Lazy(self._finished(picture).flip(3 if isinstance(transform, T.RandomHorizontalFlip) else 2))
+            return LazyResize(self._finished(picture).flip(3 if isinstance(transform, T.RandomHorizontalFlip) else 2))
         if isinstance(transform, T.Standardize):
             self.frame = changed(self.frame, value_scale=1, rescaled_by=transform.name)
-            return Lazy(_intensity.z_score(self._finished(picture), transform.nonzero))
+            return LazyResize(_intensity.z_score(self._finished(picture), transform.nonzero))
         if isinstance(transform, T.Lambda):
-            return Lazy(self._called(transform, self._finished(picture)))
+            return LazyResize(self._called(transform, self._finished(picture)))
         return self._with_values(transform, picture)
 
-    def _with_values(self, transform: T.Transform, picture: Lazy) -> Lazy:
+    def _with_values(self, transform: T.Transform, picture: LazyResize) -> LazyResize:
         description = Description(self.frame)
         if isinstance(transform, T.RandomCrop | T.RandomChoice | T.MixUp | T.CutMix):
             raise NotExportable("it is random")
@@ -96,7 +98,7 @@ class _Exporter:
             if signature.kind is not Barrier:
                 if not isinstance(entry.step, PixelStep):
                     raise NotExportable("it is random, or no exported op does it")
-                picture = Lazy(with_values(self._finished(picture), entry.step, _SAMPLES))
+                picture = LazyResize(with_values(self._finished(picture), entry.step, _SAMPLES))
         self.frame, self.dtype = description.frame, description.chosen_dtype or self.dtype
         return picture
 
@@ -110,9 +112,9 @@ class _Exporter:
         except Exception as error:  # the tracer has many kinds
             raise NotExportable(f"it cannot be traced ({str(error).partition(chr(10))[0]})") from error
 
-    def _fixed_crop(self, transform: Any, view: int, picture: Lazy) -> Tensor:
+    def _fixed_crop(self, transform: Any, view: int, picture: LazyResize) -> Tensor:
         pixels, size = self._finished(picture), self.frame.sides("size", transform.size)[::-1]
-        own = Lazy(pixels.flip(2 if transform.vertical_flip else 3) if view >= len(PLACES) else pixels)
+        own = LazyResize(pixels.flip(2 if transform.vertical_flip else 3) if view >= len(PLACES) else pixels)
         if (place := PLACES[view % len(PLACES)]) is None:
             return own.cropped(own.centred(size), size).pixels
         return own.cropped([(own.size[axis] - size[axis]) * place[1 - axis] for axis in (0, 1)], size).pixels
@@ -124,7 +126,7 @@ class _Exporter:
         )
         return Border(fill.tolist(), mode=getattr(transform, "padding_mode", "constant"))
 
-    def _finished(self, picture: Lazy) -> Tensor:
+    def _finished(self, picture: LazyResize) -> Tensor:
         try:
             return picture.finished()
         except NotExportable as reason:
@@ -135,7 +137,7 @@ def _refusal(name: str, reason: Exception) -> InputError:
     return InputError(f"{name} cannot be exported: {reason}. Give a pipeline without it")
 
 
-def _resized(transform: T.Resize, picture: Lazy) -> list[Any]:
+def _resized(transform: T.Resize, picture: LazyResize) -> list[Any]:
     """As `functional._options.resized_sizes`, without a branch on a size."""
     size, limit, sides = transform.size, transform.max_size, list(picture.size)
     if isinstance(size, tuple):
@@ -148,7 +150,7 @@ def _resized(transform: T.Resize, picture: Lazy) -> list[Any]:
     return sides
 
 
-def _fitted(transform: T.ResizeToFit, picture: Lazy) -> list[Tensor]:
+def _fitted(transform: T.ResizeToFit, picture: LazyResize) -> list[Tensor]:
     sides = torch.stack([as_number(side, picture.pixels) for side in picture.size]).double()
     excess = sides / sides.new_tensor(transform.size)
     return list((sides / (excess.min() if transform.cover else excess.max())).round().long().clamp(min=1).unbind())

@@ -7,7 +7,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, Step, ops
 from lit_aug.engine.steps.values import ApplyByRows, Slot
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import require_real
 from lit_aug.functional._intensity import power
 from lit_aug.functional._pixelwise import flat_pixels, mean_pixel
@@ -70,8 +70,8 @@ class RandomIntensityScale(Transform):
 
 
 def _about_mean(image: Tensor, factor: Tensor, sizes: Tensor | None) -> Tensor:
-    mean = spread(mean_pixel(image, sizes), image)
-    return mean + (image - mean) * spread(factor, image)
+    mean = unsqueeze_like(mean_pixel(image, sizes), image)
+    return mean + (image - mean) * unsqueeze_like(factor, image)
 
 
 class RandomIntensityGamma(Transform):
@@ -98,8 +98,8 @@ class RandomIntensityGamma(Transform):
 
 
 def _gamma_between_extremes(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
-    low = spread(flat_pixels(image, sizes, torch.inf).amin((1, 2)), image)
-    span = spread(flat_pixels(image, sizes, -torch.inf).amax((1, 2)), image) - low
+    low = unsqueeze_like(flat_pixels(image, sizes, torch.inf).amin((1, 2)), image)
+    span = unsqueeze_like(flat_pixels(image, sizes, -torch.inf).amax((1, 2)), image) - low
     return low + span * power((image - low) / span.where(span > 0, 1), gamma, torch.ones_like(gamma))
 
 
@@ -142,6 +142,6 @@ def _scaled(
     values = flat_pixels(image, sizes, torch.inf)
     ordered = (values if channel_wise else values.flatten(1)[:, None]).sort(dim=2).values
     first, second = (ordered.gather(2, each[:, None].expand(-1, ordered.shape[1], -1)) for each in (below, above))
-    low, high = (spread(each, image) for each in (first + (second - first) * share[:, None]).unbind(2))
+    low, high = (unsqueeze_like(each, image) for each in (first + (second - first) * share[:, None]).unbind(2))
     scaled = (image - low) / (high - low).where(high > low, 1)
     return scaled.clamp(0, 1) if clip else scaled

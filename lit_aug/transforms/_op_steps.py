@@ -13,7 +13,7 @@ from lit_aug.engine.steps.deformations import Project
 from lit_aug.engine.steps.geometry import identity
 from lit_aug.engine.steps.values import ApplyByRows, Slot
 from lit_aug.functional import _tones, matrices
-from lit_aug.functional._arrays import Array, beside
+from lit_aug.functional._arrays import Array, tensor_like
 from lit_aug.functional._call import require_colour, require_flat
 from lit_aug.transforms._arguments import by_interpolation
 from lit_aug.transforms._op_table import MOVES, Pool
@@ -91,4 +91,4 @@ def _moves(takes: NDArray, amount: Array, frame: Frame) -> Array:
 
 
 def _with_amounts(image: Tensor, rows: Tensor, function: Any, amounts: Tensor, sizes: Tensor | None) -> Tensor:
-    return function(image, beside(image, amounts)[rows], sizes)
+    return function(image, tensor_like(image, amounts)[rows], sizes)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Crop, Draw, Flip, Frame, Warp
-from lit_aug.engine.steps.geometry import Turn, axis_aligned, identity, invert
+from lit_aug.engine.steps.geometry import Rot90, axis_aligned, identity, invert
 from lit_aug.functional import _options, matrices
 from lit_aug.functional._call import require_volume
 from lit_aug.transforms._arguments import Fill, Range, fills, spatial_axis
@@ -118,11 +118,11 @@ class RandomQuarterTurn(Transform):
     def example_hints(self) -> dict[str, Any]:
         return {"dims": 3} if {2, -3} & set(self.axes) else {}
 
-    def describe(self, draw: Draw, frame: Frame) -> Turn:
+    def describe(self, draw: Draw, frame: Frame) -> Rot90:
         plane = [spatial_axis(axis, frame) for axis in self.axes]
         if len(plane) != 2 or plane[0] == plane[1]:
             raise InputError(f"axes must be two different axes, got {self.axes}")
-        return Turn(draw.integers(*self.quarters), (plane[1], plane[0]))
+        return Rot90(draw.integers(*self.quarters), (plane[1], plane[0]))
 
 
 class _Rotating(Transform):

@@ -13,9 +13,9 @@ from torch.nn.functional import interpolate
 from lit_aug.compat.tv_tensors import wrapped_like
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
+from lit_aug.core.left_behind import check_nothing_left_behind
 from lit_aug.core.nested import fields_of
 from lit_aug.core.roles import Roles
-from lit_aug.core.unmoved import check_nothing_left_behind
 from lit_aug.datasets.images import decode
 from lit_aug.datasets.images.arrays import image_tensor, is_channels_last, is_deep, is_grey, mask_tensor, scale_of
 from lit_aug.engine.targets.formats import box_format

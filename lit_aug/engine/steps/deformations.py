@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.geometry import Border
 from lit_aug.engine.transfer import send, tap_dtype
-from lit_aug.functional._arrays import arange, beside
+from lit_aug.functional._arrays import arange, tensor_like
 from lit_aug.functional._deform import Displacement, Homography
 from lit_aug.functional._taps import Taps, resample_axes
 
@@ -46,7 +46,7 @@ class Project(Deform):
     matrix: Tensor  # on the host
 
     def point_map(self, rows: NDArray, like: Tensor) -> Homography:
-        return Homography(beside(like, self.matrix[torch.from_numpy(rows)]))
+        return Homography(tensor_like(like, self.matrix[torch.from_numpy(rows)]))
 
 
 @dataclass(eq=False)

@@ -172,7 +172,7 @@ class Flip(Geometric):
 
 
 @dataclass(eq=False)
-class Turn(Geometric):
+class Rot90(Geometric):
     """Rotate by `(B,)` `quarters` of 90 degrees, counter-clockwise if `axes` is (x, y). Pixels land on pixels."""
 
     quarters: NDArray

@@ -12,9 +12,9 @@ from torch import Tensor
 from lit_aug.compat.tv_tensors import canvas_size
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.left_behind import check_nothing_left_behind
 from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Ragged
-from lit_aug.core.unmoved import check_nothing_left_behind
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.targets.formats import box_format
 

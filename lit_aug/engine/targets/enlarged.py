@@ -10,7 +10,7 @@ from lit_aug.engine.describe import Entry
 from lit_aug.engine.frame import changed
 from lit_aug.engine.ops import LENGTHS, POINT
 from lit_aug.engine.steps.deformations import Displace, Project
-from lit_aug.engine.steps.geometry import Crop, Stretch, Turn, Warp
+from lit_aug.engine.steps.geometry import Crop, Rot90, Stretch, Warp
 from lit_aug.engine.steps.values import Slot
 
 
@@ -32,7 +32,7 @@ def as_seen_by(entry: Entry, scale: int, rows: NDArray | None) -> Entry:
             changes = {"corner": points(step.corner), "size": points(step.size)}
         case Stretch():
             changes = {"size": points(step.size)}
-        case Turn():
+        case Rot90():
             changes = {"quarters": step.quarters[taken]}
         case Warp():
             changes = {"matrix": matrices(step.matrix), "size": None if step.size is None else points(step.size)}

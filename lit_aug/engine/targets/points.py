@@ -18,7 +18,7 @@ from lit_aug.engine.steps.deformations import Deform, Displace
 from lit_aug.engine.steps.geometry import Move, invert
 from lit_aug.engine.targets.formats import box_format, from_corners, to_corners
 from lit_aug.engine.transfer import send
-from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._arrays import real_dtype, unsqueeze_like
 from lit_aug.functional._sampling import affine_at
 
 _SLACK = 1e-3  # pixels: a point on the picture's edge is still in it
@@ -90,7 +90,7 @@ def _through_deformation(step: Deform, sizes: NDArray) -> PathMaker:
         move = step.mover(np.arange(len(sizes)), like, forward=True)
         rows, device_sizes = send((step.rows, sizes * 1.0), like.device, like.dtype)
         only = PointStep(
-            move if rows is None else lambda at: move(at).where(spread(rows, at), at),
+            move if rows is None else lambda at: move(at).where(unsqueeze_like(rows, at), at),
             device_sizes,
             isinstance(step, Displace),
         )
@@ -121,7 +121,7 @@ def _swapped(keypoints: Tensor, pairs: Pairs, mirrored: NDArray) -> Tensor:
     order, (left, right) = np.arange(keypoints.shape[-2]), np.transpose(pairs)
     order[left], order[right] = right, left
     index, rows = send((order, mirrored), keypoints.device, torch.float32)
-    return keypoints.index_select(-2, index).where(spread(rows, keypoints), keypoints)
+    return keypoints.index_select(-2, index).where(unsqueeze_like(rows, keypoints), keypoints)
 
 
 def _stay_in_view(points: Tensor, path: PointPath) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.transfer import send
-from lit_aug.functional._arrays import spread
+from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._pixelwise import true_pixels
 
 _SIZE_RATIO = 4  # at most, between the sides of two pictures in a group
@@ -104,6 +104,6 @@ def _line_starts(starts: Tensor, sizes: Tensor, channels: int, canvas: tuple[int
     """`(B, C, ..., H, 1)`: where each line of a padded batch lies in the buffer. Padding repeats the last line."""
     lines = torch.arange(channels, device=starts.device).view(1, -1, *[1] * len(canvas))
     for axis in reversed(range(1, len(canvas))):
-        side, along = spread(sizes[:, axis], lines), torch.arange(canvas[axis], device=starts.device)
+        side, along = unsqueeze_like(sizes[:, axis], lines), torch.arange(canvas[axis], device=starts.device)
         lines = lines * side + along.view(-1, *[1] * axis).minimum(side - 1)
-    return lines * spread(sizes[:, 0], lines) + spread(starts, lines)
+    return lines * unsqueeze_like(sizes[:, 0], lines) + unsqueeze_like(starts, lines)

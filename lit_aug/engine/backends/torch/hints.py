@@ -7,7 +7,7 @@ from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import PaintHints
 from lit_aug.engine.transfer import send
 from lit_aug.functional import _hints, _lab
-from lit_aug.functional._arrays import real_dtype, spread
+from lit_aug.functional._arrays import real_dtype, unsqueeze_like
 
 
 def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
@@ -18,5 +18,5 @@ def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Ten
     target = lab[:, 1:] / _lab.AB_SCALE
     if sent.revealed is not None:
         everything = torch.cat([inputs[:, :1], target, torch.ones_like(inputs[:, 3:])], dim=1)
-        inputs = everything.where(spread(sent.revealed, inputs), inputs)
+        inputs = everything.where(unsqueeze_like(sent.revealed, inputs), inputs)
     return inputs, target
