@@ -176,9 +176,11 @@ class Colorizer(Task):
         colors, grouping_loss, logits = network.trial(inputs, target, rows, columns, _SHARES)
         target = target[..., rows, columns]
         loss = self._training_loss(colors.flatten(0, 1), target.repeat_interleave(len(_SHARES), 0))
-        loss = loss + grouping_loss.mean()
+        # A loss module has units of its own: L1 on ab / 110 is so small that the network's own terms would drown it.
+        weight = loss.detach().abs() if callable(self.loss) else 1
+        loss = loss + weight * grouping_loss.mean()
         if network.bins is not None:
-            loss = loss + network.bins(logits, target).mean()
+            loss = loss + weight * network.bins(logits, target).mean()
         return inputs[..., rows, columns], target, colors[:, -1], loss
 
     def _training_loss(self, ab: Tensor, target: Tensor) -> Tensor:

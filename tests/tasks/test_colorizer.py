@@ -148,6 +148,19 @@ def test_every_loss_learns_and_its_checkpoint_colours_alike(photos, network, los
     torch.testing.assert_close(loaded.colorize(photos[0], [(5, 5, "red")]), expected, atol=2, rtol=0)
 
 
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_loss_module_teaches_colour_whatever_its_units(photos, scale):
+    class Scaled(nn.Module):
+        def forward(self, ab, target):
+            return scale * (ab - target).square().mean()
+
+    model, module = Colorizer(small(), lr=0.02, loss=Scaled()), data(photos, num_hints=(0, 9))
+    run = trainer(max_epochs=15, check_val_every_n_epoch=15)
+    (untrained,) = run.validate(model, module, verbose=False)
+    run.fit(model, module)
+    assert run.callback_metrics["val/psnr"] > untrained["val/psnr"] + 1
+
+
 def test_hubers_loss_is_torchs_in_units_of_ab(photos):
     model, module, run = (
         Colorizer(nn.Conv2d(4, 2, 1), lr=0, loss="huber"),
