@@ -13,7 +13,8 @@ EXAMPLES = [
     T.Barrier(),
     T.CenterCrop((30, 60)),
     T.ColorHints(reveal=0.2),
-    T.ColorHints(num_scribbles=(0, 2), fading=0.3, blur=1, noise=0.03),
+    T.ColorHints(num_scribbles=(0, 2)),
+    OLD_PRINT := T.ColorHints(fading=0.3, blur=1, noise=0.03),  # its damage is a torch function
     T.ColorJitter(0.4, 0.4, 0.4, 0.1),
     T.Compose([T.RandomResizedCrop(24), T.RandomAffine(20, fill=0), T.ColorJitter(0.3, 0.3), T.Normalize(0.5, 0.5)]),
     T.Identity(),

@@ -170,7 +170,7 @@ def test_triton_agrees_and_leaves_nothing_to_torch_unasked(transform, photos, tr
     alone = pipeline(on_device[2:], seed=KEYS[2:3])
     same(tree_map(torch.Tensor.cpu, alone), tree_map(lambda part: part[2:], result), 1e-6)
 
-    falls = images.is_complex() or isinstance(transform, examples.ON_TORCH)
+    falls = images.is_complex() or isinstance(transform, examples.ON_TORCH) or transform is examples.OLD_PRINT
     assert any(words in pipeline.explain(images) for words in ("on torch (", "called by itself")) == falls
     assert falls or not ops.on_pictures()
 
