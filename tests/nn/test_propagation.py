@@ -77,6 +77,25 @@ def test_a_lone_point_outlasts_a_large_painted_area():
     assert [70, 80] in found.places[0].tolist()
 
 
+@pytest.mark.parametrize("blue", [np.s_[20:23, :], np.s_[23:26, :], np.s_[:, :]], ids=["on", "beside", "in a fill"])
+def test_a_point_counts_wherever_it_meets_another_colour(blue):
+    inputs = torch.zeros(30, 4, 96, 96)
+    for x, picture in enumerate(inputs, 30):
+        picture[1:, *blue] = torch.tensor([0.2, -0.5, 1])[:, None, None]
+        picture[1:, 20:23, x : x + 3] = torch.tensor([0.5, 0.4, 1])[:, None, None]
+    found = observations(inputs, 100)
+    red = (found.colors[..., 1] > -0.49) & (found.used > 0)
+    torch.testing.assert_close(found.colors[red], torch.tensor([[0.5, 0.4]] * 30))
+    torch.testing.assert_close(found.places[red], torch.tensor([[21.0, x + 1] for x in range(30, 60)]))
+
+
+def test_the_blend_between_two_painted_areas_is_no_hint():
+    inputs = torch.ones(1, 4, 40, 40)
+    inputs[:, 1, :, :20], inputs[:, 1, :, 20] = -1, 0
+    found = observations(inputs, 512)
+    assert set(found.colors[0, :, 0].round(decimals=4).tolist()) == {-1, 1}
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (45, 64)])
 @pytest.mark.parametrize("temperature", [None, 0.38])
 def test_any_size_and_no_value_is_read_from_the_device(size, temperature):

@@ -60,7 +60,7 @@ class PropagationNet(nn.Module):
             `transformers` backbone such as `"facebook/dinov2-small"`, by name or folder.
         pretrained: Whether the encoder starts from its published weights.
         widths: The U-Net's channels at a half, a quarter, ... of the image's size; at least four.
-        max_hints: How many hinted places are used. Patches and strokes are thinned to one place in 5 x 5 pixels first.
+        max_hints: How many hinted places are used. Each colour is thinned to one place in 5 x 5 pixels first.
         temperature: With one, it also learns a distribution over `ColorBins`, whose annealed mean is the colour where
             no hint reaches. `Colorizer(loss="classification")` sets it.
         architecture: The encoder's config as a checkpoint stores it, so that loading needs no hub.
