@@ -32,6 +32,7 @@ from lit_aug.metrics import CIEDE2000, PSNR, Colorfulness
 
 _SCORES = ("PSNR (dB)", "CIEDE2000", "colourfulness")
 _SHOWN = 8
+_GREY = 2  # the colourfulness below which a truth is grey, and so would give the baselines up to 100 dB
 
 
 class HintCurve(Observer):
@@ -39,7 +40,7 @@ class HintCurve(Observer):
 
     It replaces the batch's hints by its own: squares of the true colour at uniform positions, the same for a sample in
     every run. Beside the model stand grey and the nearest hint's colour. It writes `<stage>_hints.csv`, the curve
-    `<stage>_hints.png`, and `<stage>_pictures.png`.
+    `<stage>_hints.png`, and `<stage>_pictures.png`. Grey images are left out of the scores, with a warning.
 
     Args:
         folder: Where the files go; by default the run's folder.
@@ -133,12 +134,18 @@ class HintCurve(Observer):
         if trainer.world_size > 1:
             ranks = from_all_ranks({} if repeats_another_rank(trainer) else ranks[0])
         self.scores, self.written = {}, []
-        for name, count in ranks[0]:
-            rows = torch.cat([each[name, count] for each in ranks if each])
-            self.scores.setdefault(name, {})[count] = rows.double().mean(0).tolist()
-        if self.scores and trainer.is_global_zero:
+        if not (rows := {key: torch.cat([each[key] for each in ranks if each]) for key in ranks[0]}):
+            return
+        is_grey = rows["truth", 0][:, 2] < _GREY
+        scored = is_grey if is_grey.all() else ~is_grey
+        for (name, count), values in rows.items():
+            self.scores.setdefault(name, {})[count] = values[scored].double().mean(0).tolist()
+        if is_grey.any():
+            outcome = "so the scores say nothing of colour" if is_grey.all() else "and are left out of its table"
+            self._say_once("grey", f"found that {is_grey.sum()} of {len(is_grey)} images are grey, {outcome}")
+        if trainer.is_global_zero:
             self.scores = {"grey": dict.fromkeys(self.counts, self.scores.pop("grey")[0])} | self.scores
-            print(f"{len(rows)} images, with hints of {self.patch_size} x {self.patch_size} pixels\n{self._table()}")
+            print(f"{scored.sum()} images, with hints of {self.patch_size} x {self.patch_size} pixels\n{self._table()}")
             self._write(f"{self.folder or run_folder(trainer)}/{stage_of(trainer)}")
 
     on_validation_batch_end = on_test_batch_end = _on_batch_end

@@ -50,6 +50,16 @@ def test_the_scores_are_scikit_images_at_any_batch_size(photos, capsys):
     torch.testing.assert_close(scored(photos, 3)[0], scores, atol=1e-4, rtol=0)
 
 
+def test_grey_photographs_are_left_out_and_counted(photos, capsys):
+    greys = photos[:2, :1].expand(-1, 3, -1, -1)
+    with pytest.warns(UserWarning, match="2 of 6 images are grey, and are left out"):
+        scores = scored(torch.cat([photos, greys]), 4)[0]
+    assert "4 images, with" in capsys.readouterr().out
+    torch.testing.assert_close(scores, scored(photos, 4)[0], atol=1e-4, rtol=0)
+    with pytest.warns(UserWarning, match="say nothing of colour"):
+        scored(greys, 4)
+
+
 def test_the_nearest_hint_is_scipys():
     inputs, corners = torch.rand(1, 4, 37, 20), torch.stack([torch.randperm(36)[:9], torch.randperm(19)[:9]], 1)
     distances, nearest = KDTree(corners + 0.5).query(np.moveaxis(np.mgrid[:37, :20], 0, 2), k=2)
