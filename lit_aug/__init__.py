@@ -1,4 +1,9 @@
-"""Lightning data modules that augment whole batches on the device, differently for every sample."""
+"""Lightning data modules that augment whole batches on the device, differently for every sample.
+
+Give `AugmentedDataModule` your datasets, or `ClassificationDataModule` or `ColorizationDataModule` a folder, with a
+pipeline from `lit_aug.transforms` or `lit_aug.recipes`. `DataModuleWrapper` adds one to a data module that you have.
+`load` opens a checkpoint for prediction. The help of each name has an example.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

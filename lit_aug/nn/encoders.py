@@ -35,6 +35,8 @@ class FrozenEncoder(nn.Module):
     def __init__(self, name: str, pretrained: bool, architecture: str | None) -> None:
         super().__init__()
         self.architecture, self.fixed_size, self.multiple = None, None, 1
+        if name.startswith("timm/") and not Path(name).is_dir():  # as the hub lists timm's models
+            name = name.removeprefix("timm/")
         if architecture or (":" not in name and ("/" in name or Path(name).is_dir())):
             self.model = _transformers_backbone(name, pretrained, architecture)
             self.architecture, self.channels = self.model.config.to_json_string(), list(self.model.channels)
@@ -69,6 +71,8 @@ def _transformers_backbone(name: str, pretrained: bool, architecture: str | None
             config = transformers.AutoConfig.for_model(**json.loads(architecture))
         else:
             config = transformers.AutoConfig.from_pretrained(name)
+            if type(config) not in transformers.MODEL_FOR_BACKBONE_MAPPING:
+                raise ValueError(f"transformers has no backbone for {config.model_type}; name timm's model instead")
             last = len(config.stage_names) - 1
             # The middle of a plain transformer still knows textures; a pyramid's last two stages do.
             config.out_indices = [last - 1 if hasattr(config, "depths") else last // 2, last]

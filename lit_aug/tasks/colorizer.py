@@ -46,7 +46,8 @@ class Colorizer(Task):
             rewards. `"huber"` turns linear at one unit of ab. `"classification"` is a cross-entropy over
             `ColorBins`, whose logits a network of your own must then give; it makes colours more vivid. A module
             or function is called with the predicted and the true ab / 110.
-        temperature: Of the classification's annealed mean; lower is more vivid.
+        temperature: Of the classification's annealed mean; lower is more vivid. By default that of a
+            `PropagationNet` that has one, and else 0.38.
         rebalancing: From 0 to 1: how much more rare colours count in the classification.
 
     Examples:
@@ -70,13 +71,16 @@ class Colorizer(Task):
         perceptual_weight: float = 1.0,
         pretrained: bool = True,
         loss: Literal["log_mse", "huber", "classification"] | nn.Module = "log_mse",
-        temperature: float = 0.38,
+        temperature: float | None = None,
         rebalancing: float = 0.5,
     ) -> None:
         super().__init__(lr, weight_decay)
         self.save_hyperparameters(ignore=["network", "perceptual_loss", *["loss"] * callable(loss)])
         self._make_hyperparameters_plain()
         self.loss: Any = loss if callable(loss) else checks.one_of("loss", loss, _LOSSES)
+        if temperature is None:
+            own = network.bins if isinstance(network, PropagationNet) else None
+            temperature = 0.38 if own is None else own.temperature
         bins = ColorBins(temperature, rebalancing) if loss == "classification" else None
         if isinstance(network, str) or (network is None and bins):
             network = PropagationNet(network, pretrained=pretrained)
@@ -140,7 +144,21 @@ class Colorizer(Task):
         return self.painting(photo, image_size=image_size).colored(hints)
 
     def painting(self, photo: Tensor, *, image_size: int | None = None) -> Painting:
-        """A photograph that is ready for one set of hints after another. The arguments are those of `colorize`."""
+        """Prepare a photograph for one set of hints after another. An encoder runs only now.
+
+        Args:
+            photo: uint8 `(3 or 1, H, W)`.
+            image_size: As in `colorize`.
+
+        Returns:
+            An object whose `colored(hints)` gives what `colorize` does.
+
+        Examples:
+            >>> import torch
+            >>> painting = Colorizer().painting(torch.full((1, 40, 60), 128, dtype=torch.uint8))
+            >>> painting.colored([(30, 20, "red")]).shape
+            torch.Size([3, 40, 60])
+        """
         channels, *working = self._input_shape
         if image_size is not None:
             working = [checks.integer("image_size", image_size, 1)] * 2

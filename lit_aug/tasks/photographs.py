@@ -1,12 +1,14 @@
 """Takes a photograph of any size down to a colorizer's inputs, and the predicted colour back up to it."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, interpolate, max_pool2d
 
 from lit_aug.core.errors import InputError
 from lit_aug.datasets.hints import Hint, file_name, parse_color
@@ -18,6 +20,8 @@ _FLAT = 1e-3  # a variance of L / 100 below which colour does not follow the lig
 _PIXELS_AT_ONCE = 2**20
 _LIGHTNESS_TOLERANCE = 0.5
 _HALVINGS = 6
+_RIM = 16  # the widest rim of a brush, in the network's pixels
+_FAINTEST = 25  # an opacity below this is what an eraser left
 
 
 def shrunk_lightness(photo: Tensor, size: Sequence[int], keep_aspect: bool) -> Tensor:
@@ -34,7 +38,7 @@ def shrunk_lightness(photo: Tensor, size: Sequence[int], keep_aspect: bool) -> T
 def with_points(lightness: Tensor, hints: Sequence[Hint | tuple], photo_size: Sequence[int], side: int) -> Tensor:
     """A colorizer's inputs, with a square of `side` pixels for each hint on a photograph of that height and width."""
     (height, width), size = photo_size, lightness.shape[2:]
-    marks = [Hint(*hint) for hint in hints]
+    marks = _as_hints(hints)
     if len(files := {file_name(mark.file): mark.file for mark in marks if mark.file is not None}) > 1:
         first, second, *_ = files.values()
         raise InputError(f"hints must be those of one photograph, got hints for {first!r} and {second!r}")
@@ -64,13 +68,39 @@ def with_layer(lightness: Tensor, layer: Image.Image, photo_size: Sequence[int])
     if alpha.min() == alpha.max() == 255:
         raise InputError(f"{name} must be transparent wherever there is no hint; save the painted layer alone")
     rows, columns = lightness.shape[2:]
-    painted = alpha >= max(1, int(alpha.max()) // 2)  # a soft brush's rim is left out
+    painted = _without_rims(alpha, (rows, columns))
+    if not painted.any():
+        warnings.warn(f"{name} is wholly transparent, so it has no hints", stacklevel=2)
     share, *sums = (
         adaptive_avg_pool2d((each * painted)[None, None].float(), (rows, columns)).to(lightness.device)
         for each in (torch.ones_like(alpha), *colour)
     )
     ab = rgb_to_lab((torch.cat(sums, 1) / (255 * share).clamp(min=1e-12)).clamp(0, 1))[:, 1:] / AB_SCALE
     return torch.cat([(lightness - L_MIDDLE) / L_SCALE, ab * (share > 0), share > 0], 1)
+
+
+def _without_rims(alpha: Tensor, size: tuple[int, int]) -> Tensor:
+    """Where a stroke has half of its own greatest opacity, so that a soft brush's rim is left out."""
+    peak = adaptive_max_pool2d(alpha[None, None].float(), size)
+    for _ in range(_RIM):
+        peak = max_pool2d(peak, 3, 1, 1) * (peak > 0)
+    faintest = max(1, min(_FAINTEST, int(alpha.max()) // 2))
+    return alpha >= interpolate((peak / 2).clamp(min=faintest).byte(), alpha.shape, mode="nearest-exact")[0, 0]
+
+
+def _as_hints(hints: Any) -> list[Hint]:
+    def is_hint(hint: Any) -> bool:
+        if not (isinstance(hint, list | tuple) and 3 <= len(hint) <= len(Hint._fields)):
+            return False
+        x, y, _, file, _ = Hint(*hint)
+        return all(hasattr(each, "__float__") for each in (x, y)) and isinstance(file, str | None)
+
+    if isinstance(hints, Iterable) and all(map(is_hint, listed := list(hints))):
+        return [Hint(*hint) for hint in listed]
+    raise InputError(
+        f"hints must be a list such as [(x, y, 'red')], or a transparent PIL image, got {hints!r:.60}; "
+        "lit_aug.datasets.read_hints reads them from a file"
+    )
 
 
 def with_colour(photo: Tensor, inputs: Tensor, ab: Tensor) -> Tensor:

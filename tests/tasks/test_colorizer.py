@@ -122,6 +122,47 @@ def test_the_hints_of_several_photographs_are_not_painted_on_one(photos):
         model.colorize(photos[0], [*own, (2, 2, "blue", "b.jpg")])
 
 
+@pytest.mark.parametrize(
+    "hints", [(1, 1, "red"), [{"x": 1, "y": 2, "color": "red"}], [(1, 2, 255, 0, 0)], "a.csv", None, np.ones((4, 4, 4))]
+)
+def test_hints_in_another_form_are_named(photos, hints):
+    with pytest.raises(InputError, match="hints must be a list such as"):
+        Colorizer(HintUNet([4])).colorize(photos[0], hints)
+
+
+def test_a_colour_may_be_a_pixel_of_a_picture(photos):
+    model, pixel = Colorizer(HintUNet([4])), photos[1, :, 9, 9]
+    for color in (pixel, pixel.numpy()):
+        assert torch.equal(
+            model.colorize(photos[0], [(1, 2, color)]), model.colorize(photos[0], [(1, 2, pixel.tolist())])
+        )
+
+
+def test_a_faint_stroke_counts_beside_an_opaque_one_but_a_soft_rim_does_not():
+    layer, lightness = Image.new("RGBA", (200, 100)), torch.zeros(1, 1, 50, 100)
+    with pytest.warns(UserWarning, match="wholly transparent"):
+        photographs.with_layer(lightness, layer, (100, 200))
+    for box, alpha in [((10, 10, 49, 49), 100), ((20, 20, 39, 39), 255), ((150, 20, 159, 29), 60), ((90, 0, 99, 9), 5)]:
+        ImageDraw.Draw(layer).rectangle(box, (255, 0, 0, alpha))
+    expected = torch.zeros(50, 100)
+    expected[10:20, 10:20] = expected[10:15, 75:80] = 1
+    assert torch.equal(photographs.with_layer(lightness, layer, (100, 200))[0, 3], expected)
+
+
+@pytest.mark.parametrize(("own", "given", "used"), [(None, None, 0.38), (0.1, None, 0.1), (0.1, 0.7, 0.7)])
+def test_a_networks_own_temperature_is_kept(own, given, used):
+    model = Colorizer(PropagationNet(temperature=own), loss="classification", temperature=given)
+    assert model.network.bins.temperature == used
+
+
+def test_an_encoder_may_have_its_name_on_the_hub_and_one_without_a_backbone_is_named():
+    pytest.importorskip("timm")
+    assert type(Colorizer("timm/test_resnet", pretrained=False).network.features.encoder.model.conv1) is nn.Sequential
+    pytest.importorskip("transformers").ViTConfig().save_pretrained("vit")
+    with pytest.raises(InputError, match="no backbone for vit"):
+        Colorizer("vit", pretrained=False)
+
+
 def small():
     return PropagationNet(widths=(8, 8, 8, 8))
 

@@ -56,7 +56,11 @@ class Test(Validate):
     def _score(self, command: Any, options: Namespace) -> None:
         data = command.datamodule
         if isinstance(data, ColorizationDataModule) and data.source("test") is None and data.source("val") is not None:
-            warnings.warn("there is no test split, so these are the validation photographs' scores", stacklevel=1)
+            warnings.warn(
+                "there is no test split, so only the validation photographs are scored, which without a val/ folder "
+                "are a share of the training ones; to score all of some photographs, put them in ROOT/test/",
+                stacklevel=1,
+            )
             command.trainer.validate(command.model, datamodule=data, ckpt_path=options.ckpt_path)
         else:
             command.run_trainer()
