@@ -29,13 +29,19 @@ start = time.perf_counter()
 import lit_aug.transforms as T
 times = [time.perf_counter() - start]
 from workloads import WORKLOADS
-pipeline, images = T.Compose(WORKLOADS["{name}"].transforms), WORKLOADS["{name}"].batch().to("{device}")
+workload = WORKLOADS["{name}"]
+pipeline, batch = T.Compose(workload.transforms), workload.inputs(workload.batch().to("{device}"))
 for seed in range(2):
     start = time.perf_counter()
-    float(pipeline(images, seed=seed)[0, 0, 0, 0])
+    float(pipeline(batch, seed=seed)[0][0, 0, 0, 0])
     times.append(time.perf_counter() - start)
 print(*(f"{{each:.2f}}" for each in times))
 """
+
+
+def _call_of(name: str) -> Callable[[], object]:
+    workload = WORKLOADS[name]
+    return partial(T.Compose(workload.transforms), workload.inputs(workload.batch()))
 
 
 def growth(rounds: int, device: torch.device) -> str:
@@ -65,7 +71,7 @@ def threads(names: list[str], rounds: int) -> str:
         return [name, one, two, f"{one.median / two.median:.2f}"]
 
     before, square = torch.get_num_threads(), torch.rand(768, 768)
-    rows = [row(name, partial(T.Compose(WORKLOADS[name].transforms), WORKLOADS[name].batch())) for name in names]
+    rows = [row(name, _call_of(name)) for name in names]
     rows.append(row("control: `torch.mm`", partial(torch.mm, square, square)))
     torch.set_num_threads(before)
     return table(["Workload", "One thread, ms", "Two threads, ms", "Gain"], rows)
@@ -75,7 +81,7 @@ def profile(names: list[str], rounds: int) -> str:
     """On the CPU: each kernel's time in a batch. The rest is Python and NumPy."""
     rows = []
     for name in names:
-        run = partial(T.Compose(WORKLOADS[name].transforms), WORKLOADS[name].batch())
+        run = _call_of(name)
         shares = [_kernel_times(run) for _ in range(WARM_UP_ROUNDS + 4 * rounds)][WARM_UP_ROUNDS:]
         medians = {part: statistics.median(each[part] for each in shares) for part in sum(shares, Counter())}
         whole, python = medians.pop("all"), medians.pop("python")
