@@ -9,8 +9,10 @@ torch's ops is taken off, since a GPU would spend it.
 
 import argparse
 import contextlib
+import inspect
 import json
 import os
+import pkgutil
 import statistics
 import subprocess
 import sys
@@ -71,6 +73,21 @@ def _serve() -> None:
         print(1000 * statistics.median(times), flush=True)
 
 
+def _without_defaults(config: Any) -> Any:
+    """An older checkout does not know the arguments that were added since."""
+    if isinstance(config, list):
+        return [_without_defaults(each) for each in config]
+    if not (isinstance(config, dict) and "class_path" in config):
+        return config
+    parameters = inspect.signature(pkgutil.resolve_name(config["class_path"])).parameters
+    defaults = {
+        name: list(each.default) if isinstance(each.default, tuple) else each.default
+        for name, each in parameters.items()
+    }
+    given = {name: value for name, value in config["init_args"].items() if value != defaults[name]}
+    return config | {"init_args": {name: _without_defaults(value) for name, value in given.items()}}
+
+
 def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, str]]:
     """`names` are the workloads to time on the CPU."""
     from workloads import WORKLOADS
@@ -91,12 +108,12 @@ def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, 
         )
 
     def turn(process: Any, name: str, backend: str, device: str) -> float:
-        config = to_config(T.Compose(WORKLOADS[name].transforms, backend=backend))
+        config = _without_defaults(to_config(T.Compose(WORKLOADS[name].transforms, backend=backend)))
         print(json.dumps([config, f"{folder}/batch.pt", device, backend != "auto"]), file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
     def first_compile(checkout: Path) -> float:
-        config = json.dumps(to_config(T.Compose(WORKLOADS["imagenet-v2"].transforms)))
+        config = json.dumps(_without_defaults(to_config(T.Compose(WORKLOADS["imagenet-v2"].transforms))))
         environment = os.environ | {
             "PYTHONPATH": str(checkout.resolve()),
             "NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder),

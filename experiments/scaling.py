@@ -85,7 +85,7 @@ def profile(names: list[str], rounds: int) -> str:
         shares = [_kernel_times(run) for _ in range(WARM_UP_ROUNDS + 4 * rounds)][WARM_UP_ROUNDS:]
         medians = {part: statistics.median(each[part] for each in shares) for part in sum(shares, Counter())}
         whole, python = medians.pop("all"), medians.pop("python")
-        kernels = ", ".join(f"{part} {ms:.1f}" for part, ms in sorted(medians.items(), key=lambda each: -each[1]))
+        kernels = ", ".join(f"{part} {ms:.1f}" for part, ms in Counter(medians).most_common() if ms >= 0.15)
         rows.append((name, f"{whole:.1f}", f"{python:.1f}", kernels))
     return table(["Workload", "All, ms", "Python and NumPy", "Kernels"], rows)
 
