@@ -18,7 +18,7 @@ from lit_aug.cli.outputs import SaveRun
 from lit_aug.cli.reading import checked_reading
 from lit_aug.cli.stored import Stored
 from lit_aug.cli.subcommands import SUBCOMMANDS, Subcommand
-from lit_aug.compat.cli import PARSER_MODE, OneSubcommand
+from lit_aug.compat.cli import PARSER_MODE, OneSubcommand, keep_whole_numbers
 from lit_aug.compat.lightning import ignore_leaf_spec_warning
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules.folder import FolderDataModule
@@ -64,6 +64,7 @@ class Command(OneSubcommand):
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         package, needs_model = self.package, self.action.builds == "all"
+        keep_whole_numbers(package.Trainer)
         parser.add_lightning_class_args(package.Trainer, "trainer")
         parser.add_lightning_class_args(package.LightningModule, "model", subclass_mode=True, required=needs_model)
         parser.add_lightning_class_args(package.LightningDataModule, "data", subclass_mode=True, required=False)

@@ -175,3 +175,12 @@ def test_a_run_leaves_no_warning_filter_behind(fails):
         after = [each for each in warnings.filters if each[1] is not None]  # leaving the block restores them
     assert not [each for each in said if "overridden" in str(each.message)]
     assert after == before
+
+
+def test_a_count_of_batches_stays_whole_whichever_union_was_written_first():
+    code = "from typing import *; Optional[Union[float, int]]; from lit_aug.cli import main; main()"
+    wanted = {"limit_train_batches": 1, "limit_val_batches": 1.0, "val_check_interval": 1, "overfit_batches": 1}
+    flags = [f"--trainer.{name}={value}" for name, value in wanted.items()]
+    command = [sys.executable, "-c", code, "fit", "--config=classification", *flags, "--print_config"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert {f"  {name}: {value}" for name, value in wanted.items()} <= set(lines)

@@ -54,6 +54,8 @@ def test_the_rate_warms_up_to_its_peak_then_falls_and_biases_do_not_decay():
 
 @pytest.mark.parametrize("network", [None, SmallResNet(3, [4]), "test_resnet"], ids=["default", "ours", "timm"])
 def test_a_checkpoint_rebuilds_the_network(network):
+    if isinstance(network, str):
+        pytest.importorskip("timm")
     model, run = Classifier(network, 3, pretrained=False), trainer(max_steps=1)
     run.fit(model, data())
     run.save_checkpoint("model.ckpt")
@@ -71,5 +73,7 @@ def test_a_checkpoint_rebuilds_the_network(network):
     ],
 )
 def test_mistakes_are_named(attempt, cause):
+    if "timm" in cause:
+        pytest.importorskip("timm")
     with pytest.raises(InputError, match=cause):
         attempt()
