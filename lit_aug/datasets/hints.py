@@ -120,9 +120,8 @@ def file_name(path: str) -> str:
 
 def parse_color(color: Any, place: str) -> tuple[int, int, int]:
     """Red, green and blue in 0..255."""
-    channels = _channels(color) if isinstance(color, str) else color
-    if hasattr(color, "tolist") and not isinstance(color, str):  # a pixel of an array or a tensor
-        channels = color.tolist()
+    plain = color.tolist() if hasattr(color, "tolist") else color  # a pixel of an array or a tensor
+    channels = _channels(plain) if isinstance(plain, str) else plain
     if isinstance(channels, Sequence) and len(channels) == 3 and all(_is_byte(each) for each in channels):
         red, green, blue = map(int, channels)
         if max(red, green, blue) != 1 or "#" in str(color):  # (1, 0, 0) means red, and would be black

@@ -13,6 +13,7 @@ _ROWS = (
     *((-7, 8), (-7, 8), (-8, 8), (-9, 8), (-9, 7), (-10, 7), (-11, 7), (-11, 7), (-9, 0), (-7, -5)),
 )
 _SPREAD = 5 / AB_SCALE
+TEMPERATURE = 0.38  # that of Zhang et al. (2016)
 
 
 class ColorBins(nn.Module):
@@ -37,7 +38,7 @@ class ColorBins(nn.Module):
     centres: Tensor
     seen: Tensor
 
-    def __init__(self, temperature: float = 0.38, rebalancing: float = 0.5) -> None:
+    def __init__(self, temperature: float = TEMPERATURE, rebalancing: float = 0.5) -> None:
         super().__init__()
         self.temperature = checks.positive("temperature", temperature)
         self.rebalancing = checks.number("rebalancing", rebalancing, 0, 1)

@@ -19,6 +19,7 @@ from lit_aug.functional import colorized
 from lit_aug.functional._lab import AB_SCALE
 from lit_aug.metrics import PSNR
 from lit_aug.nn import ColorBins, HintUNet, PropagationNet
+from lit_aug.nn.color_bins import TEMPERATURE
 from lit_aug.tasks.networks import taking_one_sample
 from lit_aug.tasks.painting import Painting
 from lit_aug.tasks.task import Task
@@ -80,7 +81,7 @@ class Colorizer(Task):
         self.loss: Any = loss if callable(loss) else checks.one_of("loss", loss, _LOSSES)
         if temperature is None:
             own = network.bins if isinstance(network, PropagationNet) else None
-            temperature = 0.38 if own is None else own.temperature
+            temperature = TEMPERATURE if own is None else own.temperature
         bins = ColorBins(temperature, rebalancing) if loss == "classification" else None
         if isinstance(network, str) or (network is None and bins):
             network = PropagationNet(network, pretrained=pretrained)

@@ -13,7 +13,7 @@ from lit_aug.functional._noise import uniform_noise
 _APART = 5  # one place of a shade is kept in a window of this side
 _CROWD = 16  # the side of the cells in which places compete, when there are too many
 _SHADES = 11  # steps of a and of b, 22 units each
-_SLIVER = 2.5
+_SLIVER = 2.5  # a line (3 of 3 x 3 pixels) yields to a full patch (9), and a 2 x 2 hint (4) does not
 
 
 class Observations(NamedTuple):
@@ -71,7 +71,8 @@ def _thinned(shade: Tensor, chance: Tensor) -> Tensor:
 def _crowds(kept: Tensor, shade: Tensor) -> Tensor:
     """For each pixel, the number of kept places of its shade in its cell."""
     rows, columns = (torch.arange(side, device=kept.device) // _CROWD for side in kept.shape[2:])
-    down, across, shades = *(side // _CROWD + 1 for side in kept.shape[2:]), _SHADES**2 + 1
+    down, across = (side // _CROWD + 1 for side in kept.shape[2:])
+    shades = _SHADES**2 + 1
     group = ((rows[:, None] * across + columns) * shades + shade.long()).flatten(1)
     counts = kept.new_zeros(len(kept), down * across * shades).scatter_add(1, group, kept.flatten(1))
     return counts.gather(1, group).view_as(kept)
