@@ -175,9 +175,9 @@ class FolderDataModule(AugmentedDataModule):
     # Default pipelines, and what a checkpoint holds
 
     def _warn_if_sizes_differ(self) -> None:
-        crops = T.RandomResizedCrop | T.RandomCrop | T.CenterCrop | T.Resize
+        windows = ("fixed", "random")
         lasts = (
-            [each for each in own.leaves() if isinstance(each, crops)][-1:] for own in self._augmenter.all_of("train")
+            [each for each in own.leaves() if each.sizing in windows][-1:] for own in self._augmenter.all_of("train")
         )
         sides = [min(checks.items(each.size)) for last in lasts for each in last if each.size]
         if sides and not any(2 / 3 <= side / self.image_size <= 3 / 2 for side in sides):

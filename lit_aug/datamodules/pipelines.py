@@ -1,6 +1,7 @@
 """The forms that a data module's pipeline argument takes, and the one `Compose` that a batch goes through."""
 
 import copy
+import math
 from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
@@ -19,14 +20,6 @@ Pipelines = nn.Module | list[nn.Module] | dict[str, Pipeline] | None
 LoadSize = int | Literal["auto"] | None
 
 _HEADROOM = 2  # a random crop of a quarter of the area still has a source pixel for each of its own
-_SIZE_INDEPENDENT = (
-    T.RandomHorizontalFlip,
-    T.RandomVerticalFlip,
-    T.ColorJitter,
-    T.RandomGrayscale,
-    T.Identity,
-    T.ToDtype,
-)
 
 
 class ByLoader(UserDict[Key, T.Compose | Schedule | None]):
@@ -108,25 +101,8 @@ def checked_load_size(load_size: Any) -> Any:
 
 def useful_size(pipelines: Iterable[T.Compose | None]) -> int | None:
     """The short side beyond which none of `pipelines` gains; None if one counts in the photograph's pixels."""
-    sides = [side for each in pipelines for side in _opening_sides([] if each is None else [each])]
-    return None if None in sides else _HEADROOM * max(filter(None, sides))
-
-
-def _opening_sides(transforms: list[Any]) -> list[int | None]:
-    """The sides of the first resize on every path through `transforms`; None for a path without one."""
-    if not transforms:
-        return [None]
-    first, *rest = transforms
-    if all(isinstance(leaf, _SIZE_INDEPENDENT) for leaf in first.leaves()):
-        return _opening_sides(rest)
-    if isinstance(first, T.MultiView | T.RandomChoice):
-        return [side for member in first for side in _opening_sides([member, *rest])]
-    skipped = _opening_sides(rest) if first.p < 1 and not isinstance(first, T.RandomResizedCrop) else []
-    if isinstance(first, T.Compose | T.RandomApply):
-        return skipped + _opening_sides([*first, *rest])
-    if not isinstance(first, T.Resize | T.ResizeToFit | T.RandomResizedCrop) or "nearest" in first.interpolation:
-        return [None]
-    return [*skipped, *checks.items(first.size or getattr(first, "max_size", None))]
+    side = max(math.inf if each is None else each.needed_side(math.inf) for each in pipelines)
+    return None if side == math.inf else _HEADROOM * int(side)
 
 
 def lacks_pixels(pipeline: T.Compose | None, load_size: int) -> bool:

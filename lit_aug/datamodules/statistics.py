@@ -22,15 +22,6 @@ from lit_aug.transforms._compose import Container
 
 _MAX_SAMPLES = 10_000  # pin a mean down to about 0.002
 _PROBES = 8  # copies of a sample, which a random transform will not all treat alike
-# Whatever they draw, what comes out of them is on another scale than what went in.
-_RESCALING = (
-    *(T.IntensityWindow, T.Standardize, T.ScaleByPercentiles, T.Normalize, T.Denormalize),
-    *(T.RGBToLab, T.LabToRGB, T.ColorHints),
-    *(T.Magnitude, T.NormalizeMagnitude, T.CenteredFFT, T.CenteredIFFT),
-)
-_ALWAYS_KEPT = (T.Lambda, T.RepeatChannels, T.Grayscale, T.ToDtype, T.ToTensor)
-_NEVER_KEPT = (Container, T.MixUp, T.CutMix, T.Identity, T.Barrier, T.InputAndTarget, T.SanitizeBoundingBoxes)
-_SIZED = (T.RandomCrop, T.RandomResizedCrop, T.Resize, T.CenterCrop, T.Pad)  # mean nothing once a crop is left out
 
 
 class Measured(NamedTuple):
@@ -62,8 +53,8 @@ def common_scale(pipelines: Iterable[T.Compose]) -> set[str]:
     """What takes the values to another scale before `Normalize`. That must be the same for each one."""
     paths = [path for pipeline in pipelines for path in _paths(pipeline, [])]
     # A random choice among scales, such as windows, is augmentation around whatever evaluation has.
-    fixed = (path for path in paths if not any(isinstance(each, Container) and _rescales(each) for each in path))
-    scales = {" and ".join(repr(each) for each in path if _rescales(each)) or "the plain image" for path in fixed}
+    fixed = (path for path in paths if not any(isinstance(each, Container) and each.rescales for each in path))
+    scales = {" and ".join(repr(each) for each in path if each.rescales) or "the plain image" for path in fixed}
     if len(scales) > 1:
         raise InputError(
             f"compute_statistics has one mean and deviation for every Normalize, but one follows {min(scales)} and "
@@ -120,18 +111,8 @@ def _paths(transform: T.Transform, before: list[T.Transform]) -> Iterator[list[T
     elif isinstance(transform, Container):
         for member in transform:
             yield from _paths(member, before)
-            if not isinstance(transform, T.MultiView | T.RandomChoice):
-                before = [*before, *_in_order(member)]
-
-
-def _in_order(transform: T.Transform) -> list[T.Transform]:
-    if isinstance(transform, T.Compose) or (isinstance(transform, T.RandomApply) and transform.p == 1):
-        return [each for member in transform for each in _in_order(member)]
-    return [transform]
-
-
-def _rescales(transform: T.Transform) -> bool:
-    return any(isinstance(leaf, _RESCALING) for leaf in transform.leaves())
+            if not transform.has_branches:
+                before = [*before, *member.unrolled()]
 
 
 def _without_augmentation(steps: Sequence[T.Transform], sample: Tensor) -> T.Compose:
@@ -139,25 +120,24 @@ def _without_augmentation(steps: Sequence[T.Transform], sample: Tensor) -> T.Com
     kept: list[T.Transform] = []
     copies, is_cropped = sample.expand(_PROBES, *sample.shape[1:]), False
     # How much of a padded picture is padding depends on the crop before it.
-    last_pad = max((row for row, step in enumerate(steps) if isinstance(step, T.Pad) and step.p == 1), default=-1)
+    last_pad = max((row for row, step in enumerate(steps) if step.sizing == "padding" and step.p == 1), default=-1)
     for row, step in enumerate(steps):
-        is_crop = isinstance(step, T.RandomCrop | T.RandomResizedCrop)
-        is_cropped |= is_crop and row > last_pad
-        if _rescales(step) or isinstance(step, _ALWAYS_KEPT) or (is_crop and row < last_pad):
+        is_crop = step.sizing == "random"
+        is_cropped |= is_crop and row > last_pad  # a size means nothing once a crop is left out
+        if step.rescales or step.is_preprocessing or (is_crop and row < last_pad):
             kept.append(step)
-        elif step.p != 1 or isinstance(step, _NEVER_KEPT) or (is_cropped and isinstance(step, _SIZED)):
+        elif step.p != 1 or step.is_preprocessing is False or (is_cropped and step.sizing):
             continue
         else:
-            fixed = [each for each in kept if not isinstance(each, T.RandomCrop | T.RandomResizedCrop)]
+            fixed = [each for each in kept if each.sizing != "random"]
             result = _result(T.Compose([*fixed, step]), copies, 0)
             kept += [step] if (result == result[:1]).all() else []
-    only_converts = all(isinstance(each, T.ToTensor) or (isinstance(each, T.ToDtype) and each.scale) for each in kept)
-    return T.Compose([] if only_converts else kept)
+    return T.Compose([] if all(each.only_converts for each in kept) else kept)
 
 
 def _values_of(pipeline: T.Compose) -> str:
     """Another size hardly changes the statistics, and a model that is half trained has got used to them."""
-    return repr([each for each in pipeline if isinstance(each, T.Pad) or not isinstance(each, _SIZED)])
+    return repr([each for each in pipeline if each.sizing in (None, "padding")])
 
 
 def _result(pipeline: T.Compose, images: Tensor, seed: int) -> Tensor:

@@ -24,8 +24,6 @@ from lit_aug.datasets.images.samples import loaded
 from lit_aug.inference import exporting
 from lit_aug.tasks import Colorizer
 
-_RESCALING = (T.Normalize, T.IntensityWindow, T.Standardize, T.ScaleByPercentiles, T.Lambda)
-
 
 class Prediction(NamedTuple):
     """One class that an image may show.
@@ -91,10 +89,8 @@ class Predictor:
     def channels(self) -> int:
         """The channels of the images that it takes, from the pipeline, from training, or from the first convolution."""
         for leaf in self.transform.leaves():
-            if isinstance(leaf, T.Grayscale | T.RepeatChannels):
-                return 3 if isinstance(leaf, T.Grayscale) else 1
-            if isinstance(leaf, T.Normalize) and len(leaf.mean) > 1:
-                return len(leaf.mean)
+            if channels := leaf.example_hints().get("channels"):
+                return channels
         if self.photographs or isinstance(getattr(self.model, "channels", None), int):
             return 3 if self.photographs else self.model.channels  # type: ignore[return-value]
         first = next((each for each in self.model.modules() if isinstance(each, nn.Conv2d)), None)
@@ -245,7 +241,7 @@ class Predictor:
 
     def _check_range(self, pixels: Tensor) -> None:
         """A pipeline that begins by normalizing with statistics in 0..1 was made for such values."""
-        first = next((each for each in self.transform.leaves() if isinstance(each, _RESCALING)), None)
+        first = next((each for each in self.transform.leaves() if each.rescales is not False), None)
         if isinstance(first, T.Normalize) and 0 < min(first.mean) <= max(first.mean) < 1:
             check_unit_range(pixels, "The predictor")
 

@@ -26,6 +26,7 @@ from lit_aug.engine.steps.base import Step
 from lit_aug.engine.targets.replay import Geometry
 from lit_aug.engine.view import View
 from lit_aug.transforms._assignable import Assignable
+from lit_aug.transforms._traits import Traits
 
 _EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enough for any crop
 
@@ -65,7 +66,7 @@ class Context:
         return changed(self, rows=rows if self.rows is None else rows & self.rows)
 
 
-class Transform(Assignable):
+class Transform(Assignable, Traits):
     """The base of every transform: it draws parameters and describes steps, which the engine fuses and runs.
 
     A subclass writes `describe`, and keeps each constructor argument in an attribute of the same name, which is how it
@@ -92,8 +93,6 @@ class Transform(Assignable):
     channels_last = False
     flip_pairs: tuple[tuple[int, int], ...] | None = None
     _unread: Set[str] = frozenset({"range", "targets"})  # the checks that read the device, and are made only once
-    reads_boxes = False  # whether the batch's boxes had better stay on the host
-    makes_target = False  # whether a tuple comes out as `(input, target)`, whatever its second item was
 
     def __init__(self, p: float = 1.0) -> None:
         super().__init__()
@@ -229,12 +228,6 @@ class Transform(Assignable):
     def leaves(self) -> Iterator["Transform"]:
         """The transforms that describe steps, in order, with containers opened."""
         yield self
-
-    def example_hints(self) -> dict[str, Any]:
-        """What the arguments tell of the input's `channels`, `dims` and `dtype`, for `explain` without a batch."""
-        hints: dict[str, Any] = {"dims": 3} if len(checks.items(getattr(self, "size", None))) == 3 else {}
-        on_byte_scale = all(fill == 0 or 1 <= fill <= 255 for fill in checks.items(getattr(self, "fill", 0)))
-        return hints if on_byte_scale else hints | {"dtype": torch.float32}
 
     @property
     def name(self) -> str:

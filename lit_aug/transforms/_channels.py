@@ -1,6 +1,7 @@
 """Transforms that merge or reorder the channels."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Grayscale(Transform):
         tensor([0.2990, 0.5870, 0.1140])
     """
 
+    is_preprocessing = True
+
     def __init__(self, num_output_channels: int = 1) -> None:
         super().__init__()
         self.num_output_channels = checks.integer("num_output_channels", num_output_channels)
@@ -36,6 +39,9 @@ class Grayscale(Transform):
         yield Slot((ops.saturation,), (0,))
         if frame.channels != self.num_output_channels:
             yield Repeat(3) if frame.channels == 1 else FirstChannel()
+
+    def example_hints(self) -> dict[str, Any]:
+        return {"channels": 3}
 
 
 class RandomChannelPermutation(Transform):

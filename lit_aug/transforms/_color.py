@@ -37,6 +37,7 @@ class ColorJitter(Transform):
         tensor([0.3966, 0.3828, 0.6667])
     """
 
+    counts_pixels = False
     hue_mode = "rotation"  # also of one that was pickled without it
 
     def __init__(
@@ -180,6 +181,8 @@ class RandomGrayscale(Transform):
         >>> T.RandomGrayscale(p=1)(red).flatten()
         tensor([0.2990, 0.2990, 0.2990])
     """
+
+    counts_pixels = False
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)

@@ -14,6 +14,7 @@ from lit_aug.engine import Apply, Draw, Frame, Step
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.steps.batches import Hints
 from lit_aug.engine.steps.values import FromLab, ToLab
+from lit_aug.functional import lab_to_rgb, rgb_to_lab
 from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import require_flat, require_real, require_rgb
 from lit_aug.functional._filters import blur
@@ -32,11 +33,16 @@ class RGBToLab(Transform):
         tensor([53., 80., 67.])
     """
 
+    rescales = True
+
     def __init__(self) -> None:
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> ToLab:
         return ToLab()
+
+    def undone(self, image: Tensor) -> Tensor:
+        return lab_to_rgb(image) if image.shape[1] == 3 else image
 
 
 class LabToRGB(Transform):
@@ -49,11 +55,16 @@ class LabToRGB(Transform):
         tensor([0.4700, 0.4700, 0.4700])
     """
 
+    rescales = True
+
     def __init__(self) -> None:
         super().__init__()
 
     def describe(self, draw: Draw, frame: Frame) -> FromLab:
         return FromLab()
+
+    def undone(self, image: Tensor) -> Tensor:
+        return rgb_to_lab(image) if image.shape[1] == 3 else image
 
 
 class ColorHints(Transform):
@@ -89,6 +100,8 @@ class ColorHints(Transform):
         torch.Size([2, 2, 16, 16])
     """
 
+    makes_hints = True
+    rescales = True
     makes_target = True
 
     def __init__(

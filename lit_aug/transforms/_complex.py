@@ -81,6 +81,8 @@ class NormalizeMagnitude(Transform):
         tensor([0.6000+0.8000j, 0.2000+0.0000j])
     """
 
+    rescales = True
+
     def __init__(self, quantile: float = 1.0) -> None:
         super().__init__()
         self.quantile = checks.number("quantile", quantile, 0, 1)
@@ -98,6 +100,8 @@ class Magnitude(Transform):
         >>> T.Magnitude()(torch.tensor([[[[3 + 4j, -2]]]]))
         tensor([[[[5., 2.]]]])
     """
+
+    rescales = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -119,6 +123,8 @@ class CenteredFFT(Transform):
                 [0., 2.]])
     """
 
+    rescales = True
+
     def __init__(self) -> None:
         super().__init__()
 
@@ -135,6 +141,8 @@ class CenteredIFFT(Transform):
         >>> T.Compose([T.CenteredFFT(), T.CenteredIFFT()])(torch.tensor([[[[1.0, 2.0]]]])).real.round()
         tensor([[[[1., 2.]]]])
     """
+
+    rescales = True
 
     def __init__(self) -> None:
         super().__init__()

@@ -55,6 +55,8 @@ def _merged_roles(first: dict[Any, str], second: dict[Any, str]) -> dict[Any, st
 class Container(Transform):
     """A transform that holds others."""
 
+    has_branches = False  # whether an image goes through one member, and not through all in order
+    is_preprocessing = False
     roles: Any = _MergedOption(None, _merged_roles)
     spacing: Any = _MergedOption(None, functools.partial(_agreed, "spacing"))
     backend: Any = _MergedOption("auto", lambda first, second: second)
@@ -84,6 +86,25 @@ class Container(Transform):
     def leaves(self) -> Iterator[Transform]:
         for transform in self:
             yield from transform.leaves()
+
+    @property
+    def rescales(self) -> bool:
+        return any(member.rescales for member in self)
+
+    def needed_side(self, following: float) -> float:
+        if self.has_branches:
+            return max(member.needed_side(following) for member in self)
+        side = following
+        for member in reversed(list(self)):
+            side = member.needed_side(side)
+        return max(side, following) if self.p < 1 else side
+
+    def unrolled(self) -> list[Transform]:
+        return [self] if self.has_branches or self.p < 1 else [each for member in self for each in member.unrolled()]
+
+    def route(self, view: int) -> list[Transform]:
+        members = [list(self)[view % len(self.transforms)]] if self.has_branches else self
+        return [each for member in members for each in member.route(view)]
 
     def __repr__(self) -> str:
         lines = "".join(f"    {line}\n" for each in self for line in f"{each!r},".splitlines())

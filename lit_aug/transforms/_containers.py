@@ -62,6 +62,7 @@ class RandomChoice(Container):
         tensor([1., 1., 0., 1., 1., 1., 1., 0.])
     """
 
+    has_branches = True
     per_sample = True  # also of one that was pickled without it
 
     def __init__(self, transforms: Transforms, p: Sequence[float] | None = None, *, per_sample: bool = True) -> None:
@@ -127,6 +128,8 @@ class MultiView(Container):
         (torch.Size([4, 3, 8, 8]), torch.Size([4, 3, 6, 6]))
     """
 
+    has_branches = True
+    makes_views = True
     _fixed: ClassVar[tuple[tuple[str, str], ...]] = (
         ("p", "every sample gets every view; put a RandomApply inside it"),
     )

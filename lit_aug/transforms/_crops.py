@@ -32,6 +32,8 @@ class Resize(Transform):
         torch.Size([2, 3, 10, 15])
     """
 
+    sizing = "fixed"
+
     def __init__(
         self,
         size: Size | None,
@@ -47,6 +49,9 @@ class Resize(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         sizes = _options.resized_sizes(frame.sizes, self.size, self.max_size)
         return Stretch(sizes, self.interpolation, self.antialias)
+
+    def needed_side(self, following: float) -> float:
+        return _needed_side(self, self.size or self.max_size, following if self.p < 1 else 0)
 
 
 class ResizeToFit(Transform):
@@ -76,6 +81,9 @@ class ResizeToFit(Transform):
         shrink = excess.min(axis=1) if self.cover else excess.max(axis=1)
         return Stretch(np.rint(frame.sizes / shrink[:, None]).astype(np.int64).clip(1), self.interpolation)
 
+    def needed_side(self, following: float) -> float:
+        return _needed_side(self, self.size, following if self.p < 1 else 0)
+
 
 class CenterCrop(Transform):
     """Keep the middle. As in torchvision, a smaller image is padded.
@@ -92,6 +100,8 @@ class CenterCrop(Transform):
         tensor([[ 5.,  6.],
                 [ 9., 10.]])
     """
+
+    sizing = "fixed"
 
     def __init__(self, size: Size, *, fill: Fill = 0, mask_fill: float = 0) -> None:
         super().__init__()
@@ -121,6 +131,8 @@ class Pad(Transform):
         tensor([[[[3., 2., 1., 2., 3., 2., 1.]]]])
     """
 
+    sizing = "padding"
+
     def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0) -> None:
         super().__init__()
         self.padding = _options.padding_widths(padding)
@@ -135,6 +147,8 @@ class Pad(Transform):
 
 class _RandomWindow(Transform):
     """A skipped sample must still come out at `size`, so it gets the central window, not no step at all."""
+
+    sizing = "random"
 
     def chosen(self, draw: Draw) -> None:
         return None
@@ -254,6 +268,14 @@ class RandomResizedCrop(_RandomWindow):
             corner = self.drawn_or_central(draw, corner, (frame.sizes - central) // 2)
         filters = by_interpolation(draw, self.interpolation)
         return [Crop(corner, window), *(Stretch(size, name, self.antialias, rows=rows) for name, rows in filters)]
+
+    def needed_side(self, following: float) -> float:
+        return _needed_side(self, self.size, 0)
+
+
+def _needed_side(resize: Resize | ResizeToFit | RandomResizedCrop, size: Any, if_skipped: float) -> float:
+    """Shrinking first would blend the pixels that `"nearest"` picks."""
+    return np.inf if "nearest" in resize.interpolation else max(if_skipped, *checks.items(size))
 
 
 def _largest_window(frame: Frame, min_ratio: float, max_ratio: float) -> NDArray:

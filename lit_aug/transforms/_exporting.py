@@ -22,7 +22,6 @@ from lit_aug.transforms._base import Context
 from lit_aug.transforms._fixed_crops import PLACES
 
 _SAMPLES, _SIDE = 16, 64  # of the stand-in batch that value steps are described for
-_NEVER_SKIPPED = T.RandomCrop, T.RandomResizedCrop, T.RandomChoice, T.ColorHints  # not even with p=0
 
 
 def exported(pipeline: T.Transform, images: Tensor | LazyResize, dtype: torch.dtype) -> Tensor | tuple[Tensor, ...]:
@@ -32,7 +31,7 @@ def exported(pipeline: T.Transform, images: Tensor | LazyResize, dtype: torch.dt
         raise InputError("only real pictures (B, C, H, W) can be exported with free sizes; export fixed ones")
     frame = Frame(np.full((_SAMPLES, 2), _SIDE), int(picture.pixels.shape[1]), value_scale(dtype))
     views = _Exporter(frame, result_dtype(dtype)).views([pipeline], picture)
-    has_views = any(isinstance(each, T.MultiView) for each in pipeline.modules())
+    has_views = any(getattr(each, "makes_views", False) for each in pipeline.modules())
     return tuple(views) if has_views else views[0]
 
 
@@ -46,13 +45,13 @@ class _Exporter:
         if not transforms:
             return [self._finished(picture).to(self.dtype)]
         first, *rest = transforms
-        if first.p == 0 and not isinstance(first, _NEVER_SKIPPED):
+        if first.p == 0 and not (first.sizing == "random" or first.makes_hints):  # those act on skipped samples too
             return self.views(rest, picture)
-        if isinstance(first, T.Compose) or (isinstance(first, T.RandomApply) and first.p == 1):
-            return self.views([*first, *rest], picture)
+        if (members := first.unrolled()) != [first]:
+            return self.views([*members, *rest], picture)
         if isinstance(first, T.FiveCrop | T.TenCrop):
             return [self._fixed_crop(first, view, picture).to(self.dtype) for view in range(first.views)]
-        if isinstance(first, T.MultiView):
+        if first.makes_views:
             members, pixels = list(first) * (first.views // len(first.transforms)), self._finished(picture)
             return [
                 view for each in members for view in _Exporter(self.frame, self.dtype).views([each], LazyResize(pixels))
@@ -64,7 +63,7 @@ class _Exporter:
         return self.views(rest, picture)
 
     def _after(self, transform: Any, picture: LazyResize) -> LazyResize:
-        if transform.p != 1:
+        if transform.p != 1 or transform.sizing == "random":
             raise NotExportable("it is random")
         if isinstance(transform, T.Resize | T.ResizeToFit):
             own, self.resized_by = LazyResize(self._finished(picture)), transform.name
@@ -91,8 +90,6 @@ class _Exporter:
 
     def _with_values(self, transform: T.Transform, picture: LazyResize) -> LazyResize:
         description = Description(self.frame)
-        if isinstance(transform, T.RandomCrop | T.RandomChoice | T.MixUp | T.CutMix):
-            raise NotExportable("it is random")
         transform.extend(Context(description, Draw(sample_keys(0, _SAMPLES))))
         for entry, signature in zip(description.entries, description.signatures, strict=True):
             if signature.kind is not Barrier:

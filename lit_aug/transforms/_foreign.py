@@ -38,6 +38,8 @@ class Lambda(Transform):
         tensor([[[[0.5000, 1.0000]]]])
     """
 
+    is_preprocessing = True
+    rescales = None
     _has_warned = False
 
     def __init__(self, lambd: Callable, *, moves_pixels: bool | None = None) -> None:

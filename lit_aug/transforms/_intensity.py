@@ -119,6 +119,8 @@ class ScaleByPercentiles(Transform):
         tensor([[[[0.0000, 0.0000, 0.5000, 1.0000, 1.0000]]]])
     """
 
+    rescales = True
+
     def __init__(
         self, lower: float = 0.5, upper: float = 99.5, *, clip: bool = True, channel_wise: bool = False
     ) -> None:

@@ -25,6 +25,7 @@ class Barrier(Transform):
                  kernel 2 on numba: resample
     """
 
+    is_preprocessing = False
     _fixed = NO_PROBABILITY
 
     def __init__(self) -> None:
@@ -44,6 +45,8 @@ class Identity(Transform):
         tensor([[[[0., 1.]]]])
     """
 
+    is_preprocessing = False
+    counts_pixels = False
     _fixed = NO_PROBABILITY
 
     def __init__(self) -> None:
@@ -76,6 +79,9 @@ class ToTensor(Identity):
         tensor([[[[0.5000, 1.0000, 0.5000]]]])
     """
 
+    is_preprocessing = True
+    only_converts = True
+
     def extend(self, context: Context) -> None:
         context.description.frame = dataclasses.replace(context.description.frame, converted=True)
 
@@ -93,6 +99,7 @@ class InputAndTarget(Transform):
         (0.75, 0.25)
     """
 
+    is_preprocessing = False
     makes_target = True
     _fixed = NO_PROBABILITY
 
@@ -117,6 +124,8 @@ class ToDtype(Transform):
         tensor([[[[0., 1.]]]], dtype=torch.float16)
     """
 
+    is_preprocessing = True
+    counts_pixels = False
     _fixed = NO_PROBABILITY
 
     def __init__(self, dtype: torch.dtype | str, scale: bool = False) -> None:
@@ -135,3 +144,7 @@ class ToDtype(Transform):
             description.add(Rescale(description.frame.value_scale), "ToDtype(scale=False)")
         description.frame = dataclasses.replace(description.frame, converted=True)
         description.chosen_dtype = self.dtype
+
+    @property
+    def only_converts(self) -> bool:
+        return self.scale

@@ -21,6 +21,7 @@ from lit_aug.transforms._base import Context, Transform
 
 
 class _Mix(Transform):
+    is_preprocessing = False
     _op: ops.Op
     _carries: tuple[str, ...]  # the spatial roles that can be mixed along
 

@@ -48,6 +48,7 @@ class SanitizeBoundingBoxes(Transform):
         {'boxes': tensor([[1., 1., 4., 4.]]), 'labels': tensor([9])}
     """
 
+    is_preprocessing = False
     reads_boxes = True
     _fixed = NO_PROBABILITY
 

@@ -4,8 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step, ops
@@ -35,6 +37,8 @@ class Normalize(Transform):
         tensor([[[[-2.,  2.]]]])
     """
 
+    rescales = True
+
     def __init__(self, mean: Range, std: Range, inplace: bool = False) -> None:
         super().__init__()
         self.mean, self.std = _options.normalization(mean, std)
@@ -62,6 +66,16 @@ class Normalize(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
         return Rescale(*_scale_and_shift(tuple(self.mean), tuple(self.std), frame.channels, frame.value_scale))
 
+    def undone(self, image: Tensor) -> Tensor:
+        return _rescaled(image, np.array(self.std), np.array(self.mean))
+
+
+def _rescaled(image: Tensor, scale: NDArray, shift: NDArray) -> Tensor:
+    if not {len(scale), len(shift)} <= {1, image.shape[1]}:
+        return image
+    shape = -1, *[1] * (image.ndim - 2)
+    return image * image.new_tensor(scale).view(shape) + image.new_tensor(shift).view(shape)
+
 
 @functools.lru_cache(64)
 def _scale_and_shift(means: tuple, stds: tuple, channels: int, value_scale: float) -> tuple[NDArray, NDArray]:
@@ -84,6 +98,8 @@ class Denormalize(Transform):
         tensor([[[[0., 1.]]]])
     """
 
+    rescales = True
+
     def __init__(self, mean: Range, std: Range) -> None:
         super().__init__()
         self.mean, self.std = _options.normalization(mean, std)
@@ -91,6 +107,9 @@ class Denormalize(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
         std, mean = (_options.per_channel(name, getattr(self, name), frame.channels) for name in ("std", "mean"))
         return Rescale(std, mean, restores=True)
+
+    def undone(self, image: Tensor) -> Tensor:
+        return _rescaled(image, 1 / np.array(self.std), -np.array(self.mean) / self.std)
 
 
 class Standardize(Transform):
@@ -105,6 +124,8 @@ class Standardize(Transform):
         >>> T.Standardize()(torch.tensor([[[[10.0, 30]]]])).round()
         tensor([[[[-1.,  1.]]]])
     """
+
+    rescales = True
 
     def __init__(self, nonzero: bool = False) -> None:
         super().__init__()
@@ -127,6 +148,8 @@ class IntensityWindow(Transform):
         >>> T.IntensityWindow(center=40, width=400)(torch.tensor([[[[-1000, 40, 140]]]], dtype=torch.int16))
         tensor([[[[0.0000, 0.5000, 0.7500]]]])
     """
+
+    rescales = True
 
     def __init__(self, center: float, width: float) -> None:
         super().__init__()
@@ -152,6 +175,8 @@ class RepeatChannels(Transform):
         >>> T.RepeatChannels(3)(torch.full((1, 1, 1, 1), 0.5)).flatten()
         tensor([0.5000, 0.5000, 0.5000])
     """
+
+    is_preprocessing = True
 
     def __init__(self, channels: int = 3) -> None:
         super().__init__()

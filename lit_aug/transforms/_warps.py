@@ -33,6 +33,8 @@ class RandomHorizontalFlip(Transform):
         tensor([[[[3., 2., 1.]]]])
     """
 
+    counts_pixels = False
+
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
@@ -53,6 +55,8 @@ class RandomVerticalFlip(Transform):
         tensor([[3., 4.],
                 [1., 2.]])
     """
+
+    counts_pixels = False
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)

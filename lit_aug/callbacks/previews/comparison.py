@@ -102,18 +102,18 @@ class Comparison:
         pipeline = None if envelope is None else datamodule.pipeline_for(envelope, epoch)
         roles = None if envelope is None else datamodule.roles_for(envelope.split, envelope.loader)
         before = None if envelope is None else View.of(envelope.padded(count), roles, count, envelope.sizes)
-        transforms = _applied(pipeline, 0)
+        transforms = [] if pipeline is None else pipeline.route(0)
         if any(each.makes_target for each in transforms) and isinstance(batch, tuple):
             roles = None  # positions in the new pair do not mean what `roles` says
         results = {}
         for number, (title, view) in enumerate(_views_in(batch, envelope, pipeline, roles).items()):
-            results[title] = View.of(view, roles, count), _applied(pipeline, number)
+            results[title] = View.of(view, roles, count), [] if pipeline is None else pipeline.route(number)
         after = next(iter(results.values()))[0]
-        split = next((i for i, each in enumerate(transforms) if isinstance(each, T.InputAndTarget)), None)
+        split = next((i for i, each in enumerate(transforms) if each.makes_target and not each.makes_hints), None)
         if split is not None and after.target is not None:
             results["target"] = View.of(after.target, None, count), transforms[:split]
         has_ab = after.target is not None and after.target.shape == (len(after.image), 2, *after.image.shape[2:])
-        is_declared = task == "colorization" or any(isinstance(each, T.ColorHints) for each in transforms)
+        is_declared = task == "colorization" or any(each.makes_hints for each in transforms)
         return cls(results, before, has_ab if is_declared else looks_like_hints(after.image, after.target))
 
     @property
@@ -151,7 +151,8 @@ class Comparison:
 
 def _views_in(batch: Any, envelope: Envelope | None, pipeline: T.Compose | None, roles: Roles | None) -> dict[str, Any]:
     """The batch by its title; after `MultiView`, one ordinary batch for each view."""
-    multi = next((each for each in pipeline.modules() if isinstance(each, T.MultiView)), None) if pipeline else None
+    modules: Any = pipeline.modules() if pipeline else ()
+    multi = next((each for each in modules if getattr(each, "makes_views", False)), None)
     if envelope is None or pipeline is None or multi is None:
         return {"batch" if envelope is None else "after": batch}
     raw = Parts(envelope.contents, roles)
@@ -168,26 +169,11 @@ def _views_in(batch: Any, envelope: Envelope | None, pipeline: T.Compose | None,
     return {f"view {number + 1}": view(number) for number in range(multi.views)}
 
 
-def _applied(transform: Any, view: int) -> list[Any]:
-    """The transforms that one image goes through. Alternatives are taken to normalise alike."""
-    if isinstance(transform, T.MultiView | T.RandomChoice):
-        return _applied(transform.transforms[view % len(transform.transforms)], view)
-    if isinstance(transform, T.Compose | T.RandomApply):
-        return [leaf for member in transform for leaf in _applied(member, view)]
-    return [] if transform is None else [transform]
-
-
 def _denormalized(image: Tensor, transforms: Sequence[Any]) -> tuple[Tensor, bool]:
     """The image on the scale it had before `Normalize` and Lab, and whether there was any of those."""
     original = image
     for transform in reversed(transforms):
-        if isinstance(transform, T.Normalize | T.Denormalize):
-            shape = -1, *[1] * (image.ndim - 2)
-            mean, std = (torch.tensor(each).view(shape) for each in (transform.mean, transform.std))
-            if {len(mean), len(std)} <= {1, image.shape[1]}:
-                image = image * std + mean if isinstance(transform, T.Normalize) else (image - mean) / std
-        elif isinstance(transform, T.RGBToLab | T.LabToRGB) and image.shape[1] == 3:
-            image = F.lab_to_rgb(image) if isinstance(transform, T.RGBToLab) else F.rgb_to_lab(image)
+        image = transform.undone(image)
     return image, image is not original
 
 
