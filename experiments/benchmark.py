@@ -1,4 +1,4 @@
-"""Times lit_aug beside its peers: a batch in memory to a float32 batch, drawing included.
+"""Times lit_aug beside its peers: from files with --photos, and from a batch in memory, drawing included.
 
 python experiments/benchmark.py [WORKLOAD ...] [--device cuda] [--photos DIR] [--against CHECKOUT] [--output DIR]
 
@@ -74,9 +74,17 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
     device, rounds = options.device, options.rounds
     names = options.workloads or list(ON_CPU if device.type == "cpu" else WORKLOADS)
     yield "Hardware and versions", f"{hardware(device)}. {versions()}."
+    if options.photos:
+        loading = importlib.import_module("loading")
+        from_files = loading.from_files(options.photos, device, min(rounds, 7))
+        draw_chart(
+            from_files, f"Milliseconds per photograph, from files: {hardware(device)}", options.output / "files.png"
+        )
+        share = f"{loading.share_sent(options.photos):.2f} of the photographs' bytes cross to the device."
+        yield "From files: median ms per photograph (quartiles)", f"{loading.as_table(from_files)}\n\n{share}"
     results = {name: interleaved(checked_runs(name, device), rounds, device) for name in names}
     charted = {name: {each: time for each, time in times.items() if each != FLOOR} for name, times in results.items()}
-    draw_chart(charted, hardware(device), options.output / "benchmark.png")
+    draw_chart(charted, f"Milliseconds per batch: {hardware(device)}", options.output / "benchmark.png")
     yield "Median ms per batch (quartiles)", comparison(results)
     if not options.workloads:
         if device.type == "cpu":
@@ -88,11 +96,6 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
         yield "Cold start", scaling.cold_start(device)
     if options.against:
         yield from against.sections(options.against, [], rounds)
-    if options.photos:
-        yield (
-            "From files",
-            importlib.import_module("loading").epoch_times(options.photos, device, rounds=min(rounds, 5)),
-        )
 
 
 def main() -> None:
@@ -104,7 +107,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
-    parser.add_argument("--photos", type=Path, help="a folder of classes: also time epochs from files")
+    parser.add_argument("--photos", type=Path, help="a folder of folders of photographs: first time epochs from files")
     parser.add_argument(
         "--against", type=Path, help="another checkout: also time the host and the first compile beside it"
     )

@@ -13,20 +13,32 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
+def _colour(name: str) -> str:
+    if not name.startswith(OURS):
+        return "#9fb1bc"
+    return "#eeb5bc" if name.endswith("back end") else "#d1495b"
+
+
 def draw_chart(results: dict[str, dict[str, Time]], title: str, path: Path) -> None:
     """One panel per workload, fastest on top, with the quartiles as whiskers."""
     from matplotlib.figure import Figure
 
     columns = min(len(results), 2)
-    figure = Figure(figsize=(5 * columns, 0.5 + 1.6 * -(-len(results) // columns)), layout="constrained")
-    figure.suptitle(f"Milliseconds per batch: {title}")
+    height = 0.27 * max(map(len, results.values()))
+    figure = Figure(figsize=(5 * columns, 0.5 + height * -(-len(results) // columns)), layout="constrained")
+    figure.suptitle(title)
     for number, (workload, times) in enumerate(results.items(), 1):
         axes = figure.add_subplot(-(-len(results) // columns), columns, number)
         names = sorted(times, key=lambda name: -times[name].median)
         low, median, high = zip(*(times[name] for name in names), strict=True)
         spread = [[abs(end - middle) for end, middle in zip(ends, median, strict=True)] for ends in (low, high)]
-        colours = ["#d1495b" if name == OURS else "#eeb5bc" if name.startswith(OURS) else "#9fb1bc" for name in names]
-        axes.bar_label(axes.barh(names, median, xerr=spread, color=colours), fmt="%.1f", padding=3, fontsize=8)
+        colours = [_colour(name) for name in names]
+        axes.bar_label(
+            axes.barh([name.replace("`", "") for name in names], median, xerr=spread, color=colours),
+            fmt="%.3g",
+            padding=3,
+            fontsize=8,
+        )
         axes.set_title(workload, loc="left", fontweight="bold", fontsize=10)
         axes.set(xticks=[], xlim=(0, 1.15 * max(high)))
         axes.tick_params(length=0, labelsize=9)

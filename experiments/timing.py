@@ -28,7 +28,12 @@ class Time(NamedTuple):
         return f"{self.median:.{digits}f} ({self.low:.{digits}f} to {self.high:.{digits}f})"
 
 
-def interleaved(runs: Mapping[Any, Callable[[], Any]], rounds: int, device: torch.device) -> dict[Any, Time]:
+def interleaved(
+    runs: Mapping[Any, Callable[[], Any]],
+    rounds: int,
+    device: torch.device,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[Any, Time]:
     """The calls take turns in a new order each round, so that noise and cold caches fall on all of them."""
     wait = torch.get_device_module(device).synchronize
     times: dict[Any, list[float]] = {name: [] for name in runs}
@@ -36,10 +41,10 @@ def interleaved(runs: Mapping[Any, Callable[[], Any]], rounds: int, device: torc
     for _ in range(WARM_UP_ROUNDS + rounds):
         for name, run in order.sample(list(runs.items()), len(runs)):
             wait(device)
-            start = time.perf_counter()
+            start = clock()
             run()
             wait(device)
-            times[name].append((time.perf_counter() - start) * 1000)
+            times[name].append((clock() - start) * 1000)
     return {
         name: Time(*statistics.quantiles(each[WARM_UP_ROUNDS:], method="inclusive")) for name, each in times.items()
     }

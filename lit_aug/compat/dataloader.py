@@ -30,6 +30,19 @@ def show_worker(dataset: Any) -> None:
     object.__setattr__(get_worker_info(), "dataset", dataset)
 
 
+class RequestingLoader(DataLoader):
+    """Its workers get the items of `requests` in place of the batch sampler's, which Lightning may replace."""
+
+    requests: Any
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.requests
+
+    def __len__(self) -> int:
+        return len(self.batch_sampler)  # type: ignore[arg-type]
+
+
 class StandsForLoader:
     """Passes on the attribute in which Lightning looks for persistent workers to stop."""
 

@@ -43,6 +43,23 @@ def is_overridden(hook: str, module: Any) -> bool:
     return bool(verdicts) and all(verdicts)
 
 
+class NotOverridden:
+    """Stands for a data module's method that Lightning is to take for missing, which it tells by the method's code."""
+
+    def __init__(self, datamodule: Any, name: str) -> None:
+        self.datamodule, self.name = datamodule, name
+
+    @property
+    def __code__(self) -> Any:
+        return self._method().__code__
+
+    def __call__(self) -> Any:
+        return self._method()(self.datamodule)
+
+    def _method(self) -> Any:
+        return getattr(package_of(attached_trainer(self.datamodule)).LightningDataModule, self.name)
+
+
 def attached_trainer(module: Any) -> Any:
     """The Trainer of a LightningModule or a data module, or None. A LightningModule's own property raises then."""
     return vars(module).get("_trainer") or vars(module).get("trainer")

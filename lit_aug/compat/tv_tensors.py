@@ -33,3 +33,7 @@ def wrapped_like(values: Tensor, like: Any, canvas_size: tuple[int, ...] | None 
         return values
     changes = {"canvas_size": canvas_size} if canvas_size and kind in ("BoundingBoxes", "KeyPoints") else {}
     return importlib.import_module("torchvision.tv_tensors").wrap(values, like=like, **changes)
+
+
+def as_mask(values: Tensor) -> Tensor:
+    return importlib.import_module("torchvision.tv_tensors").Mask(values)

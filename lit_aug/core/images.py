@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.tv_tensors import kind_of
@@ -29,6 +30,14 @@ _UNIT_RANGE_SLACK = 0.5
 def plain(tensor: Tensor) -> Tensor:
     """The same data without its tensor subclass, whose metadata would go stale."""
     return tensor if type(tensor) is Tensor or torch.compiler.is_exporting() else tensor.as_subclass(Tensor)
+
+
+def bits_of(tensor: Tensor) -> NDArray:
+    """A view of a tensor on the host. One of a dtype that NumPy lacks comes as whole numbers with the same bits."""
+    try:
+        return plain(tensor).numpy(force=True)
+    except TypeError:
+        return plain(tensor).view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()
 
 
 def check_picture(image: Any) -> Picture:

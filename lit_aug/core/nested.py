@@ -69,6 +69,15 @@ def named_tensors(value: Any, prefix: str = "") -> dict[str, Tensor]:
     return {".".join(map(str, keys)): tensor for keys, tensor in leaves}
 
 
+def with_leaves(value: Any, kind: type | UnionType, function: Callable[[Any], Any]) -> Any:
+    """With each instance of `kind` replaced. A container in which nothing changes is not copied."""
+    if isinstance(value, kind):
+        return function(value)
+    fields = fields_of(value) or {}
+    items = {key: with_leaves(item, kind, function) for key, item in fields.items()}
+    return value if all(items[key] is item for key, item in fields.items()) else rebuilt(value, items)
+
+
 def with_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
     """The same containers, with each tensor replaced."""
     if isinstance(value, Tensor):

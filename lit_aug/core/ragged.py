@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.compat.tv_tensors import as_mask
+
 
 class Ragged:
     """Contiguous samples, one after another in a flat buffer. It answers for its shape as the padded batch would.
@@ -18,11 +20,20 @@ class Ragged:
         leading: A sample's shape before its spatial axes: `(channels,)` for an image, and often `()` for a mask.
         sizes: `(B, n)` on the host: each sample's width, height and, for volumes, depth.
         is_mask: Whether the samples were torchvision's `Mask`s, which need no role.
+        whole: If the samples are windows, the sizes of the pictures that they were cut from. The shape is theirs.
     """
 
-    def __init__(self, pixels: Tensor, leading: Sequence[int], sizes: NDArray, is_mask: bool = False) -> None:
+    def __init__(
+        self,
+        pixels: Tensor,
+        leading: Sequence[int],
+        sizes: NDArray,
+        is_mask: bool = False,
+        whole: NDArray | None = None,
+    ) -> None:
         self.pixels, self.leading, self.sizes, self.is_mask = pixels, tuple(leading), sizes, is_mask
-        self.shape = torch.Size([len(sizes), *leading, *(int(side.max()) for side in sizes.T[::-1])])
+        self.whole = sizes if whole is None else whole
+        self.shape = torch.Size([len(sizes), *leading, *(int(side.max()) for side in self.whole.T[::-1])])
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -49,7 +60,9 @@ class Ragged:
 
     def holding(self, pixels: Tensor) -> "Ragged":
         """The same samples with other values."""
-        return Ragged(pixels, self.leading, self.sizes, self.is_mask)
+        other = object.__new__(Ragged)
+        vars(other).update(vars(self), pixels=pixels)
+        return other
 
     def to(self, device: Any, non_blocking: bool = True) -> "Ragged":
         return self.holding(self.pixels.to(device, non_blocking=non_blocking and torch.device(device).type == "cuda"))
@@ -70,7 +83,7 @@ class Ragged:
         canvas = self.pixels.new_zeros(len(samples), *np.max([sample.shape for sample in samples], axis=0))
         for row, sample in enumerate(samples):
             canvas[row][tuple(map(slice, sample.shape))] = sample
-        return canvas
+        return as_mask(canvas) if self.is_mask else canvas
 
 
 Picture = Tensor | Ragged  # a batch of images or masks

@@ -15,6 +15,7 @@ from lit_aug.datamodules import pipelines, statistics
 from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.loaders import sources, workers
+from lit_aug.datamodules.loaders.caching import SHARES, checked_cache
 from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import LoaderSpec
@@ -55,9 +56,11 @@ class AugmentedDataModule(DataModule):
         on_device: Read each split once and keep it on the device, with no workers. For small datasets.
         compute_statistics: Give each `Normalize` the mean and standard deviation of what reaches it in training.
         backend: The back end, as for `Compose`, of each pipeline that names none, the default pipelines included.
-        load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` is twice
-            the size of the pipeline's opening resize, or no shrinking if it has none.
+        load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` halves
+            them while they keep twice the size of the pipeline's opening resize, if it has one.
         repeats: Repeated augmentation: an epoch keeps its length, and has fewer samples, each this many times.
+        cache: `"memory"` reads each sample of a map-style dataset once, and keeps as many as fit for the workers and
+            ranks of a machine. A dataset whose samples change from read to read is refused.
 
     Attributes:
         classes: The class names in label order, if a dataset has `classes` or a Hugging Face `ClassLabel`.
@@ -99,6 +102,7 @@ class AugmentedDataModule(DataModule):
         backend: str = "auto",
         load_size: LoadSize = None,
         repeats: int = 1,
+        cache: Literal["memory"] | None = None,
     ) -> None:
         super().__init__(
             seed,
@@ -109,6 +113,7 @@ class AugmentedDataModule(DataModule):
         )
         self.load_size = pipelines.checked_load_size(load_size)
         self.repeats = checks.integer("repeats", repeats, 1)
+        self.cache: Any = checked_cache(cache)
         self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         for split, source in self._sources.items():
             if isinstance(given := self._augmenter.of(split), ByLoader) and source is not None:
@@ -246,6 +251,9 @@ class AugmentedDataModule(DataModule):
 
     def _load_size_is_auto(self) -> bool:
         return self.load_size == "auto"
+
+    def _cache_mode(self) -> str | None:
+        return self.cache if isinstance(self.cache, str) and self.cache in SHARES else None
 
     def _batch_size(self) -> int | None:
         source = next((each for each in self._sources.values() if each is not None), None)

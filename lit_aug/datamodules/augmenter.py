@@ -4,15 +4,12 @@ import dataclasses
 import warnings
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from lit_aug.compat.modules import has_forward_hooks
 from lit_aug.core import checks
 from lit_aug.core.config import Config, to_config
 from lit_aug.core.nested import Key
-from lit_aug.core.random import hash_keys
-from lit_aug.core.roles import OptionalRoles, Roles
+from lit_aug.core.roles import Roles
 from lit_aug.datamodules import pipelines
 from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datamodules.pipelines import Checked
@@ -89,24 +86,15 @@ class Augmenter:
         """Those of the first pipeline that names any."""
         return next((pipeline.roles for pipeline in self.all_of(*SPLITS) if pipeline.roles), None)
 
-    def apply(self, pipeline: Compose | None, envelope: Envelope, roles: Roles | None, seed: int, epoch: int) -> Any:
-        """The batch in `envelope`, augmented. Only training draws anew in each epoch."""
-        if (raw := envelope.contents) is None:  # a collate_fn's way to skip a step
-            return None
-        if pipeline is None:
-            # uint16 is scaled only to match another split's pipeline.
-            scaled = (torch.uint8, torch.uint16) if self.all_of(*SPLITS) else (torch.uint8,)
-            if getattr(image_of(raw, roles), "dtype", None) not in scaled and envelope.sizes is None:
-                return raw
-            pipeline = Compose([], roles=roles, backend=self.backend)  # type: ignore[arg-type]
-        if type(pipeline).forward is not Compose.forward or has_forward_hooks(pipeline):
-            raw = envelope.raw  # the user's own code expects tensors
-        assert envelope.ids is not None
-        index, repeat, real = envelope.ids
-        keys = hash_keys(seed ^ envelope.salt, epoch if envelope.split == "train" else -1, index, repeat * real)
-        lacks_items = isinstance(roles, OptionalRoles) and image_of(raw, dict(roles)) is None
-        options = {"roles": roles} if lacks_items else {}
-        return pipeline(raw, seed=torch.from_numpy(keys.view(np.int64)), sizes=envelope.sizes, **options)
+    def for_batch(self, pipeline: Compose | None, envelope: Envelope) -> Compose | None:
+        """Without a pipeline, one that only scales whole numbers, or gives mixed sizes their error."""
+        if pipeline is not None:
+            return pipeline
+        # uint16 is scaled only to match another split's pipeline.
+        scaled = (torch.uint8, torch.uint16) if self.all_of(*SPLITS) else (torch.uint8,)
+        if getattr(image_of(envelope.contents, envelope.roles), "dtype", None) in scaled or envelope.sizes is not None:
+            return Compose([], roles=envelope.roles, backend=self.backend)  # type: ignore[arg-type]
+        return None
 
     def stored(self) -> dict[str, Config | None]:
         """The configs of the pipelines that a finished model needs."""

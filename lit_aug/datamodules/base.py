@@ -12,16 +12,15 @@ from lightning.pytorch import Trainer
 
 from lit_aug import checkpoint
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.compat.lightning import LEAF_SPEC_WARNING, LightningDataModule, package_of
-from lit_aug.compat.trainer import LoggedHyperparameters, running_loaders, training_loaders
+from lit_aug.compat.lightning import LEAF_SPEC_WARNING, LightningDataModule, NotOverridden
+from lit_aug.compat.trainer import LoggedHyperparameters, training_loaders
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed, seeded_globally
-from lit_aug.datamodules import pipelines, ranks
+from lit_aug.datamodules import ranks
 from lit_aug.datamodules.augmenter import SPLITS, Augmenter
-from lit_aug.datamodules.delivery import Delivery, Observer
-from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in
+from lit_aug.datamodules.batch_path import BatchPath
 from lit_aug.datamodules.hyperparameters import HyperparameterLog
 from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
@@ -29,9 +28,7 @@ from lit_aug.datamodules.loaders.factory import LoaderFactory, loader_keys
 from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
-from lit_aug.datamodules.loaders.streams import Stream
 from lit_aug.datamodules.notices import Notices
-from lit_aug.datamodules.pipeline_owner import PipelineOwner
 from lit_aug.datamodules.pipelines import ByLoader, Pipelines
 from lit_aug.datamodules.resume.progress import Progress
 from lit_aug.engine.backends.choice import BACKENDS
@@ -58,17 +55,11 @@ class _FromDatasets:
         return self.summary(names)
 
 
-class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
+class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
     """Augments in `on_after_batch_transfer` whatever arrives in an envelope, and nothing else.
 
     An `Augmenter` augments, a `LoaderFactory` makes the loaders, and a `Progress` keeps the position in the run. A
     subclass says in `_readers` what there is to read. Callbacks use only the members without an underscore.
-
-    Attributes:
-        tickets: The sample ids of the current batch. `tickets.index` is each row's index in the dataset or its place
-            in a stream, and -1 if it cannot be traced.
-        current_loader: The key of that batch's loader, if it is one of a dict.
-        observers: Each is given an envelope on the device, and its context is entered while that is augmented.
     """
 
     classes: Any = _FromDatasets(list)
@@ -83,9 +74,7 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
         self._seed_is_shared = False
         self._hyperparameters: HyperparameterLog | None = None  # during a run
-        self.tickets: SampleIds | None = None
-        self.current_loader: Key | None = None
-        self.observers: list[Observer] = []
+        self.observers = []
 
     # Augmenting
 
@@ -96,31 +85,6 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
             chosen = os.environ.get("PL_GLOBAL_SEED")
             self._seed = int(torch.randint(2**62, (), device="cpu")) if chosen is None else int(chosen)
         return self._seed
-
-    def finish(self, envelope: Envelope, epoch: int) -> Any:
-        """Augment the batch in `envelope`. Only training draws anew in each epoch."""
-        self._factory.report_skipped(envelope.skipped)
-        self._update_pipelines()
-        pipeline, roles = self.pipeline_for(envelope, epoch), self.roles_for(envelope.split, envelope.loader)
-        if envelope.load_size and self._load_size_is_auto() and pipelines.lacks_pixels(pipeline, envelope.load_size):
-            self._notices.warn_once(
-                "load size",
-                f"The {envelope.split} pipeline has changed since its loader chose to shrink pictures to "
-                f"{envelope.load_size} pixels, and now needs more. A dataset gets them from the next epoch on, and a "
-                "stream when its loader is made again. Give all the pipeline's forms in a Schedule, or set load_size",
-            )
-        envelope = envelope.with_an_id_for_each_row(roles)
-        if envelope.hides_padding and envelope.split != "train":
-            self._notices.warn_once(
-                "rows",
-                f"A collate_fn or a hook changes the number of {envelope.split} rows, so the padding that keeps the "
-                "ranks in step cannot be told apart, and metrics count it",
-            )
-        return self._augmenter.apply(pipeline, envelope, roles, self.seed, epoch)
-
-    def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:
-        """What the model got, or would get, from an envelope on the device. No observer sees it."""
-        return self._delivery(trainer).after_transfer(envelope, 0, trainer.current_epoch)
 
     @property
     def infers_classes(self) -> bool:
@@ -157,10 +121,13 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
         device = torch.get_default_device() if device is None else torch.device(device)
         if Shard.of_process().world_size > 1:
             self._share_seed(None)
+            self._factory.own_cache.share(self._cache_mode(), ranks.host_group())
         elif shard.world_size > 1 and self._given_seed is None and "PL_GLOBAL_SEED" not in os.environ:
             raise InputError("ranks outside torch.distributed cannot agree on a seed; give the data module seed=")
         combined = self._build(split, Consumer(device, shard))
-        return Loader(combined, split, self._delivery(None), device, shard if world_size is None else None)
+        return Loader(
+            combined, split, partial(self._deliver, self._hooks(None)), device, shard if world_size is None else None
+        )
 
     def batches(self, split: str = "train", *, epoch: int = 0, device: Any = "cpu") -> Iterator[Any]:
         """A quick look at the augmented batches that a model would get on a single rank. It does not shard.
@@ -186,12 +153,12 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
                 "batches", 'batches() gives every rank all the samples. To shard them, iterate loader("train", device)'
             )
         device = torch.device(device)
-        raw = envelopes_of(self._build(split, Consumer(device, epoch=epoch)), split, epoch)
-        return (self._delivery(None)(batch, device, number, epoch) for batch, number in raw)
+        raw = envelopes_of(self._build(split, Consumer(device, epoch=epoch, reads_once=split != "train")), split, epoch)
+        return (self._deliver(self._hooks(None), batch, device, number, epoch) for batch, number in raw)
 
     def raw_batches(self, split: str, epoch: int) -> Iterator[Any]:
         """What the loaders of `split` yield in `epoch` without a Trainer: envelopes, before any hook."""
-        combined = self._build(split, Consumer(torch.device("cpu"), epoch=epoch))
+        combined = self._build(split, Consumer(torch.device("cpu"), epoch=epoch, reads_once=True))
         return (batch for batch, _ in envelopes_of(combined, split, epoch))
 
     # Held-out samples
@@ -251,7 +218,7 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
             assert factory.held_data is not None
             envelope = factory.held_data.held_out(step, rank)
             envelope.split = "val"
-            return self._delivery(self.trainer)(envelope, device, 0, 0)
+            return self._deliver(self._hooks(self.trainer), envelope, device, 0, 0)
 
     # Lightning's hooks
 
@@ -289,22 +256,6 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
     def predict_dataloader(self) -> Any:
         return self._for_lightning("predict")
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        return self._delivery(self.trainer).before_transfer(batch, dataloader_idx)
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return self._delivery(self.trainer).transfer(batch, device, dataloader_idx)
-
-    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if envelopes := envelopes_in(batch):
-            first = envelopes[0]
-            self.tickets = first.with_an_id_for_each_row(self.roles_for(first.split, first.loader)).ids
-            self.current_loader = first.loader
-        elif self.trainer is not None:
-            self._refuse_other_loaders(self.trainer)
-        epoch = self.trainer.current_epoch if self.trainer else 0
-        return self._delivery(self.trainer).after_transfer(batch, dataloader_idx, epoch, self.observers)
-
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps: the seed, the position in the epoch and the evaluation pipelines."""
         own = self._own_state()  # first, since it may complete the pipelines
@@ -333,9 +284,6 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
     def _read_options(self, split: str, loader: Key | None) -> ReadOptions:
         return ReadOptions(split, self.roles_for(split, loader))
 
-    def _load_size_is_auto(self) -> bool:
-        return False
-
     def _batch_size(self) -> int | None:
         """If it is known before the loaders are made."""
         return None
@@ -347,16 +295,15 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
         """The subclass's entries of a `checkpoint.DataState`."""
         return {}
 
-    def _delivery(self, trainer: Trainer | None) -> Delivery:
-        return Delivery(self, trainer, [trainer.lightning_module] if trainer else [])
+    def _cache_mode(self) -> str | None:
+        return None
 
     def _expose_dataloader(self, split: str, exposed: bool) -> None:
-        """Lightning takes a loader to be missing only if the method is its own."""
         name = f"{split}_dataloader"
         if exposed:
             vars(self).pop(name, None)
         else:
-            vars(self)[name] = partial(getattr(package_of(self.trainer).LightningDataModule, name), self)
+            vars(self)[name] = NotOverridden(self, name)
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
@@ -373,7 +320,15 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
         readers = self._readers(split, consumer) if readers is None else readers
         if isinstance(given := self._augmenter.of(split), ByLoader):
             given.check_keys(split, loader_keys(getattr(readers, "iterables", readers)))
-        combined = self._factory.combined(readers, partial(self._read_options, split), split, consumer, self.seed)
+        is_raw = self._hooks(consumer.trainer).see_raw_batches
+
+        def options_of(key: Key | None) -> ReadOptions:
+            return self._read_options(split, key)._replace(cache=self._cache_mode(), is_raw=is_raw)
+
+        combined = self._factory.combined(readers, options_of, split, consumer, self.seed)
+        for loader in combined.flattened:
+            if isinstance(loader, IndexedLoader) and not is_raw:
+                self._work_ahead(loader, consumer.device)
         for place, loader in enumerate(combined.flattened if self._load_size_is_auto() else ()):
             if isinstance(loader, IndexedLoader) and loader.data.load_size and split != "predict":
                 loader.reloaded = partial(self._reloaded, split, consumer, place, loader.key)
@@ -406,22 +361,17 @@ class DataModule(PipelineOwner, LoggedHyperparameters, LightningDataModule):
         return combined if hasattr(readers, "iterables") else combined.iterables
 
     def _share_seed(self, trainer: Trainer | None) -> None:
-        """Take rank 0's. Every rank must call this at the same point."""
+        """Take rank 0's, and under a Trainer agree on a cache too. Every rank must call this at the same point."""
         self._seed = ranks.from_rank_zero(self.seed) if trainer is None else trainer.strategy.broadcast(self.seed)
         self._seed_is_shared = True
-
-    def _refuse_other_loaders(self, trainer: Trainer) -> None:
-        loaders = running_loaders(trainer)
-        if loaders and not any(isinstance(each, IndexedLoader | Stream) for each in loaders):
-            raise InputError(
-                f"{type(self).__name__} overrides a *_dataloader method, so its batches would not be augmented. Pass "
-                "the DataLoader as train=... or val=..., or wrap a plain LightningDataModule in DataModuleWrapper"
-            )
+        if trainer is not None and trainer.world_size > 1 and Shard.of_process().world_size > 1:
+            self._factory.run_cache.share(self._cache_mode(), None)
 
     def _end_run(self) -> None:
         # The Trainer keeps the data module, also for a run on other loaders.
         self.tickets = self.current_loader = self._hyperparameters = None
         self._notices.end_run()
+        self._factory.end_run()
 
 
 def _refuse_dataloader_iter(trainer: Trainer, step: str) -> None:

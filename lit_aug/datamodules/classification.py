@@ -32,10 +32,11 @@ class ClassificationDataModule(FolderDataModule):
         eval_transform: Replaces the default: a resize, a centre crop and ImageNet's `Normalize`.
         classes: The class names in label order; by default those of the training split, sorted.
         load_size: Larger photographs are shrunk, uncropped, to this short side in pixels as they are decoded.
-            `"auto"` is twice the size of the pipeline's opening resize, or no shrinking if it has none.
+            `"auto"` halves them while they keep twice the size of the pipeline's opening resize, if it has one.
         inputs: The files and folders to predict; by default every image under `root`, or in the manifest.
         manifest: A CSV that lists the files, with paths that start from `root`.
-        cache: Decode each file once, into `"memory"` or into a folder that later runs use too.
+        cache: `"auto"` keeps photographs as the first epoch decodes them, in up to a quarter of the free memory, and
+            `"memory"` in up to three quarters. A folder keeps them all, for later runs too. None decodes every time.
         columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`. By default they are detected.
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
             manifest's split column. By default they are detected from their names.
@@ -76,7 +77,7 @@ class ClassificationDataModule(FolderDataModule):
         load_size: LoadSize = "auto",
         inputs: list[str] | None = None,
         manifest: str | Path | None = None,
-        cache: str | Path | None = None,
+        cache: str | Path | None = "auto",
         columns: ColumnsOption = None,
         splits: SplitsOption = None,
         encoding: str | None = None,

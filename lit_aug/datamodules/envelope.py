@@ -1,26 +1,27 @@
 """What our loaders yield: a raw batch with the facts that the hook needs, which stay on the host."""
 
 import copy
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from lightning.fabric.utilities import move_data_to_device
 from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.dataloader import pin_memory
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
-from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt
+from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt, with_leaves
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.core.random import hash_keys, hash_seed
 from lit_aug.core.roles import Roles
+from lit_aug.datamodules.sending import Arrival, opening_dataclasses, sent
+from lit_aug.engine.prepare import Job
+from lit_aug.transforms import Compose
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
 
-_NOT_AUGMENTED = (
+NOT_AUGMENTED = (
     "this batch comes straight from a lit_aug loader and is not augmented yet. Give the Trainer the data "
     'module (trainer.fit(model, datamodule=dm)), or in Fabric or a loop of your own iterate dm.loader("train", device)'
 )
@@ -52,8 +53,29 @@ class SampleIds(NamedTuple):
         return SampleIds(*(column[rows] for column in self))
 
 
+class Cut(NamedTuple):
+    """The part of each picture that was read."""
+
+    windows: NDArray  # (B, 2, n): their corners
+    whole: NDArray  # (B, n): the pictures' sizes
+
+
 class Envelope:
     """A batch on its way to the hook. It is no container, so Lightning's precision cast leaves it alone."""
+
+    # From the worker:
+    job: Job | None = None
+    version: Any = None  # of the pipeline that the job and the cut were made for
+    cut: Cut | None = None
+    originals: Any = None  # with a cut, for previews: the batch with its first few pictures whole
+    channels: int | None = None  # of pictures that our own collation has stacked
+    # From the training process:
+    reader: Callable[[SampleIds, Cut | None], "Envelope"]  # of a batch with a cut
+    is_sent = False
+    _arrival: Arrival | None = None
+    # From the hook:
+    pipeline: Compose | None = None
+    roles: Roles | None = None
 
     def __init__(
         self,
@@ -79,6 +101,7 @@ class Envelope:
         """The batch as the loader made it. Pictures of mixed sizes may be a `Ragged`."""
         if self.error is not None:
             raise self.error
+        self.wait()
         return self._raw
 
     @property
@@ -88,7 +111,23 @@ class Envelope:
 
     def padded(self, count: int | None = None) -> Any:
         """`raw`, with only the first `count` of any pictures of mixed sizes."""
-        return _with_padding(self.contents, count)
+        if self.cut is None:
+            whole = self.contents
+        elif self.originals is not None and count is not None:
+            whole = self.originals
+        else:
+            whole = self.read_again(None).contents
+        return with_leaves(whole, Ragged, lambda pictures: pictures.padded(count))
+
+    def read_again(self, windows: NDArray | None) -> "Envelope":
+        """With other windows, or whole. It is whole too if the dataset gives pictures of other sizes this time."""
+        assert self.cut is not None
+        assert self.ids is not None
+        _, pictures = next(leaves_in(self.contents, Ragged))
+        again = self.reader(self.ids, None if windows is None else Cut(windows, self.cut.whole)).to(pictures.device)
+        other = self.holding(again.contents)
+        other.ids, other.sizes, other.cut, other.job = again.ids, again.sizes, again.cut, None
+        return other
 
     def holding(self, raw: Any) -> "Envelope":
         other = copy.copy(self)
@@ -108,10 +147,30 @@ class Envelope:
         return other
 
     def pin_memory(self) -> "Envelope":
-        return self.holding(_opening_dataclasses(pin_memory, self._raw))
+        return self.holding(opening_dataclasses(pin_memory, self._raw))
 
     def to(self, device: Any) -> "Envelope":
-        return self.holding(moved(self._raw, device))
+        return self.sent_to(device).wait()
+
+    def sent_to(self, device: Any, on_host: Collection[str] = (), roles: Roles | None = None) -> "Envelope":
+        """Start the copy, of all but the items with the roles `on_host`. Reading the contents waits for it."""
+        other = self.wait().holding(None)
+        if on_host and self._raw is not None:
+            parts = Parts(self._raw, roles)
+            items = {key: item for key, item in parts.items.items() if key not in parts.keys(*on_host)}
+            items, other._arrival = sent(items, device)
+            parts.items |= items
+            other._raw = parts.rebuild()
+        else:
+            other._raw, other._arrival = sent(self._raw, device)
+        other.is_sent = True
+        return other
+
+    def wait(self) -> "Envelope":
+        if self._arrival is not None:
+            self._arrival.wait()
+            self._arrival = None
+        return self
 
     def __iter__(self) -> Iterator[Any]:
         self._refuse()
@@ -121,7 +180,7 @@ class Envelope:
 
     def __getattr__(self, name: str) -> Any:
         if name in (fields_of(vars(self).get("_raw")) or ()) or name in ("shape", "keys", "items", "values"):
-            raise AttributeError(_NOT_AUGMENTED)
+            raise AttributeError(NOT_AUGMENTED)
         raise AttributeError(f"'Envelope' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
@@ -133,7 +192,7 @@ class Envelope:
 
     @staticmethod
     def _refuse() -> NoReturn:
-        raise InputTypeError(_NOT_AUGMENTED)
+        raise InputTypeError(NOT_AUGMENTED)
 
 
 def image_of(batch: Any, roles: Roles | None) -> Any:
@@ -147,11 +206,6 @@ def image_of(batch: Any, roles: Roles | None) -> Any:
 def with_fields(batch: Any, change: Callable[[Key, Any], Any]) -> Any:
     """A container like `batch`, with `change(key, item)` in place of each item."""
     return rebuilt(batch, {key: change(key, item) for key, item in (fields_of(batch) or {}).items()})
-
-
-def moved(batch: Any, device: Any) -> Any:
-    """Lightning's transfer, which by itself refuses a frozen dataclass."""
-    return _opening_dataclasses(lambda item: move_data_to_device(item, device), batch)
 
 
 def envelopes_in(batch: Any) -> list[Envelope]:
@@ -169,7 +223,9 @@ def unwrapped(batch: Any, unwrap_one: Callable[[Envelope], Any] = lambda envelop
 def rewrapped(batch: Any, raw: Any) -> Any:
     """Put `raw`, which a hook made of `unwrapped(batch)`, back into the envelopes of `batch`."""
     if isinstance(batch, Envelope):
-        return batch.holding(raw)
+        other = batch.holding(raw)
+        other.job = other.cut = None  # the hook got whole pictures, and may have changed them
+        return other
     if not envelopes_in(batch):
         return raw
     items, expected = fields_of(raw) or {}, fields_of(batch) or {}
@@ -179,15 +235,3 @@ def rewrapped(batch: Any, raw: Any) -> Any:
             f"{list(expected)}, got {list(items)}; join them in on_after_batch_transfer"
         )
     return with_fields(raw, lambda key, item: rewrapped(expected.get(key), item))
-
-
-def _with_padding(batch: Any, count: int | None) -> Any:
-    if isinstance(batch, Ragged):
-        return batch.padded(count)
-    return with_fields(batch, lambda _, item: _with_padding(item, count)) if any(leaves_in(batch, Ragged)) else batch
-
-
-def _opening_dataclasses(function: Callable[[Any], Any], batch: Any) -> Any:
-    if dataclasses.is_dataclass(batch) and not hasattr(batch, "to") and not hasattr(batch, "pin_memory"):
-        return with_fields(batch, lambda _, item: _opening_dataclasses(function, item))
-    return function(batch)

@@ -18,6 +18,7 @@ from lit_aug.core.text import checked_encoding
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.augmenter import SPLITS
 from lit_aug.datamodules.fallbacks import is_given, stored_pipelines
+from lit_aug.datamodules.loaders.caching import SHARES
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.ranks import from_all_ranks
 from lit_aug.datasets import DemoScenes, Photos
@@ -77,6 +78,7 @@ class FolderDataModule(AugmentedDataModule):
             train_transform=train_transform,
             eval_transform=eval_transform,
             load_size=load_size,
+            cache=None,
             **options,
         )
         self._augmenter = self._augmenter.with_fallbacks(**defaults)
@@ -87,10 +89,10 @@ class FolderDataModule(AugmentedDataModule):
         self.columns, self.splits = checked_columns(columns), checked_splits(splits)
         self.encoding, self.apply_profile = checked_encoding(encoding), bool(apply_profile)
         if not (cache is None or (isinstance(cache, str | Path) and str(cache).strip())):
-            raise InputTypeError(f"cache must be None, 'memory' or a folder, got {cache!r}")
+            raise InputTypeError(f"cache must be 'auto', 'memory', a folder or None, got {cache!r}")
         if cache == "device":
-            raise InputError("cache must be None, 'memory' or a folder, got 'device'; for that, pass on_device=True")
-        self.cache = cache if cache in (None, "memory") else Path(str(cache)).expanduser().absolute()
+            raise InputError("cache must be 'auto', 'memory', a folder or None; for 'device', pass on_device=True")
+        self.cache = cache if cache in (None, *SHARES) else Path(str(cache)).expanduser().absolute()
         self.image_size = size
         self.val_fraction = checks.number("val_fraction", val_fraction, 0, 1)
         if val_fraction == 1:
@@ -278,7 +280,9 @@ class FolderDataModule(AugmentedDataModule):
     def _photos(self, entries: list[Entry], labels: Any, size: int | None, title: str) -> Photos:
         paths = [entry.path for entry in entries]
         photos = Photos(paths, labels, root=self._folder, load_size=size, apply_profile=self.apply_profile)
-        return photos if self.cache is None else CachedPhotos(photos, self.cache, title, self.on_error == "skip")
+        if self.cache in (None, *SHARES):
+            return photos
+        return CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
     def _unfiltered(self, split: str) -> Any:
         opened = self._opened.get(split)

@@ -75,9 +75,7 @@ class PipelineOwner:
 
     def pipeline_for(self, envelope: Envelope, epoch: int) -> Compose | None:
         """The pipeline that the batch in `envelope` goes through in `epoch`."""
-        if isinstance(given := self._augmenter.of(envelope.split), Compose | None):
-            return self.pipeline(envelope.split)  # a subclass may override it with this one argument
-        return pipelines.select(given, epoch, envelope.loader)
+        return self._pipeline_at(envelope.split, envelope.loader, epoch)
 
     def pipelines_of(self, split: str, loader: Key | None = None) -> list[Compose]:
         """Every pipeline that a batch of `split` may go through."""
@@ -94,6 +92,11 @@ class PipelineOwner:
     def take_pipelines(self, state: Mapping[str, Any]) -> None:
         """Use a checkpoint's pipelines, where the caller gave none."""
         self._augmenter = self._augmenter.with_fallbacks(**stored_pipelines(self._augmenter, state, False))
+
+    def _pipeline_at(self, split: str, loader: Key | None, epoch: int) -> Compose | None:
+        if isinstance(given := self._augmenter.of(split), Compose | None):
+            return self.pipeline(split)  # a subclass may override it with this one argument
+        return pipelines.select(given, epoch, loader)
 
     def _update_pipelines(self) -> None:
         """They may have been changed or assigned since the last batch."""

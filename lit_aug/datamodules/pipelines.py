@@ -13,6 +13,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.datamodules.schedule import Schedule, as_compose
+from lit_aug.datasets.images.decode import AtLeast
 from lit_aug.transforms._compose import Container
 
 Pipeline = nn.Module | list[nn.Module] | None
@@ -102,7 +103,7 @@ def checked_load_size(load_size: Any) -> Any:
 def useful_size(pipelines: Iterable[T.Compose | None]) -> int | None:
     """The short side beyond which none of `pipelines` gains; None if one counts in the photograph's pixels."""
     side = max(math.inf if each is None else each.needed_side(math.inf) for each in pipelines)
-    return None if side == math.inf else _HEADROOM * int(side)
+    return None if side == math.inf else AtLeast(_HEADROOM * int(side))
 
 
 def lacks_pixels(pipeline: T.Compose | None, load_size: int) -> bool:

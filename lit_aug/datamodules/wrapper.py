@@ -1,7 +1,7 @@
 """Adds augmentation on the device to a data module that already exists."""
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 import lightning.pytorch
 from lightning.pytorch import LightningModule, Trainer
@@ -22,7 +22,8 @@ from lit_aug.core.nested import Key
 from lit_aug.datamodules import ranks
 from lit_aug.datamodules.augmenter import SPLITS
 from lit_aug.datamodules.base import DataModule
-from lit_aug.datamodules.delivery import Delivery
+from lit_aug.datamodules.hooks import BatchHooks
+from lit_aug.datamodules.loaders.caching import checked_cache
 from lit_aug.datamodules.loaders.collating import ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.sampling import Shard
@@ -51,9 +52,11 @@ class DataModuleWrapper(DataModule):
         predict_transform: The pipeline for prediction; by default `eval_transform`.
         seed: Decides the sample order and the augmentation. By default it follows `seed_everything`.
         backend: The back end, as for `Compose`, of each pipeline that names none.
-        load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` is twice
-            the size of the pipeline's opening resize, or no shrinking if it has none.
+        load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` halves
+            them while they keep twice the size of the pipeline's opening resize, if it has one.
         repeats: Repeated augmentation: an epoch keeps its length, and has fewer samples, each this many times.
+        cache: `"memory"` reads each sample of a map-style dataset once, and keeps as many as fit for the workers and
+            ranks of a machine. A dataset whose samples change from read to read is refused.
 
     Examples:
         >>> import lightning
@@ -78,6 +81,7 @@ class DataModuleWrapper(DataModule):
         backend: str = "auto",
         load_size: LoadSize = None,
         repeats: int = 1,
+        cache: Literal["memory"] | None = None,
     ) -> None:
         if isinstance(datamodule, DataModule):
             raise InputError(
@@ -97,6 +101,7 @@ class DataModuleWrapper(DataModule):
         )
         self._load_size = checked_load_size(load_size)
         self._repeats = checks.integer("repeats", repeats, 1)
+        self._cache = checked_cache(cache)
         self._stages_set_up: set[str] = set()
         del self.prepare_data_per_node  # the inner module's counts
         self.datamodule: Any = datamodule
@@ -107,6 +112,8 @@ class DataModuleWrapper(DataModule):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "datamodule" not in vars(self):
             raise AttributeError(name)
+        if name == "cache" and not hasattr(self.datamodule, name):
+            return self._cache
         return getattr(self.datamodule, name)
 
     @property
@@ -130,6 +137,8 @@ class DataModuleWrapper(DataModule):
         ours = ours and name not in _INNER_FIRST
         if ours and name == "load_size":
             self._load_size = checked_load_size(value)
+        if ours and name == "cache":
+            self._cache = checked_cache(value)
         if ours:
             super().__setattr__(name, value)
         if inner is not None and (not ours or name == "trainer"):
@@ -215,8 +224,11 @@ class DataModuleWrapper(DataModule):
         size = getattr(self.datamodule, "batch_size", None) or self.datamodule.hparams.get("batch_size")
         return size if isinstance(size, int) else None
 
-    def _delivery(self, trainer: Trainer | None) -> Delivery:
-        return Delivery(self, trainer, [self.datamodule, *super()._delivery(trainer).owners])
+    def _cache_mode(self) -> str | None:
+        return self._cache
+
+    def _hooks(self, trainer: Trainer | None) -> BatchHooks:
+        return BatchHooks(trainer, [self.datamodule, *super()._hooks(trainer).owners])
 
     def _expose_inner_dataloaders(self) -> None:
         for split in SPLITS:

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
-from lit_aug.datasets.images.decode import read_image, read_picture
-from lit_aug.datasets.images.packed import Packed
+from lit_aug.datasets.cache.memory import MemoryCache
+from lit_aug.datasets.cache.records import cached_photo
+from lit_aug.datasets.images.decode import checked_load_size, read_image, read_picture
+from lit_aug.datasets.images.jpeg import open_photo
+from lit_aug.datasets.images.unread import Encoded, Unread
 from lit_aug.datasets.parallel import in_threads
 
 
@@ -55,7 +58,7 @@ class Photos(Dataset):
         self._keep_names(paths)
         self.labels = None if labels is None else _class_numbers(labels, len(self))
         self.root = Path(root)
-        self.load_size = None if load_size is None else checks.integer("load_size", load_size, 1)
+        self.load_size = checked_load_size(load_size)
         self.apply_profile = bool(apply_profile)
 
     def __len__(self) -> int:
@@ -85,12 +88,16 @@ class Photos(Dataset):
         """The file of sample `index`, with `root` in front."""
         return self.root / self.name(index)
 
-    def _packed(self, indices: list[int]) -> Packed:
-        """A whole batch, without a tensor for each sample."""
-        pictures = (
-            read_picture(self.path(index), self.load_size, apply_profile=self.apply_profile) for index in indices
-        )
-        return Packed.of(pictures, None if self.labels is None else self.labels[indices])
+    def _open(self, indices: list[int], cache: MemoryCache | None = None) -> tuple[Any, Tensor | None]:
+        """What `gather` gives for these samples."""
+        images = Unread([self._picture(index, cache) for index in indices], torch.uint8)
+        sizes = torch.from_numpy(images.sizes[:, ::-1].copy()) if (images.sizes != images.sizes[0]).any() else None
+        return images if self.labels is None else [images, torch.from_numpy(self.labels[indices])], sizes
+
+    def _picture(self, index: int, cache: MemoryCache | None) -> NDArray | Encoded:
+        path, settings = os.path.join(self.root, self.name(index)), (self.load_size, self.apply_profile)  # noqa: PTH118
+        opened = partial(open_photo, path, *settings)
+        return opened() if cache is None else cached_photo(cache, path, settings, opened)
 
     def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
         """What is wrong with those of these files that cannot be read. Each is decoded, as small as it can be."""

@@ -1,7 +1,12 @@
-"""Tells a machine that has run out of memory or file descriptors from a file that is damaged."""
+"""How much memory is free, and whether an error comes from a lack of that or of file descriptors."""
 
+import contextlib
 import errno
+import math
+import os
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
 from lit_aug.core.errors import LitAugError
 
@@ -13,6 +18,44 @@ _MESSAGES = re.compile(
     r"|Error -4 while|\w+ returned \w+_MEM_ERROR"  # zlib, and imagecodecs
     r"|.*DefaultCPUAllocator: |can't start new thread$"
 )
+_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+# By a control group's controller, which version 2 does not name: the files of a limit, and of what counts against it.
+_LIMITS = {
+    "": (("memory.max", "memory.high"), "memory.current", ""),
+    "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+}
+
+
+def free_memory() -> float:
+    """In bytes, within the limits of the container and the process. Where the system does not tell, all it has."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    available = 1024 * _number(_PROC / "meminfo", "MemAvailable:", math.inf)
+    address_space = _number(_PROC / "self/limits", "Max address space", math.inf)
+    mappable = address_space - 1024 * _number(_PROC / "self/status", "VmSize:") if address_space < math.inf else total
+    return max(0, min(total, available, mappable, *_free_in_control_groups(total)))
+
+
+def _free_in_control_groups(total: float) -> Iterator[float]:
+    for _, controller, path in (line.split(":", 2) for line in _text(_PROC / "self/cgroup").splitlines()):
+        if controller not in _LIMITS:
+            continue
+        (limits, usage, prefix), own = _LIMITS[controller], Path(path.lstrip("/"))
+        # A job's limit may be set on any group above, and a container sees its own as the top one.
+        for group in (_CGROUPS / controller / each for each in (own, *own.parents)):
+            if (limit := min(_number(group / name, "", math.inf) for name in limits)) < total:
+                files = sum(_number(group / "memory.stat", f"{prefix}{kind}_file") for kind in ("active", "inactive"))
+                yield limit - _number(group / usage) + files  # the system drops cached files when it must
+
+
+def _number(path: Path, label: str = "", default: float = 0) -> float:
+    found = re.search(rf"^{label}\s*(\d+)", _text(path), re.M)
+    return int(found[1]) if found else default
+
+
+def _text(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text()
+    return ""
 
 
 def is_out_of_resources(error: BaseException) -> bool:

@@ -57,8 +57,8 @@ class Description:
 
     Args:
         frame: Of the input.
-        run: Runs the steps so far, and returns the image. Without it this is a dry run, which takes opaque code to
-            change nothing.
+        run: For opaque code: runs the steps so far, and returns the image. Without it this is a dry run, which takes
+            such code to change nothing.
     """
 
     def __init__(self, frame: Frame, run: Callable[["Description"], Picture] | None = None) -> None:
@@ -68,7 +68,7 @@ class Description:
         self.chosen_dtype: torch.dtype | None = None  # of the result, if not that of the input
         self.ended_by: str | None = None
         self.moved_by: str | None = None  # a transform whose geometry cannot be told
-        self._run = run
+        self.run = run
         self._borders: list[tuple] = []
         self._outer: list[tuple[Frame, torch.dtype | None]] = []  # from which the open views began
 
@@ -116,8 +116,6 @@ class Description:
         self._append(None, Signature(Finish, self.ended_by or "", form=(self.chosen_dtype, channels_last)))
         if self._outer:
             (self.frame, self.chosen_dtype), self.ended_by = self._outer.pop(), None
-        elif self._run is not None:
-            self._run(self)
 
     def _append(self, step: Step | None, signature: Signature, sizes: NDArray | None = None) -> None:
         self.entries.append(Entry(step, self.frame, self.frame.sizes if sizes is None else sizes))
@@ -183,8 +181,8 @@ class Description:
         self._require_one_size(f"{name} needs images of one size")
         self._append(step, Signature(Call, name))
         self.frame, self.moved_by = changed(self.frame, rescaled_by=None), name if step.moves_pixels else self.moved_by
-        if self._run is not None:
-            found = frame_of(self._run(self), None)
+        if self.run is not None:
+            found = frame_of(self.run(self), None)
             spacing = self.frame.spacing if found.sizes.shape == self.frame.sizes.shape else None
             self.frame = changed(
                 self.frame, sizes=found.sizes, channels=found.channels, is_complex=found.is_complex, spacing=spacing
@@ -214,7 +212,7 @@ class Description:
     def _require_one_size(self, requirement: str) -> None:
         """A dry run may follow one branch of a choice, whose other samples have other sizes."""
         sizes = self.frame.sizes
-        if self._run is not None and self.frame.is_mixed:
+        if self.run is not None and self.frame.is_mixed:
             other = sizes[(sizes != sizes[0]).any(axis=1)][0]
             raise InputError(
                 f"{requirement}, got {size_text(sizes[0])} and {size_text(other)}; "

@@ -15,8 +15,8 @@ from lit_aug.engine.backends import choice, dispatch, trial
 from lit_aug.engine.describe import Description, Entry
 from lit_aug.engine.frame import canvas_of
 from lit_aug.engine.plan import Plan
+from lit_aug.engine.prepare import program_for
 from lit_aug.engine.program import (
-    BatchForm,
     Chain,
     Control,
     FinalForm,
@@ -26,7 +26,6 @@ from lit_aug.engine.program import (
     PaintHints,
     Program,
 )
-from lit_aug.engine.schedule import schedule
 from lit_aug.engine.steps.base import Call, OpenView, Pair
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.geometry import Crop
@@ -38,29 +37,33 @@ from lit_aug.engine.targets.points import Leg
 from lit_aug.engine.transfer import send
 from lit_aug.engine.view import View, are_instances
 
+ALL_CHECKS = frozenset({"range", "targets"})
+
 
 class Run:
-    """Runs what is described for one batch: at the end, and before any opaque code.
+    """Prepares and executes what is described for one batch: at the end, and before any opaque code.
 
     Args:
         parts: The batch. Its items are replaced.
         backend: As for `Compose`.
-        unread: What may be read from the device, and is taken out of this set once it has been: `"range"`, to see
-            that colour ops get values in 0..1, and `"targets"`, to see that no label is a box.
+        checked: Checks that read from the device are made once, and noted here: `"range"`, that colour ops get values
+            in 0..1, and `"targets"`, that no label is a box.
         flip_pairs: As for `Compose`.
     """
 
-    def __init__(self, parts: Parts, backend: str, unread: Set[str] = frozenset(), flip_pairs: Any = None) -> None:
-        self.unread = set(unread)
+    def __init__(self, parts: Parts, backend: str, checked: Set[str] = ALL_CHECKS, flip_pairs: Any = None) -> None:
+        self.checked = set(checked)
         self._views, self._backend, self._flip_pairs = [View.of(parts)], backend, flip_pairs
-        self._may_read = () if parts.image.device.type == "meta" or torch.compiler.is_exporting() else unread
+        has_values = parts.image.device.type != "meta" and not torch.compiler.is_exporting()
+        self._may_read = ALL_CHECKS - checked if has_values else frozenset()
         self._targets_checked = False
-        self._done: list[tuple[Program, list[Entry]]] = []
+        self._done: list[Plan] = []
 
     def begin(self, sizes: Any = None, spacing: Any = None) -> Description:
-        """The description to add steps to. Finishing it runs them."""
+        """The description to add steps to."""
         image = self._views[0].parts.image
-        description = Description(frame := self._views[0].frame(sizes, spacing), self._run)
+        frame = self._views[0].frame(sizes, spacing)
+        description = Description(frame, lambda steps: self.execute(self.prepare(steps)))
         if sizes is not None and not frame.is_mixed and canvas_of(frame.sizes) != image.shape[:1:-1]:
             description.add(Crop(0, frame.sizes), "sizes")  # from here on, only mixed sizes mean padding
         return description
@@ -68,24 +71,29 @@ class Run:
     def legs(self) -> list[Leg]:
         """Every resampling so far."""
         return [
-            Leg.of([entries[step] for step in stage.moves or (stage.alone,)])  # type: ignore[index]
-            for program, entries in self._done
-            for stage in program.stages
-            if stage.moves or (stage.alone is not None and isinstance(entries[stage.alone].step, Deform))
+            Leg.of([plan.entries[step] for step in stage.moves or (stage.alone,)])  # type: ignore[index]
+            for plan in self._done
+            for stage in plan.program.stages
+            if stage.moves or (stage.alone is not None and isinstance(plan.entries[stage.alone].step, Deform))
         ]
 
-    def _run(self, description: Description) -> Picture:
-        image, entries = self._views[-1].parts.image, description.entries
-        forms = [view.form() for view in self._views]
-        program = program_for(description, forms, self._backend, image)
-        last = entries[-1].step
+    def prepare(self, description: Description, device: torch.device | None = None) -> Plan:
+        """For the batch where it is, or once it is on `device`."""
+        image, forms = self._views[-1].parts.image, [view.form() for view in self._views]
+        program = program_for(description, forms, self._backend, image, device)
+        if device is None:  # with the planner
+            _compile(program, image)
+        return Plan(program, description.entries)
+
+    def execute(self, plan: Plan) -> Picture:
+        """Returns the image."""
+        image, program, entries = self._views[-1].parts.image, plan.program, plan.entries
+        signatures, last = program.key.signatures, entries[-1].step
         if not self._targets_checked and (program.moves_targets or (isinstance(last, Call) and last.moves_pixels)):
             self._check_targets(entries[0].frame.sizes)
         if program.layouts:
             choice.require_usable(self._backend, image)
-        if program.runs_on_numba and image.device.type == "cpu":
-            choice.load("numba").prepare(program)
-        plan = Plan(program, entries)
+        _compile(program, image)
         on_trial = self._backend == "auto" and trial.is_new(program, image.device)
         for instruction in program.instructions:
             view = self._views[-1]
@@ -93,7 +101,7 @@ class Run:
                 case Chain():
                     self._run_chain(view, instruction, plan, on_trial)
                 case PaintHints():
-                    self._paint_hints(view, instruction, plan, on_trial, description.signatures[instruction.step].name)
+                    self._paint_hints(view, instruction, plan, on_trial, signatures[instruction.step].name)
                 case MovePoints(steps):
                     leg = Leg.of([entries[step] for step in steps])
                     with without_autocast(image.device):
@@ -101,16 +109,14 @@ class Run:
                             role = view.parts.variants.get(key, view.parts.roles[key])
                             view.parts.items[key] = leg.move(view.parts.items[key], role, self._flip_pairs)
                 case MixLabels(steps):
-                    mix_labels(view.parts, [entries[step].step for step in steps])
+                    mix_labels(view.parts, [entries[step].step for step in steps], self.checked)
                 case Finalize():
                     self._finalize(view, instruction, entries[instruction.step])
                 case Control(step):
-                    self._control(
-                        view, description.signatures[step].kind, description.signatures[step].name, entries[step].step
-                    )
+                    self._control(view, signatures[step].kind, signatures[step].name, entries[step].step)
         if on_trial:
             trial.note_as_tried(program, image.device)
-        self._done.append((program, entries))
+        self._done.append(plan)
         return self._views[-1].parts.image
 
     def _check_targets(self, sizes: np.ndarray) -> None:
@@ -118,7 +124,7 @@ class Run:
         for view in self._views:
             view.scales = scales
         self._targets_checked = True
-        self.unread -= {"targets"}.intersection(self._may_read)
+        self.checked |= self._may_read & {"targets"}
 
     def _run_chain(self, view: View, chain: Chain, plan: Plan, on_trial: bool) -> None:
         source, scale = view.parts.items[chain.key], view.scales.get(chain.key, 1)
@@ -137,7 +143,7 @@ class Run:
             # Only the part that every sample has is sure to be free of padding.
             shared = tuple(map(slice, (None, None, *sizes.min(axis=0)[::-1])))
             check_unit_range(image.pixels if isinstance(image, Ragged) else image[shared], name)
-            self.unread.discard("range")
+            self.checked.add("range")
 
     def _paint_hints(self, view: View, instruction: PaintHints, plan: Plan, on_trial: bool, name: str) -> None:
         self._check_values(view.parts.image, instruction.range_for, plan.entries[instruction.step].sizes)
@@ -174,14 +180,9 @@ class Run:
             self._views[-2].finished.append(self._views.pop().parts)
 
 
-def program_for(
-    description: Description, forms: list[BatchForm], backend: str, image: Picture, device: torch.device | None = None
-) -> Program:
-    """On the back end that `backend` stands for, with `image` where it is or on `device`."""
-    program = schedule(description.signatures, forms, choice.choose(backend, image, device))
-    if backend == "auto" and (reason := trial.failure(program)):
-        return schedule(description.signatures, forms, choice.Choice("torch", reason))
-    return program
+def _compile(program: Program, image: Picture) -> None:
+    if program.runs_on_numba and image.device.type == "cpu":
+        choice.load("numba").prepare(program)
 
 
 def _plan_for(chain: Chain, plan: Plan, scale: int, rows: np.ndarray | None) -> Plan:

@@ -146,7 +146,7 @@ def frame_of(image: Picture, sizes: Any, spacing: Any = None) -> Frame:
     """The frame of `image`. `sizes` and `spacing` are a pipeline's arguments, in the tensor's order of axes."""
     shape = image.shape
     if isinstance(image, Ragged):
-        true_sizes = image.sizes
+        true_sizes = image.whole
     elif sizes is None:
         true_sizes = np.array([tuple(shape)[:1:-1]]).repeat(shape[0], axis=0)
     else:

@@ -73,12 +73,19 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _by_code, (self.code,)
+
     def width(self, channels: int, dims: int) -> int:
         """Its columns in the table."""
         return sum(math.prod(each.shape(channels, dims)) for each in self.parameters)
 
 
 OPS: dict[int, Op] = {}  # by code
+
+
+def _by_code(code: int) -> Op:
+    return OPS[code]
 
 
 def _op(kind: Kind, *parameters: Parameter, unit_range: bool = True, matrix: bool = False) -> Callable[[Any], Op]:

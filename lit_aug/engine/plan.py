@@ -49,18 +49,22 @@ class Plan:
         self.table = program.blank_row[None].repeat(entries[0].frame.batch_size, axis=0)
         self.layouts: dict[int, Layout] = {}  # by column
         self.canvas = np.zeros(self.dims, np.int64)  # the largest side along each axis, in any layout
-        self.routes: dict[Resampling, Routes] = {}
-        self.hints: dict[PaintHints, NDArray] = {}  # (N, 3): every sample's tops, lefts and sides in turn
+        self.routes: dict[int, Routes] = {}  # by the column of the resampling
+        self.hints: dict[int, NDArray] = {}  # by column, (N, 3): every sample's tops, lefts and sides in turn
         self.uploads: dict[Any, Any] = {}  # a back end's copies on its device
         for at, step in program.layouts:
-            sizes = np.ascontiguousarray(entries[step].frame.sizes, np.int64)
-            self.layouts[at] = Layout(sizes, *compiled(_PLANNER).lay_out(self.table, at, sizes, self.canvas))
+            self.lay_out(at, entries[step].frame.sizes)
         for instruction in program.instructions if only is None else [only]:
             if isinstance(instruction, Chain):
                 for kernel in instruction.kernels:
                     self._write_kernel(kernel, instruction.role)
             elif isinstance(instruction, PaintHints):
                 self._write_hints(instruction, entries[instruction.step].step)
+
+    def lay_out(self, at: int, sizes: NDArray) -> None:
+        """Write the layout in column `at`."""
+        sizes = np.ascontiguousarray(sizes, np.int64)
+        self.layouts[at] = Layout(sizes, *compiled(_PLANNER).lay_out(self.table, at, sizes, self.canvas))
 
     def fill(self, fill: Fill, channels: int, role: str) -> NDArray:
         """One value for each channel, on the working scale."""
@@ -86,7 +90,7 @@ class Plan:
         return 0 if kernel.fill is None else _bits(self.mask_fill(kernel), kernel.source_dtype)
 
     def _write_kernel(self, kernel: Kernel, role: str) -> None:
-        if kernel.resampling is not None and kernel.resampling not in self.routes:
+        if kernel.resampling is not None and kernel.resampling.at not in self.routes:
             self._write_passes(kernel.resampling)
         if (fill := kernel.fill) is not None and fill.at is not None:
             self.table[:, fill.at : fill.at + kernel.channels] = self.fill(fill, kernel.channels, role)
@@ -104,7 +108,7 @@ class Plan:
             step.write_terms(terms[k], frame.sizes)
         columns = resampling.at, resampling.bounds, -1 if resampling.first_at is None else resampling.first_at
         arguments = columns, resampling.rules, (0,) * dims, resampling.kinds, active, terms, sizes
-        self.routes[resampling] = Routes(*compiled(_PLANNER).plan_passes(self.table, *arguments))
+        self.routes[resampling.at] = Routes(*compiled(_PLANNER).plan_passes(self.table, *arguments))
 
     def _write_slot(self, slot: SlotAt, entry: Entry) -> None:
         step, table, at = entry.step, self.table, slot.at
@@ -129,7 +133,7 @@ class Plan:
         self.table[:, at + 1] = ends = counts.cumsum()
         self.table[:, at] = ends - counts
         self.table[:, at + 2] = 0 if hints.revealed is None else hints.revealed
-        self.hints[instruction] = np.stack([hints.top[used], hints.left[used], hints.side[used]], axis=1)
+        self.hints[at] = np.stack([hints.top[used], hints.left[used], hints.side[used]], axis=1)
 
 
 @functools.lru_cache(1024)

@@ -5,12 +5,13 @@
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 
 from lit_aug.core.nested import Key
+from lit_aug.engine.describe import Signature
 from lit_aug.engine.ops import Kind, Op
 from lit_aug.engine.table import INTERPOLATIONS, PADDINGS
 
@@ -175,10 +176,19 @@ class Control(NamedTuple):
 Instruction = Chain | PaintHints | MovePoints | MixLabels | Finalize | Control
 
 
+class ProgramKey(NamedTuple):
+    """What a program is scheduled from."""
+
+    signatures: tuple[Signature, ...]
+    forms: tuple[BatchForm, ...]  # of the batch, and of the views that are open
+    choice: Any  # of the back end
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """It is made once for each pipeline and form of batch, so its identity serves as its hash."""
 
+    key: ProgramKey = field(repr=False)
     instructions: tuple[Instruction, ...]
     stages: tuple[Stage, ...]
     dims: int

@@ -1,5 +1,6 @@
 """Schedule: from the steps' signatures to a program. It is pure, and done once for each pipeline and form of batch."""
 
+import copyreg
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from lit_aug.engine.program import (
     MovePoints,
     PaintHints,
     Program,
+    ProgramKey,
     Resampling,
     SlotAt,
     Stage,
@@ -43,16 +45,20 @@ _CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
 def schedule(signatures: Sequence[Signature], forms: Sequence[BatchForm], choice: Choice) -> Program:
     """The program for the batch `forms[0]`. Further forms are those of the views that are open."""
-    key: Any = tuple(signatures), tuple(forms), choice
-    return _scheduled(*key)
+    key: Any = ProgramKey(tuple(signatures), tuple(forms), choice)
+    return _scheduled(key)
 
 
 @functools.lru_cache(256)
-def _scheduled(signatures: Sequence[Signature], forms: Sequence[BatchForm], choice: Choice) -> Program:
-    scheduler = _Scheduler(signatures, forms, choice)
-    for step in range(len(signatures)):
+def _scheduled(key: ProgramKey) -> Program:
+    scheduler = _Scheduler(*key)
+    for step in range(len(key.signatures)):
         scheduler.add(step)
-    return scheduler.program()
+    return scheduler.program(key)
+
+
+# Back ends know a program by its identity, so one from another process must become this one's own.
+copyreg.pickle(Program, lambda program: (_scheduled, (program.key,)))
 
 
 @dataclasses.dataclass
@@ -96,10 +102,10 @@ class _Scheduler:
     def view(self) -> _View:
         return self.views[-1]
 
-    def program(self) -> Program:
+    def program(self, key: ProgramKey) -> Program:
         columns = self.columns
         parts = tuple(self.instructions), tuple(self.stages), self.dims, tuple(columns.layouts), columns.blank_row()
-        return Program(*parts, columns.needs_doubles, self.moves_targets)
+        return Program(key, *parts, columns.needs_doubles, self.moves_targets)
 
     def add(self, step: int) -> None:
         signature = self.signatures[step]

@@ -18,11 +18,13 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError, LitAugError, MissingDependencyError
 from lit_aug.core.files import replacing
 from lit_aug.core.images import to_working
+from lit_aug.datasets.images.decode import AtLeast
 from lit_aug.engine.export import LazyResize
 from lit_aug.tasks import Classifier
 from lit_aug.transforms._exporting import exported
 
 _PIXEL_TOLERANCE, _PROBABILITY_TOLERANCE = 0.004, 0.005  # the first is a level, as a share of the values' range
+_HALVINGS = 8  # of a picture that is 256 times as large as it need be
 _SHAPES = ((2, 333, 471), (1, 517, 290), (3, 240, 240))  # the first is traced
 
 
@@ -38,13 +40,19 @@ class _EndToEnd(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         picture = LazyResize(to_working(image))
-        if (limit := self._predictor.load_size) is not None:  # as `decode.loaded_size`, short of panoramas
-            short = torch.sym_max(torch.sym_min(*picture.size), limit)
-            picture = picture.resized(
-                [(2 * side * limit + short) // (2 * short) for side in picture.size], "bilinear", True
-            )
+        if (limit := self._predictor.load_size) is not None:
+            picture = picture.resized(_loaded_size(picture.size, limit), "bilinear", True)
             picture = LazyResize(picture.finished())
         return self._predictor.from_views(exported(self._predictor.transform, picture, image.dtype), self.network)
+
+
+def _loaded_size(size: Sequence[Any], limit: int) -> list[Any]:
+    """As `decode.loaded_size`, short of panoramas, and without a branch on a size."""
+    short = torch.sym_max(torch.sym_min(*size), int(limit))
+    if not isinstance(limit, AtLeast):
+        return [(2 * side * limit + short) // (2 * short) for side in size]
+    factor = 1 + sum(2**n * torch.sym_min(short // (2 ** (n + 1) * int(limit)), 1) for n in range(_HALVINGS))
+    return [(side + factor - 1) // factor for side in size]
 
 
 def export(predictor: Any, path: Path, image_size: Sequence[int] | None) -> Path:

@@ -14,6 +14,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine import Border, Draw, Frame, Step, ops
+from lit_aug.engine.execute import ALL_CHECKS
 from lit_aug.engine.steps.base import Call
 from lit_aug.engine.steps.values import Slot
 from lit_aug.engine.transfer import send
@@ -115,7 +116,7 @@ def mixture(chain: Chain, draw: Draw, width: int, alpha: float) -> Iterator[Step
 
 
 class _Chain(Transform):
-    _unread = frozenset()
+    _checks_made = ALL_CHECKS
 
     def __init__(self, chain: Chain) -> None:
         super().__init__()

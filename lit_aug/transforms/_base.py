@@ -19,9 +19,10 @@ from lit_aug.core.nested import with_tensors
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles, check_roles
 from lit_aug.engine.describe import Branch, Description
-from lit_aug.engine.execute import Run, program_for
+from lit_aug.engine.execute import Run
 from lit_aug.engine.explain import explain
 from lit_aug.engine.frame import Frame, changed
+from lit_aug.engine.prepare import Job, program_for
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.targets.replay import Geometry
 from lit_aug.engine.view import View
@@ -92,7 +93,7 @@ class Transform(Assignable, Traits):
     backend = "auto"
     channels_last = False
     flip_pairs: tuple[tuple[int, int], ...] | None = None
-    _unread: Set[str] = frozenset({"range", "targets"})  # the checks that read the device, and are made only once
+    _checks_made: Set[str] = frozenset()  # the checks that read the device, and are made only once
 
     def __init__(self, p: float = 1.0) -> None:
         super().__init__()
@@ -159,22 +160,16 @@ class Transform(Assignable, Traits):
             return self._transform_for_export(parts, sizes is None and not return_geometry)
         if check_picture(parts.image).shape[0] == 0 and not return_geometry:
             return self._transform_empty(parts)
-        if spacing is None:
-            spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
-        run = Run(parts, self.backend, self._unread, flip_pairs := self.flip_pairs)
-        description = run.begin(sizes, spacing)
+        run, description = self._begin(parts, sizes, spacing)
         first = description.frame
-        for change in self._describe_all(description, seed).afterwards:
-            change(parts)
-        if run.unread != self._unread:
-            self._unread = frozenset(run.unread)
+        self._execute(run, parts, self._prepare(run, description, seed))
         if not return_geometry:
             return parts.rebuild()
         if description.moved_by:
             raise InputError(
                 f"return_geometry needs to know every move, but {description.moved_by} does not tell its own"
             )
-        return parts.rebuild(), Geometry(first.sizes, run.legs(), flip_pairs)
+        return parts.rebuild(), Geometry(first.sizes, run.legs(), self.flip_pairs)
 
     def explain(self, example: Any = None, *, device: Any = None) -> str:
         """Say which steps fuse, which back end runs each kernel, and why anything falls to torch. Nothing is computed.
@@ -242,6 +237,26 @@ class Transform(Assignable, Traits):
                 shown.append(f"{parameter.name}={value!r}")
         return ", ".join(shown)
 
+    def _run(self, parts: Parts) -> Run:
+        return Run(parts, self.backend, self._checks_made, self.flip_pairs)
+
+    def _begin(self, parts: Parts, sizes: Any = None, spacing: Any = None) -> tuple[Run, Description]:
+        if spacing is None:
+            spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
+        run = self._run(parts)
+        return run, run.begin(sizes, spacing)
+
+    def _prepare(self, run: Run, description: Description, seed: Any, device: torch.device | None = None) -> Job:
+        afterwards = self._describe_all(description, seed).afterwards
+        return Job(run.prepare(description, device), afterwards=tuple(afterwards))
+
+    def _execute(self, run: Run, parts: Parts, job: Job) -> None:
+        run.execute(job.plan)
+        for change in job.afterwards:
+            change(parts)
+        if not run.checked <= self._checks_made:
+            self._checks_made = frozenset(run.checked)
+
     def _describe_all(self, description: Description, seed: int | Tensor | None) -> Context:
         keys = functools.partial(sample_keys, seed, description.frame.batch_size)
         context = Context(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last)
@@ -269,7 +284,8 @@ class Transform(Assignable, Traits):
             if isinstance(parts.items[key], list | tuple) and not parts.items[key]:
                 parts.roles[key] = "ignore"  # one tensor for each of no samples
         change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
-        self._describe_all(Run(parts, self.backend).begin(None, self.spacing), 0)
+        run = Run(parts, self.backend)
+        self._execute(run, parts, self._prepare(run, run.begin(None, self.spacing), 0))
         change_rows(lambda part: part[:0])
         return parts.rebuild()
 

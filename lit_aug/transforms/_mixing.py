@@ -5,18 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from lit_aug.core import checks
-from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key
-from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine import Draw, Frame, ops
-from lit_aug.engine.steps.batches import Mix
-from lit_aug.engine.targets.labels import check_class_numbers, is_column
+from lit_aug.engine.steps.batches import Labels, Mix
 from lit_aug.transforms._base import Context, Transform
 
 
@@ -41,7 +35,6 @@ class _Mix(Transform):
             raise InputError(f"labels_getter must be 'default' or a function of the batch, got {labels_getter!r}")
         self.labels_getter: str | Callable = labels_getter
         self.per_sample = bool(per_sample)
-        self._labels_checked = 0  # against this number of classes
 
     def extend(self, context: Context) -> None:
         """Inside a container too, every label becomes soft."""
@@ -55,54 +48,14 @@ class _Mix(Transform):
         partners = np.arange(frame.batch_size)
         own = partners.copy() if context.rows is None else context.rows.nonzero()[0]
         partners[own[1:]], partners[own[:1]] = own[:-1], own[-1:]
-        step = Mix((self._op,), (partners, *parameters), rows=rows, share=share, find_labels=self._find_labels)
+        labels = Labels(self.name, self.num_classes, self.labels_getter, self._carries)
+        step = Mix((self._op,), (partners, *parameters), rows=rows, share=share, labels=labels)
         context.description.add(step, self.name, context.branch)
         context.end_transform()
 
     def _draw(self, draw: Draw, frame: Frame, share: NDArray) -> tuple[NDArray, tuple[NDArray, ...]]:
         """The partner's true share of each sample, and the op's parameters."""
         return share, (share,)
-
-    def _find_labels(self, parts: Parts) -> dict[Key, int]:
-        if refused := [key for key in parts.keys(*SPATIAL_TARGETS) if parts.roles[key] not in self._carries]:
-            raise InputError(f"{self.name} cannot mix the batch's {parts.roles[refused[0]]}")
-        return {key: self._class_count(parts.items[key], parts.image.shape[0]) for key in self._label_keys(parts)}
-
-    def _label_keys(self, parts: Parts) -> list[Key]:
-        keys = parts.keys("label")
-        if keys == ["label"] and "labels" in parts.items.keys() - parts.roles.keys() and "label" not in parts.given:
-            raise InputError(f"{self.name} would mix 'label' and not 'labels'; name the one to mix in roles=")
-        if callable(self.labels_getter):
-            labels = self.labels_getter(parts.rebuild())
-            keys = [key for key, item in parts.items.items() if item is labels]
-        if not keys and (self.num_classes or callable(self.labels_getter) or not parts.keys(*self._carries)):
-            raise InputError(
-                f"{self.name} needs labels: a batch (images, labels), a 'label' key, or roles={{...: 'label'}}; "
-                f"got only {list(parts.items)}"
-            )
-        return keys
-
-    def _class_count(self, labels: Any, count: int) -> int:
-        if not isinstance(labels, Tensor) or labels.shape[:1] != (count,) or not self._takes(labels):
-            got = f"{labels.dtype} of shape {tuple(labels.shape)}" if isinstance(labels, Tensor) else type(labels)
-            raise InputError(f"labels must be whole numbers ({count},) or probabilities ({count}, classes), got {got}")
-        if labels.ndim == 2 and not is_column(labels, self.num_classes):
-            if self.num_classes not in (None, labels.shape[1]):
-                raise InputError(f"labels must have num_classes={self.num_classes} columns, got {labels.shape[1]}")
-            return labels.shape[1]
-        if labels.is_floating_point() or (labels.dtype == torch.bool and self.num_classes is None):
-            return 2
-        if self.num_classes is None:
-            raise InputError(f"{self.name} needs num_classes for labels that are class numbers, got None")
-        # A GPU is asked once. After that, its own check in `scatter_add_` stops a wrong label.
-        if not (self._labels_checked == self.num_classes or labels.is_cpu or labels.is_meta):
-            check_class_numbers(labels, self.num_classes)
-            self._labels_checked = self.num_classes
-        return self.num_classes
-
-    def _takes(self, labels: Tensor) -> bool:
-        """A vector of floats is the second class's probability, which only `num_classes=2` can say."""
-        return labels.ndim == 2 or (labels.ndim == 1 and (not labels.is_floating_point() or self.num_classes == 2))
 
 
 class MixUp(_Mix):

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lit_aug import AugmentedDataModule, PipelineProfiler
 from lit_aug.callbacks.profiler import timeline as timelines
+from lit_aug.callbacks.profiler.advice import advice_for
 from tests.callbacks.helpers import Plain, events, small_images, small_network, trainer
 
 
@@ -67,6 +68,9 @@ def test_divides_a_step_without_warm_up_or_validation(profile, capsys, slowest, 
     assert capsys.readouterr().out.count(profiler.report) == 1
     heading, *_, last = profiler.report.splitlines()
     assert ("over 6 steps" in heading, advice in last, len(_)) == (True, True, 4)
+    assert profiler.images_per_second == pytest.approx(4000 / sum(costs.values()))
+    assert f"at {profiler.images_per_second:.0f} images a second" in heading
+    assert last.startswith({"data": "Reading", "augment": "Augmenting", "model": "The model"}.get(slowest, "Logging"))
     assert events(logger.log_dir).Scalars(f"profile/{slowest}_ms")[0].value == pytest.approx(90)
 
 
@@ -74,8 +78,18 @@ def test_plain_loaders_and_an_early_report(profile):
     profiler = PipelineProfiler(warmup=1, steps=4)
     profile({"data": 40, "augment": 5, "model": 10, "other": 0}, profiler, plain=True)
     assert profiler.milliseconds == pytest.approx({"data": 40, "augment": 5, "model": 10, "other": 0})
+    assert profiler.images_per_second == pytest.approx(4000 / 55)
     assert "over 4 steps" in profiler.report
     assert "DataModuleWrapper" in profiler.report
+
+
+@pytest.mark.parametrize(("slowest", "verdict"), [("data", "The workers set"), ("copy", "The copy sets")])
+def test_workers_and_the_copy_are_told_apart(slowest, verdict):
+    fitter = trainer(max_steps=1)
+    fitter.fit(Plain(small_network()), AugmentedDataModule(list(zip(*small_images(), strict=True)), num_workers=1))
+    milliseconds = dict.fromkeys(("data", "copy", "augment", "model", "other"), 1) | {slowest: 90}
+    (line,) = advice_for(milliseconds, fitter)
+    assert line.startswith(f"{verdict} the pace.")
 
 
 def test_a_run_shorter_than_the_warm_up_says_so(profile):

@@ -185,7 +185,7 @@ def test_computed_statistics_normalize_and_are_restored_not_recomputed():
 
 def test_a_set_must_fit_into_the_memory_that_is_free(monkeypatch):
     Path("meminfo").write_text("MemTotal:       64000000 kB\nMemAvailable:       4000 kB\n")
-    monkeypatch.setattr("lit_aug.datamodules.loaders.on_device._MEMORY_REPORT", Path("meminfo"))
+    monkeypatch.setattr("lit_aug.datasets.resources._PROC", Path())
     data = AugmentedDataModule([torch.zeros(3, 1000, 1000, dtype=torch.uint8)], on_device=True)
     with pytest.raises(DataError, match=r"needs at least 3 MB .* room for 2 MB"):
         next(data.batches("train"))

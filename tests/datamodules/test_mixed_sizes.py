@@ -51,7 +51,12 @@ def test_only_the_photographs_own_bytes_cross_to_the_device(source, workers, dev
     )
     if source in ("files", "cache"):
         data = lit_aug.ClassificationDataModule(
-            root, val_fraction=0, load_size=None, cache="memory" if source == "cache" else None, **options
+            root,
+            val_fraction=0,
+            train_transform=STEPS,
+            load_size=None,
+            cache="memory" if source == "cache" else None,
+            **options,
         )
     else:
         given = {"dataset": samples, "loader": DataLoader(samples, **options), "stream": Stream()}[source]

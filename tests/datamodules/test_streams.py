@@ -1,9 +1,8 @@
-import warnings
-
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
+import lit_aug
 from tests.datamodules.kit import Flow, Numbered, Recorder, quiet_trainer, write_litdata
 from tests.datamodules.test_resume import AsksForLength, module, run, stopped
 
@@ -18,13 +17,10 @@ def test_an_iterable_works_in_every_stage():
     torch.testing.assert_close(list(dm.batches(epoch=1)), model.batches["train"][3:], atol=0, rtol=0)
 
 
-def test_workers_that_get_the_same_samples_are_reported_once():
-    with pytest.warns(UserWarning, match="every worker the same samples") as caught:
-        run(module(Flow(4, sharded=False), num_workers=2))
-    assert sum("same samples" in str(each.message) for each in caught) == 1
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*same samples")
-        assert sorted(run(module(Flow(4), num_workers=2)).numbers("train")) == [0, 1, 2, 3]
+def test_workers_that_get_the_same_samples_are_refused_before_a_step():
+    with pytest.raises(lit_aug.InputError, match="every worker the same samples.*get_worker_info"):
+        next(module(Flow(4, sharded=False), num_workers=2).batches())
+    assert sorted(run(module(Flow(4), num_workers=2)).numbers("train")) == [0, 1, 2, 3]
 
 
 def test_by_default_an_iterable_has_no_workers_to_repeat_it():

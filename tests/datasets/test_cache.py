@@ -1,11 +1,9 @@
-import gc
 import multiprocessing
 import os
 import pickle
 import resource
 import shutil
 import signal
-from multiprocessing import active_children
 from pathlib import Path
 
 import pytest
@@ -39,7 +37,7 @@ def decoded(monkeypatch):
     def noting(read):
         return lambda path, *arguments, **options: names.append(path) or read(path, *arguments, **options)
 
-    for name in ("read_image", "read_picture"):
+    for name in ("read_image", "read_picture", "open_photo"):
         monkeypatch.setattr(photos, name, noting(getattr(photos, name)))
     return names
 
@@ -83,7 +81,7 @@ def test_workers_send_pixels_where_the_system_has_no_memory_files(root, monkeypa
 
 
 def test_a_spawned_worker_opens_the_store_by_itself(root):
-    cached = CachedPhotos(files(root), "memory")
+    cached = CachedPhotos(files(root), "cache")
     loader = DataLoader(cached, 4, num_workers=1, multiprocessing_context="spawn")
     sources = loader, DataLoader(files(root), 4)
     assert_same_batches(*(AugmentedDataModule(each, train_transform=Resize((8, 8))).batches() for each in sources))
@@ -139,8 +137,9 @@ def test_a_cut_store_is_rebuilt(root, kept):
     assert_reads_right(root)
 
 
-@pytest.mark.parametrize("cache", ["cache", "memory"])
-def test_a_killed_build_leaves_nothing_that_is_read(root, cache):
+def test_a_killed_build_leaves_nothing_that_is_read(root):
+    cache = "cache"
+
     def killed():
         read = photos.read_image
         photos.read_image = lambda path, **size: os.kill(os.getpid(), 9) if "red" in path.parts else read(path, **size)
@@ -170,13 +169,12 @@ def test_free_space_is_checked_before_decoding(root, decoded, monkeypatch):
     assert decoded == []
 
 
-@pytest.mark.parametrize("cache", ["cache", "memory"])
-def test_jobs_at_once_share_one_build(root, cache, decoded):
+def test_jobs_at_once_share_one_build(root, decoded):
     together, builds = FORK.Barrier(3), FORK.Value("i", 0)
 
     def job():
         together.wait(60)
-        cached = CachedPhotos(files(root), cache)
+        cached = CachedPhotos(files(root), "cache")
         with builds.get_lock():
             builds.value += bool(decoded)
         together.wait(60)
@@ -184,17 +182,6 @@ def test_jobs_at_once_share_one_build(root, cache, decoded):
 
     assert forked(job, job, job) == [0, 0, 0]
     assert builds.value == 1
-
-
-def test_memory_is_given_back(root):
-    first, second = (CachedPhotos(files(root), "memory") for _ in range(2))
-    path = first.store.path
-    del first
-    gc.collect()
-    assert path.exists()
-    del second
-    gc.collect()
-    assert not path.exists()
 
 
 def test_the_data_folder_is_never_written_to(root):
@@ -212,18 +199,7 @@ def test_a_damaged_file_is_named_also_by_a_store_that_skipped_it(root):
         CachedPhotos(files(root), "cache")
     assert list(CachedPhotos(files(root), "cache", skip_damaged=True)._damaged(range(15))) == [1]
     with pytest.raises(DataError, match="blue/1.png cannot be read"):
-        CachedPhotos(files(root), "cache")._packed([0, 1])
-
-
-def test_a_worker_reuses_its_memory_without_touching_batches_that_are_kept(root):
-    options = {"batch_size": 1, "seed": 0, "val_fraction": 0}
-    loader, others = ClassificationDataModule(root, num_workers=1, **options).train_dataloader(), active_children()
-    expected = [each.raw for each in ClassificationDataModule(root, num_workers=0, **options).train_dataloader()]
-    for _ in range(3):
-        assert_same_batches([each.raw for each in loader], expected)
-    (worker,) = set(active_children()) - set(others)
-    if (descriptors := Path(f"/proc/{worker.pid}/fd")).exists():
-        assert 0 < sum("memfd:lit_aug" in str(each.resolve()) for each in descriptors.iterdir()) <= 4
+        CachedPhotos(files(root), "cache")._open([0, 1])
 
 
 def test_a_cut_file_is_an_error_even_if_pillow_was_told_to_fill_it_up(monkeypatch):

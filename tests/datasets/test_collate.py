@@ -74,10 +74,10 @@ def test_what_would_fall_out_of_line_is_refused():
         collate([{"image": image, "mask": torch.zeros(side, side)} for side in (6, 12)])
 
 
-def test_one_colour_photograph_is_found_in_a_list_and_warned_of_elsewhere():
+def test_one_colour_photograph_is_found_in_a_list_and_refused_elsewhere():
     photos = [Image.new("L", (6, 6))] * 99
     photos.insert(50, Image.new("RGB", (6, 6)))
     assert {batch.shape[1] for batch in evaluated(photos, None, batch_size=4)} == {3}
     for batch_size in (1, 4):
-        with pytest.warns(UserWarning, match="val images are grey with a few in colour"):
+        with pytest.raises(InputError, match="val images are grey with a few in colour"):
             list(evaluated(ConcatDataset([photos]), None, batch_size=batch_size))

@@ -12,7 +12,7 @@ from skimage.data import coffee
 
 from lit_aug import AugmentedDataModule
 from lit_aug.datasets import Photos, read_image
-from lit_aug.datasets.cache import CachedPhotos
+from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.images.decode import to_rgb
 from tests.datasets.folders import png
 

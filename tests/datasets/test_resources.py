@@ -16,7 +16,7 @@ from PIL import Image, UnidentifiedImageError
 
 from lit_aug import DataError
 from lit_aug.datasets import Photos, read_image
-from lit_aug.datasets.cache import CachedPhotos
+from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.cache.store import Store
 from lit_aug.datasets.images.formats import kind_of, webp_pixels
 from lit_aug.datasets.resources import is_out_of_resources

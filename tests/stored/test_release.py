@@ -14,6 +14,8 @@ from tests.stored import cases
 STORED = Path(__file__).with_name("release_1")
 OUTPUTS = np.load(STORED / "outputs.npz")
 SIGNATURES = json.loads((STORED / "signatures.json").read_text())
+# Each has its entry in the changelog.
+CHANGED_DEFAULTS = {("cache", "KEYWORD_ONLY", "None"): ["cache", "KEYWORD_ONLY", "'auto'"]}
 
 
 def check_case(name, backend, device="cpu"):
@@ -51,5 +53,6 @@ def test_released_names_take_the_same_arguments():
     for name, released in SIGNATURES.items():
         positional = [each for each in released if "POSITIONAL" in each[1]]
         assert current[name][: len(positional)] == positional, name
+        released = [CHANGED_DEFAULTS.get(tuple(each), each) for each in released]
         assert [each for each in released if each not in current[name]] == [], name
         assert [each for each in current[name] if each not in released and each[2] is None] == [], name

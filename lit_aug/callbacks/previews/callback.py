@@ -1,6 +1,7 @@
 """Sheets that show what the model is fed."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,8 @@ class BatchPreview(PredictionObserver):
         self._shown.clear()
         if trainer.is_global_zero and stage != "predict" and (datamodule := our_datamodule(trainer)) is not None:
             datamodule.observers.append(self._keep)
+            datamodule.originals = max(datamodule.originals, self.samples)
+            self._on_leaving(lambda: setattr(datamodule, "originals", 0))
             self._on_leaving(lambda: datamodule.observers.remove(self._keep))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -192,7 +195,7 @@ def write_preview(
         raise InputError(f"the preview's path must be a .png file, got {path}")
     split, samples = checks.one_of("split", split, SPLITS), checks.integer("samples", samples, 1)
     with preserved_rng(torch.device("cpu")), torch.no_grad():
-        batch, envelope = _first_batch(datamodule, split, checks.integer("epoch", epoch, 0))
+        batch, envelope = _first_batch(datamodule, split, checks.integer("epoch", epoch, 0), samples)
         comparison = Comparison.of(batch, envelope, datamodule, samples, epoch=epoch)
     save_png(sheet(comparison.rows(normalize), comparison.after.captions(class_names(datamodule))), path)
     return path
@@ -207,10 +210,14 @@ def _of_first_loader(batch: Any, trainer: Trainer) -> Any:
     return batch
 
 
-def _first_batch(datamodule: LightningDataModule, split: str, epoch: int) -> tuple[Any, Envelope | None]:
+def _first_batch(datamodule: LightningDataModule, split: str, epoch: int, samples: int) -> tuple[Any, Envelope | None]:
     batches: Iterable[Any]
     if isinstance(datamodule, DataModule):
-        batches = datamodule.raw_batches(split, epoch)
+        usual, datamodule.originals = datamodule.originals, samples
+        try:
+            batches = list(itertools.islice(datamodule.raw_batches(split, epoch), 1))
+        finally:
+            datamodule.originals = usual
     elif is_overridden(f"{split}_dataloader", datamodule):
         datamodule.prepare_data()
         datamodule.setup(_SETUP_STAGES[split])

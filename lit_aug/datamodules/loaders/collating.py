@@ -1,4 +1,4 @@
-"""The worker's side of any dataset: readies the samples, stacks them, and puts the batch in an envelope."""
+"""The worker's side of any dataset: readies the samples, gathers them, and copies the batch into an envelope."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -8,18 +8,20 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data import default_collate
 
 from lit_aug.compat.tv_tensors import kind_of
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.core.images import refuse_video
-from lit_aug.core.nested import fields_of
+from lit_aug.core.images import plain, refuse_video
+from lit_aug.core.nested import fields_of, rebuilt
 from lit_aug.core.roles import Roles
 from lit_aug.datamodules.envelope import Envelope, image_of
-from lit_aug.datasets.images.collate import collate
+from lit_aug.datamodules.loaders.buffers import Pool
+from lit_aug.datasets.images.collate import InColour, gather, unread
 from lit_aug.datasets.images.objects import with_empty_objects
 from lit_aug.datasets.images.samples import holds_encoded, loaded
+from lit_aug.datasets.images.unread import read_pictures
 
 
 class ReadOptions(NamedTuple):
@@ -31,6 +33,8 @@ class ReadOptions(NamedTuple):
     skips_damaged: bool = False
     on_device: bool = False
     repeats: int = 1
+    cache: str | None = None  # "auto" or "memory"
+    is_raw: bool = False  # whether a user's hook gets the batch before the pipeline
 
 
 class Collator:
@@ -41,30 +45,44 @@ class Collator:
 
     def __init__(self, reading: ReadOptions, collate_fn: Callable | None, pins: bool = False) -> None:
         self.split, self.roles, self.load_size = reading.split, reading.roles, reading.load_size
-        self.pins = pins and torch.cuda.is_available()
+        # A user's own transfer would not tell when the device is done with a buffer.
+        self.pool = Pool(pins and not reading.is_raw and torch.cuda.is_available())
         self.collate_fn = collate_fn
         self.is_default = collate_fn in (None, default_collate)
-        self.keeps_photos = self.is_default and self.load_size is None  # so `Photos` can pack a batch by itself
+        self._has_met_colour = False
 
     def __call__(self, samples: Any) -> Envelope:
-        return self.stack(self.prepared(samples))
+        """For a stream, which is in colour from its first colour picture on."""
+        envelope = self.gathered(self.prepared(samples), lambda has_colour: has_colour or self._has_met_colour)
+        self._has_met_colour |= envelope.channels == 3
+        return self.pool.parcel(self.read(envelope))
 
     def prepared(self, samples: Iterable[Any], indices: Sequence[int] = ()) -> list[Any]:
         """Decoded and shrunk one at a time, so that a batch is never in memory at its full size."""
         return list(map(self._prepared, samples, itertools.chain(indices, itertools.repeat(None))))
 
-    def stack(self, samples: Any, in_colour: bool = False) -> Envelope:
+    def gathered(self, samples: Any, in_colour: InColour) -> Envelope:
+        """The batch, with `Unread` pictures unless a function of the user's has made it."""
         if self.collate_fn is not None and isinstance(samples, list) and samples:
             refuse_video(image_of(samples[0], self.roles))  # stacking would make it look like a volume
-        needs_ours = self.collate_fn is default_collate and self._default_collate_fails(samples)
-        if self.collate_fn is not None and not needs_ours:
+        if self.collate_fn is not None and not self.is_default:
             return Envelope(self.collate_fn(samples), self.split)
-        pinned = self.pins and get_worker_info() is None
-        return self.wrap(*collate(samples, self.roles, in_colour, flat=True, pinned=pinned))
+        if self.collate_fn is None or self._default_collate_fails(samples):
+            envelope = self.wrap(*gather(samples, self.roles, in_colour))
+        else:
+            envelope = self._as_torch_collates(samples, in_colour)
+        if getattr(image := image_of(envelope.contents, self.roles), "ndim", 0) == 4:
+            envelope.channels = image.shape[1]
+        return envelope
 
     def wrap(self, batch: Any, sizes: Tensor | None) -> Envelope:
         # A list, as from any DataLoader: hooks assign to its items.
         return Envelope(list(batch) if type(batch) is tuple else batch, self.split, sizes=sizes)
+
+    def read(self, envelope: Envelope) -> Envelope:
+        """Copy the pictures, or the windows that are cut from them, into one buffer."""
+        windows, whole = envelope.cut or (None, None)
+        return envelope.holding(read_pictures(envelope.contents, windows, whole, self.pool.take))
 
     def _prepared(self, sample: Any, index: int | None) -> Any:
         # A collate_fn of the user's that is given bytes expects them.
@@ -87,6 +105,20 @@ class Collator:
     def _is_encoded(self, sample: Any) -> bool:
         return holds_encoded(sample) and image_of(sample, self.roles) is not None
 
+    def _as_torch_collates(self, samples: list[Any], in_colour: InColour) -> Envelope:
+        """For a user's DataLoader, whose other items must come as they always have."""
+        if not _is_picture(image := image_of(samples[0], self.roles), 3):
+            return Envelope(default_collate(samples), self.split)
+        parts = Parts(samples[0], self.roles, is_sample=True)
+        if parts.container is None or (len(image) == 1 and image.ndim == 3 and in_colour(False)):
+            return self.wrap(*gather(samples, self.roles, in_colour))
+        rows, dims = [fields_of(sample) or {} for sample in samples], image.ndim - 1
+        keys = [key for key in parts.keys("image", "mask", "paired") if _is_picture(parts.items[key], dims)]
+        blanks = dict.fromkeys(keys, "")
+        batch = default_collate([rebuilt(sample, row | blanks) for sample, row in zip(samples, rows, strict=True)])
+        pictures = {key: unread([plain(row[key]) for row in rows], parts.roles[key], dims) for key in keys}
+        return Envelope(rebuilt(batch, (fields_of(batch) or {}) | pictures), self.split)
+
     def _default_collate_fails(self, samples: Sequence[Any]) -> bool:
         """Whether torch's own function would fail: on PIL images or mixed sizes, or by garbling a target."""
         first = image_of(samples[0], self.roles)
@@ -98,6 +130,25 @@ class Collator:
             )
             return is_typed or has_lists or parts.is_nested or len({_shapes(sample) for sample in samples}) > 1
         return isinstance(first, Image.Image)
+
+
+def check_channels(envelope: Envelope, earlier: int | None) -> int | None:
+    """Refuse a loader that gives grey batches and colour ones. Returns the channels of its batches so far."""
+    if {earlier, envelope.channels} == {1, 3}:
+        raise grey_and_colour(envelope.split)
+    return envelope.channels or earlier
+
+
+def grey_and_colour(split: str) -> InputError:
+    return InputError(
+        f"the {split} images are grey with a few in colour, so some batches would have one channel and others three. "
+        'Convert them all in the dataset, with image.convert("L") or image.convert("RGB")'
+    )
+
+
+def _is_picture(item: Any, min_dims: int) -> bool:
+    """Other subclasses, such as MONAI's, collate in ways of their own."""
+    return (type(item) is Tensor or kind_of(item) == "Image") and item.ndim >= min_dims and item.numel() > 0
 
 
 def _shapes(sample: Any) -> tuple[Any, ...]:

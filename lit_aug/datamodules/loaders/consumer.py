@@ -16,12 +16,14 @@ class Consumer(NamedTuple):
     shard: Shard = Shard()
     epoch: int = 0
     trainer: Trainer | None = None
+    reads_once: bool = False  # so that nothing is gained by keeping what it reads
 
     @classmethod
     def of(cls, trainer: Trainer | None) -> "Consumer":
         if trainer is None:
             return cls(torch.device("cpu"))
-        return cls(trainer.strategy.root_device, Shard.of(trainer), trainer.current_epoch, trainer)
+        reads_once = trainer.state.fn != "fit" or trainer.max_epochs == 1
+        return cls(trainer.strategy.root_device, Shard.of(trainer), trainer.current_epoch, trainer, reads_once)
 
     @property
     def ranks_on_node(self) -> int:

@@ -15,12 +15,16 @@ from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules.envelope import Envelope
+from lit_aug.datamodules.loaders.buffers import release_buffers
+from lit_aug.datamodules.loaders.caching import Caching
 from lit_aug.datamodules.loaders.collating import Collator, ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader, LoaderSpec
 from lit_aug.datamodules.loaders.on_device import DeviceDataset
 from lit_aug.datamodules.loaders.streams import ResumableStream, Stream
+from lit_aug.datamodules.loaders.workers import follows_epochs
 from lit_aug.datamodules.notices import Notices
+from lit_aug.datamodules.sending import release_all
 from lit_aug.datasets.metadata import class_names
 
 
@@ -32,6 +36,8 @@ class LoaderFactory:
         held_data: Has those samples, once the training loaders are made.
         skipped: What is wrong with each damaged file that this rank has met.
         classes: The names that the first dataset to have any gave.
+        run_cache: For a Trainer's loaders. It ends with the run.
+        own_cache: For all others. It ends with the data module and its loaders.
     """
 
     def __init__(self, notices: Notices) -> None:
@@ -39,6 +45,7 @@ class LoaderFactory:
         self.held_data: IndexedData | None = None
         self.skipped: list[str] = []
         self.classes: list[str] | None = None
+        self.run_cache, self.own_cache = Caching(), Caching()
         self._notices = notices
         self._reported: set[str] = set()
         self._on_device: dict[tuple[int, ReadOptions, torch.device], tuple[Any, DeviceDataset]] = {}
@@ -55,12 +62,20 @@ class LoaderFactory:
             loader = self._loader(
                 reader, reading, consumer, hash_seed(seed, "loader", number) if number else seed, held
             )
+            self._give_cache(loader, reading, consumer, place)
             loader.key, loader.number = key, number
             loaders.append(loader)
             if split != "predict":  # its folders need not be classes
                 self.classes = self.classes or class_names(getattr(reader, "dataset", None), reading.roles)
         combined.flattened = loaders
         return combined
+
+    def end_run(self) -> None:
+        """Give back the memory that the Trainer's loaders hold."""
+        self.run_cache.close()
+        self.run_cache = Caching()
+        release_all()
+        release_buffers()
 
     def report_skipped(self, problems: Iterable[DataError | str], aloud: bool = True) -> None:
         for problem in map(str, problems):
@@ -103,9 +118,30 @@ class LoaderFactory:
             data.batch_reader.read_from(self._device_dataset(data, reading, consumer.device))
         return loader
 
+    def _give_cache(self, loader: IndexedLoader | Stream, reading: ReadOptions, consumer: Consumer, place: int) -> None:
+        mode, split = reading.cache, reading.split
+        if mode is None or split == "predict" or reading.on_device:
+            return
+        if mode == "auto" and (consumer.reads_once or split == "test"):
+            return
+        if not isinstance(loader, IndexedLoader):
+            if mode == "memory":
+                raise InputError(f"cache='memory' needs a map-style dataset, but {split} is a stream")
+            return
+        dataset, trainer = loader.data.spec.dataset, consumer.trainer
+        if mode == "auto" and not loader.data.batch_reader._is_files:
+            return
+        if follows_epochs(dataset):
+            raise InputError(
+                f"cache='memory' reads each sample once, but the {split} dataset has a set_epoch, so its samples may "
+                "change from read to read; leave the cache out"
+            )
+        caching = self.run_cache if trainer is not None and trainer.state.status == "running" else self.own_cache
+        loader.data.batch_reader.keep_in(caching.memory(mode), caching.name_for(dataset, (split, place)))
+
     def _device_dataset(self, data: IndexedData, reading: ReadOptions, device: torch.device) -> DeviceDataset:
         dataset = data.spec.dataset
-        key = id(dataset), reading._replace(roles=None), device
+        key = id(dataset), reading._replace(roles=None, is_raw=False), device
         kept = self._on_device.get(key, (None, None))[1]
         if kept is None or kept.count != len(dataset) or kept.roles != reading.roles:
             kept = data.batch_reader.load_onto(device)

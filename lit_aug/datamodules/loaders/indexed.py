@@ -13,15 +13,17 @@ from torch.utils import data
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lit_aug.checkpoint import LoaderState
-from lit_aug.compat.dataloader import iterates_as_usual, replace_dataset, show_worker
-from lit_aug.core.errors import DataError, InputError
+from lit_aug.compat.dataloader import RequestingLoader, iterates_as_usual, replace_dataset, show_worker
+from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_keys, hash_seed
-from lit_aug.datamodules.envelope import Envelope
+from lit_aug.datamodules.envelope import NOT_AUGMENTED, Cut, Envelope, SampleIds
 from lit_aug.datamodules.loaders import sampling
-from lit_aug.datamodules.loaders.collating import Collator, ReadOptions
+from lit_aug.datamodules.loaders.collating import Collator, ReadOptions, check_channels
 from lit_aug.datamodules.loaders.reading import BatchReader
+from lit_aug.datamodules.loaders.requests import Request, Requests, one_ahead
 from lit_aug.datamodules.loaders.sampling import EpochSampler, FixedSampler, Order, Shard
+from lit_aug.datamodules.loaders.workers import DatasetWatch
 from lit_aug.datamodules.resume.fingerprint import digest, fingerprint
 from lit_aug.datamodules.resume.progress import Progress, StandaloneProgress
 from lit_aug.datasets import Photos
@@ -86,7 +88,11 @@ class IndexedData:
         self.spec, self.split, self.seed = spec, reading.split, seed
         self.load_size = reading.load_size or (spec.dataset.load_size if isinstance(spec.dataset, Photos) else None)
         collator = Collator(reading, spec.collate_fn, spec.options.get("pin_memory", False))
-        self.batch_reader = BatchReader(spec.dataset, collator)
+        self.batch_reader, self.pool, self.watch = (
+            BatchReader(spec.dataset, collator),
+            collator.pool,
+            DatasetWatch(spec.dataset),
+        )
         size = len(spec.dataset)
         self.count = size if isinstance(spec.sampler, str) else len(spec.sampler)
         if size == 0 or self.count == 0:
@@ -130,7 +136,7 @@ class IndexedData:
             generator=torch.Generator().manual_seed(hash_seed(self.seed, self.split, shard.rank, epoch)),
             **spec.options,
         )
-        loader.data, loader.dataset_size = self, len(self.batch_reader)
+        loader.data, loader.dataset_size, loader.requests = self, len(self.batch_reader), Requests()
         return loader
 
     def held_out(self, step: int, rank: int) -> Envelope:
@@ -163,7 +169,7 @@ class IndexedData:
         self.count = int(np.isin(first, self.held, invert=True).sum())
 
 
-class IndexedLoader(DataLoader):
+class IndexedLoader(RequestingLoader):
     """Yields envelopes, from the place where the Trainer is."""
 
     sampler: EpochSampler
@@ -177,29 +183,47 @@ class IndexedLoader(DataLoader):
     on_left_out: Callable[[list[DataError]], None] | None = None
     # If set, it is asked before each pass for the same samples at another `load_size`.
     reloaded: Callable[[int | None], IndexedData | None] | None = None
+    # If set, it starts each batch's copy to the device, one step before the model needs it.
+    send: Callable[[Envelope], Envelope] | None = None
+    requests: Requests
+    _channels: int | None = None
 
     def __iter__(self) -> Iterator[Envelope]:  # type: ignore[override]
         # A generator: Lightning asks for the iterator before it has restored its place or set the epoch.
+        if "data" not in vars(self):  # Lightning's copy of a loader that it was given by itself
+            raise InputTypeError(NOT_AUGMENTED)
+        if self._begin_pass():
+            yield from self._envelopes() if self.send is None else one_ahead(map(self.send, self._envelopes()))
+
+    def _begin_pass(self) -> bool:
+        """Whether there is anything to read."""
         if self.reloaded is not None and (other := self.reloaded(self.data.load_size)) is not None:
             self.data = other
             replace_dataset(self, other.batch_reader)
+        if self.data.watch.has_changed():
+            replace_dataset(self, self.data.batch_reader)
         if (size := len(self.data.batch_reader)) != self.dataset_size:
             raise DataError(
                 f"the {self.data.split} dataset went from {self.dataset_size} to {size} samples after its loader was "
                 "made; pass reload_dataloaders_every_n_epochs=1 to the Trainer"
             )
-        cycle = 0
+        epoch, cycle = getattr(self.sampler, "epoch", 0), 0  # beside a batch sampler, it is torch's default
         if self.progress is not None and (start := self.progress.start(self, len(self))) is not None:
             if start.is_over:
-                return
-            cycle = start.cycle
+                return False
+            epoch, cycle = start.epoch, start.cycle
             # The word is a part of the seed, and must not change.
-            self.sampler.set_epoch(hash_seed(start.epoch, "lap", cycle) if cycle else start.epoch)
+            self.sampler.set_epoch(hash_seed(epoch, "lap", cycle) if cycle else epoch)
             self.sampler.start = start.samples
+        salt = hash_seed(self.number, cycle) if self.number or cycle else 0
+        self.requests.begin(self.batch_sampler, epoch, salt, self.num_workers * (self.prefetch_factor or 0))
+        return True
+
+    def _envelopes(self) -> Iterator[Envelope]:
         step = 0
         for envelope in super().__iter__():
-            envelope.salt = hash_seed(self.number, cycle) if self.number or cycle else 0
-            envelope.loader, envelope.load_size = self.key, self.data.load_size
+            envelope.loader, envelope.load_size, envelope.reader = self.key, self.data.load_size, self._read_again
+            self._channels = check_channels(envelope, self._channels)
             if envelope.skipped and self.on_left_out is not None:
                 is_kept = envelope.ids.real.any()
                 # In prediction, Lightning notes what was asked for, and hands that to writers as `batch_indices`.
@@ -210,6 +234,21 @@ class IndexedLoader(DataLoader):
                     continue
             step += 1
             yield envelope
+        self.data.pool.forget_ended_workers()
+
+    def _read_again(self, ids: SampleIds, cut: Cut | None) -> Envelope:
+        """For a batch whose pipeline has changed since a worker read it."""
+        self.requests.stale += 1
+        request = Request(zip(*(column.tolist() for column in ids), strict=True))
+        request.cut = cut
+        if not self.num_workers or "worker_init_fn" not in self.data.spec.options:
+            return self.data.batch_reader.__getitems__(request)
+        # The dataset may be readable only after its `worker_init_fn`.
+        options = {name: getattr(self, name) for name in ("worker_init_fn", "multiprocessing_context", "collate_fn")}
+        (envelope,) = DataLoader(
+            self.dataset, batch_sampler=[request], num_workers=1, generator=torch.Generator(), **options
+        )
+        return envelope
 
     @property
     def pool_size(self) -> int:

@@ -1,10 +1,7 @@
 """A whole dataset on the device, from which a batch is one gather per item."""
 
 import math
-import os
-import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,9 +16,9 @@ from lit_aug.core.nested import Key
 from lit_aug.core.roles import Roles
 from lit_aug.datasets.images.arrays import image_tensor
 from lit_aug.datasets.images.collate import collate
+from lit_aug.datasets.resources import free_memory
 
 _MAX_SHARE = 0.5  # of the free memory; the model needs the rest
-_MEMORY_REPORT = Path("/proc/meminfo")
 
 
 class DeviceDataset:
@@ -89,12 +86,5 @@ def _without(sample: Parts, keys: Iterable[Key]) -> Any:
 
 def _free_bytes(device: torch.device) -> float:
     """The set is put together on the host, so it must fit there too."""
-    host = _free_on_host()
+    host = free_memory()
     return min(host, torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else host
-
-
-def _free_on_host() -> float:
-    """Where the system does not tell, all of its memory."""
-    if _MEMORY_REPORT.exists() and (found := re.search(r"MemAvailable: *(\d+) kB", _MEMORY_REPORT.read_text())):
-        return 1024 * int(found[1])
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf

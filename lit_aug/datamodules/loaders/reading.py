@@ -1,25 +1,32 @@
-"""The worker's side of a map-style dataset: reads the samples of a batch, and leaves damaged ones out."""
+"""The worker's side of a map-style dataset: opens a batch, prepares its job, and reads the windows that it needs."""
 
 import functools
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, get_worker_info
+from torch import Tensor
+from torch.utils.data import Dataset
 
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError, LitAugError
+from lit_aug.core.nested import with_leaves
+from lit_aug.core.pickling import is_plain_data
 from lit_aug.core.random import hash_seed
+from lit_aug.datamodules import jobs
 from lit_aug.datamodules.envelope import Envelope, SampleIds, image_of
-from lit_aug.datamodules.loaders.collating import Collator
+from lit_aug.datamodules.loaders.caching import CachedSamples
+from lit_aug.datamodules.loaders.collating import Collator, grey_and_colour
 from lit_aug.datamodules.loaders.on_device import DeviceDataset
+from lit_aug.datamodules.loaders.requests import Request
 from lit_aug.datamodules.loaders.sampling import Order
 from lit_aug.datasets import Photos
-from lit_aug.datasets.cache import CachedPhotos
-from lit_aug.datasets.images.arrays import is_grey
-from lit_aug.datasets.images.packed import Packed
+from lit_aug.datasets.cache.memory import MemoryCache
+from lit_aug.datasets.cache.photos import CachedPhotos
+from lit_aug.datasets.images.arrays import image_tensor, is_grey
+from lit_aug.datasets.images.unread import Unread, read_pictures
 from lit_aug.datasets.metadata import file_names
 from lit_aug.datasets.parallel import in_threads
 from lit_aug.datasets.resources import is_out_of_resources
@@ -29,14 +36,17 @@ _COLOUR_PROBES = 16
 
 
 class BatchReader(Dataset):
-    """Turns a sampler's requests into one envelope. Other attributes are the dataset's."""
+    """Turns a request into one envelope. Other attributes are the dataset's."""
 
     def __init__(self, dataset: Any, collator: Collator) -> None:
         self._dataset = dataset
         self._collator = collator
+        # Our own files are opened a batch at a time, without a tensor for each sample.
+        self._is_files = type(dataset) in (Photos, CachedPhotos) and collator.is_default and collator.load_size is None
         self._order: Order | None = None
         self._on_device: DeviceDataset | None = None
-        self._is_grey_set: bool | None = None  # looked into when a batch begins with a grey sample
+        self._memory: MemoryCache | None = None
+        self._cached: CachedSamples | None = None
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -55,60 +65,89 @@ class BatchReader(Dataset):
         else:
             setattr(self._dataset, name, value)
 
-    def __getitems__(self, requests: list[Any]) -> Any:
-        ids = SampleIds.of(requests)
+    def __getitems__(self, request: list[Any]) -> Any:
+        ids, request = SampleIds.of(request), request if isinstance(request, Request) else Request(request)
         try:
-            try:
-                return self._fetch(ids)
-            except _DAMAGE as error:
-                if is_out_of_resources(error):
-                    raise
-                if self._order is not None:
-                    return self._fetch_the_rest(ids)
-                if isinstance(error, LitAugError) or file_names(self._dataset) is None:
-                    raise
-                samples = map(self._sample_or_error, ids.index.tolist())
-                raise next((each for each in samples if isinstance(each, DataError)), error) from None
+            envelope = self._fetch_despite_damage(ids, request)
         except LitAugError as error:
             return Envelope(None, self._collator.split, error=error)
+        return self._collator.pool.parcel(envelope)
 
     def skip_damaged(self, order: Order) -> None:
         """Leave damaged samples out of their batches. A batch with none left is padded with a sample of `order`."""
         self._order = order
 
+    def keep_in(self, memory: MemoryCache | None, name: Any) -> None:
+        self._memory = memory
+        if memory is not None and not self._is_files:
+            self._cached = CachedSamples(memory, self._dataset, (name, self._collator.load_size), self._collator.split)
+
     def load_onto(self, device: torch.device) -> DeviceDataset:
         count = len(self._dataset)
         read = self._sample if self._order is None else self._sample_or_error
-        if isinstance(self._dataset, Photos):  # a user's dataset may not bear threads
+        if isinstance(self._dataset, Photos):  # a user's dataset may not be thread-safe
             return DeviceDataset(in_threads(read, range(count), "Loading"), count, self._collator.roles, device)
         return DeviceDataset(map(read, range(count)), count, self._collator.roles, device)
 
     def read_from(self, on_device: DeviceDataset) -> None:
         self._on_device = on_device
 
-    def _fetch(self, ids: SampleIds) -> Any:
-        indices = ids.index.tolist()
+    def _fetch(self, ids: SampleIds, request: Request, samples: Any = None) -> Envelope:
+        """The one way of every batch, whatever holds its pixels."""
+        envelope = self._open(ids.index.tolist(), request.is_first, samples)
+        envelope.ids, envelope.salt = ids, request.salt
+        if isinstance(image := image_of(envelope.contents, self._collator.roles), Unread):
+            if request.version is not None:
+                jobs.prepare(envelope, request.version, request.device)
+            elif request.cut is not None and np.array_equal(image.sizes, request.cut.whole):
+                envelope.cut = request.cut
+        if request.originals and envelope.cut is not None:
+            few = with_leaves(envelope.contents, Unread, lambda pictures: pictures.first(request.originals))
+            envelope.originals = read_pictures(few)
+        return self._collator.read(envelope)
+
+    def _open(self, indices: list[int], checks_cache: bool, samples: Any) -> Envelope:
         if self._on_device is not None:
             if damaged := self._on_device.errors.keys() & indices:
                 raise DataError(str(self._on_device.errors[min(damaged)]))
-            envelope = self._collator.wrap(*self._on_device.take(indices))
-        elif self._collator.keeps_photos and type(self._dataset) in (Photos, CachedPhotos):
-            batch = _PackedBatch(self._dataset._packed(indices), self._collator.split, ids, self._collator.pins)
-            return batch if get_worker_info() is not None else _unpacked(*batch.contents)
-        else:
-            return self._collated(self._read(indices), ids)
-        envelope.ids = ids
-        return envelope
+            return self._collator.wrap(*self._on_device.take(indices))
+        if self._is_files:
+            return self._collator.wrap(*self._dataset._open(indices, self._memory))
+        samples = self._samples(indices, checks_cache) if samples is None else samples
+        return self._collator.gathered(samples, self._in_colour)
 
-    def _fetch_the_rest(self, ids: SampleIds) -> Envelope:
-        samples = [self._sample_or_error(index) for index in ids.index.tolist()]
-        rows = [row for row, sample in enumerate(samples) if not isinstance(sample, DataError)]
-        # A step without a batch would leave the other ranks waiting, so it gets one row that is marked as padding.
-        kept = ids.take(rows) if rows else self._padding_sample(ids, samples[0])
-        if rows and self._on_device is None:
-            envelope = self._collated([samples[row] for row in rows], kept)
+    def _fetch_despite_damage(self, ids: SampleIds, request: Request) -> Envelope:
+        if (memory := self._memory) is not None and not memory.is_open:
+            self._memory = self._cached = memory = None
+        try:
+            envelope = self._fetch_or_skip(ids, request)
+        except Exception:
+            if memory is None or memory.is_open:
+                raise
         else:
-            envelope = self._fetch(kept) if self._on_device else self._collated(self._read(kept.index.tolist()), kept)
+            if memory is None or memory.is_open:
+                return envelope
+        return self._fetch_despite_damage(ids, request)  # the cache was given up meanwhile, and has read as zeros
+
+    def _fetch_or_skip(self, ids: SampleIds, request: Request) -> Envelope:
+        try:
+            return self._fetch(ids, request)
+        except _DAMAGE as error:
+            if is_out_of_resources(error):
+                raise
+            if self._order is not None:
+                return self._fetch_the_rest(ids, request)
+            if isinstance(error, LitAugError) or self._names is None:
+                raise
+            samples = map(self._sample_or_error, ids.index.tolist())
+            raise next((each for each in samples if isinstance(each, DataError)), error) from None
+
+    def _fetch_the_rest(self, ids: SampleIds, request: Request) -> Envelope:
+        samples = [self._sample_or_error(index) for index in ids.index.tolist()]
+        if rows := [row for row, sample in enumerate(samples) if not isinstance(sample, DataError)]:
+            envelope = self._fetch(ids.take(rows), request, [samples[row] for row in rows])
+        else:  # a step without a batch would leave the other ranks waiting, so it gets one row of padding
+            envelope = self._fetch(self._padding_sample(ids, samples[0]), request)
         envelope.skipped = [sample for sample in samples if isinstance(sample, DataError)]
         return envelope
 
@@ -120,33 +159,28 @@ class BatchReader(Dataset):
                 return SampleIds.of([(index, 0, False)])
         raise DataError(f"none of the {len(candidates)} {self._collator.split} samples can be read; for one, {error}")
 
-    def _collated(self, samples: Any, ids: SampleIds) -> Envelope:
-        envelope = self._collator.stack(samples, self._collator.is_default and self._in_colour(samples))
-        envelope.ids = ids
-        return envelope
+    def _in_colour(self, batch_has_colour: bool) -> bool:
+        """The set decides, since a batch may hold only the grey photographs of a colour set."""
+        if batch_has_colour and not self._has_colour:
+            raise grey_and_colour(self._collator.split)
+        return self._has_colour
 
-    def _is_grey(self, sample: Any) -> bool:
-        image = image_of(sample, self._collator.roles)
-        return is_grey(image) if isinstance(image, Image.Image) else getattr(image, "ndim", 0) == 2
-
-    def _in_colour(self, samples: Sequence[Any]) -> bool:
-        """A batch may hold only the grey photographs of a colour set, and must still have three channels."""
-        if self._is_grey_set is None and self._is_grey(samples[0]):
-            self._is_grey_set = all(isinstance(each, DataError) or self._is_grey(each) for each in self._probes())
-        are_grey = all(map(self._is_grey, samples))
-        if self._is_grey_set and not are_grey:
-            warnings.warn(
-                f"The {self._collator.split} images are grey with a few in colour, so some batches have one channel "
-                'and others three. Convert them all in the dataset, with image.convert("L") or image.convert("RGB")',
-                stacklevel=1,
-            )
-        return are_grey and not self._is_grey_set
+    @functools.cached_property
+    def _has_colour(self) -> bool:
+        images = (image_of(each, self._collator.roles) for each in self._probes() if not isinstance(each, DataError))
+        return any(
+            not is_grey(each) if isinstance(each, Image.Image) else len(image_tensor(each)) == 3 for each in images
+        )
 
     def _probes(self) -> Iterable[Any]:
         """Every sample of a list. Of any other set a few, since each has to be read."""
-        if isinstance(self._dataset, list | tuple):
-            return self._dataset
-        return map(self._sample_or_error, set(np.linspace(0, len(self) - 1, _COLOUR_PROBES, dtype=int).tolist()))
+        count = len(self) if isinstance(self._dataset, list | tuple) else _COLOUR_PROBES
+        return map(self._sample_or_error, np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist())
+
+    def _samples(self, indices: list[int], checks_cache: bool = False) -> Any:
+        if self._cached is None:
+            return self._read(indices)
+        return self._cached.read(indices, self._read_for_cache, self._image_to_share, checks_cache)
 
     def _read(self, indices: list[int]) -> Any:
         read_many = getattr(self._dataset, "__getitems__", None)
@@ -155,6 +189,24 @@ class BatchReader(Dataset):
             return samples
         return self._collator.prepared(samples, indices)
 
+    def _read_for_cache(self, indices: list[int]) -> Any:
+        samples = self._read(indices) if indices else []
+        return list(map(self._with_image_tensor, samples)) if isinstance(samples, list) else samples
+
+    def _with_image_tensor(self, sample: Any) -> Any:
+        """A colour picture is converted once, and not in every epoch."""
+        image = image_of(sample, self._collator.roles) if self._collator.is_default else None
+        if not isinstance(image, Image.Image) or is_grey(image):
+            return sample
+        parts = Parts(sample, self._collator.roles, is_sample=True)
+        parts.image = image_tensor(image)
+        return parts.rebuild()
+
+    def _image_to_share(self, sample: Any) -> Tensor | None:
+        """Only our own collation is sure to leave it unchanged."""
+        image = image_of(sample, self._collator.roles) if self._collator.is_default else None
+        return image if type(image) is Tensor and is_plain_data(image) and image.ndim > 2 else None
+
     def _sample(self, index: int) -> Any:
         return self._collator.prepared([self._dataset[index]], [index])[0]
 
@@ -162,7 +214,9 @@ class BatchReader(Dataset):
         if self._on_device is not None:
             return self._on_device.errors.get(index)
         try:
-            sample = self._read([index])[0]
+            if self._is_files and self._memory is not None:  # which need not be decoded again
+                return read_pictures(self._dataset._open([index], self._memory))
+            sample = self._samples([index])[0]
             if isinstance(image := image_of(sample, self._collator.roles), Image.Image):
                 image.load()
         except _DAMAGE as error:
@@ -177,18 +231,3 @@ class BatchReader(Dataset):
     @functools.cached_property
     def _names(self) -> list[str] | None:
         return file_names(self._dataset)
-
-
-class _PackedBatch:
-    """Leaves a worker without padding, and from a cache without any pixels. Unpickling makes it an envelope."""
-
-    def __init__(self, *contents: Any) -> None:
-        self.contents = contents
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, self.contents
-
-
-def _unpacked(packed: Packed, split: str, ids: SampleIds, pinned: bool) -> Envelope:
-    batch, sizes = packed.unpack(pinned)
-    return Envelope(batch, split, ids, sizes)

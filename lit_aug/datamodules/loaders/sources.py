@@ -67,6 +67,8 @@ class LoaderOptions:
 
     def _iterable_loader(self, dataset: IterableDataset, reading: ReadOptions) -> Any:
         is_litdata, seed = litdata.is_litdata(dataset), hash_seed(self.seed, reading.split, self.consumer.shard.rank)
+        if reading.split == "train" and self.consumer.epoch:  # the workers of a loader that is made again draw anew
+            seed = hash_seed(seed, self.consumer.epoch)
         # Workers each get a copy of an iterable, so by default only one that is known to shard has any.
         options = self._options(dataset, math.inf if is_litdata else 0)
         options |= {
@@ -76,8 +78,6 @@ class LoaderOptions:
         }
         if self.drop_last and reading.split == "train":
             options["drop_last"] = True
-        if hasattr(dataset, "set_epoch"):
-            options["persistent_workers"] = False  # their copies would stay in the first epoch
         return litdata.loader_for(dataset, **options) if is_litdata else DataLoader(dataset, **options)
 
     def _options(self, dataset: Any, steps: float) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class LoaderOptions:
             count = workers.useful_workers(dataset, steps, self.consumer.ranks_on_node) * workers.may_start_unasked()
         return {
             "num_workers": count,
-            "persistent_workers": self.persistent_workers and count > 0,
+            "persistent_workers": self.persistent_workers and count > 0 and not workers.follows_epochs(dataset),
             "pin_memory": self.consumer.device.type == "cuda" if self.pin_memory is None else self.pin_memory,
         }
 

@@ -1,6 +1,6 @@
 """Finished batches for Fabric, and for a loop of the user's own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from lit_aug.compat.lightning import combined_length
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.datamodules.delivery import Delivery
 from lit_aug.datamodules.envelope import envelopes_in
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.resume.progress import StandaloneProgress
+
+Deliver = Callable[[Any, torch.device, int, int], Any]  # finishes a batch on a device, given its loader and epoch
 
 
 class Loader:
@@ -24,12 +25,12 @@ class Loader:
     """
 
     def __init__(
-        self, combined: Any, split: str, delivery: Delivery, device: torch.device, process: Shard | None
+        self, combined: Any, split: str, deliver: Deliver, device: torch.device, process: Shard | None
     ) -> None:
         self._process = process  # among the ranks, if that decided the share
         self.epoch = 0
         self.indices: NDArray | None = None
-        self._combined, self._split, self._delivery, self._device = combined, split, delivery, device
+        self._combined, self._split, self._deliver, self._device = combined, split, deliver, device
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of `epoch`, as after a resume."""
@@ -49,7 +50,7 @@ class Loader:
         for batch, number in envelopes_of(self._combined, self._split, epoch):
             ids = envelopes_in(batch)[0].ids
             self.indices = None if ids is None else ids.index
-            yield self._delivery(batch, self._device, number, epoch)
+            yield self._deliver(batch, self._device, number, epoch)
 
 
 def envelopes_of(combined: Any, split: str, epoch: int) -> Iterator[tuple[Any, int]]:

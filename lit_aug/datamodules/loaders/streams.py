@@ -15,12 +15,13 @@ from lit_aug.compat import fit_loop, litdata
 from lit_aug.compat.dataloader import StandsForLoader
 from lit_aug.compat.fabric import set_sampler_epoch
 from lit_aug.compat.trainer import running_loaders
+from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Picture
 from lit_aug.core.random import hash_seed
 from lit_aug.datamodules import ranks
 from lit_aug.datamodules.envelope import UNKNOWN, Envelope, SampleIds, image_of
-from lit_aug.datamodules.loaders.collating import ReadOptions
+from lit_aug.datamodules.loaders.collating import ReadOptions, check_channels
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.lockstep import until_all_end, until_one_ends
 from lit_aug.datamodules.loaders.sampling import Shard
@@ -42,6 +43,7 @@ class Stream(StandsForLoader):
         self.key: Key | None = None  # in a dict of loaders
         self.number = 0  # among combined training loaders
         self._first_pass = True
+        self._channels: int | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in _HIDDEN or "loader" not in vars(self):
@@ -104,6 +106,7 @@ class Stream(StandsForLoader):
         for step, batch in enumerate(batches, start.steps):
             envelope = batch if isinstance(batch, Envelope) else Envelope(batch, self.split)
             envelope.loader, envelope.load_size = self.key, self._load_size
+            self._channels = check_channels(envelope, self._channels)
             image = image_of(envelope.contents, self.roles)
             rows = np.arange(len(image)) if isinstance(image, Picture) and image.ndim else None
             if rows is None or self.split == "train":
@@ -143,27 +146,27 @@ class Stream(StandsForLoader):
         if not compare or litdata.is_litdata(self.loader):
             yield from batches
             return
-        first = list(itertools.islice(batches, 1))
-        first_digest = self._digest(first)
+        first = list(itertools.islice(batches, 1 + several_workers))
+        first_digest = self._digest(first[:1])
+        if first_digest is not None and self._digest(first[1:]) == first_digest:
+            raise InputError(
+                f"the {self.split} data hands every worker the same samples (their first batches are identical), so "
+                "each would be seen several times in an epoch. Split it in __iter__ by "
+                "torch.utils.data.get_worker_info(), or set num_workers=0"
+            )
         if in_step and ranks.all_equal(first_digest) and first_digest is not None:
-            self._warn_of_copies("rank", "torch.distributed.get_rank()")
-        yield from first
-        second = list(itertools.islice(batches, several_workers))
-        if second and first_digest is not None and self._digest(second) == first_digest:
-            self._warn_of_copies("worker", "torch.utils.data.get_worker_info(), or set num_workers=0")
-        yield from second
+            warnings.warn(
+                f"The {self.split} data hands every rank the same samples (their first batches are identical), so each "
+                "is seen several times in an epoch. Split it in __iter__ by torch.distributed.get_rank()",
+                stacklevel=2,
+            )
+        while first:
+            yield first.pop(0)
         yield from batches
 
     def _digest(self, batches: list[Any]) -> str | None:
         raws = [batch.contents if isinstance(batch, Envelope) else batch for batch in batches]
         return digest(raws) if raws and isinstance(image_of(raws[0], self.roles), Picture) else None
-
-    def _warn_of_copies(self, who: str, remedy: str) -> None:
-        warnings.warn(
-            f"The {self.split} data hands every {who} the same samples (their first batches are identical), so each "
-            f"is seen several times in an epoch. Split it in __iter__ by {remedy}",
-            stacklevel=2,
-        )
 
 
 class ResumableStream(Stream):

@@ -1,16 +1,17 @@
-"""How many workers a loader gets when the user has not said."""
+"""How many workers a loader gets when the user has not said, and when they can stay."""
 
 import multiprocessing
+import operator
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from lit_aug.datasets import DemoScenes
-from lit_aug.datasets.cache import CachedPhotos
 from lit_aug.datasets.images.samples import holds_encoded
 from lit_aug.datasets.parallel import usable_cores
 
@@ -25,9 +26,7 @@ def useful_workers(dataset: Any, batches: float, ranks_on_node: int) -> int:
         return 0
     if isinstance(dataset, list | tuple) and not any(map(holds_encoded, dataset[:1])):
         return 0
-    # From a cache, one worker is enough to have the disk read ahead.
-    most = 1 if isinstance(dataset, CachedPhotos) else _MAX_WORKERS
-    return int(max(0, min(usable_cores() // ranks_on_node - 1, most, batches)))
+    return int(max(0, min(usable_cores() // ranks_on_node - 1, _MAX_WORKERS, batches)))
 
 
 def may_start_unasked() -> bool:
@@ -37,3 +36,32 @@ def may_start_unasked() -> bool:
         return True
     main = getattr(sys.modules["__main__"], "__spec__", None)
     return Path(sys.argv[0]).stem == "lit-aug" or getattr(main, "name", None) == "lit_aug.__main__"
+
+
+def follows_epochs(dataset: Any) -> bool:
+    """Whether it, or a dataset inside it, has a `set_epoch`. That would not reach the copies of workers that stay."""
+    return any(hasattr(each, "set_epoch") for each in _datasets_in(dataset))
+
+
+class DatasetWatch:
+    """Notices that an attribute of a dataset has been assigned since its workers got their copies."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self._values = dataset, list[Any]()
+
+    def has_changed(self) -> bool:
+        """Since the last call."""
+        before = self._values
+        self._values = [value for each in _datasets_in(self._dataset) for value in _attributes(each)]
+        return len(before) != len(self._values) or any(map(operator.is_not, before, self._values))
+
+
+def _attributes(dataset: Any) -> list[Any]:
+    return list(getattr(dataset, "__dict__", {}).values())
+
+
+def _datasets_in(dataset: Any, depth: int = 8) -> Iterator[Any]:
+    yield dataset
+    for each in dataset.datasets if isinstance(dataset, ConcatDataset) else _attributes(dataset):
+        if depth and (isinstance(each, Dataset) or isinstance(dataset, ConcatDataset)):
+            yield from _datasets_in(each, depth - 1)

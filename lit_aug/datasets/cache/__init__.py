@@ -1,5 +1,1 @@
-"""Photographs that are decoded once."""
-
-from lit_aug.datasets.cache.photos import CachedPhotos
-
-__all__ = ["CachedPhotos"]
+"""Decoded pictures that are kept: in memory as a run reads them, or in a folder from run to run."""

@@ -7,11 +7,9 @@ the contents for the decoder's revision and every file's name, size and times, s
 import contextlib
 import os
 import shutil
-import tempfile
-import weakref
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import filelock
 import numpy as np
@@ -19,21 +17,17 @@ import PIL
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import get_worker_info
 
 from lit_aug.core.errors import DataError, InputError, LitAugError
 from lit_aug.datasets.cache import store
+from lit_aug.datasets.cache.memory import MemoryCache
 from lit_aug.datasets.cache.store import Store
 from lit_aug.datasets.images import decode
-from lit_aug.datasets.images.packed import Packed
+from lit_aug.datasets.images.unread import Encoded
 from lit_aug.datasets.parallel import in_threads
 from lit_aug.datasets.photos import Photos
 from lit_aug.datasets.resources import is_out_of_resources
 
-MEMORY = "memory"
-
-_SHARED_MEMORY = Path("/dev/shm")
-_LOADERS_NEED = 2**30  # of shared memory, for the batches that workers send
 _SIZE_PROBES = 2000
 _MARGIN = 1.05
 
@@ -43,7 +37,7 @@ class CachedPhotos(Photos):
 
     Args:
         photos: The files.
-        cache: A folder, or `"memory"` for a store that lasts while any process uses it.
+        cache: The folder of the stores.
         title: Tells apart several sets of one root, such as `"train"` and `"val"`.
         skip_damaged: Go on past a damaged file. Reading that sample still raises its error.
     """
@@ -54,7 +48,7 @@ class CachedPhotos(Photos):
         vars(self).update(vars(photos))
         builder = _Builder(photos, title, skip_damaged)
         try:
-            self.store = builder.in_memory() if cache == MEMORY else builder.in_folder(_outside_data(cache, photos))
+            self.store = builder.in_folder(_outside_data(cache, photos))
         except LitAugError:
             raise
         except OSError as error:
@@ -67,15 +61,13 @@ class CachedPhotos(Photos):
         picture = self.store.picture(self._rows[index])
         return torch.from_numpy(picture.copy()) if picture.size else super().image(index)
 
-    def _packed(self, indices: list[int]) -> Packed:
-        rows = self._rows[indices]
-        entries = self.store.index[rows]
-        if not entries["size"].all():
-            return super()._packed(indices)
-        if get_worker_info() is not None:
-            self.store.read_ahead(rows)
-        labels = None if self.labels is None else self.labels[indices]
-        return Packed(self.store, entries["start"].copy(), entries["size"].copy(), labels)
+    def _open(self, indices: list[int], cache: MemoryCache | None = None) -> tuple[Any, Tensor | None]:
+        self.store.read_ahead(self._rows[indices])
+        return super()._open(indices)
+
+    def _picture(self, index: int, cache: MemoryCache | None) -> NDArray | Encoded:
+        picture = self.store.picture(self._rows[index])
+        return picture if picture.size else super()._picture(index, None)
 
     def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
         is_absent = self.store.index["size"][self._rows, 0] == 0
@@ -107,18 +99,6 @@ class _Builder:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / f"{self.slot}.lock"):
             return self._open_or_build(path)
-
-    def in_memory(self) -> Store:
-        """In shared memory if it has room, else in the temporary folder, which the system keeps in memory too."""
-        places = [_private_folder(each) for each in (_SHARED_MEMORY, Path(tempfile.gettempdir())) if _is_writable(each)]
-        with filelock.FileLock(places[0] / "memory.lock"):
-            if not (folder := next((place for place in places if (place / self.name).exists()), None)):
-                _remove_unused(places)  # what killed runs left
-                has_room = shutil.disk_usage(places[0]).free > self._bytes_needed() + _LOADERS_NEED
-                folder = places[0 if has_room else -1]
-            opened = self._open_or_build(folder / self.name)
-        weakref.finalize(opened, _leave_memory, opened.release, places, os.getpid())
-        return opened
 
     def _open(self, path: Path) -> Store:
         opened = Store(path)
@@ -201,33 +181,5 @@ def _outside_data(cache: str | os.PathLike[str], photos: Photos) -> Path:
         if folder.is_relative_to(data):
             raise InputError(f"cache must be outside the data folder {data}, which is never written to, got {folder}")
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"cache must be {MEMORY!r} or a folder, but {folder} is a file")
+        raise InputError(f"cache must be 'auto', 'memory' or a folder, but {folder} is a file")
     return folder
-
-
-def _is_writable(folder: Path) -> bool:
-    return folder.is_dir() and os.access(folder, os.W_OK)
-
-
-def _private_folder(parent: Path) -> Path:
-    user = os.getuid() if hasattr(os, "getuid") else 0
-    folder = parent / f"lit_aug-{user}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != user:
-        raise DataError(f"{folder} belongs to another user; give cache a folder instead of {MEMORY!r}")
-    return folder
-
-
-def _remove_unused(places: list[Path]) -> None:
-    """Only under the memory lock, so that no draft is being written."""
-    for place in places:
-        for path in (*place.glob("*.litaug"), *place.glob("*.draft")):
-            store.remove_if_unused(path)
-
-
-def _leave_memory(release: Callable[[], object], places: list[Path], owner: int) -> None:
-    if os.getpid() == owner:
-        release()
-        # Whoever holds the lock is about to use a store, and cleans up when they leave.
-        with contextlib.suppress(OSError), filelock.FileLock(places[0] / "memory.lock", timeout=0.2):
-            _remove_unused(places)

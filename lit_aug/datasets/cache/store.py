@@ -26,7 +26,6 @@ ENTRY = np.dtype([("stamp", "V16"), ("start", "<i8"), ("size", "<i8", 2)])  # a 
 
 _FOOTER = struct.Struct("<8sQQ16s")  # mark, bytes of pixels, entries, the index's digest
 _MARK = b"litaug%02d" % VERSION
-_open_stores: "weakref.WeakValueDictionary[int, Store]" = weakref.WeakValueDictionary()
 
 
 class Store:
@@ -52,13 +51,9 @@ class Store:
         self._pixels = np.frombuffer(self._map, np.uint8, length)
         self.release = weakref.finalize(self, _release, file, os.getpid())
         self.identity = path, expected
-        _open_stores[id(self)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, self.identity
-
-    def numpy(self) -> NDArray:
-        return self._pixels
 
     def picture(self, row: int) -> NDArray:
         """`(3, H, W)`, read-only."""
@@ -105,9 +100,7 @@ def digest(content: bytes | memoryview) -> bytes:
 
 
 def _reopened(path: Path, index_digest: bytes) -> Store:
-    """The process's own map where it has one, since every batch from a worker names the store."""
-    stores = (reference() for reference in _open_stores.valuerefs())
-    found = next((each for each in stores if each and each.identity == (path, index_digest)), None) or Store(path)
+    found = Store(path)
     if found.identity != (path, index_digest):
         raise DataError(f"the cache file {path} was replaced while it was in use; start again")
     return found

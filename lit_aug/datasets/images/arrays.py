@@ -22,7 +22,7 @@ def image_tensor(image: Any, beside: Size | None = None) -> Tensor:
         values = np.asarray(image.convert("L") if image.mode == "1" else image)
         image = values.astype(np.float32) if image.mode == "I" else values
     if isinstance(image, np.ndarray):
-        image = as_tensor(np.moveaxis(image, -1, 0) if is_channels_last(image, beside) else image)
+        image = as_tensor(image).movedim(-1, 0) if is_channels_last(image, beside) else as_tensor(image)
     if not isinstance(image, Tensor):
         hint = ". If that is a batch, pass the dataset before it is batched" if isinstance(image, list | tuple) else ""
         raise InputTypeError(

@@ -1,42 +1,46 @@
 """Stacks samples into a batch, also when their images differ in size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
-from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data import default_collate
 
-from lit_aug.compat.shared_memory import new_shared
 from lit_aug.compat.tv_tensors import box_format, kind_of, wrapped_like
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key, fields_of, rebuilt
+from lit_aug.core.images import bits_of
+from lit_aug.core.nested import Key, fields_of, rebuilt, with_leaves
+from lit_aug.core.pickling import is_plain_data
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.core.roles import NAMED_ROLES, Roles, is_image_size
-from lit_aug.datasets.images.arrays import Size, as_tensor, image_tensor, is_deep, is_grey, mask_tensor, scale_of
+from lit_aug.datasets.images.arrays import Size, as_tensor, image_tensor, is_deep, mask_tensor, scale_of
 from lit_aug.datasets.images.decode import to_rgb
 from lit_aug.datasets.images.objects import with_empty_objects
+from lit_aug.datasets.images.unread import Unread, read_pictures
+
+InColour = Callable[[bool], bool]
 
 
-def collate(
-    samples: Sequence[Any],
-    roles: Roles | None = None,
-    in_colour: bool = False,
-    flat: bool = False,
-    pinned: bool = False,
-) -> tuple[Any, Tensor | None]:
-    """The batch, and each image's `(height, width)` if they differ. Items that differ in length come as lists.
+def collate(samples: Sequence[Any], roles: Roles | None = None, flat: bool = False) -> tuple[Any, Tensor | None]:
+    """`gather` with the pictures copied. Those of mixed sizes are `flat`, or else at the top left of zeros."""
+    batch, sizes = gather(samples, roles)
+    batch = read_pictures(batch)
+    return batch if flat else with_leaves(batch, Ragged, Ragged.padded), sizes
+
+
+def gather(samples: Sequence[Any], roles: Roles | None, in_colour: InColour = bool) -> tuple[Any, Tensor | None]:
+    """The batch with `Unread` pictures, and each image's `(height, width)` if they differ.
+
+    Items that differ in length come as lists.
 
     Args:
         samples: Images, or tuples or dicts that hold them.
         roles: As for `Compose`.
-        in_colour: Give grey images three channels.
-        flat: Pictures of mixed sizes come as a `Ragged`, and not at the top left of zeros.
-        pinned: Put the pictures straight into pinned memory.
+        in_colour: Whether grey images get three channels, given whether any of their batch is in colour.
     """
     samples, fullest = with_empty_objects(samples, roles)
     parts = Parts(fullest, roles, is_sample=True)
@@ -48,16 +52,15 @@ def collate(
         raise InputError(f"every sample must have the same items, got {list(rows[0])} and {list(odd)}")
     images = _pictures([row[parts.image_key] for row in rows], in_colour)
     sizes = [tuple(image.shape[1:]) for image in images]
-    stack = partial(_stack, spatial_dims=len(sizes[0]), flat=flat, pinned=pinned)
+    stack = partial(unread, spatial_dims=len(sizes[0]))
     # As torchvision's detection models take them, a nested target with objects stays a dict for each sample.
     objects = [*parts.keys("boxes", "keypoints"), *filter(_names_instances, parts.keys("mask"))]
     listed = {parts.field_of(key) for key in objects} - {*parts.items, parts.field_of(parts.image_key)}
     batch: dict[Any, Any] = {}
     for key in parts.items:
         column, role = [row[key] for row in rows], parts.roles.get(key) if rows[0][key] is not None else None
-        tensors = (
-            images if key == parts.image_key else _tensors(column, role, sizes, in_colour and key in parts.variants)
-        )
+        as_image = in_colour if key in parts.variants and len(images[0]) == 3 else bool
+        tensors = images if key == parts.image_key else _tensors(column, role, sizes, as_image)
         if parts.field_of(key) in listed:
             for sample, given, tensor in zip(own, column, tensors or map(_numbers_as_tensor, column), strict=True):
                 sample.items[key] = wrapped_like(tensor, given) if tensors else tensor
@@ -75,7 +78,7 @@ def collate(
     return result, torch.tensor(sizes) if len(set(sizes)) > 1 else None
 
 
-def _tensors(column: list[Any], role: str | None, sizes: list[Size], in_colour: bool) -> list[Tensor] | None:
+def _tensors(column: list[Any], role: str | None, sizes: list[Size], in_colour: InColour) -> list[Tensor] | None:
     """A spatial target of each sample, or None for anything else."""
     if role in ("boxes", "keypoints"):
         return _coordinates(column, len(sizes[0]) * (2 if role == "boxes" else 1))
@@ -90,15 +93,17 @@ def _tensors(column: list[Any], role: str | None, sizes: list[Size], in_colour: 
     return [each if each.numel() else each.to(dtype) for each in tensors]
 
 
-def _pictures(column: list[Any], in_colour: bool = False, sizes: Sequence[Size | None] = ()) -> list[Tensor]:
-    if in_colour or any(isinstance(each, Image.Image) and not is_grey(each) for each in column):
-        column = [to_rgb(each) if is_deep(each) else each for each in column]  # a few among colour photographs
+def _pictures(column: list[Any], in_colour: InColour, sizes: Sequence[Size | None] = ()) -> list[Tensor]:
     images = list(map(image_tensor, column, sizes or [None] * len(column)))
+    channels = {len(image) for image in images}
+    if channels in ({1}, {1, 3}) and images[0].ndim == 3 and in_colour(3 in channels):
+        # A few grey photographs among colour ones, and deep ones come down to their 8 bits.
+        images = [
+            image_tensor(to_rgb(given)) if is_deep(given) else each for given, each in zip(column, images, strict=True)
+        ]
+        images = [image.expand(3, *image.shape[1:]) for image in images]
     if {image.dtype for image in images} == {torch.uint8, torch.uint16} and not sizes:
         images = [(image.int() * 257).to(torch.uint16) if image.dtype == torch.uint8 else image for image in images]
-    channels = {len(image) for image in images}
-    if channels == {1, 3} or (in_colour and channels == {1}):  # grey photographs among colour ones
-        return [image.expand(3, *image.shape[1:]) for image in images]
     return images
 
 
@@ -125,7 +130,8 @@ def _with_its_type(stacked: Any, tensors: list[Tensor], column: list[Any], needs
     if kind_of(column[0]) is None or not (needs_type or {*map(box_format, column)} - {"XYXY", None}):
         return stacked
     if isinstance(stacked, Ragged):
-        return Ragged(stacked.pixels, stacked.leading, stacked.sizes, is_mask=True)
+        stacked.is_mask = kind_of(column[0]) == "Mask"
+        return stacked
     if isinstance(stacked, Tensor) and kind_of(column[0]) == "Mask":
         return wrapped_like(stacked, column[0])
     return list(map(wrapped_like, tensors, column))
@@ -160,26 +166,15 @@ def _have_the_same_keys(column: list[Any]) -> bool:
     )
 
 
-def _stack(tensors: list[Tensor], role: str, spatial_dims: int, flat: bool, pinned: bool) -> Picture:
+def unread(tensors: list[Tensor], role: str, spatial_dims: int) -> Picture:
+    """One picture of each sample. Those that need a gradient or are on a device are stacked at once."""
     kinds = {(tuple(tensor.shape[:-spatial_dims]), tensor.ndim, tensor.dtype) for tensor in tensors}
     if len(kinds) > 1:
         found = " and ".join(sorted(f"{channels} {dtype}" for channels, _, dtype in kinds))
         raise InputError(f"every {role} in a batch must have the same channels and dtype, got {found}")
-    first, is_mixed = tensors[0], len({tensor.shape for tensor in tensors}) > 1
-    if not is_mixed and (not pinned or first.requires_grad or not first.is_cpu):
-        return default_collate(tensors)
-    pixels, start = _new_buffer(sum(tensor.numel() for tensor in tensors), first, pinned), 0
-    for tensor in tensors:
-        pixels[start : (start := start + tensor.numel())].view(tensor.shape).copy_(tensor)
-    if not is_mixed:
-        return pixels.view(len(tensors), *first.shape)
+    if all(map(is_plain_data, tensors)):
+        return Unread(list(map(bits_of, tensors)), tensors[0].dtype, spatial_dims)
+    if len({tensor.shape for tensor in tensors}) == 1:
+        return torch.stack(tensors)
     sizes = np.array([tensor.shape[: -spatial_dims - 1 : -1] for tensor in tensors], np.int64)
-    ragged = Ragged(pixels, first.shape[:-spatial_dims], sizes)
-    return ragged if flat else ragged.padded()
-
-
-def _new_buffer(count: int, like: Tensor, pinned: bool) -> Tensor:
-    """Unset. A worker's is made where the main process can see it, as in `default_collate`, to save a copy."""
-    if get_worker_info() is not None and like.is_cpu:
-        return new_shared(count, like)
-    return like.new_empty(count, pin_memory=pinned and like.is_cpu)
+    return Ragged(torch.cat([tensor.flatten() for tensor in tensors]), tensors[0].shape[:-spatial_dims], sizes)

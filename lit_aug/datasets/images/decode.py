@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import math
 import re
 import threading
 from collections.abc import Iterator
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +34,17 @@ MAX_METADATA = 2**28  # bytes of a PNG's profile, or of its text, once unpacked
 _DECODER_BYTES, _DECODER_BYTES_A_PIXEL = 2**24, 16  # the most working memory that a decoder takes
 
 
+class AtLeast(int):
+    """A `load_size` down to which pictures are only halved. A JPEG's decoder does that faster than it decodes whole."""
+
+    def __repr__(self) -> str:
+        return f"AtLeast({int(self)})"
+
+
+def checked_load_size(load_size: Any) -> int | None:
+    return load_size if isinstance(load_size, AtLeast | None) else checks.integer("load_size", load_size, 1)
+
+
 def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply_profile: bool = False) -> Tensor:
     """Decode an image file as a viewer shows it: upright, in 8-bit RGB, with transparency over white.
 
@@ -55,8 +68,7 @@ def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply
         >>> image.shape, image[:, 0, 0].tolist()
         (torch.Size([3, 60, 80]), [200, 200, 200])
     """
-    size = None if load_size is None else checks.integer("load_size", load_size, 1)
-    return to_tensor(read_picture(path, size, apply_profile=apply_profile))
+    return to_tensor(read_picture(path, checked_load_size(load_size), apply_profile=apply_profile))
 
 
 def read_picture(
@@ -67,40 +79,55 @@ def read_picture(
 
 
 def read_with_size(
-    source: Source, load_size: int | None, *, apply_profile: bool = False
+    source: Source, load_size: int | None, *, apply_profile: bool = False, has_targets: bool = False
 ) -> tuple[Image.Image, tuple[int, int]]:
     """The upright RGB picture, and its width and height before it was shrunk."""
-    with _header(source) as header:
-        image = header.picture() if isinstance(header, tiff.Tiff) else header
-        full, size = image.size, loaded_size(image.size, load_size)
-        box = None
-        is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
-        if size != image.size and not is_lossless_jpeg and (draft := image.draft(None, size)):
-            box = draft[1]  # JPEG decodes at 1/2, 1/4 or 1/8
-        _load(image)
-        picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
-        if picture.size != size:
-            picture = picture.resize(size, Image.Resampling.BILINEAR, box)
-        orientation = orientation_of(image)
-        apply_orientation(picture, orientation)
-        return picture, full[::-1] if orientation in SIDEWAYS else full
+    with header_of(source) as header:
+        return upright(header, source, load_size, apply_profile, has_targets)
+
+
+def upright(
+    header: Image.Image | tiff.Tiff,
+    source: Source,
+    load_size: int | None,
+    apply_profile: bool,
+    has_targets: bool = False,
+) -> tuple[Image.Image, tuple[int, int]]:
+    """`read_with_size` for a file that is open."""
+    image = header.picture() if isinstance(header, tiff.Tiff) else header
+    full, size = image.size, loaded_size(image.size, load_size)
+    box = None
+    is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
+    if size != full and not is_lossless_jpeg:
+        # A JPEG decodes at 1/2, 1/4 or 1/8, rounded up, where Pillow rounds down.
+        factor = _factor(full, load_size) if isinstance(load_size, AtLeast) else None
+        draft = image.draft(None, (max(1, full[0] // factor), max(1, full[1] // factor)) if factor else size)
+        box = draft[1] if draft else None
+    _load(image)
+    picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
+    if picture.size != size or (has_targets and box):  # its last pixels may reach beyond the picture's edge
+        picture = picture.resize(size, Image.Resampling.BILINEAR, box)
+    orientation = orientation_of(image)
+    apply_orientation(picture, orientation)
+    return picture, full[::-1] if orientation in SIDEWAYS else full
 
 
 def format_and_size(source: Source) -> tuple[str, tuple[int, int]]:
     """Pillow's name for the format, and the width and height in either order. No pixel is decoded."""
-    with _header(source) as header:
+    with header_of(source) as header:
         return "TIFF" if isinstance(header, tiff.Tiff) else str(header.format), header.size
 
 
 @contextlib.contextmanager
 def opened(source: Source) -> Iterator[Image.Image]:
     """A file or its bytes with the stored values. Whatever goes wrong while it is read names it."""
-    with _header(source) as header:
+    with header_of(source) as header:
         yield header.stored() if isinstance(header, tiff.Tiff) else header
 
 
 @contextlib.contextmanager
-def _header(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
+def header_of(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
+    """An open file of which no pixel is decoded yet. Whatever goes wrong while it is read names it."""
     pixels = 0
     try:
         with _file(source) as file, _our_settings:
@@ -194,10 +221,22 @@ def loaded_size(size: tuple[int, int], load_size: int | None) -> tuple[int, int]
     """The width and height of a picture of `size` once it is loaded."""
     if load_size is None:
         return size
+    if isinstance(load_size, AtLeast):
+        factor = _factor(size, load_size)
+        return -(-size[0] // factor), -(-size[1] // factor)
+    scale = _scale(size, load_size)
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _scale(size: tuple[int, int], load_size: int) -> float:
     by_short, by_long = load_size / min(size), MAX_ASPECT * load_size / max(size)
     # A panorama keeps half of `load_size`, which is still a pixel for each of the crop's, up to an aspect of 32.
-    scale = min(1, by_short, max(by_long, min(by_short / 2, 4 * by_long)))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+    return min(1, by_short, max(by_long, min(by_short / 2, 4 * by_long)))
+
+
+def _factor(size: tuple[int, int], load_size: int) -> int:
+    """The largest power of two by which the picture may shrink."""
+    return 2 ** int(math.log2(1 / _scale(size, load_size)))
 
 
 def to_rgb(image: Image.Image, *, apply_profile: bool = False, name: str = "an image") -> Image.Image:
@@ -219,12 +258,8 @@ def to_rgb(image: Image.Image, *, apply_profile: bool = False, name: str = "an i
 
 def to_tensor(picture: Image.Image) -> Tensor:
     """An RGB picture as `(3, H, W)` uint8."""
-    planes = bytearray().join(planes_of(picture))
+    planes = bytearray().join(picture.tobytes("raw", band) for band in "RGB")
     return torch.frombuffer(planes, dtype=torch.uint8).view(3, picture.height, picture.width)
-
-
-def planes_of(picture: Image.Image) -> list[bytes]:
-    return [picture.tobytes("raw", band) for band in "RGB"]
 
 
 def _load(image: Image.Image) -> None:

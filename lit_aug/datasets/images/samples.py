@@ -15,7 +15,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.left_behind import check_nothing_left_behind
 from lit_aug.core.nested import fields_of
-from lit_aug.core.roles import Roles
+from lit_aug.core.roles import SPATIAL_TARGETS, Roles
 from lit_aug.datasets.images import decode
 from lit_aug.datasets.images.arrays import image_tensor, is_channels_last, is_deep, is_grey, mask_tensor, scale_of
 from lit_aug.engine.targets.formats import box_format
@@ -34,7 +34,8 @@ def loaded(sample: Any, roles: Roles | None, load_size: int | None) -> Any:
     for key in parts.keys("mask", "paired", "label"):
         parts.items[key] = _decoded(parts.items[key], parts.roles[key])
     if _is_encoded(parts.image):
-        parts.image, full = decode.read_with_size(_source(parts.image), load_size)
+        has_targets = bool(parts.keys(*SPATIAL_TARGETS))
+        parts.image, full = decode.read_with_size(_source(parts.image), load_size, has_targets=has_targets)
         _shrink(parts, full, parts.image.size)
     elif load_size is not None:
         full = _size_of(parts.image)

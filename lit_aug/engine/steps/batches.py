@@ -1,14 +1,21 @@
 """Steps that change more of the batch than its pictures: mixing, and a colorization's hints."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from lit_aug.core.batch import Parts
-from lit_aug.core.nested import Key
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.values import Slot
+
+
+class Labels(NamedTuple):
+    """How a mixing transform finds the batch's labels."""
+
+    name: str  # the transform's
+    num_classes: int | None
+    getter: Any  # "default", or a function of the batch
+    carries: tuple[str, ...]  # the spatial roles that can be mixed along
 
 
 @dataclass(eq=False, kw_only=True)
@@ -16,8 +23,7 @@ class Mix(Slot):
     """A slot whose first parameter is each sample's partner. It is applied to masks and paired images too."""
 
     share: NDArray  # (B,): the partner's weight in the label; 0 for a sample that is not mixed
-    # Checks the batch, and gives its labels' keys with their numbers of classes.
-    find_labels: Callable[[Parts], dict[Key, int]] = field(repr=False)
+    labels: Labels
 
 
 @dataclass(eq=False)

@@ -98,6 +98,7 @@ class Geometry:
                 description.add(with_fill(step, scaled if fill is None else fill), "Geometry")
             description.stop_fusion("Geometry")
         description.finish(channels_last=False)
+        run.execute(run.prepare(description))
         return parts.rebuild()
 
     def move_mask(self, mask: Tensor) -> Tensor:

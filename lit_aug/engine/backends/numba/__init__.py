@@ -47,7 +47,7 @@ def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Pictu
         bounded, new = buffer.pixels.dtype == np.uint8, partial(new_buffer, head, plan, buffer if is_mask else None)
         in_place = is_ours and head.source_at == head.target_at
         if head.resampling is not None:
-            in_place = in_place and bool(plan.routes[head.resampling].taken >> (ALIGNED | EXACT | UNMOVED) & 1)
+            in_place = in_place and bool(plan.routes[head.resampling.at].taken >> (ALIGNED | EXACT | UNMOVED) & 1)
         rescale_at = own.pop(0).at if own and own[0].ops == (ops.rescale,) and not in_place else -1
         if head.resampling is not None:
             out, fill = buffer if in_place else new(), _mask_fill(head, plan, buffer) if is_mask else None
@@ -74,7 +74,15 @@ def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Ten
     source = (image if image.dtype == torch.uint8 else image.detach().float()).contiguous().numpy()
     channels = 3 + plan.entries[instruction.step].step.mask
     inputs, target = (new_pixels(count * each * height * width).reshape(count, each, -1) for each in (channels, 2))
-    arguments = plan.table, instruction.at, plan.hints[instruction], source.reshape(count, 3, -1), width, inputs, target
+    arguments = (
+        plan.table,
+        instruction.at,
+        plan.hints[instruction.at],
+        source.reshape(count, 3, -1),
+        width,
+        inputs,
+        target,
+    )
     run_all([partial(lab.hint, *arguments, row) for row in range(count)])
     shape = count, -1, height, width
     return torch.from_numpy(inputs.reshape(shape)), torch.from_numpy(target.reshape(shape))

@@ -30,7 +30,7 @@ def resample(
     """If `out` is `source`, the samples that take no move are left where they are."""
     resampling, table = work.resampling, plan.table
     assert resampling is not None
-    at, taken = resampling.at, plan.routes[resampling].taken
+    at, taken = resampling.at, plan.routes[resampling.at].taken
     fill_at = -1 if work.fill is None or work.fill.at is None else work.fill.at
     is_rgb = source.pixels.dtype == np.uint8 and work.channels == 3 and plan.dims == 2 and source.height <= MAX_HEIGHT
     samplers = _samplers(taken, resampling.rules[0], is_rgb, out is source, mask_fill is not None)

@@ -20,7 +20,7 @@ def similar_rows(picture: Picture, rows: NDArray) -> list[NDArray]:
     """`rows` in groups. Their number grows with the logarithm of the sizes' range, and not with the batch."""
     if not isinstance(picture, Ragged):
         return [rows]
-    scales = np.log(picture.sizes[rows]) / math.log(_SIZE_RATIO)
+    scales = np.log(picture.whole[rows]) / math.log(_SIZE_RATIO)
     groups = np.unique(np.rint(scales - np.median(scales, axis=0)).astype(int), axis=0, return_inverse=True)[1].ravel()
     return [rows[groups == group] for group in range(groups.max() + 1)]
 
@@ -40,7 +40,7 @@ def stacked(picture: Picture, dims: int) -> Picture:
     if len(leading) == 1:
         return picture
     if isinstance(picture, Ragged):
-        return Ragged(picture.pixels, [math.prod(leading)], picture.sizes)
+        return Ragged(picture.pixels, [math.prod(leading)], picture.sizes, whole=picture.whole)
     return picture.reshape(len(picture), math.prod(leading), *picture.shape[-dims:])
 
 
@@ -57,9 +57,11 @@ def take_rows(picture: Picture, rows: NDArray) -> Tensor:
     """Some samples of a stacked picture as one tensor. What its padding holds is not defined, but it is finite."""
     if not isinstance(picture, Ragged):
         return picture.index_select(0, send(rows, picture.device, torch.float32))
-    pixels, sizes, width = picture.pixels, picture.sizes[rows], int(picture.sizes[rows, 0].max())
+    # Windows get the canvas of whole pictures, since rounding depends on it, and must not on other samples' draws.
+    pixels, sizes, canvas = picture.pixels, picture.sizes[rows], canvas_of(picture.whole[rows])
+    width = canvas[0]
     starts, sent = send((picture.starts[rows], sizes), pixels.device, torch.float32)
-    lines = _line_starts(starts, sent, picture.leading[0], canvas_of(sizes))
+    lines = _line_starts(starts, sent, picture.leading[0], canvas)
     if pixels.is_floating_point() or pixels.is_complex():
         places = (lines + torch.arange(width, device=pixels.device)).clamp_(max=len(pixels) - 1)
         taken = pixels[places]

@@ -83,7 +83,7 @@ def _sweep(
     for sweep in sweeps:
         target, pixels = result, plan.layouts[kernel.target_at].pixels
         if sweep is not sweeps[-1]:
-            pixels = plan.routes[kernel.resampling].staged_pixels if kernel.resampling else pixels
+            pixels = plan.routes[kernel.resampling.at].staged_pixels if kernel.resampling else pixels
             if not pixels and result.device in sweep.compiled_on and result.dtype == dtype:
                 continue  # no sample needs a first pass, and the result stands in for its pointer
             target = torch.empty(max(1, pixels * kernel.channels), dtype=dtype, device=result.device)
@@ -96,7 +96,7 @@ def _sweep(
 
 def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
     (count, _, height, width), mask = image.shape, int(plan.entries[instruction.step].step.mask)
-    table, patches = _table_on(plan, image.device), upload(plan.hints[instruction], image.device, torch.int32)
+    table, patches = _table_on(plan, image.device), upload(plan.hints[instruction.at], image.device, torch.int32)
     (source, strides), (dtype, layout) = _readable(image, 2), _form_of(instruction.final)
     inputs, target = (
         torch.empty((count, channels, height, width), dtype=dtype, device=image.device, memory_format=layout)

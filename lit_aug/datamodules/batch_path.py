@@ -1,0 +1,166 @@
+"""The part of a data module that takes a batch from its loader to the model."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from lit_aug.compat.trainer import running_loaders
+from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key
+from lit_aug.core.roles import Roles
+from lit_aug.datamodules import jobs, pipelines
+from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in, unwrapped
+from lit_aug.datamodules.hooks import BatchHooks
+from lit_aug.datamodules.loaders.factory import LoaderFactory
+from lit_aug.datamodules.loaders.indexed import IndexedLoader
+from lit_aug.datamodules.loaders.streams import Stream
+from lit_aug.datamodules.notices import Notices
+from lit_aug.datamodules.pipeline_owner import PipelineOwner
+from lit_aug.datamodules.sending import moved
+
+Observer = Callable[[Envelope], contextlib.AbstractContextManager[Any]]
+
+
+class BatchPath(PipelineOwner):
+    """The hooks before the transfer, the transfer, the pipeline, the cast to the precision, and the hooks after.
+
+    Attributes:
+        tickets: The sample ids of the current batch. `tickets.index` is each row's index in the dataset or its place
+            in a stream, and -1 if it cannot be traced.
+        current_loader: The key of that batch's loader, if it is one of a dict.
+        observers: Each is given an envelope on the device, and its context is entered while that is augmented.
+        originals: How many pictures of a pass's first batch the observers want to see whole.
+    """
+
+    tickets: SampleIds | None = None
+    current_loader: Key | None = None
+    observers: list[Observer]
+    originals = 0
+    _factory: LoaderFactory
+    _notices: Notices
+
+    @property
+    def seed(self) -> int:
+        raise NotImplementedError
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        return self._hooks(self.trainer).before_transfer(batch, dataloader_idx)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return self._transfer(self._hooks(self.trainer), batch, device, dataloader_idx)
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self.trainer is not None and not envelopes_in(batch):
+            self._refuse_other_loaders(self.trainer)
+        epoch = self.trainer.current_epoch if self.trainer else 0
+        return self._after_transfer(self._hooks(self.trainer), batch, dataloader_idx, epoch, is_step=True)
+
+    def finish(self, envelope: Envelope, epoch: int) -> Any:
+        """Augment the batch in `envelope`. Only training draws anew in each epoch."""
+        return self._augmented(self._resolved(envelope, epoch), epoch)
+
+    def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:
+        """What the model got, or would get, from an envelope on the device. No observer sees it."""
+        return self._after_transfer(self._hooks(trainer), envelope, 0, trainer.current_epoch)
+
+    def _load_size_is_auto(self) -> bool:
+        return False
+
+    def _hooks(self, trainer: Trainer | None) -> BatchHooks:
+        return BatchHooks(trainer, [trainer.lightning_module] if trainer else [])
+
+    def _work_ahead(self, loader: IndexedLoader, device: torch.device) -> None:
+        """Have the loader's workers prepare its jobs, and its copies start early."""
+        split, requests = loader.data.split, loader.requests
+        requests.version_at = partial(self._version, split, loader.key, self.roles_for(split, loader.key))
+        requests.originals, requests.device = partial(getattr, self, "originals"), device
+        if device.type == "cuda" and loader.pin_memory:
+            loader.send = partial(self._sent, device=device)
+
+    def _version(self, split: str, loader: Key | None, roles: Roles | None, epoch: int) -> jobs.Version | None:
+        self._update_pipelines()
+        if self.roles_for(split, loader) != roles:  # by which the loader tells the pictures
+            return None
+        pipeline = self._pipeline_at(split, loader, epoch)
+        return jobs.Version.of(pipeline, roles, self.seed, epoch if split == "train" else 0)
+
+    def _deliver(self, hooks: BatchHooks, batch: Any, device: torch.device, dataloader_idx: int, epoch: int) -> Any:
+        """The whole way, outside Lightning's loops."""
+        batch = self._transfer(hooks, hooks.before_transfer(batch, dataloader_idx), device, dataloader_idx)
+        return self._after_transfer(hooks, batch, dataloader_idx, epoch)
+
+    def _transfer(self, hooks: BatchHooks, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if (result := hooks.transfer(batch, device, dataloader_idx)) is not NotImplemented:
+            return result
+        if not envelopes_in(batch):
+            return moved(batch, device)
+        return unwrapped(
+            batch, lambda envelope: (envelope if envelope.is_sent else self._sent(envelope, device)).wait()
+        )
+
+    def _sent(self, envelope: Envelope, device: torch.device) -> Envelope:
+        """The items whose values the pipeline decides by stay on the host."""
+        roles, own = self.roles_for(envelope.split, envelope.loader), self.pipelines_of(envelope.split, envelope.loader)
+        on_host = ["spacing"] if roles and "spacing" in roles.values() else []
+        if own and all(any(leaf.reads_boxes for leaf in each.leaves()) for each in own):
+            on_host.append("boxes")
+        return envelope.sent_to(device, on_host, roles)
+
+    def _after_transfer(
+        self, hooks: BatchHooks, batch: Any, dataloader_idx: int, epoch: int, is_step: bool = False
+    ) -> Any:
+        batch = unwrapped(batch, partial(self._resolved, epoch=epoch))
+        if is_step and (envelopes := envelopes_in(batch)):
+            self.tickets, self.current_loader = envelopes[0].ids, envelopes[0].loader
+
+        def finished(envelope: Envelope) -> Any:
+            with contextlib.ExitStack() as observing:
+                for observer in self.observers if is_step else ():
+                    observing.enter_context(observer(envelope))
+                augmented = self._augmented(envelope, epoch)
+            return hooks.in_precision(augmented, envelope)
+
+        return hooks.after_transfer(unwrapped(batch, finished), dataloader_idx)
+
+    def _resolved(self, envelope: Envelope, epoch: int) -> Envelope:
+        """With its pipeline, its roles and an id for each row, which all that follows reads from it."""
+        self._factory.report_skipped(envelope.skipped)
+        self._factory.run_cache.make_room()
+        self._factory.own_cache.make_room()
+        self._update_pipelines()
+        pipeline, roles = self.pipeline_for(envelope, epoch), self.roles_for(envelope.split, envelope.loader)
+        if envelope.load_size and self._load_size_is_auto() and pipelines.lacks_pixels(pipeline, envelope.load_size):
+            self._notices.warn_once(
+                "load size",
+                f"The {envelope.split} pipeline has changed since its loader chose to shrink pictures to "
+                f"{int(envelope.load_size)} pixels, and now needs more. A dataset gets them from the next epoch on, "
+                "and a stream when its loader is made again. Give all the pipeline's forms in a Schedule, or set "
+                "load_size",
+            )
+        envelope = envelope.with_an_id_for_each_row(roles)
+        if envelope.hides_padding and envelope.split != "train":
+            self._notices.warn_once(
+                "rows",
+                f"A collate_fn or a hook changes the number of {envelope.split} rows, so the padding that keeps the "
+                "ranks in step cannot be told apart, and metrics count it",
+            )
+        envelope.pipeline, envelope.roles = pipeline, roles
+        return envelope
+
+    def _augmented(self, envelope: Envelope, epoch: int) -> Any:
+        if envelope.contents is None:  # a collate_fn's way to skip a step
+            return None
+        pipeline = self._augmenter.for_batch(envelope.pipeline, envelope)
+        return jobs.execute(envelope, pipeline, self.seed, epoch if envelope.split == "train" else 0)
+
+    def _refuse_other_loaders(self, trainer: Trainer) -> None:
+        loaders = running_loaders(trainer)
+        if loaders and not any(isinstance(each, IndexedLoader | Stream) for each in loaders):
+            raise InputError(
+                f"{type(self).__name__} overrides a *_dataloader method, so its batches would not be augmented. Pass "
+                "the DataLoader as train=... or val=..., or wrap a plain LightningDataModule in DataModuleWrapper"
+            )

@@ -1,0 +1,94 @@
+"""A batch's augmentation in two halves: prepared where the batch is read, and executed in the hook."""
+
+import contextlib
+import functools
+import pickle
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from lit_aug.core.batch import Parts
+from lit_aug.core.pickling import Pickled
+from lit_aug.core.random import hash_keys
+from lit_aug.core.roles import OptionalRoles, Roles
+from lit_aug.datamodules.envelope import Cut, Envelope, image_of
+from lit_aug.transforms import Compose, _ahead
+
+
+class Version(NamedTuple):
+    """All that a job depends on besides its samples."""
+
+    pipeline: bytes  # a snapshot
+    roles: Roles | None
+    seed: int
+    epoch: int
+
+    @classmethod
+    def of(cls, pipeline: Compose | None, roles: Roles | None, seed: int, epoch: int) -> "Version | None":
+        """None if nothing can be prepared ahead."""
+        snapshot = None if pipeline is None else _ahead.snapshot(pipeline)
+        return None if snapshot is None else cls(snapshot, roles, seed, epoch)
+
+
+def prepare(envelope: Envelope, version: Version, device: torch.device) -> None:
+    """Give a batch of `Unread` pictures its job, and the windows that are to be read of them."""
+    # Whatever goes wrong here does so again in the hook, which can report it.
+    with contextlib.suppress(Exception):
+        pipeline, keys = _restored(version.pipeline), _keys(envelope, version.seed, version.epoch)
+        if (job := _ahead.prepare(pipeline, envelope.contents, keys, version.roles, device)) is None:
+            return
+        if job.windows is not None:
+            envelope.cut = Cut(job.windows, job.plan.entries[0].frame.sizes)
+        envelope.version = version
+        if _ahead.is_built_in(pipeline):  # else the hook prepares it again, and only the windows are known ahead
+            envelope.job = job if get_worker_info() is None else Pickled(job)  # type: ignore[assignment]
+
+
+def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int) -> Any:
+    """The augmented batch. A job that was made for another version of the pipeline is made again."""
+    roles, job = envelope.roles, envelope.job
+    if pipeline is not None and job is not None and envelope.version == Version.of(pipeline, roles, seed, epoch):
+        parts = Parts(envelope.contents, roles)
+        if _ahead.fits(job, pipeline, parts):
+            return _ahead.execute(pipeline, parts, job)
+    keys = _keys(envelope, seed, epoch)
+    if envelope.cut is None:
+        return _in_one_call(envelope, pipeline, keys)
+    if pipeline is not None and _ahead.is_plainly_called(pipeline) and roles == envelope.version.roles:
+        job = _ahead.prepare(pipeline, envelope.contents, keys, roles, image_of(envelope.contents, roles).device)
+        if job is not None and job.windows is not None:
+            if not np.array_equal(job.windows, envelope.cut.windows):
+                envelope = envelope.read_again(job.windows)
+            if envelope.cut is not None:
+                return _ahead.execute(pipeline, Parts(envelope.contents, roles), job)
+    return _in_one_call(envelope if envelope.cut is None else envelope.read_again(None), pipeline, keys)
+
+
+def _in_one_call(envelope: Envelope, pipeline: Compose | None, keys: Tensor) -> Any:
+    raw, roles = envelope.contents, envelope.roles
+    if pipeline is None:
+        return raw
+    if not _ahead.is_plainly_called(pipeline):
+        raw = envelope.raw  # the user's own code expects tensors
+    lacks_items = isinstance(roles, OptionalRoles) and image_of(raw, dict(roles)) is None
+    return pipeline(raw, seed=keys, sizes=envelope.sizes, **{"roles": roles} if lacks_items else {})
+
+
+def _keys(envelope: Envelope, seed: int, epoch: int) -> Tensor:
+    """Only training draws anew in each epoch."""
+    assert envelope.ids is not None
+    index, repeat, real = envelope.ids
+    keys = hash_keys(seed ^ envelope.salt, epoch if envelope.split == "train" else -1, index, repeat * real)
+    return torch.from_numpy(keys.view(np.int64))
+
+
+def _restored(snapshot: bytes) -> Compose:
+    """A user's transform may change itself when it is called, so it starts from its snapshot each time."""
+    kept = _unpickled(snapshot)
+    return kept if _ahead.is_built_in(kept) else pickle.loads(snapshot)
+
+
+_unpickled = functools.lru_cache(16)(pickle.loads)

@@ -1,0 +1,91 @@
+"""A pipeline's call in two halves: a loader's worker prepares it from sizes and keys, and the hook executes it."""
+
+import copyreg
+import io
+import pickle
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+
+from lit_aug.compat.modules import has_forward_hooks
+from lit_aug.core.batch import Parts
+from lit_aug.core.ragged import Ragged
+from lit_aug.core.roles import Roles
+from lit_aug.engine import windows
+from lit_aug.engine.prepare import Job, runs_as_prepared
+from lit_aug.engine.view import are_instances
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._foreign import Lambda
+
+_MAX_BYTES = 2**18  # more than this is no description of a pipeline, but data or a model that it refers to
+
+
+class _NeedsPixels(Exception):
+    """The pipeline cannot be prepared ahead."""
+
+
+def _refuse(_: Any) -> NoReturn:
+    raise _NeedsPixels
+
+
+class _SmallFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _MAX_BYTES:
+            raise _NeedsPixels
+        return super().write(data)
+
+
+def is_plainly_called(pipeline: Transform) -> bool:
+    """Whether no `forward` or forward hook of the user's gets the batch."""
+    return type(pipeline).forward is Transform.forward and not has_forward_hooks(pipeline)
+
+
+def snapshot(pipeline: Transform) -> bytes | None:
+    """The pipeline as it is now, for a worker. None if it has opaque code or learned values, or cannot be pickled."""
+    if not is_plainly_called(pipeline) or any(isinstance(leaf, Lambda) for leaf in pipeline.leaves()):
+        return None
+    pickler = pickle.Pickler(file := _SmallFile(), pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = {**copyreg.dispatch_table, Tensor: _refuse, nn.Parameter: _refuse}
+    try:
+        pickler.dump(pipeline)
+    except Exception:  # a user's object may raise anything
+        return None
+    return file.getvalue()
+
+
+def is_built_in(pipeline: Transform) -> bool:
+    """Whether its snapshot is all that it depends on. A user's transform may also read a global, or count its calls."""
+    return all(type(each).__module__.startswith("lit_aug.") for each in pipeline.modules())
+
+
+def prepare(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, device: torch.device) -> Job | None:
+    """For a batch of which only the sizes are known. None if the pipeline needs its pixels."""
+    run, description = pipeline._begin(parts := Parts(batch, roles))
+    description.run = _refuse
+    try:
+        job = pipeline._prepare(run, description, keys, device)
+    except _NeedsPixels:
+        return None
+    return job._replace(windows=windows.narrow(job.plan)) if _can_be_cut(parts) else job
+
+
+def fits(job: Job, pipeline: Transform, parts: Parts) -> bool:
+    """Whether a job that was prepared for this pipeline can run where the batch now is."""
+    return runs_as_prepared(job, pipeline.backend, parts.image)
+
+
+def execute(pipeline: Transform, parts: Parts, job: Job) -> Any:
+    """The finished batch. Its pictures must be the job's windows."""
+    pipeline._execute(pipeline._run(parts), parts, job)
+    return parts.rebuild()
+
+
+def _can_be_cut(parts: Parts) -> bool:
+    """Larger targets and lists of instances stay whole, and get tables of their own."""
+    image = parts.image
+    return isinstance(image, Ragged) and all(
+        isinstance(item, Ragged) or are_instances(item, image.ndim - 2) or item.shape[-1] != image.shape[-1]
+        for item in (parts.items[key] for key in parts.keys("mask", "paired"))
+        if hasattr(item, "shape")
+    )
