@@ -4,7 +4,6 @@ import copy
 import hashlib
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lit_aug.core.errors import DataError, InputError, InputTypeError
-from lit_aug.datasets.cache.memory import MemoryCache
+from lit_aug.datasets.cache.memory import MemoryCache, key_of
 from lit_aug.datasets.cache.records import cached_photo
 from lit_aug.datasets.images.decode import checked_load_size, read_image, read_picture
 from lit_aug.datasets.images.jpeg import open_photo
@@ -90,14 +89,22 @@ class Photos(Dataset):
 
     def _open(self, indices: list[int], cache: MemoryCache | None = None) -> tuple[Any, Tensor | None]:
         """What `gather` gives for these samples."""
-        images = Unread([self._picture(index, cache) for index in indices], torch.uint8)
+        images = Unread(self._pictures(indices, cache), torch.uint8)
         sizes = torch.from_numpy(images.sizes[:, ::-1].copy()) if (images.sizes != images.sizes[0]).any() else None
         return images if self.labels is None else [images, torch.from_numpy(self.labels[indices])], sizes
 
-    def _picture(self, index: int, cache: MemoryCache | None) -> NDArray | Encoded:
-        path, settings = os.path.join(self.root, self.name(index)), (self.load_size, self.apply_profile)  # noqa: PTH118
-        opened = partial(open_photo, path, *settings)
-        return opened() if cache is None else cached_photo(cache, path, settings, opened)
+    def _pictures(self, indices: list[int], cache: MemoryCache | None) -> list[NDArray | Encoded]:
+        root, rows = os.fsencode(self.root), np.asarray(indices)
+        names = zip(self._ends[rows].tolist(), self._ends[rows + 1].tolist(), strict=True)
+        paths = [os.path.join(root, self._names[start:end]) for start, end in names]  # noqa: PTH118
+
+        def opened(path: bytes) -> NDArray | Encoded:
+            return open_photo(os.fsdecode(path), self.load_size, self.apply_profile)
+
+        if cache is None:
+            return list(map(opened, paths))
+        settings = key_of(self.load_size, self.apply_profile)
+        return [cached_photo(cache, path, settings, opened) for path in paths]
 
     def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
         """What is wrong with those of these files that cannot be read. Each is decoded, as small as it can be."""

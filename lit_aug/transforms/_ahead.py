@@ -18,6 +18,7 @@ from lit_aug.engine.view import are_instances
 from lit_aug.transforms._base import Transform
 from lit_aug.transforms._foreign import Lambda
 
+_TABLES = frozenset(name for name, each in vars(nn.Module()).items() if isinstance(each, dict | set))
 _MAX_BYTES = 2**18  # more than this is no description of a pipeline, but data or a model that it refers to
 
 
@@ -46,7 +47,8 @@ def snapshot(pipeline: Transform) -> bytes | None:
     if not is_plainly_called(pipeline) or any(isinstance(leaf, Lambda) for leaf in pipeline.leaves()):
         return None
     pickler = pickle.Pickler(file := _SmallFile(), pickle.HIGHEST_PROTOCOL)
-    pickler.dispatch_table = {**copyreg.dispatch_table, Tensor: _refuse, nn.Parameter: _refuse}
+    ours = {type(each): _without_blanks for each in pipeline.modules() if _is_ours(each)}
+    pickler.dispatch_table = {**copyreg.dispatch_table, **ours, Tensor: _refuse, nn.Parameter: _refuse}
     try:
         pickler.dump(pipeline)
     except Exception:  # a user's object may raise anything
@@ -56,7 +58,7 @@ def snapshot(pipeline: Transform) -> bytes | None:
 
 def is_built_in(pipeline: Transform) -> bool:
     """Whether its snapshot is all that it depends on. A user's transform may also read a global, or count its calls."""
-    return all(type(each).__module__.startswith("lit_aug.") for each in pipeline.modules())
+    return all(map(_is_ours, pipeline.modules()))
 
 
 def prepare(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, device: torch.device) -> Job | None:
@@ -79,6 +81,20 @@ def execute(pipeline: Transform, parts: Parts, job: Job) -> Any:
     """The finished batch. Its pictures must be the job's windows."""
     pipeline._execute(pipeline._run(parts), parts, job)
     return parts.rebuild()
+
+
+def _is_ours(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("lit_aug.")
+
+
+def _without_blanks(module: nn.Module) -> tuple[Any, ...]:
+    """A module's empty tables of hooks would take most of the time, and this runs twice for every batch."""
+    return _blank, (type(module),), {name: each for name, each in vars(module).items() if name not in _TABLES or each}
+
+
+def _blank(kind: type[nn.Module]) -> nn.Module:
+    nn.Module.__init__(module := object.__new__(kind))
+    return module
 
 
 def _can_be_cut(parts: Parts) -> bool:

@@ -5,7 +5,6 @@ is ever replaced: an epoch is shuffled, so a store that keeps whatever came firs
 """
 
 import contextlib
-import hashlib
 import mmap
 import os
 import struct
@@ -19,6 +18,7 @@ from multiprocessing import reduction
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lit_aug.datasets.cache.store import digest
 from lit_aug.datasets.resources import free_memory
 
 if sys.platform != "win32":
@@ -50,6 +50,7 @@ class MemoryCache:
         weakref.finalize(self, os.close, descriptor)
         self._descriptor, self._token, self._share = descriptor, token, share
         self._map = mmap.mmap(descriptor, 0)
+        self._view = memoryview(self._map)
         self.capacity = len(self._map)
         self._entries = self.capacity // _BYTES_AN_ENTRY
 
@@ -90,10 +91,8 @@ class MemoryCache:
 
     def get(self, key: bytes) -> memoryview | None:
         """The record itself, which must not be written to."""
-        if not self.is_open:
-            return None
         _, start, length = self._find(key)
-        return memoryview(self._map)[start : start + length] if length else None
+        return self._view[start : start + length] if length and self.is_open else None
 
     def put(self, key: bytes, pieces: Sequence[Any]) -> None:
         """Keep the contiguous `pieces` as one record, if there is room."""
@@ -123,12 +122,11 @@ class MemoryCache:
     def _find(self, key: bytes) -> tuple[int, int, int]:
         """The place of the key's entry, and its record's start and length. Those are 0 if the entry is free."""
         number = int.from_bytes(key[:8]) % self._entries
-        while (found := self._map[(at := _HEADER.size + number * _ENTRY.size) : at + 16]) != key:
-            if found == _EMPTY:
-                return at, 0, 0
+        while True:
+            found, start, length = _ENTRY.unpack_from(self._map, at := _HEADER.size + number * _ENTRY.size)
+            if found in (key, _EMPTY):
+                return (at, start, length) if found == key else (at, 0, 0)
             number = (number + 1) % self._entries
-        _, start, length = _ENTRY.unpack_from(self._map, at)
-        return at, start, length
 
     def _reserve(self, key: bytes, length: int) -> int | None:
         with self._locked():
@@ -156,7 +154,7 @@ class MemoryCache:
 
 
 def key_of(*facts: Any) -> bytes:
-    return hashlib.blake2b(ascii(facts).encode(), digest_size=16).digest()
+    return digest(ascii(facts).encode())
 
 
 def _nameless_file(name: str) -> Any:

@@ -61,13 +61,10 @@ class CachedPhotos(Photos):
         picture = self.store.picture(self._rows[index])
         return torch.from_numpy(picture.copy()) if picture.size else super().image(index)
 
-    def _open(self, indices: list[int], cache: MemoryCache | None = None) -> tuple[Any, Tensor | None]:
-        self.store.read_ahead(self._rows[indices])
-        return super()._open(indices)
-
-    def _picture(self, index: int, cache: MemoryCache | None) -> NDArray | Encoded:
-        picture = self.store.picture(self._rows[index])
-        return picture if picture.size else super()._picture(index, None)
+    def _pictures(self, indices: list[int], cache: MemoryCache | None) -> list[NDArray | Encoded]:
+        self.store.read_ahead(rows := self._rows[indices])
+        pictures: list[Any] = list(map(self.store.picture, rows))
+        return pictures if all(each.size for each in pictures) else super()._pictures(indices, None)
 
     def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
         is_absent = self.store.index["size"][self._rows, 0] == 0

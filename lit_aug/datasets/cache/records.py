@@ -15,7 +15,8 @@ from torch import Tensor
 
 from lit_aug.core.images import bits_of
 from lit_aug.core.pickling import ValuePickler
-from lit_aug.datasets.cache.memory import MemoryCache, key_of
+from lit_aug.datasets.cache.memory import MemoryCache
+from lit_aug.datasets.cache.store import digest
 from lit_aug.datasets.images.unread import Encoded
 
 _SIDES = struct.Struct("<QQ48x")  # before a photograph's interleaved pixels
@@ -23,7 +24,7 @@ _LENGTH = struct.Struct("<Q56x")  # of a sample's image, which lies between this
 _SECOND, _TICK = 10**9, 10**7  # the steps in which old file systems, and at most the kernel, keep a file's times
 
 
-def file_stamp(path: str) -> tuple[int, ...] | None:
+def file_stamp(path: str | bytes) -> bytes | None:
     """What changes when the file does. None if it is missing, or so new that it could change again unnoticed."""
     try:
         status = os.stat(path)  # noqa: PTH116  # several times faster than Path
@@ -32,17 +33,17 @@ def file_stamp(path: str) -> tuple[int, ...] | None:
     changed = status.st_ctime_ns  # a copy can keep a file's size and its modification time
     if 0 <= time.time_ns() - changed < (_TICK if changed % _SECOND else 2 * _SECOND):
         return None
-    return status.st_size, status.st_mtime_ns, changed
+    return b"%d %d %d " % (status.st_size, status.st_mtime_ns, changed)
 
 
-def cached_photo(cache: MemoryCache, path: str, settings: Any, opened: Callable[[], Any]) -> NDArray | Encoded:
+def cached_photo(cache: MemoryCache, path: bytes, settings: bytes, opened: Callable[[bytes], Any]) -> NDArray | Encoded:
     """The kept pixels, or else those of `opened`, which are kept once they are decoded."""
     if (stamp := file_stamp(path)) is None:
-        return opened()
-    if (record := cache.get(key := key_of(path, stamp, settings))) is not None:
+        return opened(path)
+    if (record := cache.get(key := digest(settings + stamp + path))) is not None:
         height, width = _SIDES.unpack_from(record)
         return np.ndarray((3, height, width), np.uint8, record, _SIDES.size, (1, 3 * width, 3))
-    if isinstance(photo := opened(), Encoded):
+    if isinstance(photo := opened(path), Encoded):
         return photo._replace(decode=lambda: _kept(cache, key, photo.decode()))
     return _kept(cache, key, photo)
 

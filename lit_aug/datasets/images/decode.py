@@ -82,52 +82,40 @@ def read_with_size(
     source: Source, load_size: int | None, *, apply_profile: bool = False, has_targets: bool = False
 ) -> tuple[Image.Image, tuple[int, int]]:
     """The upright RGB picture, and its width and height before it was shrunk."""
-    with header_of(source) as header:
-        return upright(header, source, load_size, apply_profile, has_targets)
-
-
-def upright(
-    header: Image.Image | tiff.Tiff,
-    source: Source,
-    load_size: int | None,
-    apply_profile: bool,
-    has_targets: bool = False,
-) -> tuple[Image.Image, tuple[int, int]]:
-    """`read_with_size` for a file that is open."""
-    image = header.picture() if isinstance(header, tiff.Tiff) else header
-    full, size = image.size, loaded_size(image.size, load_size)
-    box = None
-    is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
-    if size != full and not is_lossless_jpeg:
-        # A JPEG decodes at 1/2, 1/4 or 1/8, rounded up, where Pillow rounds down.
-        factor = _factor(full, load_size) if isinstance(load_size, AtLeast) else None
-        draft = image.draft(None, (max(1, full[0] // factor), max(1, full[1] // factor)) if factor else size)
-        box = draft[1] if draft else None
-    _load(image)
-    picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
-    if picture.size != size or (has_targets and box):  # its last pixels may reach beyond the picture's edge
-        picture = picture.resize(size, Image.Resampling.BILINEAR, box)
-    orientation = orientation_of(image)
-    apply_orientation(picture, orientation)
-    return picture, full[::-1] if orientation in SIDEWAYS else full
+    with _header(source) as header:
+        image = header.picture() if isinstance(header, tiff.Tiff) else header
+        full, size = image.size, loaded_size(image.size, load_size)
+        box = None
+        is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
+        if size != full and not is_lossless_jpeg:
+            # A JPEG decodes at 1/2, 1/4 or 1/8, rounded up, where Pillow rounds down.
+            factor = _factor(full, load_size) if isinstance(load_size, AtLeast) else None
+            draft = image.draft(None, (max(1, full[0] // factor), max(1, full[1] // factor)) if factor else size)
+            box = draft[1] if draft else None
+        _load(image)
+        picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
+        if picture.size != size or (has_targets and box):  # its last pixels may reach beyond the picture's edge
+            picture = picture.resize(size, Image.Resampling.BILINEAR, box)
+        orientation = orientation_of(image)
+        apply_orientation(picture, orientation)
+        return picture, full[::-1] if orientation in SIDEWAYS else full
 
 
 def format_and_size(source: Source) -> tuple[str, tuple[int, int]]:
     """Pillow's name for the format, and the width and height in either order. No pixel is decoded."""
-    with header_of(source) as header:
+    with _header(source) as header:
         return "TIFF" if isinstance(header, tiff.Tiff) else str(header.format), header.size
 
 
 @contextlib.contextmanager
 def opened(source: Source) -> Iterator[Image.Image]:
     """A file or its bytes with the stored values. Whatever goes wrong while it is read names it."""
-    with header_of(source) as header:
+    with _header(source) as header:
         yield header.stored() if isinstance(header, tiff.Tiff) else header
 
 
 @contextlib.contextmanager
-def header_of(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
-    """An open file of which no pixel is decoded yet. Whatever goes wrong while it is read names it."""
+def _header(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
     pixels = 0
     try:
         with _file(source) as file, _our_settings:

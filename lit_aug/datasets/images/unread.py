@@ -1,5 +1,6 @@
 """A batch's pictures before they are copied. Whatever holds them, they tell their sizes and give any window."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -47,10 +48,12 @@ class Unread(Ragged):
         """Copy the `(B, 2, n)` windows into `memory`. Whole pictures of one size come as an ordinary tensor."""
         sizes, bits = self._sizes_in(windows), bits_of(self.pixels).dtype
         corners = np.zeros_like(sizes) if windows is None else windows[:, 0]
-        values, start, channels = memory.view(bits), 0, math.prod(self.leading)
-        for picture, corner, size in zip(self.pictures, corners.tolist(), sizes[:, ::-1].tolist(), strict=True):
-            out = values[start : (start := start + channels * math.prod(size))].reshape(*self.leading, *size)
-            _copy(picture.decode() if isinstance(picture, Encoded) else picture, corner, out)
+        values, ends = memory.view(bits), (math.prod(self.leading) * sizes.prod(axis=1)).cumsum().tolist()
+        is_rgb = (self.leading, sizes.shape[1], self.dtype) == ((3,), 2, torch.uint8)
+        places = zip([0, *ends], ends, corners.tolist(), sizes[:, ::-1].tolist(), strict=False)
+        for picture, (start, end, corner, size) in zip(self.pictures, places, strict=True):
+            source = picture.decode() if type(picture) is Encoded else picture
+            _copy(source, corner, values[start:end].reshape(*self.leading, *size), is_rgb)  # type: ignore[arg-type]
         pixels = torch.from_numpy(values).view(self.dtype)
         if windows is None and (sizes == sizes[0]).all():
             return as_mask(pixels.view(self.shape)) if self.is_mask else pixels.view(self.shape)
@@ -76,11 +79,18 @@ def read_pictures(
     return with_leaves(batch, Unread, lambda _: next(pictures))
 
 
-def _copy(picture: NDArray, corner: list[int], out: NDArray) -> None:
-    is_rgb = len(corner) == 2 and len(picture) == 3 and picture.dtype == np.uint8
-    if is_rgb and picture.strides == (1, 3 * picture.shape[-1], 3):
-        compiled("lit_aug.datasets.images.planes").split_channels(picture.transpose(1, 2, 0), *corner, out)
+def _copy(picture: NDArray, corner: list[int], out: NDArray, is_rgb: bool) -> None:
+    if is_rgb and picture.strides == (1, 3 * picture.shape[2], 3) and (split_channels := _compiled_copy()):
+        split_channels(picture.transpose(1, 2, 0), *corner, out)
         return
     sides = zip(corner[::-1], out.shape[-len(corner) :], strict=True)
     window: Any = (..., *(slice(first, first + side) for first, side in sides))
     out[...] = picture[window]
+
+
+@functools.cache
+def _compiled_copy() -> Callable[..., None] | None:
+    """None where numba cannot load. As plain Python it would be far slower than NumPy."""
+    if compiled("lit_aug.core.compiler").numba is None:
+        return None
+    return compiled("lit_aug.datasets.images.planes").split_channels
