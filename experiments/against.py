@@ -1,15 +1,14 @@
-"""Times this checkout beside another: the host's share of the GPU path, and whole batches on the CPU.
+"""Times this checkout beside another: what the training process spends on the GPU path, and batches on the CPU.
 
-python experiments/against.py CHECKOUT
+python experiments/against.py CHECKOUT [WORKLOAD ...] [--photos DIR]
 
-Each checkout has a process of its own with recycled memory, and they take turns. No GPU is needed: we run on Triton
-with its launches left out, and the other runs its torch back end on the meta device. For both, the time inside
-torch's ops is taken off, since a GPU would spend it.
+Each checkout has a process of its own with recycled memory, and they take turns. No GPU is needed: both run on Triton
+with its launches left out.
 """
 
 import argparse
-import contextlib
 import inspect
+import itertools
 import json
 import os
 import pkgutil
@@ -18,14 +17,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from reporting import table
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
 
 _FIRST_COMPILE = """
 import json, sys, time, torch
@@ -36,23 +35,13 @@ for seed in range(8):
     pipeline(batch, seed=seed)
 print(time.perf_counter() - start)
 """
-HOST_RECIPES = ("imagenet", "imagenet-v2", "bicubic-randaug", "simclr")
+HOST_RECIPES = ("imagenet", "imagenet-v2", "bicubic-randaug", "simclr", "crop-hints", "crop-affine", "recipes.deit")
 RECYCLED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-_HOST_BATCH, _CALLS_A_TURN, _WARM_UP_TURNS = (256, 3, 256, 256), 5, 2
-
-
-class _InsideTorch(TorchDispatchMode):
-    seconds = 0.0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        start = time.perf_counter()
-        result = func(*args, **(kwargs or {}))
-        self.seconds += time.perf_counter() - start
-        return result
+_HOST_BATCH, _BATCHES_AN_EPOCH, _CALLS_A_TURN, _WARM_UP_TURNS = 256, 4, 5, 2
 
 
 def _serve() -> None:
-    """For each line that names a job, print the median milliseconds of a few calls. It uses only released names."""
+    """For each line that names a job, print the milliseconds that it takes. It uses only released names."""
     from triton.runtime.interpreter import GridExecutor
 
     from lit_aug.core.config import from_config
@@ -60,17 +49,56 @@ def _serve() -> None:
     GridExecutor.__call__ = lambda *arguments, **options: None
     torch.set_num_threads(1)
     job = None
-    for turn, line in enumerate(sys.stdin):
+    for line in sys.stdin:
         if line != job:
-            job, (config, path, device, host_only) = line, json.loads(line)
-            pipeline, batch = from_config(config), tree_map(lambda item: item.to(device), torch.load(path))  # noqa: B023
-        times = []
-        for call in range(_CALLS_A_TURN):
-            with _InsideTorch() if host_only else contextlib.nullcontext() as inside:
-                start = time.perf_counter()
-                pipeline(batch, seed=turn * _CALLS_A_TURN + call)
-                times.append(time.perf_counter() - start - (inside.seconds if inside else 0))
-        print(1000 * statistics.median(times), flush=True)
+            job, (config, path, measure) = line, json.loads(line)
+            timer = {"calls": _time_calls, "epochs": _time_epochs, "hooks": _time_hooks}[measure]
+            times = timer(from_config(config), Path(path))
+        print(1000 * next(times), flush=True)
+
+
+def _time_calls(pipeline: Any, path: Path) -> Iterator[float]:
+    """The median of a few, on a stored batch."""
+    batch, seeds = torch.load(path), itertools.count()
+    while True:
+        yield statistics.median(
+            timeit.repeat(lambda: pipeline(batch, seed=next(seeds)), number=1, repeat=_CALLS_A_TURN)
+        )
+
+
+def _time_epochs(pipeline: Any, root: Path) -> Iterator[float]:
+    """This process's CPU time for a photograph, with one worker."""
+    loader = _from_files(pipeline, root).loader("train")
+    while True:
+        start = time.process_time()
+        count = sum(len(loader.indices) for _ in loader)
+        yield (time.process_time() - start) / count
+
+
+def _time_hooks(pipeline: Any, root: Path) -> Iterator[float]:
+    """The CPU time of `on_after_batch_transfer` for a batch from a worker."""
+    data = _from_files(pipeline, root)
+    loader = data.train_dataloader()
+    while True:
+        batches = (data.transfer_batch_to_device(each, torch.device("cpu"), 0) for each in loader)
+        hooks = (partial(data.on_after_batch_transfer, each, 0) for each in batches)
+        yield statistics.median(timeit.timeit(hook, timer=time.thread_time, number=1) for hook in hooks)
+
+
+def _from_files(pipeline: Any, root: Path) -> Any:
+    from lit_aug import ClassificationDataModule
+
+    options = {"val_fraction": 0, "batch_size": _HOST_BATCH, "drop_last": True, "num_workers": 1}
+    return ClassificationDataModule(root, train_transform=pipeline, **options)
+
+
+def _linked(photos: Path, folder: Path) -> Path:
+    """An epoch of several batches."""
+    files = itertools.cycle(sorted(photos.absolute().rglob("*.jpg")))
+    for number, file in zip(range(_BATCHES_AN_EPOCH * _HOST_BATCH), files, strict=False):
+        (link := folder / str(number % 2) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file)
+    return folder
 
 
 def _without_defaults(config: Any) -> Any:
@@ -88,7 +116,7 @@ def _without_defaults(config: Any) -> Any:
     return config | {"init_args": {name: _without_defaults(value) for name, value in given.items()}}
 
 
-def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, str]]:
+def sections(other: Path, names: list[str], rounds: int, photos: Path | None) -> Iterator[tuple[str, str]]:
     """`names` are the workloads to time on the CPU."""
     from workloads import WORKLOADS
 
@@ -107,9 +135,9 @@ def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, 
             text=True,
         )
 
-    def turn(process: Any, name: str, backend: str, device: str) -> float:
+    def turn(process: Any, name: str, backend: str, path: Path, measure: str) -> float:
         config = _without_defaults(to_config(T.Compose(WORKLOADS[name].transforms, backend=backend)))
-        print(json.dumps([config, f"{folder}/batch.pt", device, backend != "auto"]), file=process.stdin, flush=True)
+        print(json.dumps([config, str(path), measure]), file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
     def first_compile(checkout: Path) -> float:
@@ -121,33 +149,35 @@ def sections(other: Path, names: list[str], rounds: int) -> Iterator[tuple[str, 
         command = [sys.executable, "-c", _FIRST_COMPILE, config, f"{folder}/batch.pt"]
         return float(subprocess.check_output(command, cwd=folder, env=environment, text=True))
 
-    def row(name: str, images: torch.Tensor, own: tuple[str, str], others: tuple[str, str]) -> list[str]:
-        torch.save(WORKLOADS[name].inputs(images), f"{folder}/batch.pt")
-        pairs = [(turn(ours, name, *own), turn(theirs, name, *others)) for _ in range(_WARM_UP_TURNS + rounds)][
-            _WARM_UP_TURNS:
-        ]
+    def stored(name: str) -> Path:
+        torch.save(WORKLOADS[name].inputs(WORKLOADS[name].batch()), path := Path(folder, "batch.pt"))
+        return path
+
+    def row(name: str, *job: Any) -> list[str]:
+        pairs = [(turn(ours, name, *job), turn(theirs, name, *job)) for _ in range(_WARM_UP_TURNS + rounds)]
+        pairs = pairs[_WARM_UP_TURNS:]
         low, ratio, high = statistics.quantiles([second / first for first, second in pairs], method="inclusive")
         return [
             name,
-            *(f"{statistics.median(each):.2f}" for each in zip(*pairs, strict=True)),
+            *(f"{statistics.median(each):.3g}" for each in zip(*pairs, strict=True)),
             f"**{ratio:.2f}** ({low:.2f} to {high:.2f})",
         ]
 
     if not (other / "lit_aug").is_dir():
         raise SystemExit(f"{other} is no checkout of lit_aug")
-    header, blank = (
-        ["Workload", "This checkout, ms", "The other, ms", "Times as fast"],
-        torch.zeros(_HOST_BATCH, dtype=torch.uint8),
-    )
+    header = ["Workload", "This checkout, ms", "The other, ms", "Times as fast"]
     with tempfile.TemporaryDirectory() as folder, server(Path(T.__file__).parents[2]) as ours, server(other) as theirs:
-        rows = [row(name, blank, ("triton", "cpu"), ("torch", "meta")) for name in HOST_RECIPES]
-        yield f"The host's time on the GPU path, for a batch of {len(blank)}", table(header, rows)
-        torch.save(WORKLOADS["imagenet-v2"].inputs(WORKLOADS["imagenet-v2"].batch()), f"{folder}/batch.pt")
+        if photos is not None:
+            root = _linked(photos, Path(folder, "photos"))
+            yield "The training process, for a photograph", table(header, [row("imagenet", "triton", root, "epochs")])
+            rows = [row(name, "triton", root, "hooks") for name in HOST_RECIPES]
+            yield f"The hook, for a batch of {_HOST_BATCH}", table(header, rows)
+        stored("imagenet-v2")
         now, then = map(first_compile, (Path(T.__file__).parents[2], other))
         cells = ["imagenet-v2", f"{now:.1f}", f"{then:.1f}", f"**{then / now:.2f}**"]
         yield "The first compile", table([each.replace("ms", "s") for each in header], [cells])
         if names:
-            rows = [row(name, WORKLOADS[name].batch(), ("auto", "cpu"), ("auto", "cpu")) for name in names]
+            rows = [row(name, "auto", stored(name), "calls") for name in names]
             yield "Beside the other checkout on the CPU", table(header, rows)
 
 
@@ -156,6 +186,7 @@ if __name__ == "__main__":
     parser.add_argument("checkout", type=Path)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="to time on the CPU as well")
     parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--photos", type=Path, help="a folder with JPEG files: time the GPU path from them")
     options = parser.parse_args()
-    for title, text in sections(options.checkout, options.workloads, options.rounds):
+    for title, text in sections(options.checkout, options.workloads, options.rounds, options.photos):
         print(f"## {title}\n\n{text}\n", flush=True)

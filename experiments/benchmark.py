@@ -95,7 +95,7 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
         yield "Device costs of the torch back end", scaling.device_costs(list(COSTED))
         yield "Cold start", scaling.cold_start(device)
     if options.against:
-        yield from against.sections(options.against, [], rounds)
+        yield from against.sections(options.against, [], min(rounds, 7), options.photos)
 
 
 def main() -> None:
@@ -109,7 +109,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default="results", help="the folder for benchmark.md and benchmark.png")
     parser.add_argument("--photos", type=Path, help="a folder of folders of photographs: first time epochs from files")
     parser.add_argument(
-        "--against", type=Path, help="another checkout: also time the host and the first compile beside it"
+        "--against",
+        type=Path,
+        help="another checkout: also time the first compile, and with --photos the host, beside it",
     )
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):

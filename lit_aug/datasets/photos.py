@@ -99,7 +99,7 @@ class Photos(Dataset):
         paths = [os.path.join(root, self._names[start:end]) for start, end in names]  # noqa: PTH118
 
         def opened(path: bytes) -> NDArray | Encoded:
-            return open_photo(os.fsdecode(path), self.load_size, self.apply_profile)
+            return open_photo(Path(os.fsdecode(path)), self.load_size, self.apply_profile)
 
         if cache is None:
             return list(map(opened, paths))

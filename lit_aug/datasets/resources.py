@@ -35,6 +35,14 @@ def free_memory() -> float:
     return max(0, min(total, available, mappable, *_free_in_control_groups(total)))
 
 
+def own_descriptors() -> Path | None:
+    """The folder in which this user's other processes can open this one's files, if the system has one."""
+    with contextlib.suppress(OSError):
+        if (folder := (_PROC / "self/fd").resolve()).stat().st_uid == os.geteuid():
+            return folder
+    return None
+
+
 def _free_in_control_groups(total: float) -> Iterator[float]:
     for _, controller, path in (line.split(":", 2) for line in _text(_PROC / "self/cgroup").splitlines()):
         if controller not in _LIMITS:

@@ -12,7 +12,8 @@ import pickle
 import uuid
 import weakref
 from multiprocessing import reduction
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from torch.utils.data import get_worker_info
 
 from lit_aug.compat.shared_memory import pin_in_place, unpin
 from lit_aug.core.pickling import ValuePickler, is_plain_data
+from lit_aug.datasets.resources import own_descriptors
 
 _HEADER = 64
 _MAX_BUFFERS = 8  # of one process. Only someone who keeps raw batches needs more, and gets ordinary memory
@@ -31,8 +33,9 @@ _pools: "weakref.WeakValueDictionary[str, Pool]" = weakref.WeakValueDictionary()
 
 
 class _Buffer:
-    def __init__(self, memory: NDArray, descriptor: int | None = None) -> None:
-        self.memory, self.descriptor = memory, descriptor  # the latter until the training process has it
+    def __init__(self, memory: NDArray, path: Path | None = None) -> None:
+        self.memory, self.path = memory, path  # the latter is where the training process finds a worker's
+        self.name = uuid.uuid4().hex
 
     def lease(self, size: int) -> tuple[NDArray, weakref.finalize]:
         """The buffer is free again once these bytes and all their views are gone."""
@@ -92,11 +95,7 @@ class Pool:
         pickler.start, pickler.size = buffer.memory.ctypes.data + _HEADER, size
         pickler.dump(batch)
         release.detach()
-        handle = None
-        if buffer.descriptor is not None:
-            handle = reduction.DupFd(buffer.descriptor)
-            buffer.descriptor = os.close(buffer.descriptor)  # type: ignore[func-returns-value]
-        return _Parcel(self._token, (os.getpid(), number, size, handle), file.getvalue())
+        return _Parcel(self._token, (os.getpid(), number, size, buffer.path, buffer.name), file.getvalue())
 
     def forget_ended_workers(self) -> None:
         for worker, number in list(self._received):
@@ -109,21 +108,24 @@ class Pool:
         if get_worker_info() is None:
             pinned = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True) if self.pins else None
             return _Buffer(np.empty(size, np.uint8) if pinned is None else pinned.numpy())
-        if not hasattr(os, "memfd_create"):  # which a container's small /dev/shm does not limit
-            return None
-        with contextlib.suppress(OSError), os.fdopen(os.memfd_create("lit_aug-batch"), "r+b") as file:
-            file.truncate(size)
-            return _Buffer(_mapped(file.fileno()), os.dup(file.fileno()))
+        with contextlib.suppress(OSError):
+            # Such a file is not limited by a container's small /dev/shm, and nothing of it outlives the processes.
+            if hasattr(os, "memfd_create") and (folder := own_descriptors()) is not None:
+                file = os.fdopen(os.memfd_create("lit_aug-batch"), "r+b")
+                file.truncate(size)
+                weakref.finalize(buffer := _Buffer(_mapped(file), folder / str(file.fileno())), file.close)
+                return buffer
         return None
 
-    def _receive(self, worker: int, number: int, size: int, handle: Any) -> NDArray:
-        if handle is not None:
+    def _receive(self, worker: int, number: int, size: int, path: Path, name: str) -> NDArray:
+        if (buffer := self._received.get((worker, number))) is None or buffer.name != name:
             self.forget_ended_workers()
-            with os.fdopen(handle.detach(), "r+b") as file:
-                buffer = self._received[worker, number] = _Buffer(_mapped(file.fileno()))
+            with path.open("r+b") as file:
+                buffer = self._received[worker, number] = _Buffer(_mapped(file))
+            buffer.name = name
             if self.pins and pin_in_place(buffer.memory):
                 weakref.finalize(buffer, unpin, buffer.memory, os.getpid()).atexit = False
-        return self._received[worker, number].lease(size)[0]
+        return buffer.lease(size)[0]
 
 
 def release_buffers() -> None:
@@ -175,5 +177,5 @@ def _pool_of(pins: bool, token: str) -> Pool:
     return _pools.get(token) or Pool(pins, token)
 
 
-def _mapped(descriptor: int) -> NDArray:
-    return np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
+def _mapped(file: BinaryIO) -> NDArray:
+    return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lit_aug.datasets.cache.store import digest
-from lit_aug.datasets.resources import free_memory
+from lit_aug.datasets.resources import free_memory, own_descriptors
 
 if sys.platform != "win32":
     import fcntl
@@ -39,7 +39,7 @@ if hasattr(os, "register_at_fork"):
 class Address(NamedTuple):
     """Where another process of the same user and machine finds a store."""
 
-    path: str
+    path: Path
     token: bytes
 
 
@@ -68,14 +68,17 @@ class MemoryCache:
         return None
 
     @property
-    def address(self) -> Address:
-        return Address(f"/proc/{os.getpid()}/fd/{self._descriptor}", self._token)
+    def address(self) -> Address | None:
+        folder = own_descriptors()
+        return None if folder is None else Address(folder / str(self._descriptor), self._token)
 
     def join(self, addresses: Iterable[Address | None]) -> "MemoryCache":
         """The first of these stores that is on this machine, or else this one."""
         for path, token in filter(None, addresses):
+            if token == self._token:  # the others are opening this very descriptor
+                break
             with contextlib.suppress(OSError):
-                if _name_of(token) in str(Path(path).readlink()):
+                if _name_of(token) in str(path.readlink()):
                     return MemoryCache(os.open(path, os.O_RDWR), token, self._share)
         return self
 

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,10 @@ _FREE_FACTORS = (1, 2, 4, 8)  # by which libjpeg shrinks while it decodes
 _scratch = threading.local()  # one picture after another is decoded into the same warm memory
 
 
-def open_photo(path: str, load_size: int | None, apply_profile: bool) -> NDArray | Encoded:
+def open_photo(path: Path, load_size: int | None, apply_profile: bool) -> NDArray | Encoded:
     """The pixels of `read_image`, as a `(3, H, W)` view of interleaved ones."""
     by_pillow = partial(decode.read_picture, path, load_size, apply_profile=apply_profile)
-    with contextlib.suppress(OSError, ValueError, DataError), open(path, "rb", 0) as file:  # noqa: PTH123
+    with contextlib.suppress(OSError, ValueError, DataError), path.open("rb", 0) as file:
         if file.read(len(_START)) == _START:
             file.seek(0)
             if size := _ordinary_size(contents := file.readall(), load_size, apply_profile):
@@ -48,7 +49,7 @@ def _ordinary_size(contents: bytes, load_size: int | None, apply_profile: bool) 
     return size if any(size == (-(-width // each), -(-height // each)) for each in factors) else None
 
 
-def _decoded(contents: bytes, shape: tuple[int, int, int], by_pillow: Callable[[], Any], path: str) -> NDArray:
+def _decoded(contents: bytes, shape: tuple[int, int, int], by_pillow: Callable[[], Any], path: Path) -> NDArray:
     if len(getattr(_scratch, "memory", ())) < math.prod(shape):
         _scratch.memory = np.empty(math.prod(shape), np.uint8)
     with contextlib.suppress(ValueError):  # Pillow forgives more, and has the last word

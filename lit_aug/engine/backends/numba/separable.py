@@ -15,6 +15,7 @@ from lit_aug.engine.backends.numba.loads import (
     AHEAD,
     PLACE,
     WINDOW,
+    fence,
     gather,
     holds_bytes,
     load,
@@ -24,6 +25,7 @@ from lit_aug.engine.backends.numba.loads import (
     prefetch,
     store,
     store_padded,
+    store_past_cache,
 )
 from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of, size_of
 from lit_aug.engine.backends.numba.taps import Rules, cover_of_bounds, line_of, make_table, tap_count
@@ -31,6 +33,7 @@ from lit_aug.engine.table import EXACT, Pass
 
 Terms = tuple[float, float, float]  # one channel's fill, scale and shift
 
+_CACHED_VALUES = 2**22  # of a result that a processor's cache may hold
 _RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
@@ -81,14 +84,18 @@ def separable(
         picks = holds_bytes(source) and (flat or not radius) and _find_windows(tables, source_size[0], size[0])
         if not picks:
             _find_straight(tables, size[0])
+        # A rescaled batch is nearly always finished, and a large one would only push everything else out of the cache.
+        is_aligned = size[0] % LANES == 0 and results.ctypes.data % (4 * LANES) == 0
+        streams = spec[9] >= 0 and len(out) > _CACHED_VALUES and is_aligned
         for c in range(len(results)):
             plane, result, terms = image[c], results[c], (all_terms[c, 2], all_terms[c, 0], all_terms[c, 1])
             if not radius:
                 _copy(plane, source_size, result, size, terms, tables, picks)
             elif holds_bytes(source) and picks:
-                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held)
+                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, streams)
             else:
                 _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
+    fence()
 
 
 @routine
@@ -157,7 +164,15 @@ def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Te
 
 @routine
 def _filter_x_first(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, ring: NDArray, held: Any
+    plane: NDArray,
+    source_size: Size,
+    out: NDArray,
+    size: Size,
+    terms: Terms,
+    tables: Taps,
+    ring: NDArray,
+    held: Any,
+    streams: bool,
 ) -> None:
     """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
     x_taps, y_taps, _ = tables.taps
@@ -181,13 +196,13 @@ def _filter_x_first(
                 else:
                     _narrow(source, source_size[0], tables, x_taps, narrowed, width)
         if y_taps == 2:
-            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
         elif y_taps == 3:
-            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
         elif y_taps == 4:
-            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
         else:
-            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms)
+            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
 
 
 @inlined
@@ -206,7 +221,9 @@ def _narrow(row: NDArray, source_width: int, tables: Taps, taps: int, narrowed: 
 
 
 @inlined
-def _blend_rows(ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms) -> None:
+def _blend_rows(
+    ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms, streams: bool
+) -> None:
     (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
     rows, weights, unit = tables.source[1], tables.weight[1], tables.weight[2, 0, 0] * np.float32(1 / 255)
     share = tables.cover[2, 0] * tables.cover[1, y]
@@ -215,7 +232,6 @@ def _blend_rows(ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, wi
     third, third_weight = (rows[min(2, taps - 1), y] & (_RING - 1)) * stride, weights[min(2, taps - 1), y] * unit
     last, last_weight = (rows[taps - 1, y] & (_RING - 1)) * stride, weights[taps - 1, y] * unit
     for x in range(0, width, LANES):
-        prefetch(out, x + AHEAD)
         value = fill * (1 - share * load_padded(across, x))
         value = value + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
         if taps > 3:
@@ -224,7 +240,11 @@ def _blend_rows(ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, wi
             value += weights[tap, y] * unit * load_padded(ring, (rows[tap, y] & (_RING - 1)) * stride + x)
         if taps > 2:
             value += last_weight * load_padded(ring, last + x)
-        store(out, x, value * scale + shift)
+        if streams:
+            store_past_cache(out, x, value * scale + shift)
+        else:
+            prefetch(out, x + AHEAD)
+            store(out, x, value * scale + shift)
 
 
 @routine
