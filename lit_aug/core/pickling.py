@@ -37,7 +37,9 @@ class Pickled:
 
 def is_plain_data(value: Any) -> bool:
     """Whether it is a tensor that a NumPy array can stand for."""
-    is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_quantized
+    is_dense = (
+        isinstance(value, Tensor) and value.layout == torch.strided and not (value.is_quantized or value.is_nested)
+    )
     return is_dense and value.is_cpu and not value.requires_grad
 
 

@@ -323,7 +323,13 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         is_raw = self._hooks(consumer.trainer).see_raw_batches
 
         def options_of(key: Key | None) -> ReadOptions:
-            return self._read_options(split, key)._replace(cache=self._cache_mode(), is_raw=is_raw)
+            steps = [each.unrolled() for each in self.pipelines_of(split, key)]
+            return self._read_options(split, key)._replace(
+                cache=self._cache_mode(),
+                is_raw=is_raw,
+                takes_any_channels=bool(steps) and all(any(each.sets_channels for each in own) for own in steps),
+                is_for_cuda=consumer.device.type == "cuda",
+            )
 
         combined = self._factory.combined(readers, options_of, split, consumer, self.seed)
         for loader in combined.flattened:

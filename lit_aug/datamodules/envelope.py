@@ -107,6 +107,8 @@ class Envelope:
     @property
     def raw(self) -> Any:
         """The batch as users' code gets it: pictures of mixed sizes sit at the top left of zeros."""
+        if self.cut is not None:  # what the caller changes in it must count
+            vars(self).update(vars(self.read_again(None)))
         return self.padded()
 
     def padded(self, count: int | None = None) -> Any:

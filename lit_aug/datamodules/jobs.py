@@ -12,7 +12,7 @@ from torch.utils.data import get_worker_info
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.pickling import Pickled
-from lit_aug.core.random import hash_keys
+from lit_aug.core.random import hash_keys, seeded_globally
 from lit_aug.core.roles import OptionalRoles, Roles
 from lit_aug.datamodules.envelope import Cut, Envelope, image_of
 from lit_aug.transforms import Compose, _ahead
@@ -36,8 +36,10 @@ class Version(NamedTuple):
 def prepare(envelope: Envelope, version: Version, device: torch.device) -> None:
     """Give a batch of `Unread` pictures its job, and the windows that are to be read of them."""
     # Whatever goes wrong here does so again in the hook, which can report it.
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
         pipeline, keys = _restored(version.pipeline), _keys(envelope, version.seed, version.epoch)
+        if not _ahead.is_built_in(pipeline):  # it may draw from the global generators
+            stack.enter_context(seeded_globally(0, torch.device("cpu")))
         if (job := _ahead.prepare(pipeline, envelope.contents, keys, version.roles, device)) is None:
             return
         if job.windows is not None:
@@ -59,9 +61,11 @@ def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int)
         return _in_one_call(envelope, pipeline, keys)
     if pipeline is not None and _ahead.is_plainly_called(pipeline) and roles == envelope.version.roles:
         job = _ahead.prepare(pipeline, envelope.contents, keys, roles, image_of(envelope.contents, roles).device)
-        if job is not None and job.windows is not None:
-            if not np.array_equal(job.windows, envelope.cut.windows):
-                envelope = envelope.read_again(job.windows)
+        if job is not None:
+            whole = envelope.cut.whole
+            windows = np.stack([np.zeros_like(whole), whole], 1) if job.windows is None else job.windows
+            if not np.array_equal(windows, envelope.cut.windows):
+                envelope = envelope.read_again(windows)
             if envelope.cut is not None:
                 return _ahead.execute(pipeline, Parts(envelope.contents, roles), job)
     return _in_one_call(envelope if envelope.cut is None else envelope.read_again(None), pipeline, keys)

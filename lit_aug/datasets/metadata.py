@@ -1,5 +1,6 @@
 """What a dataset of any library tells about itself without being read: labels, class names and files."""
 
+import bisect
 import contextlib
 import os
 from pathlib import PurePath
@@ -14,6 +15,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.roles import Roles
 from lit_aug.datasets.images.samples import class_number
+from lit_aug.datasets.photos import Photos
 
 _CLASSES_TRIED = 16
 
@@ -77,6 +79,20 @@ def file_names(dataset: Any) -> list[str] | None:
     ):
         return [os.fspath(each[0]) for each in samples]
     return None
+
+
+def file_of(dataset: Any, index: int) -> str | None:
+    """The file that one sample is read from, if that is known."""
+    if isinstance(dataset, Subset):
+        return file_of(dataset.dataset, int(dataset.indices[index]))
+    if isinstance(dataset, ConcatDataset):
+        part = bisect.bisect_right(dataset.cumulative_sizes, index)
+        return file_of(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
+    if isinstance(dataset, Photos):
+        return str(dataset.path(index))
+    samples = getattr(dataset, "samples", None)
+    sample = samples[index] if isinstance(samples, list) and len(samples) == len(dataset) else None
+    return str(sample[0]) if type(sample) is tuple and isinstance(sample[0], str | PurePath) else None
 
 
 def _label_column(dataset: Any, roles: Roles | None) -> str | None:

@@ -26,7 +26,7 @@ class Grayscale(Transform):
         tensor([0.2990, 0.5870, 0.1140])
     """
 
-    is_preprocessing = True
+    is_preprocessing = sets_channels = True
 
     def __init__(self, num_output_channels: int = 1) -> None:
         super().__init__()

@@ -22,6 +22,16 @@ _SAMPLES, _SIDE = 16, 64  # of the batch in a dry run
 _INFERRED: weakref.WeakKeyDictionary["Traits", tuple[str, bool, bool | None]] = weakref.WeakKeyDictionary()
 
 
+class _Inferred:
+    """A default that an instance can assign, unlike a property."""
+
+    def __init__(self, place: int) -> None:
+        self.place = place
+
+    def __get__(self, transform: "Traits | None", owner: type) -> Any:
+        return self if transform is None else _inferred(transform)[self.place]
+
+
 class Traits:
     """The defaults. A subclass overrides an attribute or a property with a class attribute."""
 
@@ -33,21 +43,11 @@ class Traits:
     is_preprocessing: bool | None = None
     # How it sets the size: by a `"fixed"` or a `"random"` window of its `size`, or by `"padding"`.
     sizing: Literal["fixed", "random", "padding"] | None = None
-
-    @property
-    def counts_pixels(self) -> bool:
-        """Whether it would act otherwise on a photograph that was shrunk first, as a blur or a crop would."""
-        return _inferred(self)[0]
-
-    @property
-    def rescales(self) -> bool | None:
-        """Whether the values come out on another scale, whatever it draws. None if they may."""
-        return _inferred(self)[1]
-
-    @property
-    def only_converts(self) -> bool:
-        """Whether it gives the values that an empty pipeline gives, and only marks them as float."""
-        return False
+    sets_channels = False  # whether as many come out of a grey batch as of a colour one
+    # Whether it would act otherwise on a photograph that was shrunk first, as a blur or a crop would.
+    counts_pixels: Any = _Inferred(0)
+    rescales: Any = _Inferred(1)  # whether the values come out on another scale, whatever it draws; None if they may
+    only_converts: Any = False  # whether it gives the values of an empty pipeline, and only marks them as float
 
     def needed_side(self, following: float) -> float:
         """The short side that it needs of a photograph, given the one that what follows needs. `inf` is every pixel."""

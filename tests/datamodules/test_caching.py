@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import time
+import types
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -27,7 +28,7 @@ import lit_aug
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, ClassificationDataModule, InputError
 from lit_aug.datamodules.loaders import collating
-from lit_aug.datasets import photos, resources
+from lit_aug.datasets import Photos, photos, resources
 from lit_aug.datasets.cache import memory
 from tests.datamodules.kit import Flow, Keeper, Numbered, quiet_trainer
 from tests.datasets.folders import assert_same_batches, save_photo
@@ -353,3 +354,71 @@ def test_a_dataset_that_changes_between_epochs_is_refused():
 def test_what_cannot_be_kept_is_refused(source, cache, message):
     with pytest.raises(InputError, match=message):
         list(AugmentedDataModule(source, cache=cache).batches())
+
+
+def served(loader):
+    return sorted(value for images, _ in loader for value in (255 * images[:, 0, 0, 0]).round().int().tolist())
+
+
+class Flat(Dataset):
+    def __init__(self, count=32):
+        self.labels = [0] * count
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, index):
+        return torch.full((3, 4, 4), index, dtype=torch.uint8), self.labels[index]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_new_indices_and_labels_are_served(workers):
+    subset = Subset(flat := Flat(), list(range(30)))
+    list(loader := AugmentedDataModule(subset, num_workers=workers, cache="memory").loader("train"))
+    subset.indices[3] = 31
+    assert served(loader) == [0, 1, 2, *range(4, 30), 31]
+    flat.labels[5] = 1
+    assert sum(int(labels.sum()) for _, labels in loader) == 1
+
+
+@pytest.mark.parametrize(
+    "kind", [ImageFolder, lambda root: Photos([f"{n}.png" for n in range(20)], [0] * 20, root="f/a")]
+)
+def test_files_are_followed_through_subsets_and_joined_sets(kind, monkeypatch):
+    Path("f/a").mkdir(parents=True)
+    for number in range(20):
+        Image.new("RGB", (4, 4)).save(f"f/a/{number}.png")
+    time.sleep(0.05)
+    dataset = ConcatDataset([Flat(1), Subset(kind("f"), range(20))])
+    list(loader := AugmentedDataModule(dataset, num_workers=0, cache="memory").loader("train"))
+    Image.new("RGB", (4, 4), "white").save("f/a/3.png")
+    opened, real = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda *args, **options: opened.append(args) or real(*args, **options))
+    assert served(loader) == [0] * 20 + [255]
+    assert len(opened) < 5
+
+
+def test_random_values_inside_an_object_are_noticed():
+    class Random(Flat):
+        def __getitem__(self, index):
+            return types.SimpleNamespace(pixels=torch.rand(3, 4, 4))
+
+    data = AugmentedDataModule(Random(), collate_fn=lambda rows: rows[0].pixels[None], num_workers=0, cache="memory")
+    with pytest.raises(InputError, match="changes from read to read"):
+        next(data.batches())
+
+
+def test_no_item_that_reaches_the_user_is_a_view_of_the_cache():
+    class Twice(Flat):
+        def __getitem__(self, index):
+            return dict.fromkeys(["image", "original"], torch.full((3, 4 + index % 2, 4), 200, dtype=torch.uint8))
+
+    pipeline = T.Compose([T.RandomCrop(2)], roles={"original": "ignore"})
+    batches = fit(AugmentedDataModule(Twice(), train_transform=pipeline, num_workers=0, cache="memory"))
+    assert batches[-1]["original"][0].unique().tolist() == [200]
+
+
+def test_a_loader_of_pil_images_is_collated_as_without_the_cache():
+    samples = [{"image": Image.new("RGB", (4, 4)), "mask": Image.new("L", (4, 4)), "words": ["a"] * n} for n in (1, 2)]
+    data = AugmentedDataModule(DataLoader(samples, 2), cache="memory")
+    assert [next(data.batches())["words"] for _ in range(2)] == [[["a"], ["a", "a"]]] * 2

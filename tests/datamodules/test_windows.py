@@ -1,5 +1,6 @@
 """Workers prepare a batch and send only what it reads. The oracle is the pipeline called on whole pictures."""
 
+import multiprocessing
 import random
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from lit_aug import AugmentedDataModule, recipes
 from lit_aug.core.nested import leaves_in
 from lit_aug.core.ragged import Ragged, values_of
 from lit_aug.engine import Crop, Flip
-from tests.datamodules.kit import Keeper, quiet_trainer
+from tests.datamodules.kit import Keeper, Numbered, Recorder, quiet_trainer
 from tests.datasets.folders import assert_same_batches
 
 
@@ -232,19 +233,50 @@ def test_a_change_holds_from_the_next_batch_on(change, steps, source):
     assert_same_batches(run(T.Compose, 1), run(Whole, 0))
 
 
+class Counting(T.Transform):
+    calls = 0
+
+    def describe(self, draw, frame):
+        self.calls += 1
+        return Crop(int(torch.randint(3, ())), 8) if self.calls == 1 else Flip(0)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_transform_with_a_state_is_called_once_for_a_batch(workers):
+    def run(kind):
+        torch.manual_seed(0)
+        data = module([each["image"] for each in samples(mixed=False)], kind([step := Counting()]), **options)
+        return list(data.loader("train")), step.calls, torch.rand(())
+
+    options = {"batch_size": 2, "num_workers": workers}
+    torch.testing.assert_close(run(T.Compose), run(Whole))
+
+
+def test_what_a_subclass_changes_in_the_raw_batch_counts():
+    class Relabelling(AugmentedDataModule):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            batch.raw[1].fill_(7)
+            return super().on_after_batch_transfer(batch, dataloader_idx)
+
+    quiet_trainer(max_epochs=1).fit(
+        model := Recorder(), Relabelling(Numbered(4), train_transform=T.RandomCrop(2), num_workers=0)
+    )
+    assert model.numbers("train", 0) == [7] * 4
+
+
 def test_a_pipeline_that_never_rests_is_not_read_twice_for_long():
     class Counted(list):
-        reads = 0
+        reads = multiprocessing.Value("i", 0)
 
         def __getitem__(self, index):
-            self.reads += 1
+            self.reads.value += get_worker_info() is not None
             return super().__getitem__(index)
 
     data = module(dataset := Counted(samples(40)), T.Compose([Following()]), batch_size=1, num_workers=1)
     for step, _ in enumerate(data.loader("train")):
         STATE["corner"] = 1 + step % 5
     STATE["corner"] = 0
-    assert 0 < dataset.reads < 12
+    assert 40 < dataset.reads.value < 40 + 12
 
 
 def test_kept_workers_follow_a_schedule_and_the_epoch():

@@ -85,9 +85,8 @@ class PipelineProfiler(Observer):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._mark("data")  # workers may have to start
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        _outputs, batch, *_rest = _
         self._images[self._count >= self.warmup] += _image_count(batch, trainer)
         self._count += 1
         if self.steps is not None and self._count == self.warmup + self.steps:

@@ -1,5 +1,6 @@
 """Which loaders keep their decoded samples in memory, and for how long."""
 
+import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
@@ -9,10 +10,10 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules import ranks
-from lit_aug.datamodules.resume.fingerprint import digest
+from lit_aug.datamodules.resume.fingerprint import digest, fingerprint
 from lit_aug.datasets.cache.memory import MemoryCache, key_of
 from lit_aug.datasets.cache.records import file_stamp, record_of, sample_in
-from lit_aug.datasets.metadata import file_names
+from lit_aug.datasets.metadata import file_of
 
 SHARES = {"auto": 0.25, "memory": 0.75}  # of the free memory
 _SECONDS_BETWEEN_LOOKS = 1
@@ -83,8 +84,13 @@ class CachedSamples:
 
     def __init__(self, memory: MemoryCache, dataset: Any, name: Any, split: str) -> None:
         self.memory, self._name, self._split = memory, name, split
-        self._files = file_names(dataset)
+        self._dataset, self._facts, self._has_read = dataset, "", False
         self._reads_left, self._reads_of_each = _SECOND_READS, -(-_SECOND_READS // len(dataset))
+
+    def has_other_samples(self) -> bool:
+        """Since the last call, as its indices, files and labels tell. Those that are kept are then not served."""
+        before, self._facts = self._facts, fingerprint(self._dataset)
+        return before != self._facts
 
     def read(
         self, indices: list[int], read: Callable[[list[int]], Any], image_of: Callable[[Any], Any], checks_one: bool
@@ -94,6 +100,7 @@ class CachedSamples:
         records = [key and self.memory.get(key) for key in keys]
         samples = [sample_in(record) if record else None for record in records]
         missing = [row for row, record in enumerate(records) if not record]
+        checks_one, self._has_read = checks_one or not self._has_read, True
         if checks_one and (row := next((row for row, record in enumerate(records) if record), None)) is not None:
             self._compare(samples[row], indices[row], read)
         for row, sample in zip(missing, self._listed(read([indices[row] for row in missing])), strict=True):
@@ -106,13 +113,13 @@ class CachedSamples:
         return samples
 
     def _key(self, index: int) -> bytes | None:
-        if self._files is None:
-            return key_of(self._name, index)
-        stamp = file_stamp(self._files[index])
-        return None if stamp is None else key_of(self._name, index, self._files[index], stamp)
+        stamp = (file := file_of(self._dataset, index)) and file_stamp(file)
+        if file and not stamp and os.path.exists(file):  # noqa: PTH110
+            return None
+        return key_of(self._name, self._facts, index, file, stamp)
 
     def _compare(self, sample: Any, index: int, read: Callable[[list[int]], Any]) -> None:
-        if digest(self._listed(read([index]))[0]) != digest(sample):
+        if digest(self._listed(read([index]))[0], objects=True) != digest(sample, objects=True):
             raise InputError(
                 f"cache='memory' reads each sample once, but {self._split} sample {index} changes from read to read. "
                 "Move the dataset's random transforms into the pipeline, or leave the cache out"

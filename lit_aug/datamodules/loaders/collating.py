@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate
@@ -35,6 +34,8 @@ class ReadOptions(NamedTuple):
     repeats: int = 1
     cache: str | None = None  # "auto" or "memory"
     is_raw: bool = False  # whether a user's hook gets the batch before the pipeline
+    takes_any_channels: bool = False  # whether the pipeline gives grey and colour batches the same channels
+    is_for_cuda: bool = False
 
 
 class Collator:
@@ -46,9 +47,10 @@ class Collator:
     def __init__(self, reading: ReadOptions, collate_fn: Callable | None, pins: bool = False) -> None:
         self.split, self.roles, self.load_size = reading.split, reading.roles, reading.load_size
         # A user's own transfer would not tell when the device is done with a buffer.
-        self.pool = Pool(pins and not reading.is_raw and torch.cuda.is_available())
+        self.pool = Pool(pins and reading.is_for_cuda and not reading.is_raw)
         self.collate_fn = collate_fn
         self.is_default = collate_fn in (None, default_collate)
+        self.always_gathers, self.takes_any_channels = collate_fn is None, reading.takes_any_channels
         self._has_met_colour = False
 
     def __call__(self, samples: Any) -> Envelope:
@@ -67,11 +69,11 @@ class Collator:
             refuse_video(image_of(samples[0], self.roles))  # stacking would make it look like a volume
         if self.collate_fn is not None and not self.is_default:
             return Envelope(self.collate_fn(samples), self.split)
-        if self.collate_fn is None or self._default_collate_fails(samples):
+        if self.always_gathers or self._default_collate_fails(samples):
             envelope = self.wrap(*gather(samples, self.roles, in_colour))
         else:
             envelope = self._as_torch_collates(samples, in_colour)
-        if getattr(image := image_of(envelope.contents, self.roles), "ndim", 0) == 4:
+        if getattr(image := image_of(envelope.contents, self.roles), "ndim", 0) == 4 and not self.takes_any_channels:
             envelope.channels = image.shape[1]
         return envelope
 
@@ -114,6 +116,9 @@ class Collator:
             return self.wrap(*gather(samples, self.roles, in_colour))
         rows, dims = [fields_of(sample) or {} for sample in samples], image.ndim - 1
         keys = [key for key in parts.keys("image", "mask", "paired") if _is_picture(parts.items[key], dims)]
+        keys = [key for key in keys if len({getattr(row[key], "dtype", None) for row in rows}) == 1]
+        if parts.keys("image")[0] not in keys:  # torch finds the dtype that holds them all
+            return Envelope(default_collate(samples), self.split)
         blanks = dict.fromkeys(keys, "")
         batch = default_collate([rebuilt(sample, row | blanks) for sample, row in zip(samples, rows, strict=True)])
         pictures = {key: unread([plain(row[key]) for row in rows], parts.roles[key], dims) for key in keys}

@@ -21,6 +21,7 @@ from lit_aug.datamodules.loaders.collating import Collator, ReadOptions
 from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader, LoaderSpec
 from lit_aug.datamodules.loaders.on_device import DeviceDataset
+from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.loaders.streams import ResumableStream, Stream
 from lit_aug.datamodules.loaders.workers import follows_epochs
 from lit_aug.datamodules.notices import Notices
@@ -136,8 +137,10 @@ class LoaderFactory:
                 f"cache='memory' reads each sample once, but the {split} dataset has a set_epoch, so its samples may "
                 "change from read to read; leave the cache out"
             )
+        # Ranks that do not share out one set may have a set each.
+        owner = None if consumer.shard == (own := Shard.of_process()) else own.rank
         caching = self.run_cache if trainer is not None and trainer.state.status == "running" else self.own_cache
-        loader.data.batch_reader.keep_in(caching.memory(mode), caching.name_for(dataset, (split, place)))
+        loader.data.batch_reader.keep_in(caching.memory(mode), caching.name_for(dataset, (split, place, owner)))
 
     def _device_dataset(self, data: IndexedData, reading: ReadOptions, device: torch.device) -> DeviceDataset:
         dataset = data.spec.dataset

@@ -27,6 +27,7 @@ from lit_aug.datamodules.loaders.workers import DatasetWatch
 from lit_aug.datamodules.resume.fingerprint import digest, fingerprint
 from lit_aug.datamodules.resume.progress import Progress, StandaloneProgress
 from lit_aug.datasets import Photos
+from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.metadata import file_names, labels_of
 
 _WORKER_OPTIONS = (
@@ -99,6 +100,8 @@ class IndexedData:
             empty = "dataset" if size == 0 else "sampler"
             raise DataError(f"{self.split} must have at least one sample, got an empty {empty}")
         self.order = self._order(size, reading)
+        if not isinstance(spec.sampler, str):
+            self.batch_reader.read_only(self.order)
         self.held: NDArray = np.empty(0, np.int64)
         if held_count:
             self._hold_out(held_count, size)
@@ -200,7 +203,7 @@ class IndexedLoader(RequestingLoader):
         if self.reloaded is not None and (other := self.reloaded(self.data.load_size)) is not None:
             self.data = other
             replace_dataset(self, other.batch_reader)
-        if self.data.watch.has_changed():
+        if self.data.watch.has_changed() | self.data.batch_reader.has_other_samples():
             replace_dataset(self, self.data.batch_reader)
         if (size := len(self.data.batch_reader)) != self.dataset_size:
             raise DataError(
@@ -241,9 +244,9 @@ class IndexedLoader(RequestingLoader):
         self.requests.stale += 1
         request = Request(zip(*(column.tolist() for column in ids), strict=True))
         request.cut = cut
-        if not self.num_workers or "worker_init_fn" not in self.data.spec.options:
+        if not self.num_workers or type(self.data.spec.dataset) in (Photos, CachedPhotos, list, tuple):
             return self.data.batch_reader.__getitems__(request)
-        # The dataset may be readable only after its `worker_init_fn`.
+        # Read here, a dataset might open a file that later workers would share. It may also need its `worker_init_fn`.
         options = {name: getattr(self, name) for name in ("worker_init_fn", "multiprocessing_context", "collate_fn")}
         (envelope,) = DataLoader(
             self.dataset, batch_sampler=[request], num_workers=1, generator=torch.Generator(), **options

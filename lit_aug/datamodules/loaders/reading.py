@@ -44,6 +44,7 @@ class BatchReader(Dataset):
         # Our own files are opened a batch at a time, without a tensor for each sample.
         self._is_files = type(dataset) in (Photos, CachedPhotos) and collator.is_default and collator.load_size is None
         self._order: Order | None = None
+        self._drawn: Order | None = None
         self._on_device: DeviceDataset | None = None
         self._memory: MemoryCache | None = None
         self._cached: CachedSamples | None = None
@@ -76,6 +77,13 @@ class BatchReader(Dataset):
     def skip_damaged(self, order: Order) -> None:
         """Leave damaged samples out of their batches. A batch with none left is padded with a sample of `order`."""
         self._order = order
+
+    def read_only(self, order: Order) -> None:
+        """Leave the samples alone that `order` does not draw. They may not be there."""
+        self._drawn = order
+
+    def has_other_samples(self) -> bool:
+        return self._cached is not None and self._cached.has_other_samples()
 
     def keep_in(self, memory: MemoryCache | None, name: Any) -> None:
         self._memory = memory
@@ -161,9 +169,9 @@ class BatchReader(Dataset):
 
     def _in_colour(self, batch_has_colour: bool) -> bool:
         """The set decides, since a batch may hold only the grey photographs of a colour set."""
-        if batch_has_colour and not self._has_colour:
+        if batch_has_colour and not (self._has_colour or self._collator.takes_any_channels):
             raise grey_and_colour(self._collator.split)
-        return self._has_colour
+        return batch_has_colour or self._has_colour
 
     @functools.cached_property
     def _has_colour(self) -> bool:
@@ -174,8 +182,10 @@ class BatchReader(Dataset):
 
     def _probes(self) -> Iterable[Any]:
         """Every sample of a list. Of any other set a few, since each has to be read."""
-        count = len(self) if isinstance(self._dataset, list | tuple) else _COLOUR_PROBES
-        return map(self._sample_or_error, np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist())
+        indices = np.arange(len(self)) if self._drawn is None else np.unique(self._drawn(0))
+        if not isinstance(self._dataset, list | tuple):
+            indices = np.unique(indices[np.linspace(0, len(indices) - 1, _COLOUR_PROBES).round().astype(int)])
+        return map(self._sample_or_error, indices.tolist())
 
     def _samples(self, indices: list[int], checks_cache: bool = False) -> Any:
         if self._cached is None:
@@ -199,7 +209,7 @@ class BatchReader(Dataset):
         if not isinstance(image, Image.Image) or is_grey(image):
             return sample
         parts = Parts(sample, self._collator.roles, is_sample=True)
-        parts.image = image_tensor(image)
+        parts.image, self._collator.always_gathers = image_tensor(image), True  # as it does for PIL images
         return parts.rebuild()
 
     def _image_to_share(self, sample: Any) -> Tensor | None:

@@ -3,7 +3,7 @@
 import multiprocessing
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from lit_aug.datasets.images.samples import holds_encoded
 from lit_aug.datasets.parallel import usable_cores
 
 _MAX_WORKERS = 8
+_MAX_ITEMS = 64
 
 
 def useful_workers(dataset: Any, batches: float, ranks_on_node: int) -> int:
@@ -44,7 +45,7 @@ def follows_epochs(dataset: Any) -> bool:
 
 
 class DatasetWatch:
-    """Notices that an attribute of a dataset has been assigned since its workers got their copies."""
+    """Notices that an attribute of a dataset has changed since its workers got their copies."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset, self._values = dataset, list[Any]()
@@ -52,8 +53,17 @@ class DatasetWatch:
     def has_changed(self) -> bool:
         """Since the last call."""
         before = self._values
-        self._values = [value for each in _datasets_in(self._dataset) for value in _attributes(each)]
+        self._values = [value for each in _datasets_in(self._dataset) for value in _state(_attributes(each))]
         return len(before) != len(self._values) or any(map(operator.is_not, before, self._values))
+
+
+def _state(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
+    """With the items of small containers. A file that was opened is no change, and new workers would share it."""
+    for value in values:
+        if depth and isinstance(value, dict | list | set) and len(value) <= _MAX_ITEMS:
+            yield from _state(value.values() if isinstance(value, dict) else value, depth - 1)
+        elif not (value is None or hasattr(type(value), "close") or hasattr(type(value), "file")):
+            yield value
 
 
 def _attributes(dataset: Any) -> list[Any]:

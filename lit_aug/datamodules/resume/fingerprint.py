@@ -23,10 +23,10 @@ def fingerprint(dataset: Any) -> str:
     return digest(list(_facts(dataset)))
 
 
-def digest(value: Any) -> str:
-    """A short hash of the tensors, arrays, text and numbers in `value`."""
+def digest(value: Any, objects: bool = False) -> str:
+    """A short hash of the tensors, arrays, text and numbers in `value`, and with `objects` in their attributes."""
     state = hashlib.blake2b(digest_size=8)
-    for piece in _bytes_of(value):
+    for piece in _bytes_of(value, objects):
         state.update(piece)
     return state.hexdigest()
 
@@ -49,9 +49,9 @@ def _facts(dataset: Any) -> Iterator[Any]:
         yield listed_labels(dataset)
 
 
-def _bytes_of(value: Any) -> Iterator[bytes]:
+def _bytes_of(value: Any, objects: bool = False) -> Iterator[bytes]:
     if isinstance(value, Tensor):
-        if value.layout == torch.strided and not value.is_meta:
+        if value.layout == torch.strided and not (value.is_meta or value.is_nested):
             yield plain(value).detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
     elif isinstance(value, Ragged):
         yield from _bytes_of((value.pixels, value.sizes))
@@ -59,6 +59,8 @@ def _bytes_of(value: Any) -> Iterator[bytes]:
         yield f"{value!r},".encode()
     elif (fields := fields_of(value)) is not None:
         for item in fields.values():
-            yield from _bytes_of(item)
+            yield from _bytes_of(item, objects)
     elif hasattr(value, "tobytes") and getattr(value, "dtype", None) != np.dtype(object):
         yield value.tobytes()
+    elif objects:
+        yield from [value] if isinstance(value, bytes) else _bytes_of(getattr(value, "__dict__", None))

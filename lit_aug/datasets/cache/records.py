@@ -59,6 +59,8 @@ def record_of(sample: Any, image: Tensor | None) -> list[Any]:
     pickler = _Pickler(file := io.BytesIO())
     pickler.image = image
     pickler.dump(sample)
+    if pickler.uses > 1:  # the other may reach the user as it is
+        return record_of(sample, None)
     return [_LENGTH.pack(bits.nbytes), bits.reshape(-1).view(np.uint8), file.getvalue()]
 
 
@@ -71,10 +73,12 @@ def sample_in(record: memoryview) -> Any:
 
 class _Pickler(ValuePickler):
     image: Tensor | None
+    uses = 0
 
     def persistent_id(self, value: Any) -> Any:
         if not isinstance(value, Tensor) or value is not self.image:
             return None
+        self.uses += 1
         return tuple(value.shape), bits_of(value).dtype.str, value.dtype
 
 
