@@ -1,26 +1,26 @@
 """What lit_aug keeps in a Lightning checkpoint, and the format's version. Plain values and tensors only.
 
-Format 1 has three places:
+Format 2 has three places:
 
-- Under the data module's class name, a `DataState`.
-- Under `"lit_aug"`, a record that makes even a checkpoint of weights only enough to predict from: `task`, `model`
-  (a `class_path` and `init_args`), `data` (a part of the `DataState`), the run's `config` if the command line made
-  it, and a task's own `num_classes`, `classes`, `labels` (their kind), `has_loss`, `input_shape` or
-  `has_perceptual_loss`. Readers take any of these to be missing.
+- Under the data module's class name: its `seed`, its `progress`, the state of a wrapped `datamodule`, and a `Record`.
+- Under `"lit_aug"`, what makes even a checkpoint of weights only enough to predict from: `task`, `model` (a
+  `class_path` and `init_args`), `data` (that `Record` again), the run's `config` if the command line made it, and a
+  task's own `num_classes`, `classes`, `labels` (their kind), `has_loss`, `input_shape` or `has_perceptual_loss`.
+  Readers take any of these to be missing.
 - Under `"callbacks"`, each callback's state. `PolicyLearner`'s is `versioned`.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import torch
 
-from lit_aug.core.config import Config, class_path, plain_value
+from lit_aug.core.config import class_path, plain_value
 from lit_aug.core.errors import DataError, MissingDataError
 from lit_aug.core.limits import check_values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "lit_aug"
 HAND_BUILT = {"hand_built": True}  # stored in place of a network that no config describes
 
@@ -39,21 +39,6 @@ class ProgressState(TypedDict):
     loaders: list[LoaderState]
 
 
-class DataState(TypedDict):
-    """A data module's `state_dict`. A pipeline that cannot be rebuilt is None."""
-
-    format_version: int
-    seed: int
-    progress: ProgressState | None
-    eval_transform: Config | None
-    predict_transform: NotRequired[Config | None]  # only if there is one
-    train_transform: NotRequired[Config | None]  # of a module for folders, unless it is the default
-    statistics: NotRequired[list[list[float]] | None]  # the computed means and deviations; not of a wrapper
-    class_path: NotRequired[str]  # of a module for folders
-    settings: NotRequired[dict[str, Any]]  # its arguments
-    datamodule: NotRequired[dict[str, Any]]  # the state of the module inside a wrapper
-
-
 def versioned(state: Mapping[str, Any]) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, **state}
 
@@ -68,7 +53,7 @@ def check_format(state: Mapping[str, Any]) -> None:
 
 
 def is_of_wrapper(state: Mapping[str, Any]) -> bool:
-    """Whether it is the `DataState` of a wrapper, and not the state of the module inside."""
+    """Whether it is the state of a wrapper, and not the state of the module inside."""
     return {"format_version", "datamodule"} <= state.keys()
 
 
@@ -85,23 +70,8 @@ def add_model(checkpoint: dict[str, Any], model: Any, arguments: dict[str, Any])
     )
 
 
-def add_data(checkpoint: dict[str, Any], state: Mapping[str, Any]) -> None:
-    """Store the class names and the evaluation pipeline of a `DataState`."""
-    data = {key: state.get(key) for key in ("class_path", "settings", "eval_transform")}
-    data |= {key: state[key] for key in ("predict_transform", "train_transform") if key in state}
-    record_of(checkpoint)["data"] = data
-
-
-def data_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """What `add_data` stored, or else the whole `DataState`. Empty if the run had no data module of ours."""
-    states = (
-        each for each in checkpoint.values() if isinstance(each, dict) and {"eval_transform", "seed"} <= each.keys()
-    )
-    return record_of(checkpoint).get("data") or next(states, {})
-
-
-def class_names_in(checkpoint: dict[str, Any]) -> list[str] | None:
-    return (data_of(checkpoint).get("settings") or {}).get("classes") or record_of(checkpoint).get("classes")
+def add_data(checkpoint: dict[str, Any], record: Any) -> None:
+    record_of(checkpoint)["data"] = record.state()
 
 
 def check_task(checkpoint: dict[str, Any], task: str) -> None:

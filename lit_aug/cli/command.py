@@ -21,7 +21,7 @@ from lit_aug.cli.subcommands import SUBCOMMANDS, Subcommand
 from lit_aug.compat.cli import PARSER_MODE, OneSubcommand, keep_whole_numbers
 from lit_aug.compat.lightning import ignore_leaf_spec_warning
 from lit_aug.core.errors import InputError
-from lit_aug.datamodules.folder import FolderDataModule
+from lit_aug.datamodules.base import DataModule
 from lit_aug.tasks.task import Task
 
 
@@ -87,7 +87,7 @@ class Command(OneSubcommand):
             self.stored.check_use(self.name, self.args)
             stored = self.stored.config(self.name, has_inputs=arguments.has_positional(self.args))
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, stored)])
-            self.stored.check_complete(self.name, self.config[self.name])
+            self.stored.check_complete(self.name, self.config[self.name], self.args)
 
     def _checkpoint_argument(self) -> str | None:
         """The local file that `--ckpt_path` names."""
@@ -127,8 +127,8 @@ class Command(OneSubcommand):
         if options.get("model.init_args.task") == "multilabel" and data.get("data.init_args.multilabel", True) is None:
             data["data.init_args.multilabel"] = True
         self.datamodule = parser.instantiate(data).get("data")
-        if isinstance(self.datamodule, FolderDataModule):
-            self.datamodule.keeps_image_size = True  # the checkpoint's is in the config already
+        if self.stored is not None and isinstance(self.datamodule, DataModule):
+            self.datamodule.take_record(self.stored.data)
         if self.action.builds == "data":
             return
         if count := getattr(self.datamodule, "num_classes", None):

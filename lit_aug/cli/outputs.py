@@ -42,7 +42,7 @@ class SaveRun(SaveConfigCallback, Callback):
         config.pop("ckpt_path", None)
         record_of(checkpoint)["config"] = config
         if (datamodule := our_datamodule(trainer)) is not None:
-            add_data(checkpoint, datamodule.state_dict())
+            add_data(checkpoint, datamodule.record())
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if bar := trainer.progress_bar_callback:

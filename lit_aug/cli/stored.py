@@ -1,17 +1,16 @@
 """The config that a checkpoint stands for."""
 
 import copy
-import warnings
 from typing import Any
 
 from jsonargparse import Namespace
 
-from lit_aug.checkpoint import HAND_BUILT, check_task, class_names_in, read_checkpoint, record_of
+from lit_aug.checkpoint import HAND_BUILT, check_task, read_checkpoint, record_of
+from lit_aug.checkpoint.record import PIPELINES, Record
 from lit_aug.cli import arguments
 from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.datamodules import AugmentedDataModule
 
 _DATA_FOR_TASK = {
     "classification": "lit_aug.ClassificationDataModule",
@@ -27,7 +26,7 @@ class Stored:
     def __init__(self, path: str) -> None:
         self._checkpoint = read_checkpoint(path)
         self.record = record_of(self._checkpoint)
-        self.data = self.record.get("data") or {}
+        self.data = Record.of(self._checkpoint)
         self._hparams = self._checkpoint.get("hyper_parameters", {})
         self._lacks_network = self.record.get("model", {}).get("init_args", {}).get("network") == HAND_BUILT
 
@@ -45,30 +44,33 @@ class Stored:
         if subcommand != "preview" and "model" not in self.config(subcommand, has_inputs=False):
             raise InputError("the checkpoint does not say how to build its model; name it in --config")
 
-    def check_complete(self, subcommand: str, options: Namespace) -> None:
+    def check_complete(self, subcommand: str, options: Namespace, args: list[str]) -> None:
         """Refuse a default in the place of something that the checkpoint could not store."""
         if self._lacks_network and subcommand != "preview" and options.get("model.init_args.network", True) is None:
             raise InputError(
                 "the checkpoint's network was built by hand and cannot be rebuilt; give model.init_args.network in "
                 "--config"
             )
-        data = options.get("data.init_args") or {}
-        has_defaults = {"load_size", "image_size"} <= set(data.keys())  # only our data modules for folders do
-        if not has_defaults or subcommand == "colorize":
-            return
-        has_pipeline = data.get("eval_transform") is not None or data.get("predict_transform") is not None
-        ran_with_defaults = "config" in self.record and self.data.get("settings") is not None
-        if not (has_pipeline or ran_with_defaults or subcommand == "fit"):
+        data, size = options.get("data.init_args") or {}, self.data.settings.get("image_size")
+        if (
+            "inputs" in data
+            and not self.data.pipelines
+            and subcommand in _EVALUATIONS
+            and not any(map(data.get, PIPELINES[1:]))
+        ):
             raise InputError(
-                "the checkpoint's evaluation pipeline cannot be rebuilt (it has a lambda or a local class, or is "
-                "not lit_aug's); give data.init_args.eval_transform in --config"
+                "the checkpoint does not hold its preprocessing; give data.init_args.eval_transform in --config"
             )
-        trained_size = (self.data.get("settings") or {}).get("image_size", data.get("image_size"))
-        if data.get("image_size") != trained_size and (has_pipeline or subcommand == "fit"):
-            warnings.warn(
-                f"image_size is {data.get('image_size')}, but transforms that come from the checkpoint keep their "
-                f"size for {trained_size}; to change that, give them too",
-                stacklevel=2,
+        is_own = arguments.has_config(args) or any("_transform" in arg for arg in args)
+        if (
+            subcommand == "fit"
+            and size
+            and data.get("image_size") != size
+            and any(map(data.get, PIPELINES))
+            and not is_own
+        ):
+            raise InputError(
+                f"image_size is {data['image_size']}, but the checkpoint's transforms are for {size}; give them too"
             )
 
     def config(self, subcommand: str, has_inputs: bool) -> dict[str, Any]:
@@ -96,41 +98,26 @@ class Stored:
         return from_run
 
     def _data(self, from_run: dict[str, Any] | None, subcommand: str, has_inputs: bool) -> dict[str, Any] | None:
-        settings = self.data.get("settings")
-        if settings is not None:
-            data = from_run or {"class_path": self.data["class_path"], "init_args": {}}
+        """What the record holds is left to it, unless a resumed run's config should say it."""
+        record = self.data
+        if record.settings:
+            data = from_run or {"class_path": record.class_path, "init_args": {}}
+            data["init_args"] |= {**record.settings, "load_size": record.load_size}
         elif subcommand == "predict" and (has_inputs or from_run is None):
             # Trained on other data; a folder of photographs still goes through the stored pipeline.
-            task = self.record.get("task", "classification")
-            data, settings = {"class_path": _DATA_FOR_TASK[task], "init_args": {}}, {"load_size": None}
-        else:
-            return from_run
-        data["init_args"] |= settings
-        data["init_args"].pop("classes", None)
-        if subcommand != "fit":  # it suited the device that trained
-            data["init_args"].pop("backend", None)
-        pipeline = self.data.get("eval_transform")
-        if subcommand == "predict":
-            pipeline = self.data.get("predict_transform", pipeline)
-        # The stored pipeline has the training set's statistics, which other data must not replace.
-        computed = subcommand in _EVALUATIONS and data["init_args"].get("compute_statistics")
-        if pipeline and computed:
-            data["init_args"]["compute_statistics"] = False
-        if pipeline and (subcommand == "predict" or from_run is None or computed):
-            data["init_args"] |= {"eval_transform": pipeline, "predict_transform": None}
-            if subcommand in _EVALUATIONS:  # unused here, and a default's other Normalize would be warned of
-                data["init_args"]["train_transform"] = copy.deepcopy(pipeline)
+            data = {"class_path": _DATA_FOR_TASK[self.record.get("task", "classification")], "init_args": {}}
+        elif (data := from_run) is None:  # type: ignore[assignment]
+            return None
+        given = data.get("init_args", {})
+        given.pop("classes", None)
+        if subcommand != "fit" and record.settings:
+            given.pop("backend", None)  # it suited the device that trained
+            given |= {name: None for name in PIPELINES[1:] if record.pipelines.get(name)}
         return data
-
-    def give_statistics(self, datamodule: Any) -> None:
-        """For a subcommand without a Trainer, which would restore them."""
-        state = self._checkpoint.get(type(datamodule).__qualname__)
-        if state and isinstance(datamodule, AugmentedDataModule) and datamodule.compute_statistics:
-            datamodule.load_state_dict(state | {"seed": datamodule.seed})  # the command line's seed wins
 
     def classes(self, numbered: bool) -> list[str] | None:
         """The names, else perhaps numbers. They bypass the config, whose YAML would read a class "1e3" as a number."""
-        if (names := class_names_in(self._checkpoint)) or not numbered:
+        if (names := self.data.classes) or not numbered:
             return names
         linked = self.record.get("config", {}).get("model", {}).get("init_args", {}).get("num_classes")
         count = self.record.get("num_classes") or self._hparams.get("num_classes") or linked or 1

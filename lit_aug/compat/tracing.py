@@ -37,3 +37,11 @@ def add_graph_def(writer: Any, graph: Any) -> None:
     # Despite its name this takes any GraphDef, and it is the same in torch and tensorboardX.
     writer._get_file_writer().add_onnx_graph(graph)
     writer.flush()
+
+
+def renamed_for(module: nn.Module | None, weights: dict[str, Any]) -> dict[str, Any]:
+    """A state dict with the keys of `module`, or of none that is compiled. torch.compile puts a word into each."""
+    own = {} if module is None else {key.replace("_orig_mod.", ""): key for key in module.state_dict()}
+    if not any("_orig_mod." in key for key in (*weights, *own.values())):
+        return weights
+    return {own.get(plain := key.replace("_orig_mod.", ""), plain): each for key, each in weights.items()}

@@ -1,13 +1,13 @@
 """The data module for datasets that the user brings."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from lit_aug.checkpoint.record import Record
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
@@ -40,7 +40,8 @@ class AugmentedDataModule(DataModule):
         predict: The data to predict, in the same forms as `val`.
         train_transform: The training pipeline: a transform or a list of them, a `Schedule`, or a dict with one
             for each loader of a dict. Without one, uint8 is only scaled to float in 0..1.
-        eval_transform: The pipeline for validation and testing.
+        eval_transform: The pipeline for validation and testing. By default a trained model's, and else it has the
+            size and the scale of `train_transform`, without the augmentation.
         predict_transform: The pipeline for prediction; by default `eval_transform`.
         batch_size: Samples in a batch, on each rank.
         num_workers: Loader processes on each rank. By default the free cores, up to 8; but 0 for data in memory,
@@ -55,6 +56,7 @@ class AugmentedDataModule(DataModule):
         on_error: `"raise"` stops at a damaged file. `"skip"` leaves it out, warns, and lists it in `skipped`.
         on_device: Read each split once and keep it on the device, with no workers. For small datasets.
         compute_statistics: Give each `Normalize` the mean and standard deviation of what reaches it in training.
+            A trained model's are used again.
         backend: The back end, as for `Compose`, of each pipeline that names none, the default pipelines included.
         load_size: Workers shrink larger images, with their targets, to this short side in pixels. `"auto"` halves
             them while they keep twice the size of the pipeline's opening resize, if it has one.
@@ -98,7 +100,7 @@ class AugmentedDataModule(DataModule):
         persistent_workers: bool = True,
         on_error: Literal["raise", "skip"] = "raise",
         on_device: bool = False,
-        compute_statistics: bool = False,
+        compute_statistics: bool | None = None,
         backend: str = "auto",
         load_size: LoadSize = None,
         repeats: int = 1,
@@ -163,8 +165,7 @@ class AugmentedDataModule(DataModule):
 
     def setup(self, stage: str | None = None) -> None:
         super().setup(stage)
-        has_own_loader = type(self).val_dataloader is not DataModule.val_dataloader
-        self._expose_dataloader("val", stage != "fit" or has_own_loader or self.source("val") is not None)
+        self._expose_validation(stage)
 
     def statistics(self) -> Statistics:
         """The statistics of what reaches `Normalize` in training, without the random augmentation.
@@ -192,25 +193,38 @@ class AugmentedDataModule(DataModule):
             self._statistics, self._measured = statistics.measure(spec, self._read_options("train", None), steps)
         return self._statistics
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        if (stored := state_dict.get("statistics")) is None:
-            return
-        self._statistics, self._measured = Statistics(*map(tuple, stored)), None
-        self._use_statistics()
-        if any((each.mean, each.std) != self._statistics for each in statistics.normalizers(self.pipelines_of("val"))):
-            warnings.warn(
-                f"The checkpoint was trained with {self._statistics}, but eval_transform normalizes otherwise. "
-                "Pass compute_statistics=True to take the checkpoint's",
-                stacklevel=2,
+    def _use_record(self, record: Record) -> None:
+        is_new = record is not self._record
+        super()._use_record(record)
+        if record.statistics is not None and is_new:
+            self._statistics, self._measured = Statistics(*map(tuple, record.statistics)), None
+            self._use_statistics()
+        elif is_new and self._measured is None:  # they were another model's
+            self._statistics = None
+        if is_new and (trainer := self._running_trainer()) is not None and trainer.state.fn == "fit":
+            self._expose_validation("fit")
+
+    def _expose_validation(self, stage: str | None) -> None:
+        has_own_loader = type(self).val_dataloader is not DataModule.val_dataloader
+        self._expose_dataloader("val", stage != "fit" or has_own_loader or self.source("val") is not None)
+
+    def _require_pipeline(self, split: str, consumer: Consumer) -> None:
+        super()._require_pipeline(split, consumer)
+        stored, own = self._record.statistics, statistics.normalizers(self.pipelines_of(split))
+        if stored and self.compute_statistics is None and any([[*each.mean], [*each.std]] != stored for each in own):
+            raise DataError(
+                f"the model was trained with the computed {self._statistics}, but the {split} pipeline normalizes "
+                "otherwise. Pass compute_statistics=True to take those, or False to keep yours"
             )
 
-    def _own_state(self) -> dict[str, Any]:
-        self._use_statistics()
-        return {"statistics": [list(each) for each in self.statistics()] if self.compute_statistics else None}
+    def _own_record(self) -> Record:
+        computed = [list(each) for each in self.statistics()] if self.compute_statistics else None
+        if self.compute_statistics is None:
+            computed = self._record.statistics
+        return dataclasses.replace(super()._own_record(), statistics=computed, load_size=self.load_size)
 
-    def _update_pipelines(self) -> None:
-        super()._update_pipelines()
+    def _update_pipelines(self, split: str) -> None:
+        super()._update_pipelines(split)
         self._use_statistics()
 
     def _use_statistics(self) -> None:
@@ -229,7 +243,6 @@ class AugmentedDataModule(DataModule):
 
     def _readers(self, split: str, consumer: Consumer) -> Any:
         source = self._source_or_error(split)
-        self._use_statistics()
         is_chosen = self.num_workers is None and workers.may_start_unasked()
         if self._running_trainer() and (is_chosen or self.on_device):
             # Lightning's advice assumes that workers augment. Ours only read, and the number is chosen for that.

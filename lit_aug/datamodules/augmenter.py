@@ -1,6 +1,7 @@
 """What augments: a data module's pipelines, and a batch's way through one of them."""
 
 import dataclasses
+import sys
 import warnings
 from typing import Any, NamedTuple
 
@@ -43,14 +44,18 @@ class Augmenter:
     originals: dict[str, tuple[Any, list[Any]]] = dataclasses.field(default_factory=dict)
     fallbacks: dict[str, Fallback] = dataclasses.field(default_factory=dict)
 
-    def with_fallbacks(self, **pipelines: Compose) -> "Augmenter":
-        """With defaults or a checkpoint's pipelines, each followed by what the caller added to the one before."""
-        noted = {name: Fallback(each, repr(each), tuple(map(repr, each))) for name, each in pipelines.items()}
-        for name, each in noted.items():
-            added = self.added_steps(name)
-            if added and each.steps[-len(added) :] != tuple(map(repr, added)):
-                pipelines[name] = Compose([*each.pipeline, *added])
-        return dataclasses.replace(self.with_pipelines(**pipelines), fallbacks=self.fallbacks | noted)
+    def with_fallback(self, name: str, pipeline: Compose | None) -> "Augmenter":
+        """With a default or a checkpoint's pipeline, followed by what the caller added to the one before."""
+        noted, added = Fallback(pipeline, repr(pipeline), tuple(map(repr, pipeline or ()))), self.added_steps(name)
+        if noted.text == self.fallbacks.get(name, _NOTHING).text:  # the caller may hold on to the one before
+            return self
+        if added and noted.steps[-len(added) :] != tuple(map(repr, added)):
+            pipeline = Compose([*(pipeline or ()), *added])
+        return dataclasses.replace(self.with_pipelines(**{name: pipeline}), fallbacks=self.fallbacks | {name: noted})
+
+    def is_given(self, name: str) -> bool:
+        """A fallback that the caller has changed is theirs, unless they only added steps at its end."""
+        return self.added_steps(name) is None
 
     def added_steps(self, name: str) -> list[Any] | None:
         """What the caller has put after a fallback's steps, such as views. None if the pipeline is their own."""
@@ -81,6 +86,11 @@ class Augmenter:
     def all_of(self, *splits: str, loader: Key | None = None) -> list[Compose]:
         return [each for split in splits for each in pipelines.members(self.of(split), loader) if each is not None]
 
+    def last_of_training(self) -> list[Compose]:
+        """Each loader's pipeline in the last epoch."""
+        keys = self.train_transform if isinstance(self.train_transform, pipelines.ByLoader) else [None]
+        return [each for key in keys if (each := pipelines.select(self.train_transform, sys.maxsize, key)) is not None]
+
     @property
     def roles(self) -> Roles | None:
         """Those of the first pipeline that names any."""
@@ -107,13 +117,7 @@ class Augmenter:
         trained, evaluated = (
             " and ".join(sorted(set(map(repr, normalizers(self.all_of(split)))))) for split in ("train", "val")
         )
-        if trained and self.eval_transform is None:
-            warnings.warn(
-                "train_transform normalizes, but there is no eval_transform: the model will be evaluated on "
-                "images that are not normalized. Pass eval_transform=T.Normalize(...)",
-                stacklevel=3,
-            )
-        elif trained != evaluated and self.train_transform is not None:
+        if trained != evaluated and self.train_transform is not None and self.is_given("eval_transform"):
             warnings.warn(
                 f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}: the model will "
                 "be evaluated on another scale than it learned. Give train_transform and eval_transform the same one",

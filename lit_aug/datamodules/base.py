@@ -1,25 +1,29 @@
 """The base class of the data modules: Lightning's hooks, and loaders with or without a Trainer."""
 
 import inspect
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
 from lit_aug import checkpoint
+from lit_aug.checkpoint.record import Record, remember, remembered
 from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LEAF_SPEC_WARNING, LightningDataModule, NotOverridden
 from lit_aug.compat.trainer import LoggedHyperparameters, training_loaders
 from lit_aug.core import checks
-from lit_aug.core.errors import InputError
+from lit_aug.core.config import from_config
+from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.random import hash_seed, seeded_globally
 from lit_aug.datamodules import ranks
-from lit_aug.datamodules.augmenter import SPLITS, Augmenter
+from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS, Augmenter
 from lit_aug.datamodules.batch_path import BatchPath
 from lit_aug.datamodules.hyperparameters import HyperparameterLog
 from lit_aug.datamodules.loaders.collating import ReadOptions
@@ -31,7 +35,10 @@ from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
 from lit_aug.datamodules.notices import Notices
 from lit_aug.datamodules.pipelines import ByLoader, Pipelines
 from lit_aug.datamodules.resume.progress import Progress
+from lit_aug.datasets.metadata import check_same_classes
 from lit_aug.engine.backends.choice import BACKENDS
+from lit_aug.transforms import Compose
+from lit_aug.transforms._evaluation import for_evaluation
 
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step", "predict": "predict_step"}
 _IGNORED_WARNINGS = (
@@ -39,6 +46,20 @@ _IGNORED_WARNINGS = (
     "You're resuming from a checkpoint that ended before the epoch ended",  # we resume exactly
     LEAF_SPEC_WARNING,
 )
+
+
+class _PipelineArgument:
+    """Reads one of the augmenter's pipelines. One that is assigned is checked, and holds from the next batch on."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, datamodule: Any, owner: type) -> Any:
+        return self if datamodule is None else getattr(datamodule._augmenter, self.name)
+
+    def __set__(self, datamodule: Any, transform: Any) -> None:
+        datamodule._augmenter = datamodule._augmenter.with_pipelines(**{self.name: transform})
+        datamodule._settle()
 
 
 class _FromDatasets:
@@ -64,17 +85,32 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
 
     classes: Any = _FromDatasets(list)
     num_classes: Any = _FromDatasets(len)
+    train_transform = _PipelineArgument()
+    eval_transform = _PipelineArgument()
+    predict_transform = _PipelineArgument()
+    _given: dict[str, Any]  # of the arguments that are a `Setting`
+    _record = Record()  # of the model that it serves
+    _loaded: Record | None = None  # outside a run, for a model that has none
+    _settled_for: Any = None
 
     def __init__(self, seed: int | None, backend: str, **given: Pipelines) -> None:
         super().__init__()
-        self._notices = Notices()
+        self._notices, self._given = Notices(), {}
+        self._missing_pipelines: dict[str, str] = {}  # why an argument has to be given
         self._augmenter = Augmenter(checks.one_of("backend", backend, BACKENDS)).with_pipelines(**given)
         self._factory = LoaderFactory(self._notices)
         self._progress: Progress | None = None
         self._given_seed = self._seed = None if seed is None else checks.integer("seed", seed)
         self._seed_is_shared = False
+        self._classes_of: dict[str, list[list[str]]] = {}  # by split, of each loader's dataset that names them
         self._hyperparameters: HyperparameterLog | None = None  # during a run
         self.observers = []
+        self._settle()
+
+    def __str__(self) -> str:
+        """Without reading any data, unlike Lightning's."""
+        given = {name: each for name, each in vars(self._augmenter).items() if name in ARGUMENTS and each is not None}
+        return f"{type(self).__name__}({', '.join(f'{name}={each!r}' for name, each in given.items())})"
 
     # Augmenting
 
@@ -223,6 +259,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
     # Lightning's hooks
 
     def setup(self, stage: str | None = None) -> None:
+        self._begin_run(stage)
         if self.trainer is not None:
             self._share_seed(self.trainer)
             protect_checkpoints(self.trainer)
@@ -238,6 +275,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         self._end_run()
         if self.trainer is not None and stage == "fit":
             self._progress_in(self.trainer).close()
+            remember(self.trainer.lightning_module, self.record())
         if self.trainer is not None and self.trainer.world_size > 1:
             ranks.close_host_group()
 
@@ -257,17 +295,15 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         return self._for_lightning("predict")
 
     def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint keeps: the seed, the position in the epoch and the evaluation pipelines."""
-        own = self._own_state()  # first, since it may complete the pipelines
+        """What a checkpoint keeps: the seed, the position in the epoch and the record."""
         progress = None if self.trainer is None else self._progress_in(self.trainer).state_dict()
-        return checkpoint.versioned({"seed": self.seed, **self._augmenter.stored(), "progress": progress, **own})
+        return checkpoint.versioned({"seed": self.seed, **self.record().state(), "progress": progress})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restore the position, and the seed and pipelines where the caller gave none."""
-        checkpoint.check_format(state_dict)
+        """Restore the position, and the seed, settings and pipelines where the caller gave none."""
+        self.take_record(Record.of_state(state_dict))
         if self._given_seed is None:
             self._seed = state_dict["seed"]
-        self.take_pipelines(state_dict)
         if self.trainer is not None:
             self._progress_in(self.trainer).restore(state_dict.get("progress"))
 
@@ -289,11 +325,46 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         return None
 
     def _class_names(self) -> list[str] | None:
-        return self._factory.classes
+        return next((names for split in SPLITS for names in self._classes_of.get(split, ())), None)
 
-    def _own_state(self) -> dict[str, Any]:
-        """The subclass's entries of a `checkpoint.DataState`."""
+    def _own_record(self) -> Record:
+        return Record(
+            classes=self._record.classes if self.trainer and self.trainer.state.fn != "fit" else self._named_classes(),
+            pipelines=self._augmenter.stored() | dict.fromkeys(self._missing_pipelines.keys() - {"train_transform"}),
+            is_derived=self._augmenter.added_steps("eval_transform") == []
+            and (self._record.is_derived or not self._record.pipelines),
+            hooks=self._hook_names(),
+        )
+
+    def _stored_settings(self) -> Mapping[str, Any]:
         return {}
+
+    def _default(self, name: str) -> Compose | None:
+        """Evaluation gets the size and the scale of training."""
+        if name != "eval_transform" or not (trained := self._augmenter.last_of_training()):
+            return None
+        try:
+            derived = for_evaluation(trained)
+        except InputError as reason:
+            self._missing_pipelines[name] = (
+                f"evaluation's size and scale cannot be told from train_transform, since {reason}. Give "
+                "eval_transform too, or eval_transform=[] for none"
+            )
+            return None
+        return derived if len(derived.transforms) or derived.channels_last else None
+
+    def _fallback(self, name: str) -> Compose | None:
+        """For a pipeline that is not given: the stored one, else the default."""
+        stored = self._record.pipelines
+        if name not in stored or (name == "predict_transform" and self._augmenter.is_given("eval_transform")):
+            return self._default(name)
+        if (config := stored[name]) is not None:
+            return cast(Compose, from_config(config))
+        self._missing_pipelines[name] = (
+            f"the checkpoint's {name} cannot be rebuilt (it has a lambda or a local class, or is a Schedule or not "
+            f"lit_aug's); give the data module the {name} of training"
+        )
+        return None
 
     def _cache_mode(self) -> str | None:
         return None
@@ -313,10 +384,91 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
             self._progress = Progress(trainer)
         return self._progress
 
+    # The record
+
+    def record(self) -> Record:
+        """What a model that trains on this data depends on."""
+        self._update_pipelines("val")
+        return self._own_record()
+
+    def take_record(self, record: Record) -> None:
+        """Serve a trained model: what was not given is as it was in training."""
+        if (trainer := self._running_trainer()) is None:
+            self._loaded = record
+        elif not record.is_of_new_fit:
+            remember(trainer.lightning_module, record)
+        self._use_record(record)
+
+    def _use_record(self, record: Record) -> None:
+        self._record = record
+        self._settle()
+
+    def _begin_run(self, stage: str | None) -> None:
+        """A checkpoint that the Trainer restores comes later, and replaces what the model brings."""
+        if (trainer := self._running_trainer()) is None:
+            return
+        record = remembered(trainer.lightning_module)
+        if record is not None and stage == "fit":
+            record = record.for_new_fit(self._augmenter.is_given("train_transform"))
+        self._use_record(record or self._loaded or Record())
+        self._classes_of = {}
+
+    def _settle(self) -> None:
+        """Give each pipeline that is not given its fallback."""
+        is_given = self._augmenter.is_given
+        facts = self._record, self._given, repr(self._augmenter.last_of_training()), list(map(is_given, ARGUMENTS))
+        if facts != self._settled_for:
+            self._missing_pipelines = {}
+            for name in (name for name in ARGUMENTS if not is_given(name)):
+                self._augmenter = self._augmenter.with_fallback(name, self._fallback(name))
+            self._settled_for = facts
+
+    def _update_pipelines(self, split: str) -> None:
+        self._augmenter = self._augmenter.refreshed()
+        if split != "train":  # an argument of a training transform may have been assigned
+            self._settle()
+
+    def _require_pipeline(self, split: str, consumer: Consumer) -> None:
+        """Refuse a default in the place of what the model was trained with."""
+        self._update_pipelines("val")
+        name, missing = "train_transform" if split == "train" else "eval_transform", self._missing_pipelines
+        if split == "predict" and (self.predict_transform is not None or "predict_transform" in missing):
+            name = "predict_transform"
+        if name in missing:
+            raise DataError(missing[name])
+        lacking = sorted(set(self._record.hooks) - set(self._hook_names()))
+        if lacking and consumer.trainer is not None and not self._augmenter.is_given(name):
+            raise DataError(
+                f"the model was trained with an {lacking[0]} that neither it nor this data module has. Use the "
+                f"classes of training, or give {name} with what that hook did"
+            )
+
+    def _hook_names(self) -> list[str]:
+        hooks, names = self._hooks(self.trainer), ("on_before_batch_transfer", "on_after_batch_transfer")
+        return [name for name in names if hooks.has(name) or getattr(type(self), name) is not getattr(BatchPath, name)]
+
+    def _named_classes(self) -> list[str] | None:
+        names = getattr(self, "classes", None)
+        return [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else None
+
+    def _compare_classes(self, split: str, loaders: list[Any]) -> None:
+        """Refuse labels that mean other classes than they do in training."""
+        if split == "train" and split in self._classes_of:  # its new data may have other classes
+            self._classes_of = {}
+        self._classes_of[split] = [each.classes for each in loaders if each.classes]
+        known = {"the model": None if self._record.is_of_new_fit else self._record.classes}
+        known["train"] = next(iter(self._classes_of.get("train", ())), None) or self._class_names()
+        task = getattr(self.trainer and self.trainer.lightning_module, "task", None)
+        for own, listed in self._classes_of.items():
+            for names, (owner, reference) in itertools.product(listed, known.items()):
+                # Unless the model is a classifier, a set with none of those classes is another task, as in retrieval.
+                if reference and (task in ("classification", "binary", "multilabel") or set(names) & set(reference)):
+                    check_same_classes({owner: reference, f"the {own} data": names})
+
     # The loaders
 
     def _build(self, split: str, consumer: Consumer, readers: Any = None) -> Any:
-        self._augmenter = self._augmenter.refreshed()
+        self._require_pipeline(split, consumer)
         readers = self._readers(split, consumer) if readers is None else readers
         if isinstance(given := self._augmenter.of(split), ByLoader):
             given.check_keys(split, loader_keys(getattr(readers, "iterables", readers)))
@@ -332,6 +484,8 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
             )
 
         combined = self._factory.combined(readers, options_of, split, consumer, self.seed)
+        if split != "predict":  # its folders need not be classes
+            self._compare_classes(split, combined.flattened)
         for loader in combined.flattened:
             if isinstance(loader, IndexedLoader) and not is_raw:
                 self._work_ahead(loader, consumer.device)
@@ -356,7 +510,8 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
                 self._share_seed(trainer)
         for pattern in _IGNORED_WARNINGS if self._running_trainer() else ():
             self._notices.ignore(pattern)
-        readers = self._readers(split, consumer := Consumer.of(trainer))
+        self._require_pipeline(split, consumer := Consumer.of(trainer))
+        readers = self._readers(split, consumer)
         combined = self._build(split, consumer, readers)
         if trainer is not None and split == "train":
             for loader in combined.flattened:

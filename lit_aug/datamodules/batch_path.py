@@ -1,4 +1,4 @@
-"""The part of a data module that takes a batch from its loader to the model."""
+"""The part of a data module that takes a batch from its loader, through its pipeline, to the model."""
 
 import contextlib
 from collections.abc import Callable
@@ -11,21 +11,23 @@ from lightning.pytorch import Trainer
 from lit_aug.compat.trainer import running_loaders
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
-from lit_aug.core.roles import Roles
+from lit_aug.core.roles import OptionalRoles, Roles
 from lit_aug.datamodules import jobs, pipelines
+from lit_aug.datamodules.augmenter import Augmenter
 from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in, unwrapped
 from lit_aug.datamodules.hooks import BatchHooks
 from lit_aug.datamodules.loaders.factory import LoaderFactory
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.loaders.streams import Stream
 from lit_aug.datamodules.notices import Notices
-from lit_aug.datamodules.pipeline_owner import PipelineOwner
+from lit_aug.datamodules.pipelines import ByLoader
 from lit_aug.datamodules.sending import moved
+from lit_aug.transforms import Compose
 
 Observer = Callable[[Envelope], contextlib.AbstractContextManager[Any]]
 
 
-class BatchPath(PipelineOwner):
+class BatchPath:
     """The hooks before the transfer, the transfer, the pipeline, the cast to the precision, and the hooks after.
 
     Attributes:
@@ -40,12 +42,61 @@ class BatchPath(PipelineOwner):
     current_loader: Key | None = None
     observers: list[Observer]
     originals = 0
+    trainer: Trainer | None
+    _augmenter = Augmenter()
     _factory: LoaderFactory
     _notices: Notices
 
     @property
     def seed(self) -> int:
         raise NotImplementedError
+
+    @property
+    def roles(self) -> Roles | None:
+        """The `roles` of the first pipeline that names any."""
+        return self._augmenter.roles
+
+    def pipeline(self, split: str, *, epoch: int | None = None, loader: Key | None = None) -> Any:
+        """The pipeline that the batches of a split go through.
+
+        Args:
+            split: `"train"`, `"val"`, `"test"` or `"predict"`.
+            epoch: Chooses from a `Schedule`; by default the Trainer's, or 0.
+            loader: A loader's key, which chooses from a dict of pipelines.
+
+        Returns:
+            A `Compose`, or None if the split has none. For a dict of pipelines without `loader`, a dict of those.
+
+        Examples:
+            >>> import lit_aug
+            >>> import lit_aug.transforms as T
+            >>> lit_aug.AugmentedDataModule(eval_transform=T.CenterCrop(24)).pipeline("predict")
+            Compose([
+                CenterCrop(size=24),
+            ])
+        """
+        given = self._augmenter.of(split)
+        if epoch is None:
+            epoch = 0 if self.trainer is None else self.trainer.current_epoch
+        if isinstance(given, ByLoader) and loader is None:
+            return {key: pipelines.select(given, epoch, key) for key in given}
+        return pipelines.select(given, epoch, loader)
+
+    def pipeline_for(self, envelope: Envelope, epoch: int) -> Compose | None:
+        """The pipeline that the batch in `envelope` goes through in `epoch`."""
+        return self._pipeline_at(envelope.split, envelope.loader, epoch)
+
+    def pipelines_of(self, split: str, loader: Key | None = None) -> list[Compose]:
+        """Every pipeline that a batch of `split` may go through."""
+        if isinstance(self._augmenter.of(split), Compose | None):
+            return [] if (pipeline := self.pipeline(split)) is None else [pipeline]
+        return self._augmenter.all_of(split, loader=loader)
+
+    def roles_for(self, split: str, loader: Key | None = None) -> Roles | None:
+        """The roles of the items in a batch of `split`. In prediction, the items may be missing."""
+        found = self.pipelines_of(split, loader)
+        roles = found[0].roles if found else self.roles if self._augmenter.of(split) is None else None
+        return OptionalRoles(roles) if roles and split == "predict" else roles
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         return self._hooks(self.trainer).before_transfer(batch, dataloader_idx)
@@ -70,6 +121,23 @@ class BatchPath(PipelineOwner):
     def _load_size_is_auto(self) -> bool:
         return False
 
+    def _pipeline_at(self, split: str, loader: Key | None, epoch: int) -> Compose | None:
+        if isinstance(given := self._augmenter.of(split), Compose | None):
+            return self.pipeline(split)  # a subclass may override it with this one argument
+        return pipelines.select(given, epoch, loader)
+
+    def _update_pipelines(self, split: str) -> None:
+        """They may have been changed since the last batch."""
+        raise NotImplementedError
+
+    def _load_size_in_pixels(self, load_size: Any, split: str, loader: Key | None = None) -> int | None:
+        """A `load_size` argument as a number of pixels."""
+        if load_size != "auto":
+            return pipelines.checked_load_size(load_size)
+        given = self._augmenter.of(split)
+        is_one = isinstance(given, Compose | None)
+        return pipelines.useful_size([self.pipeline(split)] if is_one else pipelines.members(given, loader))
+
     def _hooks(self, trainer: Trainer | None) -> BatchHooks:
         return BatchHooks(trainer, [trainer.lightning_module] if trainer else [])
 
@@ -82,7 +150,7 @@ class BatchPath(PipelineOwner):
             loader.send = partial(self._sent, device=device)
 
     def _version(self, split: str, loader: Key | None, roles: Roles | None, epoch: int) -> jobs.Version | None:
-        self._update_pipelines()
+        self._update_pipelines(split)
         if self.roles_for(split, loader) != roles:  # by which the loader tells the pictures
             return None
         pipeline = self._pipeline_at(split, loader, epoch)
@@ -131,7 +199,7 @@ class BatchPath(PipelineOwner):
         self._factory.report_skipped(envelope.skipped)
         self._factory.run_cache.make_room()
         self._factory.own_cache.make_room()
-        self._update_pipelines()
+        self._update_pipelines(envelope.split)
         pipeline, roles = self.pipeline_for(envelope, epoch), self.roles_for(envelope.split, envelope.loader)
         if envelope.load_size and self._load_size_is_auto() and pipelines.lacks_pixels(pipeline, envelope.load_size):
             self._notices.warn_once(

@@ -1,19 +1,22 @@
 """The data module for a folder of classes."""
 
+import dataclasses
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from lit_aug import transforms as T
+from lit_aug.checkpoint.record import Record
 from lit_aug.core.config import plain_value
-from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.errors import DataError
+from lit_aug.datamodules import settings
 from lit_aug.datamodules.augmenter import ARGUMENTS
-from lit_aug.datamodules.fallbacks import is_given
 from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
+from lit_aug.datamodules.settings import Setting
 from lit_aug.datasets import DemoScenes
-from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, label_rows, warn_if_continuous
+from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, label_rows, listed, warn_if_continuous
 from lit_aug.recipes import from_timm
 
 
@@ -24,10 +27,13 @@ class ClassificationDataModule(FolderDataModule):
     The labels are `(B,)` class numbers, or with `multilabel` `(B, num_classes)` floats of 0 and 1. Prediction gets
     the images alone.
 
+    An argument that is left at None comes from a trained model's checkpoint, if there is one.
+
     Args:
         root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
-        image_size: The side in pixels of the square images that the default transforms give.
-        val_fraction: The share of each class that is held out when there is no validation split.
+        image_size: The side in pixels of the square images that the default transforms give. By default
+            that of `train_transform`, or 64.
+        val_fraction: The share of each class that is held out when there is no validation split; by default 0.1.
         train_transform: Replaces the default: a random resized crop, a flip and ImageNet's `Normalize`.
         eval_transform: Replaces the default: a resize, a centre crop and ImageNet's `Normalize`.
         classes: The class names in label order; by default those of the training split, sorted.
@@ -48,6 +54,9 @@ class ClassificationDataModule(FolderDataModule):
             transforms. A `Classifier` fills in those of its timm model.
         **options: The other keyword arguments of `AugmentedDataModule`, such as `batch_size` and `num_workers`.
 
+    Attributes:
+        classes: The class names in label order. No `setup()` is needed first.
+
     Examples:
         >>> from pathlib import Path
         >>> from PIL import Image
@@ -62,15 +71,19 @@ class ClassificationDataModule(FolderDataModule):
         (['cat', 'dog'], torch.Size([2, 3, 16, 16]), tensor([0, 1]))
     """
 
+    classes = Setting(settings.names, lambda data: data._found_classes())
+    multilabel = Setting(settings.flag)
+    preprocessing = Setting(lambda _, value: plain_value(value), lambda data: data._of_network)
     _labelled = True
-    preprocessing: dict[str, Any] | None = None
+    _stored = (*FolderDataModule._stored, "multilabel", "preprocessing")
+    _of_network: dict[str, Any] | None = None
 
     def __init__(
         self,
         root: str | Path | None = None,
         *,
-        image_size: int = 64,
-        val_fraction: float = 0.1,
+        image_size: int | None = None,
+        val_fraction: float | None = None,
         train_transform: Pipeline = None,
         eval_transform: Pipeline = None,
         classes: list[str] | None = None,
@@ -81,91 +94,72 @@ class ClassificationDataModule(FolderDataModule):
         columns: ColumnsOption = None,
         splits: SplitsOption = None,
         encoding: str | None = None,
-        apply_profile: bool = False,
+        apply_profile: bool | None = None,
         multilabel: bool | None = None,
         preprocessing: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        self.multilabel = None if multilabel is None else bool(multilabel)
-        self.preprocessing = self._given_preprocessing = plain_value(preprocessing)
+        layout = {"root": root, "manifest": manifest, "columns": columns, "splits": splits, "encoding": encoding}
+        given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
+        given |= {"classes": classes, "multilabel": multilabel, "preprocessing": preprocessing}
         super().__init__(
-            root=root,
-            image_size=image_size,
-            val_fraction=val_fraction,
+            layout | given,
             load_size=load_size,
             inputs=inputs,
-            manifest=manifest,
             cache=cache,
-            columns=columns,
-            splits=splits,
-            encoding=encoding,
-            apply_profile=apply_profile,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,
         )
-        if classes is not None and (isinstance(classes, str) or len(set(classes)) != len(classes) or not classes):
-            raise InputError(f"classes must be a list of different names, got {classes!r}")
-        self._classes = None if classes is None else [str(name) for name in classes]
-        self._found_classes: list[str] | None = None
-
-    @property
-    def classes(self) -> list[str]:
-        """The class names in label order. No `setup()` is needed first."""
-        if self._classes is None:
-            self._classes = list(DemoScenes.classes) if self.root is None else self._find_classes()
-            self._found_classes = self._classes
-        return self._classes
 
     @property
     def num_classes(self) -> int:
         """How many `classes` there are."""
         return len(self.classes)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self.take_classes(state_dict["settings"]["classes"])
-
-    def take_classes(self, classes: list[str]) -> None:
-        """Number the labels by a trained model's `classes`, whatever this folder has."""
-        if classes != self._classes:
-            self._classes = classes
-            self._forget_datasets()
-
-    def take_pipelines(self, state: Mapping[str, Any]) -> None:
-        settings = state.get("settings") or {}
-        self.preprocessing = self._given_preprocessing or settings.get("preprocessing")
-        if settings.get("multilabel"):
-            self.has_several_labels(expected=True)
-        super().take_pipelines(state)
-
     def take_preprocessing(self, preprocessing: dict[str, Any] | None) -> None:
-        """Make the default pipelines a model's own. Beside a pipeline of the caller's, the other stays as it is."""
-        has_own = any(is_given(self._augmenter, name) for name in ARGUMENTS)
-        if preprocessing and not (has_own or self._given_preprocessing):
-            self.preprocessing = plain_value(preprocessing)
-            self._renew_defaults()
+        """Make the default pipelines a network's own. Beside a pipeline of the caller's, the other stays as it is."""
+        self._of_network = None if any(map(self._augmenter.is_given, ARGUMENTS)) else plain_value(preprocessing)
+        self._settled_for = None
+        self._settle()
 
     def has_several_labels(self, expected: bool = False) -> bool:
         """Whether the data is multi-label. `expected` turns `multilabel=None` into True."""
         if expected and self.multilabel is None:
-            self.multilabel, self._files = True, {}
-            self._forget_datasets()
-            if (listing := vars(self).pop("_listing", None)) is not None:
-                if listing.tables and not listing.has_several_labels:  # other files are held out now
-                    self._damaged = {}
-                if self._found_classes is self._classes:
-                    self._classes = None
+            self.multilabel = True
         if self.multilabel is None and self.root is not None:
             return self._listing.has_several_labels
         return bool(self.multilabel)
 
-    def _own_settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {"classes": list(self.classes)}
-        is_multilabel = self.multilabel or ("_listing" in vars(self) and self.has_several_labels())
-        return settings | {
-            name: each for name, each in (("multilabel", is_multilabel), ("preprocessing", self.preprocessing)) if each
-        }
+    def _use_record(self, record: Record) -> None:
+        given = self._given.get("classes")
+        if given and record.classes and given != record.classes and not record.is_of_new_fit:
+            raise DataError(f"classes is {listed(given)}, but the model has {listed(record.classes)}; leave it out")
+        super()._use_record(record)
+
+    def _stored_settings(self) -> Mapping[str, Any]:
+        record, stored = self._record, dict(super()._stored_settings())
+        if record.is_of_new_fit:  # the labels follow the data
+            stored.pop("multilabel", None)
+        elif record.classes:
+            stored["classes"] = record.classes
+        return stored
+
+    def _own_record(self) -> Record:
+        record = super()._own_record()
+        has_several = self.multilabel or ("listing" in self._kept and self.has_several_labels())
+        chosen = {**record.settings, "multilabel": has_several or None}
+        return dataclasses.replace(record, classes=list(self.classes), settings=chosen)
+
+    def _found_classes(self) -> list[str]:
+        """A model that trains anew on its own classes keeps their numbers."""
+        if self.root is None:
+            return list(DemoScenes.classes)
+        found, earlier = self._memo("classes", self._listing, self._find_classes), self._record.classes
+        return earlier if earlier and set(earlier) == set(found) else found
+
+    def _class_names(self) -> list[str]:
+        return self.classes
 
     def _default_pipelines(self, size: int) -> dict[str, T.Compose]:
         if self.preprocessing is None:
@@ -179,14 +173,14 @@ class ClassificationDataModule(FolderDataModule):
         return T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
 
     def _known_classes(self) -> Collection[str]:
-        return self._classes or ()
+        return self._given.get("classes") or self._stored_settings().get("classes") or ()
 
     def _find_classes(self) -> list[str]:
         """Those of training, or if there is no such split, of the others."""
         listing = self._listing
         others = [split for split in ("val", "test") if listing.has(split, labelled=True)]
         splits = ["train"] if listing.has("train", labelled=False) else others or list(listing.splits)
-        entries = [entry for split in splits for entry in self._entries(split)]
+        entries = [entry for split in splits for entry in self._listed(split)]
         if not entries:
             raise DataError(self._missing("train"))
         table = listing.tables.get(splits[0])

@@ -7,8 +7,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_aug import transforms as T
 from lit_aug.core.errors import DataError
+from lit_aug.datamodules import settings
 from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
+from lit_aug.datamodules.settings import Setting
 from lit_aug.datasets.listing.grey import THUMBNAIL, find_grey
 from lit_aug.datasets.listing.splits import Entry
 
@@ -22,10 +24,13 @@ class ColorizationDataModule(FolderDataModule):
     hint mask, and `(B, 2, H, W)` of the true a and b. An evaluation image gets the same hints every time. Folders
     such as `train` and `val2017` are splits.
 
+    An argument that is left at None comes from a trained model's checkpoint, if there is one.
+
     Args:
         root: The folder, or a CSV manifest whose paths start from its own folder. None selects the built-in demo data.
-        image_size: The side in pixels of the square images that the default transforms give.
-        val_fraction: The share of the photographs that is held out when there is no validation split.
+        image_size: The side in pixels of the square images that the default transforms give. By default
+            that of `train_transform`, or 64.
+        val_fraction: The share of the photographs that is held out when there is no validation split; by default 0.1.
         train_transform: Replaces the default: a random resized crop, a flip and `ColorHints`.
         eval_transform: Replaces the default: a resize, a centre crop and `ColorHints`.
         keep_grey: Train on grey photographs too. That also saves decoding every file once before training.
@@ -50,15 +55,18 @@ class ColorizationDataModule(FolderDataModule):
         (torch.Size([8, 4, 16, 16]), torch.Size([8, 2, 16, 16]))
     """
 
+    keep_grey = Setting(settings.flag, False)
+    _stored = (*FolderDataModule._stored, "keep_grey")
+
     def __init__(
         self,
         root: str | Path | None = None,
         *,
-        image_size: int = 64,
-        val_fraction: float = 0.1,
+        image_size: int | None = None,
+        val_fraction: float | None = None,
         train_transform: Pipeline = None,
         eval_transform: Pipeline = None,
-        keep_grey: bool = False,
+        keep_grey: bool | None = None,
         load_size: LoadSize = "auto",
         inputs: list[str] | None = None,
         manifest: str | Path | None = None,
@@ -66,29 +74,21 @@ class ColorizationDataModule(FolderDataModule):
         columns: ColumnsOption = None,
         splits: SplitsOption = None,
         encoding: str | None = None,
-        apply_profile: bool = False,
+        apply_profile: bool | None = None,
         **options: Any,
     ) -> None:
+        layout = {"root": root, "manifest": manifest, "columns": columns, "splits": splits, "encoding": encoding}
+        given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
+        given |= {"keep_grey": keep_grey}
         super().__init__(
-            root=root,
-            image_size=image_size,
-            val_fraction=val_fraction,
+            layout | given,
             load_size=load_size,
             inputs=inputs,
-            manifest=manifest,
             cache=cache,
-            columns=columns,
-            splits=splits,
-            encoding=encoding,
-            apply_profile=apply_profile,
             train_transform=train_transform,
             eval_transform=eval_transform,
             **options,
         )
-        self.keep_grey = keep_grey
-
-    def _own_settings(self) -> dict[str, Any]:
-        return {"keep_grey": self.keep_grey}
 
     def _last_default_transform(self, image_size: int) -> T.ColorHints:
         return T.ColorHints(patch_size=(1, min(_LARGEST_PATCH, image_size)))
@@ -96,6 +96,9 @@ class ColorizationDataModule(FolderDataModule):
     def _for_training(self, entries: list[Entry]) -> list[Entry]:
         if self.keep_grey or not entries:
             return entries
+        return self._memo("in colour", (self._folder, entries), lambda: self._in_colour(entries))
+
+    def _in_colour(self, entries: list[Entry]) -> list[Entry]:
         greys = find_grey(self._photos(entries, None, THUMBNAIL, "thumbnails"), self.on_error == "skip")
         if all(greys):
             raise DataError(f"a colorizer learns from colour photographs, but all {len(greys)} in {self.root} are grey")

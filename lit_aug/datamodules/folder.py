@@ -1,39 +1,44 @@
 """What the task data modules share: a folder of photographs, or the demo data."""
 
-import functools
-from collections.abc import Collection, Mapping
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
-
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
-from torch import nn
+from typing import Any, Self, TypeVar
 
 from lit_aug import transforms as T
-from lit_aug.checkpoint import data_of, read_checkpoint
+from lit_aug.checkpoint import migrations, read_checkpoint
+from lit_aug.checkpoint.record import Record
 from lit_aug.core import checks
 from lit_aug.core.config import class_path
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.core.text import checked_encoding
+from lit_aug.datamodules import settings
 from lit_aug.datamodules.augmented import AugmentedDataModule
 from lit_aug.datamodules.augmenter import SPLITS
-from lit_aug.datamodules.fallbacks import is_given, stored_pipelines
 from lit_aug.datamodules.loaders.caching import SHARES
-from lit_aug.datamodules.pipelines import LoadSize, Pipeline
+from lit_aug.datamodules.pipelines import LoadSize, checked_load_size
 from lit_aug.datamodules.ranks import from_all_ranks
+from lit_aug.datamodules.resume.fingerprint import fingerprint
+from lit_aug.datamodules.settings import Setting
 from lit_aug.datasets import DemoScenes, Photos
 from lit_aug.datasets.cache.photos import CachedPhotos
+from lit_aug.datasets.listing import holdout
 from lit_aug.datasets.listing.columns import checked_columns
 from lit_aug.datasets.listing.files import gather_images
 from lit_aug.datasets.listing.manifest import ManifestOptions, locate
 from lit_aug.datasets.listing.names import checked_splits
 from lit_aug.datasets.listing.source import Listing, list_files
-from lit_aug.datasets.listing.splits import Entry, Splits, held_out
+from lit_aug.datasets.listing.splits import Entry, Splits, warn_left_out
+from lit_aug.transforms._evaluation import final_side
 
 ColumnsOption = dict[str, str | list[str] | None] | None
 SplitsOption = dict[str, str | int | list[str | int]] | None
+Value = TypeVar("Value")
 
 _DEFAULT_SIZE = 64
+_LAYOUT = ("root", "manifest", "columns", "splits", "encoding")  # another folder has its own
 _EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predict"}
 
 
@@ -43,192 +48,159 @@ class FolderDataModule(AugmentedDataModule):
     Subclasses repeat the arguments, since the command line reads them from the signature.
     """
 
+    root = Setting(settings.path, lambda data: data._given.get("manifest"))
+    manifest = Setting(settings.path)
+    columns = Setting(lambda _, value: checked_columns(value))
+    splits = Setting(lambda _, value: checked_splits(value))
+    encoding = Setting(lambda _, value: checked_encoding(value))
+    image_size = Setting(partial(checks.integer, low=1), lambda data: data._training_side() or _DEFAULT_SIZE)
+    val_fraction = Setting(settings.fraction, 0.1)
+    apply_profile = Setting(settings.flag, False)
+    load_size: Any = Setting(lambda _, value: checked_load_size(value), "auto", unset="auto")
+    multilabel: Any = False
     _labelled = False  # whether its files need a class
-    multilabel: bool | None = False
-    keeps_image_size = False  # else the defaults of image_size and apply_profile give way to a checkpoint's
+    _stored = (*_LAYOUT, "image_size", "val_fraction", "apply_profile")
 
     def __init__(
-        self,
-        *,
-        root: str | Path | None,
-        image_size: int,
-        val_fraction: float,
-        train_transform: Pipeline,
-        eval_transform: Pipeline,
-        load_size: LoadSize,
-        inputs: list[str] | str | Path | None,
-        manifest: str | Path | None,
-        cache: str | Path | None,
-        columns: ColumnsOption = None,
-        splits: SplitsOption = None,
-        encoding: str | None = None,
-        apply_profile: bool = False,
-        **options: Any,
+        self, given: dict[str, Any], *, load_size: LoadSize, inputs: Any, cache: str | Path | None, **options: Any
     ) -> None:
-        size = checks.integer("image_size", image_size, 1)
-        given = {"train_transform": train_transform, "eval_transform": eval_transform}
-        defaults = {name: each for name, each in self._default_pipelines(size).items() if given[name] is None}
-        train_transform, eval_transform = (given | defaults).values()
         # The command line offers whichever arguments this call leaves to `options`.
-        super().__init__(
-            train=None,
-            val=None,
-            test=None,
-            predict=None,
-            train_transform=train_transform,
-            eval_transform=eval_transform,
-            load_size=load_size,
-            cache=None,
-            **options,
-        )
-        self._augmenter = self._augmenter.with_fallbacks(**defaults)
-        self.root = None if root is None else Path(root).expanduser().absolute()
-        self.manifest = None if manifest is None else Path(manifest).expanduser().absolute()
-        if self.root is None:
-            self.root, self.manifest = self.manifest, None
-        self.columns, self.splits = checked_columns(columns), checked_splits(splits)
-        self.encoding, self.apply_profile = checked_encoding(encoding), bool(apply_profile)
+        super().__init__(train=None, val=None, test=None, predict=None, load_size=load_size, cache=None, **options)
         if not (cache is None or (isinstance(cache, str | Path) and str(cache).strip())):
             raise InputTypeError(f"cache must be 'auto', 'memory', a folder or None, got {cache!r}")
         if cache == "device":
             raise InputError("cache must be 'auto', 'memory', a folder or None; for 'device', pass on_device=True")
         self.cache = cache if cache in (None, *SHARES) else Path(str(cache)).expanduser().absolute()
-        self.image_size = size
-        self.val_fraction = checks.number("val_fraction", val_fraction, 0, 1)
-        if val_fraction == 1:
-            raise InputError("val_fraction must be below 1, got 1, which leaves nothing to train on")
         self.inputs = None if inputs is None else [str(each) for each in checks.items(inputs)]
         if self.inputs == []:
             raise InputError(f"inputs must be None or name at least one file or folder, got {inputs!r}")
-        self._files: Splits = {}
-        self._opened: dict[str, Any] = {}  # each split's dataset, with any damaged files
-        self._damaged: dict[str, dict[int, str]] = {}  # what is wrong with those, by their index
-        self._readable: dict[str, Any] = {}  # each split's dataset without them
+        self._kept: dict[str, tuple[Any, Any]] = {}
+        self._problems: dict[Path, str | None] = {}  # of the files that were checked
+        for name, value in given.items():
+            setattr(self, name, value)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **arguments: Any) -> Self:
         """Rebuild the data module of a run, with its folder, settings, classes and pipelines.
 
         Args:
-            checkpoint_path: The checkpoint file.
+            checkpoint_path: The checkpoint's path or URL.
             *args: Passed on to Lightning's `load_from_checkpoint`.
             **arguments: Constructor arguments that replace the stored ones, such as another `root`.
 
         Returns:
             The data module.
         """
-        is_local = isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file()
-        if is_local and _is_rebuilt_as(cls, data := data_of(read_checkpoint(checkpoint_path))):
-            # Another folder has its own layout.
-            layout = ("manifest", "columns", "splits", "encoding") if {"root", "manifest"} & arguments.keys() else ()
-            arguments = {name: each for name, each in data["settings"].items() if name not in layout} | arguments
+        record = Record.of(read_checkpoint(checkpoint_path))
+        # A subclass of the user's has arguments of its own.
+        if record.class_path == class_path(cls) and cls.__module__.startswith("lit_aug."):
+            arguments = {"batch_size": record.settings["batch_size"]} | arguments
         module = super().load_from_checkpoint(checkpoint_path, *args, **arguments)
-        if is_local:
-            module.keeps_image_size = "image_size" in arguments
-            module.take_pipelines(data)
+        module.take_record(record)
         return module
-
-    def take_pipelines(self, state: Mapping[str, Any]) -> None:
-        """Where training had the defaults, another `image_size` gives them at that size."""
-        settings = state.get("settings") or {}
-        size = settings.get("image_size", self.image_size)
-        if self.image_size == _DEFAULT_SIZE != size and not self.keeps_image_size:
-            rank_zero_info(f"Using the model's image_size, {size}. To stay at 64, set the data's keeps_image_size")
-            self.image_size = size
-        if not is_given(self._augmenter, "eval_transform"):  # how the files are read is a part of the preprocessing
-            self.load_size = settings.get("load_size", "auto") if self.load_size == "auto" else self.load_size
-            if settings.get("apply_profile") and not self.apply_profile and not self.keeps_image_size:
-                self.apply_profile = True
-                self._forget_datasets()
-        self._renew_defaults()
-        stored, then = stored_pipelines(self._augmenter, state, True), self._default_pipelines(size)
-        own = {name: each for name, each in stored.items() if repr(each) != repr(then.get(name))}
-        self._augmenter = self._augmenter.with_fallbacks(**own)
 
     def source(self, split: str) -> Any:
         dataset = self._unfiltered(checks.one_of("split", split, SPLITS))
         if not self._is_checked_first(split):
             return dataset
         # Taken out beforehand, so that evaluation has nothing in their place.
-        if split not in self._damaged:
-            self._damaged[split] = dataset._damaged(range(len(dataset)))
-        if split not in self._readable:
-            damaged = self._damaged[split]
-            if len(damaged) == len(dataset):
-                raise DataError(f"none of the {len(dataset)} {split} files can be read; for one, {damaged[0]}")
-            self._factory.report_skipped(damaged.values(), aloud=self.trainer is None or self.trainer.is_global_zero)
-            self._readable[split] = dataset._subset([index for index in range(len(dataset)) if index not in damaged])
-        return self._readable[split]
+        return self._memo(f"readable {split}", dataset, partial(self._readable, dataset, split))
 
     def setup(self, stage: str | None = None) -> None:
+        self._begin_run(stage)
         split, trainer = _EVALUATED.get(getattr(stage, "value", stage) or ""), self.trainer
         if split and trainer and trainer.world_size > 1 and self._is_checked_first(split):
             # The ranks share the work, and agree even where their copies of the data differ.
             dataset = self._unfiltered(split)
-            shares = from_all_ranks(dataset._damaged(range(trainer.global_rank, len(dataset), trainer.world_size)))
-            self._damaged[split] = dict(sorted(item for share in shares for item in share.items()))
-            self._readable.pop(split, None)
+            own = self._check(dataset, range(trainer.global_rank, len(dataset), trainer.world_size))
+            self._problems |= {
+                dataset.path(index): each for share in from_all_ranks(own) for index, each in share.items()
+            }
+            self._kept.pop(f"readable {split}", None)
         if stage == "fit" and not self.compute_statistics:
             self._augmenter.warn_if_scales_differ()
-        if stage == "fit" and not is_given(self._augmenter, "eval_transform"):
-            self._warn_if_sizes_differ()
         super().setup(stage)
 
-    # Default pipelines, and what a checkpoint holds
+    # The record, and the pipelines that are not given
 
-    def _warn_if_sizes_differ(self) -> None:
-        windows = ("fixed", "random")
-        lasts = (
-            [each for each in own.leaves() if each.sizing in windows][-1:] for own in self._augmenter.all_of("train")
+    def _stored_settings(self) -> Mapping[str, Any]:
+        stored = {name: each for name, each in self._record.settings.items() if each is not None}
+        stored |= {name: Path(stored[name]) for name in ("root", "manifest") if name in stored}
+        if any(self._given.get(name, stored.get(name)) != stored.get(name) for name in ("root", "manifest")):
+            stored = {name: each for name, each in stored.items() if name not in _LAYOUT}
+        if self._record.pipelines and not self._augmenter.is_given("eval_transform"):  # a part of the preprocessing
+            stored["load_size"] = self._record.load_size
+        return stored
+
+    def _own_record(self) -> Record:
+        chosen = {name: getattr(self, name) for name in self._stored} | {"batch_size": self.batch_size}
+        chosen |= {name: str(each) for name, each in chosen.items() if isinstance(each, Path)}
+        record, split = super()._own_record(), self._record.split
+        is_training = self.trainer is None or self.trainer.state.fn == "fit"
+        if is_training and self.root is not None and self._listing.has("train", self._labelled):
+            contents = self._contents() if self._holds_out and self.val_fraction else {}
+            key = self.val_fraction, self._division(), contents, self._earlier_split()
+            split = self._memo("marks", key, partial(holdout.marked, *key))
+        pipelines, train = dict(record.pipelines), self.train_transform
+        if repr(train) != repr(self._default_pipelines(self.image_size)["train_transform"]):
+            pipelines["train_transform"] = self._augmenter.config(train) if isinstance(train, T.Compose) else None
+        return dataclasses.replace(
+            record, class_path=class_path(type(self)), settings=chosen, split=split, pipelines=pipelines
         )
-        sides = [min(checks.items(each.size)) for last in lasts for each in last if each.size]
-        if sides and not any(2 / 3 <= side / self.image_size <= 3 / 2 for side in sides):
-            rank_zero_warn(
-                f"train_transform gives images of {sides[-1]} pixels, but the default evaluation, which the checkpoint "
-                f"keeps, is for image_size={self.image_size}. Pass image_size={sides[-1]}, or an eval_transform"
-            )
 
-    def _own_state(self) -> dict[str, Any]:
-        chosen: dict[str, Any] = {"columns": self.columns, "splits": self.splits, "encoding": self.encoding}
-        chosen["apply_profile"] = self.apply_profile or None
-        settings = {
-            "root": None if self.root is None else str(self.root),
-            "manifest": None if self.manifest is None else str(self.manifest),
-            "image_size": self.image_size,
-            "val_fraction": self.val_fraction,
-            "load_size": self.load_size,
-            "batch_size": self.batch_size,
-            **{name: value for name, value in chosen.items() if value is not None},
-            **self._own_settings(),
-        }
-        state = super()._own_state() | {"class_path": class_path(type(self)), "settings": settings}
-        if repr(train := self.train_transform) != repr(self._default_pipelines(self.image_size)["train_transform"]):
-            state["train_transform"] = self._augmenter.config(train) if isinstance(train, T.Compose) else None
-        return state
+    def _training_side(self) -> int | None:
+        given = self._augmenter.last_of_training() if self._augmenter.is_given("train_transform") else []
+        return final_side(given[0]) if given else None
+
+    def _fallback(self, name: str) -> T.Compose | None:
+        """Another `image_size` gives the defaults at that size, and cannot change a pipeline of the user's."""
+        then = self._record.settings.get("image_size", self.image_size)
+        if then == self.image_size or name not in self._record.pipelines:
+            return super()._fallback(name)
+        if name == "eval_transform" and self._record.is_derived:
+            return self._default(name)
+        self._missing_pipelines[name] = (
+            f"image_size is {self.image_size}, but the checkpoint's {name} is for {then}; give that too"
+        )
+        return super()._fallback(name)
+
+    def _default(self, name: str) -> T.Compose | None:
+        defaults = self._default_pipelines(self.image_size)
+        is_own = self._augmenter.is_given("train_transform") or self._record.pipelines.get("train_transform")
+        if name != "eval_transform" or not is_own:
+            return defaults.get(name)
+        (*moves, last), derived = defaults[name], super()._default(name) or T.Compose([])
+        steps = [last if each.makes_hints and last.makes_hints else each for each in derived]
+        sides = [side for each in self._augmenter.all_of("train") if (side := final_side(each))]
+        is_sized = "image_size" in self._given or "image_size" in self._record.settings
+        if (is_sized and final_side(derived) != self.image_size) or "preprocessing" in self._given:
+            steps = [*moves, *(each for each in steps if each.sizing is None)]
+        if sides and not any(2 / 3 <= side / self.image_size <= 3 / 2 for side in sides):
+            self._missing_pipelines.setdefault(
+                "train_transform",
+                f"train_transform gives images of {sides[-1]} pixels, but evaluation would be at image_size="
+                f"{self.image_size}. Pass image_size={sides[-1]}, or an eval_transform",
+            )
+        return T.Compose(steps, roles=derived.roles, channels_last=derived.channels_last)
 
     def _default_pipelines(self, size: int) -> dict[str, T.Compose]:
-        """They are asked for before `__init__` has set anything."""
         last = self._last_default_transform(size)
         return {
             "train_transform": T.Compose([T.RandomResizedCrop(size, scale=(0.35, 1)), T.RandomHorizontalFlip(), last]),
             "eval_transform": T.Compose([T.Resize(size), T.CenterCrop(size), last]),
         }
 
-    def _renew_defaults(self) -> None:
-        defaults = self._default_pipelines(self.image_size).items()
-        self._augmenter = self._augmenter.with_fallbacks(
-            **{name: each for name, each in defaults if not is_given(self._augmenter, name)}
-        )
-
-    def _own_settings(self) -> dict[str, Any]:
-        """The subclass's arguments that a checkpoint holds."""
-        return {}
-
-    def _last_default_transform(self, image_size: int) -> nn.Module:
+    def _last_default_transform(self, image_size: int) -> T.Transform:
         """What both default pipelines end in."""
         raise NotImplementedError
 
     # From files to datasets
+
+    def _memo(self, name: str, key: Any, make: Callable[[], Value]) -> Value:
+        """What `make` gave, for as long as what it depends on stays the same."""
+        if name not in self._kept or self._kept[name][0] != key:
+            self._kept[name] = key, make()
+        return self._kept[name][1]
 
     def _known_classes(self) -> Collection[str]:
         return ()
@@ -237,40 +209,86 @@ class FolderDataModule(AugmentedDataModule):
         """Those of the training files that are of use."""
         return entries
 
-    @functools.cached_property
+    @property
     def _listing(self) -> Listing:
-        """The folder is read once, on first use."""
-        return self._list(self._labelled)
+        key = [getattr(self, name) for name in (*_LAYOUT, "multilabel")]
+        return self._memo("listing", key, partial(self._list, self._labelled))
+
+    @property
+    def _holds_out(self) -> bool:
+        return not self._listing.has("val", self._labelled)
+
+    @property
+    def _is_same_root(self) -> bool:
+        return self._record.settings.get("root") == str(self.root)
+
+    def _listed(self, split: str) -> list[Entry]:
+        """No other split is looked at."""
+        entries = self._memo(f"listed {split}", self._listing, partial(self._listing.read, split, self._labelled))
+        return self._for_training(entries) if split == "train" else entries
+
+    def _contents(self, split: str = "train") -> dict[str, int]:
+        entries = self._listed(split)
+        return self._memo(
+            f"contents {split}", (self._folder, entries), partial(holdout.content_marks, self._folder, entries)
+        )
 
     def _entries(self, split: str) -> list[Entry]:
-        """The files of `split`. No other split is looked at, except training for the share that is held out of it."""
-        if split in self._files:
-            return self._files[split]
-        listing, labelled = self._listing, self._labelled
-        holds_out = not listing.has("val", labelled)
-        if split == "train" or (split == "val" and holds_out):
-            train = self._for_training(listing.read("train", labelled))
-            self._files |= (
-                held_out(train, self.val_fraction, labelled and not listing.has_several_labels)
-                if holds_out
-                else {"train": train}
-            )
-            if holds_out:
-                listing.warn_of_unlabelled("val")
-        else:
-            self._files[split] = listing.read(split, labelled)
-        return self._files[split]
+        if split == "train" or (split == "val" and self._holds_out):
+            return self._division().get(split, [])
+        entries, earlier = self._listed(split), self._record.split or {}
+        if split != "val" or not earlier.get("by_content"):
+            return entries
+        # The model's run had no such split, so its files may come from the training ones.
+        trained, _ = holdout.sides(earlier, self._contents(split), False)
+        if len(trained) == len(entries):
+            raise DataError(f"the model has trained on all {len(entries)} files of the val split of {self.root}")
+        warn_left_out(sorted(trained), "in the val split, though the model has trained on them")
+        return [entry for entry in entries if entry.path not in trained]
+
+    def _earlier_split(self) -> holdout.Split | None:
+        if (split := self._record.split) is None:
+            return None
+
+        def fingerprint_of(train: list[Entry]) -> str:
+            return fingerprint(Photos([entry.path for entry in train], self._labels(train)))
+
+        stratified, entries = self._labelled and not self._listing.has_several_labels, self._listed("train")
+        split = split if self._holds_out or "trained" in split else split | {"fraction": 0}
+        known = partial(migrations.known_split, split, entries, stratified, self._is_same_root, fingerprint_of)
+        return self._memo("earlier split", (split, entries), known)
+
+    def _division(self) -> Splits:
+        entries = self._listed("train")
+        if not (self._holds_out and self.val_fraction):
+            return {"train": entries}
+        key = entries, self.val_fraction, self._earlier_split(), self._record.is_of_new_fit
+        return self._memo("division", key, partial(self._divided, *key))
+
+    def _divided(self, entries: list[Entry], fraction: float, earlier: holdout.Split | None, is_new: bool) -> Splits:
+        self._listing.warn_of_unlabelled("val")
+        contents, is_as_before = self._contents(), earlier is not None and earlier["fraction"] == fraction
+        trained, held = holdout.sides(earlier, contents, self._is_same_root)
+        if is_new or not (is_as_before and trained and held):
+            classed = entries if self._labelled else [Entry(entry.path, None) for entry in entries]
+            held = holdout.held_out(classed, fraction, contents, trained, held)
+            if trained and len(held) < (1 if is_as_before else len(holdout.held_out(classed, fraction, contents))):
+                raise holdout.leak_error(self.root, fraction, trained)
+        return {split: [each for each in entries if (each.path in held) == (split == "val")] for split in SPLITS[:2]}
 
     @property
     def _folder(self) -> Path:
         """Where the files' paths start."""
-        assert self.root is not None
-        return locate(self.root, self.manifest)[0]
+        return self._located[0]
 
     @property
     def _table(self) -> Path | None:
         """The manifest, also if it was given as `root`."""
-        return None if self.root is None else locate(self.root, self.manifest)[1]
+        return None if self.root is None else self._located[1]
+
+    @property
+    def _located(self) -> tuple[Path, Path | None]:
+        return locate(self.root, None if self.manifest == self.root else self.manifest)
 
     def _list(self, labelled: bool) -> Listing:
         chosen = self.columns, self.splits, self.encoding
@@ -284,19 +302,33 @@ class FolderDataModule(AugmentedDataModule):
             return photos
         return CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
-    def _unfiltered(self, split: str) -> Any:
-        opened = self._opened.get(split)
-        if split not in self._opened or (isinstance(opened, Photos) and opened.load_size != self._load_size(split)):
-            self._readable.pop(split, None)
-            self._opened[split] = self._unlabelled() if split == "predict" else self._dataset(split)
-        return self._opened[split]
-
-    def _forget_datasets(self) -> None:
-        """After a change to their labels or to how they decode."""
-        self._opened, self._readable = {}, {}
+    def _unfiltered(self, split: str) -> Photos | DemoScenes | None:
+        size = self._load_size_in_pixels(self.load_size, split)
+        key = self.root, self.manifest, repr(size), self.apply_profile, self.cache, self.root or self.image_size
+        if split == "predict":
+            return self._memo(split, (*key, self.inputs), partial(self._unlabelled, size))
+        if self.root is None:
+            return self._memo(split, (*key, self._known_classes()), partial(self._demo, split))
+        if not (entries := self._entries(split)):
+            return None
+        labelled = entries, self._class_names(), self.multilabel
+        return self._memo(split, (*key, *labelled), lambda: self._photos(entries, self._labels(entries), size, split))
 
     def _is_checked_first(self, split: str) -> bool:
         return self.on_error == "skip" and split != "train" and isinstance(self._unfiltered(split), Photos)
+
+    def _check(self, photos: Any, indices: Collection[int]) -> dict[int, str | None]:
+        return dict.fromkeys(indices) | photos._damaged(indices)
+
+    def _readable(self, photos: Any, split: str) -> Photos:
+        paths = list(map(photos.path, range(len(photos))))
+        unknown = [index for index, path in enumerate(paths) if path not in self._problems]
+        self._problems |= {paths[index]: problem for index, problem in self._check(photos, unknown).items()}
+        problems = [problem for path in paths if (problem := self._problems[path])]
+        if len(problems) == len(paths):
+            raise DataError(f"none of the {len(paths)} {split} files can be read; for one, {problems[0]}")
+        self._factory.report_skipped(problems, aloud=self.trainer is None or self.trainer.is_global_zero)
+        return photos._subset([index for index, path in enumerate(paths) if not self._problems[path]])
 
     def _labels(self, entries: list[Entry]) -> Any:
         return None
@@ -304,14 +336,7 @@ class FolderDataModule(AugmentedDataModule):
     def _demo(self, split: str) -> DemoScenes:
         return DemoScenes(split, image_size=self.image_size, labelled=False)
 
-    def _dataset(self, split: str) -> Photos | DemoScenes | None:
-        if self.root is None:
-            return self._demo(split)
-        if not (entries := self._entries(split)):
-            return None
-        return self._photos(entries, self._labels(entries), self._load_size(split), split)
-
-    def _unlabelled(self) -> Photos | DemoScenes:
+    def _unlabelled(self, size: int | None) -> Photos | DemoScenes:
         if self.inputs is None and self.root is None:
             return DemoScenes("test", image_size=self.image_size, labelled=False)
         if self.inputs is None and self._table is not None:
@@ -320,10 +345,7 @@ class FolderDataModule(AugmentedDataModule):
             paths = [str(self._folder / entry.path) for split in splits for entry in listing.read(split, False)]
         else:
             paths = gather_images(self.inputs or [self._folder])
-        return Photos(paths, load_size=self._load_size("predict"), apply_profile=self.apply_profile)
-
-    def _load_size(self, split: str) -> int | None:
-        return self._load_size_in_pixels(self.load_size, split)
+        return Photos(paths, load_size=size, apply_profile=self.apply_profile)
 
     def _sample_size(self, split: str, loader: Key | None) -> None:
         """`Photos` shrink as they decode."""
@@ -332,8 +354,3 @@ class FolderDataModule(AugmentedDataModule):
         hint = ", and val_fraction holds nothing out" if split == "val" else ""
         lacking = "rows" if self._table else "folder with images"
         return f"there is no {split} data: {self._table or self.root} has no {split} {lacking}{hint}"
-
-
-def _is_rebuilt_as(cls: type, data: Mapping[str, Any]) -> bool:
-    """A subclass of the user's has arguments of its own."""
-    return data.get("class_path") == class_path(cls) and cls.__module__.startswith("lit_aug.")

@@ -27,7 +27,10 @@ class BatchHooks:
     @property
     def see_raw_batches(self) -> bool:
         """Whether one of them comes before the pipeline, and so must get whole pictures."""
-        return bool(self._overridden("on_before_batch_transfer") or self._overridden("transfer_batch_to_device"))
+        return self.has("on_before_batch_transfer") or self.has("transfer_batch_to_device")
+
+    def has(self, name: str) -> bool:
+        return bool(self._overridden(name))
 
     def before_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         for hook in self._overridden("on_before_batch_transfer"):

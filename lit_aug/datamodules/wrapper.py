@@ -1,5 +1,6 @@
 """Adds augmentation on the device to a data module that already exists."""
 
+import dataclasses
 import os
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import distributed
 
 from lit_aug import checkpoint
+from lit_aug.checkpoint.record import Record
 from lit_aug.compat.lightning import (
     Callback,
     is_a,
@@ -48,7 +50,8 @@ class DataModuleWrapper(DataModule):
             PIL images or files' bytes, of any size.
         train_transform: The training pipeline: a transform or a list of them, a `Schedule`, or a dict with one
             for each loader of a dict. Without one, uint8 is only scaled to float in 0..1.
-        eval_transform: The pipeline for validation and testing.
+        eval_transform: The pipeline for validation and testing. By default a trained model's, and else it has the
+            size and the scale of `train_transform`, without the augmentation.
         predict_transform: The pipeline for prediction; by default `eval_transform`.
         seed: Decides the sample order and the augmentation. By default it follows `seed_everything`.
         backend: The back end, as for `Compose`, of each pipeline that names none.
@@ -190,8 +193,11 @@ class DataModuleWrapper(DataModule):
         if inner := state_dict["datamodule"] if wrapped else state_dict:
             self.datamodule.load_state_dict(inner)
 
-    def _own_state(self) -> dict[str, Any]:
-        return {"datamodule": self.datamodule.state_dict()}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"datamodule": self.datamodule.state_dict()}
+
+    def _own_record(self) -> Record:
+        return dataclasses.replace(super()._own_record(), load_size=self._load_size)
 
     def _readers(self, split: str, consumer: Consumer) -> Any:
         if consumer.trainer is None and _STAGE_OF[split] not in self._stages_set_up:
@@ -241,6 +247,11 @@ class DataModuleWrapper(DataModule):
 
 class _ResumeUnwrapped(Callback):
     """Lightning looks for a data module's state under its class name, which wrapping has changed."""
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        wrapper = trainer.datamodule  # type: ignore[attr-defined]
+        if state := checkpoint.get(type(wrapper).__qualname__, {}).get("datamodule"):
+            checkpoint[type(wrapper.datamodule).__qualname__] = state  # for its own load_from_checkpoint
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         wrapper = trainer.datamodule  # type: ignore[attr-defined]

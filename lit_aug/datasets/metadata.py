@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 import os
 from pathlib import PurePath
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
 from lit_aug.core.batch import Parts
-from lit_aug.core.errors import InputError
+from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.roles import Roles
 from lit_aug.datasets.images.samples import class_number
 from lit_aug.datasets.photos import Photos
@@ -54,8 +55,12 @@ def listed_labels(dataset: Any) -> Any:
 def class_names(dataset: Any, roles: Roles | None = None) -> list[str] | None:
     """In label order, from torchvision's `classes` or Hugging Face's `ClassLabel`."""
     if isinstance(dataset, ConcatDataset):
-        first, *others = (class_names(part, roles) for part in dataset.datasets)
-        return first if all(each == first for each in others) else None
+        parts = {
+            f"part {number} of a ConcatDataset": class_names(each, roles)
+            for number, each in enumerate(dataset.datasets)
+        }
+        check_same_classes(named := {part: names for part, names in parts.items() if names})
+        return max(named.values(), key=len) if len(named) == len(parts) else None
     if isinstance(dataset, Subset):
         return class_names(dataset.dataset, roles)
     if getattr(dataset, "target_transform", None) is not None:  # it may number the classes anew
@@ -63,6 +68,17 @@ def class_names(dataset: Any, roles: Roles | None = None) -> list[str] | None:
     column = _label_column(dataset, roles)
     names = getattr(dataset, "classes", None) if column is None else getattr(dataset.features[column], "names", None)
     return [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else None
+
+
+def check_same_classes(named: dict[str, list[str]]) -> None:
+    """Refuse owners of classes who give one number to different names. One may lack the last few."""
+    for (first, ours), (second, theirs) in itertools.combinations(named.items(), 2):
+        for number, (one, other) in enumerate(zip(ours, theirs, strict=False)):
+            if one != other:
+                raise DataError(
+                    f"class {number} is {one!r} in {first}, but {other!r} in {second}. Give them the same `classes`, "
+                    "and number their labels by those; ClassificationDataModule does so for folders"
+                )
 
 
 def file_names(dataset: Any) -> list[str] | None:

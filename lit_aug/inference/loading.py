@@ -8,13 +8,18 @@ import torch
 from torch import nn
 
 from lit_aug import transforms as T
-from lit_aug.checkpoint import HAND_BUILT, class_names_in, data_of, read_checkpoint, record_of
+from lit_aug.checkpoint import HAND_BUILT, read_checkpoint, record_of
+from lit_aug.checkpoint.record import Record
+from lit_aug.compat.lightning import is_overridden
+from lit_aug.compat.tracing import renamed_for
 from lit_aug.core.config import from_config
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.datamodules.pipelines import useful_size
 from lit_aug.datamodules.schedule import as_compose
 from lit_aug.inference.predictor import Predictor
 from lit_aug.tasks.task import Task
+
+_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
 
 def load(
@@ -55,26 +60,32 @@ def load(
         True
     """
     checkpoint = read_checkpoint(Path(path).expanduser(), "cpu", "path")
-    model, data = _model(checkpoint, path, network), data_of(checkpoint)
-    settings, pipeline = data.get("settings") or {}, as_compose("transform", transform)
-    stored = data.get("predict_transform", data.get("eval_transform"))
-    if pipeline is None and stored is None and record_of(checkpoint).get("task") != "colorization":
-        raise DataError(
-            f"{path} does not hold its preprocessing (that has a lambda or a local class, or was done in the dataset); "
-            "pass it as transform=, or transform=[] for none"
-        )
+    record = Record.of(checkpoint)
+    model, pipeline = _model(checkpoint, path, network), as_compose("transform", transform)
+    stored = record.pipelines.get("predict_transform", record.pipelines.get("eval_transform"))
+    if pipeline is None and record_of(checkpoint).get("task") != "colorization":
+        hooks = record.hooks or [name for name in _HOOKS if is_overridden(name, model)]
+        if stored is None or hooks:
+            cause = (
+                f"a part of it was in {hooks[0]}"
+                if hooks
+                else "that has a lambda or a local class, or was done in the dataset"
+            )
+            raise DataError(
+                f"{path} does not hold its preprocessing ({cause}); pass it as transform=, or transform=[] for none"
+            )
     if pipeline is None:
         pipeline = T.Compose([]) if stored is None else cast(T.Compose, from_config(stored))
-    if classes is not None and (count := len(class_names_in(checkpoint) or classes)) != len(classes):
+    if classes is not None and (count := len(record.classes or classes)) != len(classes):
         raise InputError(f"classes must be {count} names, as in the checkpoint, got {len(classes)}")
-    load_size = settings.get("load_size", data.get("load_size"))
     return Predictor(
         model.to(device),
         pipeline,
-        class_names_in(checkpoint) if classes is None else classes,
-        load_size=useful_size([pipeline]) if load_size == "auto" else load_size,
-        apply_profile=settings.get("apply_profile", False),
-        photographs="root" in settings,
+        record.classes if classes is None else classes,
+        load_size=useful_size([pipeline]) if record.load_size == "auto" else cast(int | None, record.load_size),
+        apply_profile=record.settings.get("apply_profile", False),
+        photographs="root" in record.settings,
+        task=record.task,
     )
 
 
@@ -94,7 +105,7 @@ def _model(checkpoint: dict[str, Any], path: str | Path, network: nn.Module | No
     if isinstance(model, Task):
         model.on_load_checkpoint(checkpoint)
     try:
-        model.load_state_dict(checkpoint["state_dict"])
+        model.load_state_dict(renamed_for(model, checkpoint["state_dict"]))
     except RuntimeError as error:
         raise InputError(f"the weights of {path} do not fit the network: {error!s:.400}") from None
     return model

@@ -56,6 +56,7 @@ class Predictor:
         load_size: Larger pictures are first shrunk to this short side, as they were in training.
         apply_profile: Convert files from their colour profile to sRGB.
         photographs: Whether the model trained on 8-bit RGB files. Floats in 0..1 are then rounded to uint8.
+        task: `"classification"`, `"multilabel"` or `"colorization"`, for a model that does not say.
 
     Examples:
         >>> import torch
@@ -78,12 +79,14 @@ class Predictor:
         load_size: int | None = None,
         apply_profile: bool = False,
         photographs: bool = False,
+        task: str | None = None,
     ) -> None:
         self.model, self.transform = model.eval(), transform
         count = getattr(model, "num_classes", None) or 0
         self.classes = [str(name) for name in (range(count) if classes is None else classes)]
         self.load_size, self.apply_profile, self.photographs = load_size, apply_profile, photographs
-        self.is_multilabel = getattr(model, "task", None) == "multilabel"
+        self.task = task
+        self.is_multilabel = "multilabel" in (getattr(model, "task", None), task)
 
     @property
     def channels(self) -> int:
@@ -246,7 +249,7 @@ class Predictor:
             check_unit_range(pixels, "The predictor")
 
     def _require_classifier(self, name: str) -> None:
-        if isinstance(self.model, Colorizer):
+        if isinstance(self.model, Colorizer) or self.task == "colorization":
             raise InputError(f"{name} needs a classifier's checkpoint, but this one is a colorizer's; use colorize")
 
 

@@ -1,20 +1,23 @@
 """The reference classifier."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_aug.checkpoint import class_names_in, record_of
+from lit_aug.checkpoint import record_of
+from lit_aug.checkpoint.record import Record, remembered
 from lit_aug.compat.lightning import attached_trainer
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import to_working
 from lit_aug.core.logits import averaged, logits_in
 from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule
+from lit_aug.datamodules.base import DataModule
 from lit_aug.datasets.metadata import labels_of
 from lit_aug.nn import SmallResNet
 from lit_aug.nn.encoders import timm_model
@@ -35,9 +38,9 @@ class Classifier(Task):
             By default a `SmallResNet`.
         num_classes: Needed unless `network` is a module. The command line takes it from the data.
         pretrained: Whether a timm model starts from its published weights.
-        lr: The peak learning rate of AdamW, between a linear warm-up and a cosine decay.
-        weight_decay: AdamW's, for all parameters but biases and norms.
-        label_smoothing: In 0..1, for the default training loss. It is not used with several labels.
+        lr: The peak learning rate of AdamW, between a linear warm-up and a cosine decay; by default 0.005.
+        weight_decay: AdamW's, for all parameters but biases and norms; by default 0.05.
+        label_smoothing: In 0..1, for the default training loss; by default 0.1. It is not used with several labels.
         task: `"classification"`, `"binary"` for one logit, or `"multilabel"`. By default the data module and the
             network's output tell.
         loss: Replaces the training loss, and is called with the logits and the labels. The evaluation loss is always
@@ -60,6 +63,7 @@ class Classifier(Task):
 
     task = "classification"
     _training_only = ("loss",)
+    _defaults: ClassVar = {"lr": 5e-3, "weight_decay": 0.05, "label_smoothing": 0.1, "class_weights": None}
 
     def __init__(
         self,
@@ -67,17 +71,18 @@ class Classifier(Task):
         num_classes: int | None = None,
         *,
         pretrained: bool = True,
-        lr: float = 5e-3,
-        weight_decay: float = 0.05,
-        label_smoothing: float = 0.1,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        label_smoothing: float | None = None,
         task: Literal["classification", "binary", "multilabel"] | None = None,
         loss: nn.Module | None = None,
         class_weights: Sequence[float] | Literal["balanced"] | None = None,
     ) -> None:
-        super().__init__(lr, weight_decay)
+        super().__init__(lr=lr, weight_decay=weight_decay, label_smoothing=label_smoothing, class_weights=class_weights)
         self.save_hyperparameters(ignore=["network", "loss"])
-        self._make_hyperparameters_plain()
-        self.label_smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
+        self.label_smoothing = checks.number(
+            "label_smoothing", self._defaults["label_smoothing"] if label_smoothing is None else label_smoothing, 0, 1
+        )
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
         self._given_task = None if task is None else checks.one_of("task", task, _TASKS)
         self.task = self._given_task or self.task
@@ -105,14 +110,15 @@ class Classifier(Task):
         self._weights: Tensor | None = None
         self._labels_checked = False
         self._invalid: Any = 0  # invalid rows of labels, counted on the device until the epoch ends
+        self._note_hyperparameters()
 
     def setup(self, stage: str) -> None:
-        data = self._datamodule()
+        data, record = self._datamodule(), remembered(self)
+        self._weights, self._labels_checked = None, False  # they follow the data of this run
+        if isinstance(data, DataModule) and stage != "fit" and self.classes not in (None, record and record.classes):
+            data.take_record(dataclasses.replace(record or Record(), classes=self.classes))
         if isinstance(data, ClassificationDataModule):
-            if not self._stored_data:
-                data.take_preprocessing(networks.preprocessing_of(self.network))
-            if stage != "fit" and self.classes:
-                data.take_classes(self.classes)
+            data.take_preprocessing(None if record else networks.preprocessing_of(self.network))
             if stage != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
                 self._set_task("multilabel")
         super().setup(stage)
@@ -163,14 +169,18 @@ class Classifier(Task):
         )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        record = record_of(checkpoint)
+        if (
+            (count := record.get("num_classes"))
+            and self.num_classes not in (None, count)
+            and self._given_task != "binary"
+        ):
+            raise InputError(f"num_classes is {self.num_classes}, but the checkpoint's network has {count} classes")
         super().on_load_checkpoint(checkpoint)
-        record, data = record_of(checkpoint), self._datamodule()
-        self.classes, self.num_classes = class_names_in(checkpoint), self.num_classes or record.get("num_classes")
+        self.classes, self.num_classes = Record.of(checkpoint).classes, self.num_classes or count
         self.channels = record.get("channels")
         if record.get("labels", "classification") != "classification":
             self._set_task(record["labels"])
-        if isinstance(data, ClassificationDataModule) and self.classes:
-            data.take_classes(self.classes)
 
     def _logits(self, images: Tensor) -> Tensor:
         output, count = self.network(images), self.num_classes
@@ -252,7 +262,18 @@ class Classifier(Task):
         if (known or classes) > classes or (self.task == "binary" and outputs != 1):
             wanted = "one for a binary task" if outputs > 1 and self.task == "binary" else f"the data's {known}"
             raise InputError(f"num_classes must be {wanted}, but the network gives {outputs} logits")
-        self.num_classes = classes if self.task == "binary" else self.num_classes or classes
+        names = getattr(data, "classes", None)
+        if (
+            self.classes
+            and names is not None
+            and len(names) < classes == len(self.classes)
+            and self.trainer.state.fn == "fit"
+        ):
+            raise InputError(
+                f"num_classes must be the data's {len(names)}, but the network was trained for {classes}; give it a "
+                "new last layer, or give the data the model's classes"
+            )
+        self.num_classes = classes
         self._store_class_names()
 
     def _set_task(self, task: str) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from PIL import Image
@@ -38,8 +38,8 @@ class Colorizer(Task):
     Args:
         network: Any module from `inputs` to ab / 110, `(B, 2, H, W)`; or the name of a pretrained encoder for a
             `PropagationNet`. By default a `HintUNet`, or for the classification loss a `PropagationNet`.
-        lr: The peak learning rate of AdamW.
-        weight_decay: Of AdamW.
+        lr: The peak learning rate of AdamW; by default 0.004.
+        weight_decay: Of AdamW; by default 0.05.
         perceptual_loss: An extra training loss, called with the result and the truth as RGB in 0..1.
         perceptual_weight: Its weight.
         pretrained: Whether an encoder starts from its published weights.
@@ -61,13 +61,14 @@ class Colorizer(Task):
 
     task = "colorization"
     _training_only = ("perceptual_loss", "loss")
+    _defaults: ClassVar = {"lr": 4e-3, "weight_decay": 0.05}
 
     def __init__(
         self,
         network: nn.Module | str | None = None,
         *,
-        lr: float = 4e-3,
-        weight_decay: float = 0.05,
+        lr: float | None = None,
+        weight_decay: float | None = None,
         perceptual_loss: nn.Module | None = None,
         perceptual_weight: float = 1.0,
         pretrained: bool = True,
@@ -75,9 +76,9 @@ class Colorizer(Task):
         temperature: float | None = None,
         rebalancing: float = 0.5,
     ) -> None:
-        super().__init__(lr, weight_decay)
+        super().__init__(lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters(ignore=["network", "perceptual_loss", *["loss"] * callable(loss)])
-        self._make_hyperparameters_plain()
+        self._note_hyperparameters()
         self.loss: Any = loss if callable(loss) else checks.one_of("loss", loss, _LOSSES)
         if temperature is None:
             own = network.bins if isinstance(network, PropagationNet) else None

@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task, data_of, record_of
+from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task, record_of
+from lit_aug.checkpoint.record import Record, remember
 from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LightningModule, attached_trainer, change_hyperparameters
+from lit_aug.compat.tracing import inside_compiled, renamed_for
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.config import Config, from_config, plain_value, to_config
-from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.roles import OptionalRoles
 from lit_aug.datamodules.base import DataModule
-from lit_aug.datamodules.folder import FolderDataModule
 from lit_aug.datamodules.padding import real_rows
 from lit_aug.nn import PropagationNet
 
@@ -32,32 +33,22 @@ class Task(LightningModule):
     _training_only: ClassVar[
         tuple[str, ...]
     ]  # the arguments that may hold a loss of the user's, which no checkpoint can rebuild
+    # The arguments that a resumed run takes from its checkpoint unless they are given, and their defaults.
+    _defaults: ClassVar[dict[str, Any]]
     network: nn.Module
 
-    def __init__(self, lr: float, weight_decay: float) -> None:
+    def __init__(self, **given: Any) -> None:
         super().__init__()
-        self.lr = checks.number("lr", lr, 0)
-        self.weight_decay = checks.number("weight_decay", weight_decay, 0)
+        self._unset = {name for name, each in given.items() if each is None}
+        self.lr = checks.number("lr", self._or_default("lr", given), 0)
+        self.weight_decay = checks.number("weight_decay", self._or_default("weight_decay", given), 0)
         self._network_config: Any = None  # what rebuilds the network; see `_adopt`
-        self._stored_data: dict[str, Any] = {}  # of the checkpoint that it came from
-        self._trained_on: tuple[int, dict[str, Any]] = (0, {})  # the last fit's data module, by id, and its record
         self._total_steps: float = 0
         self._totals: dict[tuple[str, int], Tensor] = {}
 
     def setup(self, stage: str) -> None:
         if (trainer := attached_trainer(self)) is not None:
             protect_checkpoints(trainer)
-            self._give_stored_pipelines()
-            data, (trained_on, record) = getattr(trainer, "datamodule", None), self._trained_on
-            if stage != "fit" and record and isinstance(data, FolderDataModule) and id(data) != trained_on:
-                data.take_pipelines(record)
-
-    def on_train_end(self) -> None:
-        """Other photographs are then evaluated as they would be from the checkpoint."""
-        if isinstance(data := getattr(self.trainer, "datamodule", None), FolderDataModule):
-            checkpoint: dict[str, Any] = {}
-            add_data(checkpoint, data.state_dict())
-            self._trained_on = id(data), data_of(checkpoint)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
@@ -112,28 +103,59 @@ class Task(LightningModule):
         self._totals.clear()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._note_hyperparameters()
         add_model(checkpoint, self, self._stored_arguments())
+        checkpoint["state_dict"] = renamed_for(None, checkpoint["state_dict"])
         record_of(checkpoint).update({f"has_{name}": callable(getattr(self, name)) for name in self._training_only})
-        if isinstance(datamodule := getattr(self.trainer, "datamodule", None), DataModule):
-            add_data(checkpoint, datamodule.state_dict())
+        if isinstance(datamodule := getattr(attached_trainer(self), "datamodule", None), DataModule):
+            add_data(checkpoint, datamodule.record())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_task(checkpoint, type(self).task)
-        self._stored_data = data_of(checkpoint)
-        self._give_stored_pipelines()
+        remember(self, record := Record.of(checkpoint))
+        checkpoint["state_dict"] = renamed_for(self, checkpoint["state_dict"])
+        trainer = attached_trainer(self)
+        is_running = trainer is not None and trainer.state.status == "running"
+        if is_running and isinstance(data := getattr(trainer, "datamodule", None), DataModule):
+            data.take_record(record)
+        if is_resumed := is_running and trainer.state.fn == "fit":
+            self._resume_arguments(checkpoint)
         for name in (name for name in self._training_only if not callable(getattr(self, name))):
-            if record_of(checkpoint).get(f"has_{name}") and attached_trainer(self) and self.trainer.state.fn == "fit":
+            if record_of(checkpoint).get(f"has_{name}") and is_resumed:
                 raise DataError(f"the checkpoint was trained with a {name}; give it again to resume")
             for key in [key for key in checkpoint["state_dict"] if key.startswith(f"{name}.")]:
                 del checkpoint["state_dict"][key]
 
-    def _give_stored_pipelines(self) -> None:
-        datamodule = getattr(attached_trainer(self), "datamodule", None)
-        if self._stored_data and isinstance(datamodule, DataModule):
-            datamodule.take_pipelines(self._stored_data)
+    def _or_default(self, name: str, given: Mapping[str, Any]) -> Any:
+        return self._defaults[name] if given[name] is None else given[name]
 
-    def _make_hyperparameters_plain(self) -> None:
-        change_hyperparameters(self, plain_value)
+    def _resume_arguments(self, checkpoint: dict[str, Any]) -> None:
+        """What is not given is as stored. A new rate or decay goes into the optimizer's state, which would undo it."""
+        stored = checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY) or {}
+        for name in self._unset & stored.keys():
+            if getattr(self, name) == self._defaults[name]:  # else it has been assigned
+                setattr(self, name, stored[name])
+        self._note_hyperparameters()
+        changed = [
+            name for name in ("lr", "weight_decay") if stored.get(name, getattr(self, name)) != getattr(self, name)
+        ]
+        if changed and getattr(self.configure_optimizers, "__func__", None) is not Task.configure_optimizers:
+            raise InputError(
+                f"{changed[0]} is {getattr(self, changed[0])}, but the checkpoint's optimizer goes on with "
+                f"{stored[changed[0]]}; to change it, load only the weights"
+            )
+        for optimizer, scheduler in (
+            zip(checkpoint["optimizer_states"], checkpoint["lr_schedulers"], strict=False) if changed else ()
+        ):
+            optimizer["param_groups"][0]["weight_decay"] = self.weight_decay
+            scheduler["base_lrs"] = [self.lr] * len(optimizer["param_groups"])
+            for group in optimizer["param_groups"]:
+                group["lr"], group["initial_lr"] = group["lr"] * self.lr / (group["initial_lr"] or 1), self.lr
+
+    def _note_hyperparameters(self) -> None:
+        """As they are used, and as plain values."""
+        used = {name: getattr(self, name) for name in self._defaults if name in self.hparams}
+        change_hyperparameters(self, lambda values: plain_value({**values, **used}))
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         """Count the batch's scores, and give its `preds` and `target`."""
@@ -155,8 +177,9 @@ class Task(LightningModule):
         if isinstance(network, PropagationNet):  # which `to_config` would download again
             self._network_config = network.config()
             return network
-        ours = type(network).__module__.startswith("lit_aug.")
-        self._network_config = (to_config(network) if ours else None) or HAND_BUILT
+        plain = network if (inside := inside_compiled(network)) is None else inside
+        ours = type(plain).__module__.startswith("lit_aug.")
+        self._network_config = (to_config(plain) if ours else None) or HAND_BUILT
         return network
 
     def _parts(self, batch: Any) -> Parts:

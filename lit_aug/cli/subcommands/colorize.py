@@ -12,7 +12,8 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import LightningModule
 from PIL import Image
 
-from lit_aug.checkpoint import data_of, read_checkpoint
+from lit_aug.checkpoint import read_checkpoint
+from lit_aug.checkpoint.record import Record
 from lit_aug.cli.subcommands.base import FromCheckpoint, add_on_error
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, LitAugError
@@ -62,7 +63,7 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])
     model.to(device)
-    as_trained = (data_of(checkpoint).get("settings") or {}).get("apply_profile", False)
+    as_trained = Record.of(checkpoint).settings.get("apply_profile", False)
     written, apply_profile = 0, as_trained if options.apply_profile is None else options.apply_profile
     for photo, target in targets.items():
         try:

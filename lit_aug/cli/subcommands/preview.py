@@ -24,7 +24,5 @@ class Preview(Subcommand):
     def run(self, command: Any, options: Namespace) -> None:
         if command.datamodule is None:
             raise InputError("preview needs a data module, but the config has no data section")
-        if command.stored is not None:
-            command.stored.give_statistics(command.datamodule)
         chosen = {"split": options.split, "samples": options.samples, "epoch": options.epoch}
         print(f"Wrote {write_preview(command.datamodule, options.output, **chosen)}")

@@ -36,7 +36,6 @@ class LoaderFactory:
         held_count: How many training samples to hold out.
         held_data: Has those samples, once the training loaders are made.
         skipped: What is wrong with each damaged file that this rank has met.
-        classes: The names that the first dataset to have any gave.
         run_cache: For a Trainer's loaders. It ends with the run.
         own_cache: For all others. It ends with the data module and its loaders.
     """
@@ -45,7 +44,6 @@ class LoaderFactory:
         self.held_count = 0
         self.held_data: IndexedData | None = None
         self.skipped: list[str] = []
-        self.classes: list[str] | None = None
         self.run_cache, self.own_cache = Caching(), Caching()
         self._notices = notices
         self._reported: set[str] = set()
@@ -66,8 +64,9 @@ class LoaderFactory:
             self._give_cache(loader, reading, consumer, place)
             loader.key, loader.number = key, number
             loaders.append(loader)
-            if split != "predict":  # its folders need not be classes
-                self.classes = self.classes or class_names(getattr(reader, "dataset", None), reading.roles)
+            loader.classes = (
+                None if split == "predict" else class_names(getattr(reader, "dataset", None), reading.roles)
+            )
         combined.flattened = loaders
         return combined
 

@@ -181,6 +181,7 @@ class IndexedLoader(RequestingLoader):
     dataset_size: int  # when the loader was made
     progress: Progress | StandaloneProgress | None = None
     key: Key | None = None  # in a dict of loaders
+    classes: list[str] | None = None  # as its dataset names them
     number = 0  # among combined training loaders
     # If set, a batch of nothing but damaged files is left out, and this is given their errors.
     on_left_out: Callable[[list[DataError]], None] | None = None

@@ -41,6 +41,7 @@ class Stream(StandsForLoader):
         self.trainer, self.shard, self.epoch = consumer.trainer, consumer.shard, consumer.epoch
         self.progress: Progress | StandaloneProgress | None = None
         self.key: Key | None = None  # in a dict of loaders
+        self.classes: list[str] | None = None  # as its dataset names them
         self.number = 0  # among combined training loaders
         self._first_pass = True
         self._channels: int | None = None

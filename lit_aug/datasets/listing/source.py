@@ -13,7 +13,7 @@ from lit_aug.datasets.listing.multilabel import MultiLabel
 from lit_aug.datasets.listing.splits import Entry, Problems, Splits, warn_left_out
 
 
-@dataclass
+@dataclass(eq=False)
 class Listing:
     """What is wrong with one split is raised only when that split is read."""
 

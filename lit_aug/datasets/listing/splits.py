@@ -1,11 +1,8 @@
 """The files of each split, their classes, and the share that is held out."""
 
 import contextlib
-import hashlib
 import re
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -55,24 +52,6 @@ class Problems:
             raise self.first[split]
 
 
-def held_out(entries: list[Entry], fraction: float, stratified: bool = True) -> Splits:
-    """Divide `entries` into `train` and `val`, which gets `fraction` of every class.
-
-    The choice hangs on file names alone: it is the same for every seed, rank, machine and place of the root.
-    """
-    groups = defaultdict(list)
-    for entry in entries if fraction else ():
-        groups[entry.label if stratified else None].append(entry.path)
-    chosen: set[str] = set()
-    for paths in groups.values():
-        count = min(max(1, round(fraction * len(paths))), len(paths) - 1)
-        chosen.update(sorted(paths, key=_name_hash)[:count])
-    return {
-        "train": [entry for entry in entries if entry.path not in chosen],
-        "val": [entry for entry in entries if entry.path in chosen],
-    }
-
-
 def class_names(entries: list[Entry], by_value: bool = False) -> list[str]:
     """Sorted. With `by_value`, classes that are all whole numbers are sorted as numbers."""
     classes = sorted({name for entry in entries for name in names_in(entry.label)})
@@ -117,8 +96,3 @@ def warn_left_out(paths: list[str], where: str, advice: str = "") -> None:
 
 def listed(names: Sequence[str], most: int = 20, separator: str = ", ") -> str:
     return separator.join([*names[:most], "..."] if len(names) > most else names)
-
-
-def _name_hash(path: str) -> bytes:
-    name = unicodedata.normalize("NFC", path).encode(errors="surrogateescape")
-    return hashlib.blake2b(name, digest_size=8).digest()

@@ -1,0 +1,86 @@
+"""The one record of what a model depends on, which every way of loading it reads."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from lit_aug.checkpoint import KEY, check_format, migrations
+from lit_aug.core.config import Config
+from lit_aug.datasets.listing.holdout import Split
+
+PIPELINES = ("train_transform", "eval_transform", "predict_transform")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """An empty one stands for a model that has not been trained. A data module's state has the fields by these names.
+
+    Attributes:
+        pipelines: By the argument's name. One that a checkpoint cannot hold is None, and a default one for training
+            is left out.
+        is_derived: Whether evaluation's was a default, or followed from training's.
+        hooks: The names of the user's batch hooks, which no checkpoint holds.
+        class_path: Of a module for folders.
+        settings: Its arguments.
+        split: Which of its files were trained on, and which held out.
+        is_of_new_fit: Whether the model goes on to train anew, and is not resumed or evaluated. It is not stored.
+    """
+
+    classes: list[str] | None = None
+    pipelines: Mapping[str, Config | None] = dataclasses.field(default_factory=dict)
+    is_derived: bool = False
+    statistics: list[list[float]] | None = None
+    load_size: int | str | None = None
+    hooks: list[str] = dataclasses.field(default_factory=list)
+    class_path: str | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    split: Split | None = None
+    is_of_new_fit: bool = False
+
+    @classmethod
+    def of(cls, checkpoint: Mapping[str, Any]) -> "Record":
+        """Empty if the run had neither a data module of ours nor named classes."""
+        own = checkpoint.get(KEY) or {}
+        states = (
+            each for each in checkpoint.values() if isinstance(each, dict) and {"eval_transform", "seed"} <= each.keys()
+        )
+        state = {"format_version": own.get("format_version", 1)} | next(states, {}) | (own.get("data") or {})
+        record = cls.of_state(state)
+        return record if record.classes else dataclasses.replace(record, classes=own.get("classes"))
+
+    @classmethod
+    def of_state(cls, state: Mapping[str, Any]) -> "Record":
+        check_format(state)
+        state = migrations.upgraded(state)
+        fields = {each.name: state[each.name] for each in dataclasses.fields(cls) if state.get(each.name) is not None}
+        return cls(**fields, pipelines={name: state[name] for name in PIPELINES if name in state})
+
+    def state(self) -> dict[str, Any]:
+        fields = {name: each for name, each in vars(self).items() if name not in ("pipelines", "is_of_new_fit")}
+        return fields | {"settings": dict(self.settings) or None, **self.pipelines}
+
+    @property
+    def task(self) -> str | None:
+        """What a module for folders was for: `"classification"`, `"multilabel"` or `"colorization"`."""
+        if self.settings.get("multilabel"):
+            return "multilabel"
+        if "keep_grey" in self.settings:
+            return "colorization"
+        return "classification" if self.settings else None
+
+    def for_new_fit(self, has_own_pipeline: bool) -> "Record":
+        """The split still must not leak. What follows from the data, or from a new training pipeline, is made anew."""
+        record = dataclasses.replace(self, statistics=None, hooks=[], is_of_new_fit=True)
+        if not has_own_pipeline:
+            return record
+        settings = {name: each for name, each in self.settings.items() if name not in ("image_size", "preprocessing")}
+        return dataclasses.replace(record, pipelines={}, settings=settings)
+
+
+def remember(module: Any, record: Record) -> None:
+    """Keep a record with the weights that it is about."""
+    vars(module)["_lit_aug_record"] = record
+
+
+def remembered(module: Any) -> Record | None:
+    return vars(module).get("_lit_aug_record")
