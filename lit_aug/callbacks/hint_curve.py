@@ -16,12 +16,13 @@ from torch import Tensor
 
 from lit_aug.callbacks.base import Observer
 from lit_aug.callbacks.context import datamodule_of, repeats_another_rank, roles_of, stage_of
-from lit_aug.callbacks.loggers import run_folder, save, save_png
+from lit_aug.callbacks.loggers import run_folder, save_png
 from lit_aug.callbacks.previews.chart import line_chart
 from lit_aug.callbacks.previews.sheet import image_rows, sheet
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
+from lit_aug.core.files import as_path, is_file, write_atomically
 from lit_aug.core.random import Draw, hash_keys
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.padding import real_rows
@@ -72,7 +73,7 @@ class HintCurve(Observer):
         baselines: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
     ) -> None:
         super().__init__()
-        self.folder = None if folder is None else str(Path(folder).expanduser())
+        self.folder = None if folder is None else str(as_path(folder))
         self.counts = sorted({checks.integer("counts", each, 0) for each in checks.items(counts)} or {0})
         self.patch_size = checks.integer("patch_size", patch_size, 1)
         self.baselines = dict(baselines or {})
@@ -80,7 +81,7 @@ class HintCurve(Observer):
         self.written: list[str] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self.folder is not None and Path(self.folder).is_file():
+        if self.folder is not None and is_file(self.folder):
             raise InputError(f"the output must be a folder, but {self.folder} is a file")
         self._metrics = PSNR(), CIEDE2000(), Colorfulness()
         self._rows: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
@@ -184,7 +185,7 @@ class HintCurve(Observer):
         table.writerow(["method", "hints", "psnr", "ciede2000", "colorfulness"])
         for name, scores in self.scores.items():
             table.writerows([name, count, *(f"{each:.4f}" for each in row)] for count, row in scores.items())
-        save(text.getvalue().encode(), self.written[0])
+        write_atomically(self.written[0], text.getvalue().encode())
         curves = {name: [row[0] for row in scores.values()] for name, scores in self._methods().items()}
         places = {str(count): math.log10(max(count, 0.3)) for count in self.counts}
         save_png(line_chart(curves, places, "hints", f"mean {_SCORES[0]}"), self.written[1])

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch import Trainer
 from PIL import Image
 
 from lit_aug.compat.lightning import is_a
-from lit_aug.core.files import replacing
+from lit_aug.core.files import write_atomically
 
 SHOWING_LOGGERS = "TensorBoard, W&B or MLflow logger"
 
@@ -56,15 +55,6 @@ def run_folder(trainer: Trainer) -> str:
     return f"{logger.save_dir or trainer.default_root_dir}/{logger.name}/{version}"
 
 
-def save(contents: bytes, path: str | Path) -> None:
-    """On any file system that Lightning logs to."""
-    if "://" in str(path):
-        get_filesystem(path).pipe_file(path, contents)
-    else:
-        with replacing(Path(path).expanduser()) as draft:
-            draft.write_bytes(contents)
-
-
 def save_png(picture: Image.Image, path: str | Path) -> None:
     picture.save(contents := io.BytesIO(), "PNG")
-    save(contents.getvalue(), path)
+    write_atomically(path, contents.getvalue())

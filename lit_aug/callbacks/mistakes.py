@@ -24,7 +24,7 @@ from lit_aug.callbacks.context import (
     roles_of,
     stage_of,
 )
-from lit_aug.callbacks.loggers import run_folder, save, save_png
+from lit_aug.callbacks.loggers import run_folder, save_png
 from lit_aug.callbacks.predictions import as_text
 from lit_aug.callbacks.previews.sheet import contact_sheet, image_rows
 from lit_aug.callbacks.scores import are_probabilities
@@ -33,6 +33,7 @@ from lit_aug.compat.lightning import flat_loaders
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
+from lit_aug.core.files import as_path, is_file, write_atomically
 from lit_aug.core.images import to_working
 from lit_aug.core.logits import probabilities
 from lit_aug.datamodules.envelope import UNKNOWN
@@ -84,14 +85,14 @@ class MistakeReport(PredictionObserver):
 
     def __init__(self, folder: str | Path | None = None, pictures: int = 24) -> None:
         super().__init__()
-        self.folder = None if folder is None else str(Path(folder).expanduser())
+        self.folder = None if folder is None else str(as_path(folder))
         self.pictures = checks.integer("pictures", pictures, 0)
         self.written: list[str] = []
         self._batches: dict[int, list[tuple[NDArray, _Scored]]] = {}  # by loader, with the rows that are real
         self._count = 0  # of classes
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self.folder is not None and Path(self.folder).is_file():
+        if self.folder is not None and is_file(self.folder):
             raise InputError(f"the output must be a folder, but {self.folder} is a file")
         self.written, self._batches = [], {}
 
@@ -194,7 +195,7 @@ class MistakeReport(PredictionObserver):
 
     def _save(self, path: str, rows: Iterable[Sequence[str]]) -> None:
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(as_text, row) for row in rows)
-        save(text.getvalue().encode(errors="backslashreplace"), path)
+        write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
         self.written.append(path)
 
 

@@ -15,7 +15,7 @@ from lit_aug.callbacks.scores import are_probabilities, two_classes
 from lit_aug.compat.lightning import Callback, flat_loaders
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.core.files import replacing
+from lit_aug.core.files import as_path, is_folder, replacing
 from lit_aug.core.logits import probabilities
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
@@ -64,7 +64,7 @@ class PredictionWriter(Callback):
 
     def __init__(self, path: str | Path = "predictions.csv", top_k: int | None = None) -> None:
         self.top_k = None if top_k is None else checks.integer("top_k", top_k, 1)
-        self.path = Path(path).expanduser()
+        self.path = as_path(path)
         self.count = 0
         self._batches: list[_Batch] = []
         self._done: Counter[int] = Counter()  # by loader
@@ -73,10 +73,11 @@ class PredictionWriter(Callback):
         if stage != "predict":
             return
         self._batches, self._done = [], Counter()
-        if self.path.is_dir() or self.path.suffix.lower() not in (".csv", ".txt", ""):
+        if is_folder(self.path) or Path(self.path).suffix.lower() not in (".csv", ".txt", ""):
             raise InputError(f"the output path must be a .csv file, got {self.path}")
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(self.path, Path):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise DataError(f"{self.path} cannot be written: {error.strerror}") from error
 

@@ -16,6 +16,7 @@ from typing import Any, TypedDict
 
 import torch
 
+from lit_aug.core import files
 from lit_aug.core.config import class_path, plain_value
 from lit_aug.core.errors import DataError, MissingDataError
 from lit_aug.core.limits import check_values
@@ -82,11 +83,12 @@ def check_task(checkpoint: dict[str, Any], task: str) -> None:
 
 
 def read_checkpoint(path: str | Path, device: str = "meta", name: str = "ckpt_path") -> dict[str, Any]:
-    """The checkpoint at `path`; by default without its tensors' data. Errors call the argument `name`."""
-    if not Path(path).is_file():
+    """The checkpoint at a path or URL; by default without its tensors' data. Errors call the argument `name`."""
+    if not files.is_file(path):
         raise MissingDataError(f"{name} must be a checkpoint file, but {path} is not a file")
     try:
-        checkpoint = torch.load(path, map_location=device, weights_only=True)
+        with files.opened(path) as file:
+            checkpoint = torch.load(file, map_location=device, weights_only=True)
     except Exception as error:  # unpickling raises almost anything on the wrong file
         raise DataError(
             f"{name} must be a checkpoint of tensors and plain values, but {path} cannot be read as one "

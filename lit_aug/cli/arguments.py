@@ -4,18 +4,20 @@ import contextlib
 import difflib
 import itertools
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from lit_aug.compat.cli import without_newer_defaults
+from lit_aug.core import files
 from lit_aug.core.errors import MissingDataError
 from lit_aug.core.yaml_text import read_yaml, read_yaml_text
 
 _CONFIG_FLAGS = ("--config", "-c")
 _SECTIONS = "model: and data:"
-_READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path", "--trainer.default_root_dir")
+_READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path")
 
 
 def presets() -> dict[str, Path]:
@@ -57,16 +59,20 @@ def preset_models(args: list[str]) -> list[str]:
     return [model["class_path"] for model in models if "class_path" in model]
 
 
-def newest_checkpoint(name: str, args: list[str]) -> str:
-    """`best.ckpt` or `last.ckpt` of the latest run that saved anything. An older one may be of other data."""
-    logs = Path(["", *values_of(args, "--trainer.default_root_dir")][-1], "lightning_logs")
-    saved = filter(Path.exists, logs.glob("version_*/checkpoints/*.ckpt"))  # a link may have lost its file
-    # A resumed run's copy of best.ckpt ties with the original.
-    newest = max(saved, key=lambda path: (path.stat().st_mtime, path.with_stem(name).exists()), default=None)
-    if newest is None or not newest.with_name(f"{name}.ckpt").exists():
-        found = f"{logs} has none" if newest is None else f"that run has only others, such as {newest}"
-        raise MissingDataError(f"--ckpt_path {name} means the latest run's {name}.ckpt, but {found}")
-    return str(newest.with_name(f"{name}.ckpt"))
+def partition(args: list[str], *flags: str) -> tuple[list[str], list[str]]:
+    """The options that are one of `flags` or nested in one, with their values; and the other arguments."""
+    chosen: list[str] = []
+    others: list[str] = []
+    remaining = iter(args)
+    for arg in remaining:
+        flag = arg.partition("=")[0].removesuffix("+")
+        if not any(flag == each or flag.startswith(f"{each}.") for each in flags):
+            others.append(arg)
+            continue
+        chosen.append(arg)
+        if "=" not in arg:
+            chosen += itertools.islice(remaining, 1)
+    return chosen, others
 
 
 def layered(args: list[str], stored: dict[str, Any] | None) -> list[str]:
@@ -90,7 +96,10 @@ def _is_inline(config: str) -> bool:
 
 
 def _is_own_config(config: str) -> bool:
-    return _is_inline(config) or (Path(config).expanduser().exists() and not Path(config).is_dir())
+    if _is_inline(config):
+        return True
+    path = files.as_path(config)
+    return isinstance(path, str) or (path.exists() and not path.is_dir())
 
 
 def _preset(name: str) -> Path:
@@ -103,14 +112,22 @@ def _preset(name: str) -> Path:
 
 
 def _checked_file(config: str) -> str:
-    """The path of a sound YAML file, or its text if it had to be changed or cannot be read twice, as a pipe."""
-    path = Path(config).expanduser()
-    text = read_yaml_text(path, _SECTIONS)
+    """The path of a sound YAML file, or its text if it had to be changed or is no local file, as a pipe or a URL."""
+    path = files.as_path(config)
+    text = read_yaml_text(path, _SECTIONS) if isinstance(path, Path) else _remote_text(path)
     with contextlib.suppress(yaml.YAMLError, ValueError):  # the parser has a message for that
         if (usable := without_newer_defaults(config := yaml.safe_load(text))) != config:
             return yaml.safe_dump(usable)
     # By path where possible: the names of other files in it are relative to its folder.
-    return str(path) if path.is_file() else text + "\n"
+    return str(path) if isinstance(path, Path) and path.is_file() else text + "\n"
+
+
+def _remote_text(url: str) -> str:
+    if not files.is_file(url):
+        raise MissingDataError(f"--config must be a file or a preset, but {url} is not a file")
+    with tempfile.TemporaryDirectory() as scratch, files.opened(url) as file:
+        (copy := Path(scratch, Path(url).name)).write_bytes(file.read())
+        return read_yaml_text(copy, _SECTIONS)
 
 
 def _escaped(value: Any) -> Any:

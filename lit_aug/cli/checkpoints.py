@@ -1,15 +1,13 @@
 """The checkpoints that `lit-aug fit` keeps unless it is given a callback for that."""
 
-import contextlib
-import os
+import posixpath
 import shutil
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
 from lit_aug.compat.lightning import Checkpointer
-from lit_aug.core.files import replacing
+from lit_aug.core import files
 
 _MONITORS = {
     "val/mean_average_precision": "max",
@@ -36,19 +34,19 @@ class BestCheckpoint(Checkpointer):
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         """A resumed run has a new folder. It starts with a copy of the best so far, which it has to beat."""
         score = checkpoint["callbacks"].get(self.state_key, {}).get("best_model_score")
-        earlier, path = Path(str(trainer.ckpt_path)).with_name("best.ckpt"), Path(str(self.dirpath), "best.ckpt")
-        if score is None or not trainer.strategy.broadcast(earlier.is_file()):
+        earlier, path = (
+            files.beside(str(trainer.ckpt_path), "best.ckpt"),
+            posixpath.join(str(self.dirpath), "best.ckpt"),
+        )
+        if score is None or not trainer.strategy.broadcast(files.is_file(earlier)):
             return
-        if trainer.is_global_zero and earlier.resolve() != path.resolve():
-            with replacing(path, suffix=".part") as draft:
-                shutil.copyfile(earlier, draft)
-                # With the old date: until this run has saved anything, `--ckpt_path last` means the earlier one's.
-                with contextlib.suppress(OSError):
-                    os.utime(draft, ns=(earlier.stat().st_atime_ns, earlier.stat().st_mtime_ns))
+        if trainer.is_global_zero and not files.is_same(earlier, path):
+            with files.replacing(path, suffix=".part") as draft, files.opened(earlier) as old, draft.open("wb") as new:
+                shutil.copyfileobj(old, new)
         self.monitor = checkpoint["callbacks"][self.state_key]["monitor"]
-        self.best_model_path = self.kth_best_model_path = str(path)
+        self.best_model_path = self.kth_best_model_path = path
         self.best_model_score = self.kth_value = score
-        self.best_k_models = {str(path): score}
+        self.best_k_models = {path: score}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """`on_load_checkpoint` has done it."""

@@ -1,5 +1,7 @@
 """The LightningCLI behind `lit-aug`."""
 
+import argparse
+import contextlib
 import inspect
 import pydoc
 import warnings
@@ -13,16 +15,20 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.checkpoint import HAND_BUILT
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.cli import arguments
-from lit_aug.cli.outputs import SaveRun
+from lit_aug.cli import arguments, runs
+from lit_aug.cli.outputs import SaveRun, shown
 from lit_aug.cli.reading import checked_reading
 from lit_aug.cli.stored import Stored
 from lit_aug.cli.subcommands import SUBCOMMANDS, Subcommand
 from lit_aug.compat.cli import PARSER_MODE, OneSubcommand, keep_whole_numbers
 from lit_aug.compat.lightning import ignore_leaf_spec_warning
+from lit_aug.core import files
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules.base import DataModule
 from lit_aug.tasks.task import Task
+
+# What a run's config holds beside `trainer` and `ckpt_path`.
+_OTHER_SECTIONS = ("seed_everything", "model", "data", "optimizer", "lr_scheduler", "weights_only")
 
 
 class SetupError(Exception):
@@ -61,6 +67,8 @@ class Command(OneSubcommand):
         if self.action.builds != "nothing":
             self.add_class_arguments(parser)
             parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
+        elif self.action.takes_checkpoint:
+            _accept(parser, "trainer", *_OTHER_SECTIONS)  # a run's config may say where best and last are
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         package, needs_model = self.package, self.action.builds == "all"
@@ -74,31 +82,60 @@ class Command(OneSubcommand):
         if self.name not in SUBCOMMANDS or arguments.asks_for_help(self.args):
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
             return
-        if self.action.builds == "nothing":
+        if self.action.builds == "nothing" and not self.action.takes_checkpoint:
             self.config = parser.parse_args([self.name, *self.args])
             return
-        path = self._checkpoint_argument()
-        if path is None:
+        if self.action.builds == "nothing":
+            _, own = arguments.partition(self.args, "--trainer")
+            self.config = parser.parse_args([self.name, *arguments.layered(own, None)])
+            options = self.config[self.name]
+            if path := [options.ckpt_path, *arguments.values_of(self.args, "--ckpt_path")][-1]:
+                options.ckpt_path = self._checkpoint_file(parser, path)
+            return
+        path = [None, *arguments.values_of(self.args, "--ckpt_path")][-1]
+        if path in (None, "null"):
             self._require_config()
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, None)])
             path = self.config[self.name].get("ckpt_path")
-        if path is not None and _is_local(path):
-            self.stored = Stored(str(path))
-            self.stored.check_use(self.name, self.args)
-            stored = self.stored.config(self.name, has_inputs=arguments.has_positional(self.args))
-            self.config = parser.parse_args([self.name, *arguments.layered(self.args, stored)])
-            self.stored.check_complete(self.name, self.config[self.name], self.args)
-
-    def _checkpoint_argument(self) -> str | None:
-        """The local file that `--ckpt_path` names."""
-        path = [None, *arguments.values_of(self.args, "--ckpt_path")][-1]
-        # A config that is trained with `last` keeps Lightning's meaning: the last one of its own folder, if any.
-        if path in ("best", "last") and not (self.name == "fit" and arguments.has_config(self.args)):
-            path = arguments.newest_checkpoint(str(path), self.args)
-            rank_zero_info(f"Using {path}")
         if path is not None:
+            path, stored = self._checkpoint_file(parser, str(path)), None
             self.args += ["--ckpt_path", path]  # last, because a saved config has a ckpt_path of its own
-        return path if path is not None and _is_local(path) else None
+            if path not in runs.LIGHTNINGS_NAMES:
+                self.stored = Stored(path)
+                self.stored.check_use(self.name, self.args)
+                stored = self.stored.config(self.name, has_inputs=arguments.has_positional(self.args))
+            self.config = parser.parse_args([self.name, *arguments.layered(self.args, stored)])
+            if self.stored is not None:
+                self.stored.check_complete(self.name, self.config[self.name], self.args)
+        trainer = self.config[self.name].trainer
+        _use_plain_paths(trainer)
+        if self.stored is not None and isinstance(callbacks := trainer.callbacks, list):
+            # Repeating a command with `callbacks+=` adds one that its checkpoint has already.
+            trainer.callbacks = [each for place, each in enumerate(callbacks) if each not in callbacks[:place]]
+
+    def _checkpoint_file(self, parser: LightningArgumentParser, path: str) -> str:
+        """The file that `--ckpt_path` stands for, or a name that is left to Lightning."""
+        if path in runs.NAMES:
+            may_start = self.name == "fit" and path == "last" and arguments.has_config(self.args)
+            if found := runs.find_checkpoint(path, self._trainer_settings(parser), may_start=may_start):
+                rank_zero_info(f"Using {shown(found)}")
+                path = found
+        # Absolute, since the run's saved config must name the same file from any folder.
+        return path if path in runs.LIGHTNINGS_NAMES else files.absolute(path)
+
+    def _trainer_settings(self, parser: LightningArgumentParser) -> dict[str, Any]:
+        """The `trainer` section that the user gave, before a checkpoint adds to it."""
+        args = arguments.layered([arg for arg in self.args if not arg.startswith("--print_config")], None)
+        if self.action.builds != "nothing" and arguments.has_config(args):
+            with contextlib.suppress(argparse.ArgumentError):  # it may need the checkpoint's model or data
+                return parser.parse_args([self.name, *args])[self.name].trainer.as_dict()
+        _, args = arguments.partition(args, "--trainer.callbacks")  # they may refine the checkpoint's
+        args, _ = arguments.partition(args, "--config", "--trainer")
+        lenient = self.init_parser()
+        lenient.add_lightning_class_args(self.package.Trainer, "trainer")
+        own_options = self.own_parser.get_defaults().as_dict()
+        _accept(lenient, *{*_OTHER_SECTIONS, "ckpt_path", *own_options} - {"config", "trainer"})
+        return lenient.parse_args(args).trainer.as_dict()
 
     def _require_config(self) -> None:
         if arguments.has_config(self.args) or any(arg.startswith("--print_config") for arg in self.args):
@@ -170,5 +207,18 @@ def _default_class_count(class_path: str) -> Any:
     return parameter and parameter.default
 
 
-def _is_local(path: Any) -> bool:
-    return str(path) not in ("best", "last", "hpc") and "://" not in str(path)
+def _accept(parser: LightningArgumentParser, *keys: str) -> None:
+    """Let a config have these keys, with any value."""
+    for key in keys:
+        parser.add_argument(f"--{key}", type=Any, help=argparse.SUPPRESS)
+
+
+def _use_plain_paths(trainer: jsonargparse.Namespace) -> None:
+    """Lightning would take a `file://` folder for a relative path."""
+    places = [(trainer, "default_root_dir")]
+    for section, key in (("logger", "init_args.save_dir"), ("callbacks", "init_args.dirpath")):
+        listed = trainer[section] if isinstance(trainer[section], list) else [trainer[section]]
+        places += [(each, key) for each in listed if isinstance(each, jsonargparse.Namespace)]
+    for owner, key in places:
+        if isinstance(folder := owner.get(key), str) and folder:
+            owner[key] = str(files.as_path(folder))

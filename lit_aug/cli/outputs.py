@@ -10,9 +10,10 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
 
 from lit_aug.callbacks.context import our_datamodule
-from lit_aug.callbacks.loggers import is_tensorboard, run_folder, save
+from lit_aug.callbacks.loggers import is_tensorboard, run_folder
 from lit_aug.checkpoint import add_data, record_of
 from lit_aug.compat.lightning import Callback
+from lit_aug.core.files import as_path, beside, write_atomically
 from lit_aug.core.yaml_text import check_yaml
 
 
@@ -34,7 +35,7 @@ class SaveRun(SaveConfigCallback, Callback):
             print(f"Logs: {shown(str(self._folder))}", flush=True)
 
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        save(self.text.encode(), config_path(self._folder))
+        write_atomically(config_path(self._folder), self.text.encode())
         print(f"Logs and config: {shown(self._folder or '.')}", flush=True)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
@@ -65,7 +66,7 @@ class SaveRun(SaveConfigCallback, Callback):
                 paths.append(("Last checkpoint", shown(last)))
         paths.append(("Config", shown(config_path(self._folder))))
         if is_tensorboard(trainer.logger):
-            paths.append(("TensorBoard", f"tensorboard --logdir {shown(Path(str(self._folder)).parent)}"))
+            paths.append(("TensorBoard", f"tensorboard --logdir {shown(beside(str(self._folder), ''))}"))
         return paths
 
 
@@ -76,7 +77,8 @@ def config_path(folder: str | None) -> str:
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    if "://" in str(path):
-        return str(path)
-    absolute = Path(path).absolute()
+    path = as_path(path)
+    if isinstance(path, str):
+        return path.rstrip("/")
+    absolute = path.absolute()
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else path)

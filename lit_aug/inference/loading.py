@@ -59,7 +59,7 @@ def load(
         >>> best.label in data.classes
         True
     """
-    checkpoint = read_checkpoint(Path(path).expanduser(), "cpu", "path")
+    checkpoint = read_checkpoint(path, "cpu", "path")
     record = Record.of(checkpoint)
     model, pipeline = _model(checkpoint, path, network), as_compose("transform", transform)
     stored = record.pipelines.get("predict_transform", record.pipelines.get("eval_transform"))

@@ -13,7 +13,6 @@ import torch
 
 from lit_aug import AtomicCheckpointIO, AugmentedDataModule, Classifier, DataError
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.cli.arguments import newest_checkpoint
 from lit_aug.core.files import remove_abandoned_drafts, replacing
 from tests.cli.runs import TINY, lit_aug, refusal
 from tests.faults.limits import disk_full_after, killed_after
@@ -175,7 +174,8 @@ def test_last_still_resumes_after_a_resumed_run_has_failed_to_save(capsys):
         assert "cannot be written" in refusal(capsys, "fit", "--ckpt_path=last", *longer)
     assert names("lightning_logs/version_1/checkpoints") == ["best.ckpt"]
     Path("lightning_logs/version_1/checkpoints/dangling.ckpt").symlink_to("gone.ckpt")
-    assert newest_checkpoint("last", []) == "lightning_logs/version_0/checkpoints/last.ckpt"
+    with pytest.warns(UserWarning, match="last is still lightning_logs/version_0/checkpoints/last.ckpt"):
+        lit_aug("fit", "--ckpt_path=last", "--trainer.max_epochs=2")
 
 
 def test_a_run_with_remote_logs_keeps_everything_there():

@@ -20,6 +20,7 @@ from lit_aug.callbacks.graphs.replay import Replay
 from lit_aug.callbacks.scores import holds_rows
 from lit_aug.compat.tracing import add_graph_def, is_summary_writer
 from lit_aug.core.errors import DataError, InputTypeError
+from lit_aug.core.files import write_atomically
 from lit_aug.core.images import plain
 from lit_aug.core.nested import tensors_in, with_tensors
 from lit_aug.core.random import preserved_rng
@@ -143,7 +144,7 @@ class GraphLogger(Observer):
                 _send(logger, graph, trainer.global_step)
         if not showing:
             try:
-                loggers.save(graph_page(graph).encode(), path := f"{loggers.run_folder(trainer)}/graph.html")
+                write_atomically(path := f"{loggers.run_folder(trainer)}/graph.html", graph_page(graph).encode())
                 self._say_once("logger", f"has no {loggers.SHOWING_LOGGERS}, and saves the graph as {path}")
             except (DataError, OSError) as error:
                 self._say_once("graph", f"writes no graph: {error}")

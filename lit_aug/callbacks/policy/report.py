@@ -1,10 +1,8 @@
 """Learned policies as scalars for the loggers, and as files."""
 
-import tempfile
 from collections.abc import Sequence
 
-from lightning.fabric.utilities.cloud_io import get_filesystem
-
+from lit_aug.core.files import writing_to
 from lit_aug.transforms import LearnablePolicy
 
 
@@ -26,13 +24,8 @@ def export(policies: Sequence[LearnablePolicy], folder: str, filename: str) -> N
     """`folder` may be on any file system that Lightning logs to."""
     stem, dot, suffix = filename.rpartition(".") if "." in filename else (filename, "", "")
     for label, policy in _labelled(policies):
-        path = f"{folder}/{stem}{label}{dot}{suffix}"
-        if "://" not in path:
+        with writing_to(f"{folder}/{stem}{label}{dot}{suffix}") as path:
             policy.export(path)
-            continue
-        with tempfile.TemporaryDirectory() as scratch:
-            policy.export(local := f"{scratch}/policy.yaml")
-            get_filesystem(path).put_file(local, path)
 
 
 def _labelled(policies: Sequence[LearnablePolicy]) -> list[tuple[str, LearnablePolicy]]:

@@ -20,6 +20,7 @@ from lit_aug.compat.lightning import flat_loaders, is_a, is_overridden
 from lit_aug.compat.trainer import running_loaders
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
+from lit_aug.core.files import as_path, is_folder
 from lit_aug.core.random import preserved_rng
 from lit_aug.datamodules.augmenter import SPLITS
 from lit_aug.datamodules.base import DataModule
@@ -164,14 +165,14 @@ def write_preview(
     epoch: int = 0,
     mean: Statistic = None,
     std: Statistic = None,
-) -> Path:
+) -> Path | str:
     """Write `BatchPreview`'s sheet for the first batch of `split` as a PNG, without a Trainer or a model.
 
     With a lit_aug data module these are the very samples and draws that a run on one device gets in `epoch`.
 
     Args:
         datamodule: Any Lightning data module. One that is not lit_aug's gives a single row.
-        path: The `.png` file to write.
+        path: The `.png` file to write, as a path or a URL.
         split: `"train"`, `"val"`, `"test"` or `"predict"`.
         samples: How many columns, at most.
         epoch: The epoch whose order and random draws to show.
@@ -180,7 +181,7 @@ def write_preview(
         std: The standard deviation that goes with `mean`.
 
     Returns:
-        The path of the file.
+        The path of the file, or its URL if it is remote.
 
     Examples:
         >>> import lit_aug
@@ -190,8 +191,8 @@ def write_preview(
     """
     if not is_a(datamodule, "LightningDataModule"):
         raise InputTypeError(f"datamodule must be a LightningDataModule, got {type(datamodule).__name__}")
-    path, normalize = Path(path).expanduser(), _normalization(mean, std)
-    if path.suffix.lower() != ".png" or path.is_dir():
+    path, normalize = as_path(path), _normalization(mean, std)
+    if Path(path).suffix.lower() != ".png" or is_folder(path):
         raise InputError(f"the preview's path must be a .png file, got {path}")
     split, samples = checks.one_of("split", split, SPLITS), checks.integer("samples", samples, 1)
     with preserved_rng(torch.device("cpu")), torch.no_grad():

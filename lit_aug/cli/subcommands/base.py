@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Literal
 
 from jsonargparse import ArgumentParser, Namespace
 
-from lit_aug.cli.arguments import newest_checkpoint
 from lit_aug.core.errors import InputError
 
 
@@ -14,6 +13,7 @@ class Subcommand:
     summary: ClassVar[str]
     builds: ClassVar[Literal["nothing", "data", "all"]] = "all"  # of the classes that a config names
     needs_config: ClassVar[bool] = False  # else a checkpoint says enough
+    takes_checkpoint: ClassVar[bool] = False  # although it builds nothing
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         """Its own, beside those of a config."""
@@ -48,7 +48,7 @@ def required_checkpoint(subcommand: str, path: str | None) -> str:
     """The file that `--ckpt_path` names, for a subcommand that takes no config."""
     if path is None:
         raise InputError(f"{subcommand} needs --ckpt_path, a checkpoint file or best or last")
-    return newest_checkpoint(path, []) if path in ("best", "last") else path
+    return path
 
 
 def add_on_error(parser: ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """`lit-aug colorize`: colours the user's photographs and writes them as PNG."""
 
 import itertools
+import posixpath
 import sys
 import warnings
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from lit_aug.checkpoint.record import Record
 from lit_aug.cli.subcommands.base import FromCheckpoint, add_on_error
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, LitAugError
-from lit_aug.core.files import replacing
+from lit_aug.core.files import as_path, is_file, replacing
 from lit_aug.datasets import read_hints, read_image
 from lit_aug.datasets.hints import hints_by_photo, read_layer
 from lit_aug.datasets.listing.files import gather_images
@@ -56,7 +57,7 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
         raise InputError(f"colorize needs the checkpoint of a lit_aug.Colorizer, got a {type(model).__name__}")
     if options.image_size is not None:
         checks.integer("--image_size", options.image_size, 1)
-    folder = Path(options.output).expanduser()
+    folder = as_path(options.output)
     targets, problems = _targets(options.inputs, folder, options.hints)
     hints = _hints(options, list(targets))
     checkpoint = read_checkpoint(options.ckpt_path, device="cpu")
@@ -92,9 +93,9 @@ def _hints(options: Namespace, photos: list[str]) -> Mapping[str, Any]:
     return hints_by_photo(written, photos)
 
 
-def _targets(inputs: list[str], folder: Path, hints: str | None) -> tuple[dict[str, Path], list[str]]:
+def _targets(inputs: list[str], folder: Path | str, hints: str | None) -> tuple[dict[str, str], list[str]]:
     """Where each photograph's result goes, and what is wrong with the inputs that hold none."""
-    if folder.exists() and not folder.is_dir():
+    if is_file(folder):
         raise InputError(f"--output must be a folder, but {folder} is a file")
     names: dict[str, Path] = {}
     problems = []
@@ -109,17 +110,17 @@ def _targets(inputs: list[str], folder: Path, hints: str | None) -> tuple[dict[s
     for problem in problems:
         print(f"lit-aug: skipped: {problem}", file=sys.stderr)
 
-    targets: dict[str, Path] = {}
+    targets: dict[str, str] = {}
     taken: set[str] = set()
     originals = {_identity(Path(photo)) for photo in [*names, *filter(None, [hints])]} - {None}
     for photo, name in names.items():
         # A number tells apart a.jpg and a.png, or one name in two input folders.
         endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-        choices = (folder / name.with_name(f"{name.stem}{ending}.png") for ending in endings)
-        target = next(choice for choice in choices if str(choice).casefold() not in taken)
-        if _identity(target) in originals:
+        choices = (posixpath.join(folder, name.with_name(f"{name.stem}{ending}.png").as_posix()) for ending in endings)
+        target = next(choice for choice in choices if choice.casefold() not in taken)
+        if _identity(Path(target)) in originals:
             raise InputError(f"the result of {photo} would overwrite the input {target}; choose another --output")
-        taken.add(str(target).casefold())
+        taken.add(target.casefold())
         targets[photo] = target
     return targets, problems
 

@@ -1,7 +1,7 @@
 """`lit-aug validate` and `lit-aug test`."""
 
+import posixpath
 import warnings
-from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -9,6 +9,7 @@ from jsonargparse import ArgumentParser, Namespace
 from lit_aug.callbacks import HintCurve, MetricTracker, MistakeReport
 from lit_aug.cli.outputs import shown
 from lit_aug.cli.subcommands.base import FromCheckpoint
+from lit_aug.core.files import as_path
 from lit_aug.datamodules import ClassificationDataModule, ColorizationDataModule
 from lit_aug.datamodules.base import DataModule
 from lit_aug.tasks import Classifier, Colorizer
@@ -31,11 +32,11 @@ class Validate(FromCheckpoint):
         if (kind := _report_for(command.model, command.datamodule)) is not None:
             self.report = next((each for each in callbacks if isinstance(each, kind)), None)
             if self.report is None:
-                folder = Path(options.default_root_dir or "", _LOGS) if options.logger is False else None
+                folder = posixpath.join(options.default_root_dir or "", _LOGS) if options.logger is False else None
                 self.report = kind(self._output or folder)
                 callbacks = [*callbacks, self.report]
             elif self._output:
-                self.report.folder = str(Path(self._output).expanduser())
+                self.report.folder = str(as_path(self._output))
         arguments = super().trainer_arguments(command, options, callbacks)
         if options.logger is None and (self.report or any(isinstance(each, MetricTracker) for each in callbacks)):
             arguments["logger"] = command.package.loggers.TensorBoardLogger(options.default_root_dir or "", _LOGS)

@@ -4,7 +4,9 @@ from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
+from lit_aug.cli.outputs import shown
 from lit_aug.cli.subcommands.base import Subcommand, required_checkpoint
+from lit_aug.core.files import as_path, writing_to
 from lit_aug.inference import load
 from lit_aug.transforms import load_transform
 
@@ -12,6 +14,7 @@ from lit_aug.transforms import load_transform
 class Export(Subcommand):
     summary = "Write a classifier, with its preprocessing, as an ONNX or torch.export file."
     builds = "nothing"
+    takes_checkpoint = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="A classifier's checkpoint, or best or last.")
@@ -22,5 +25,7 @@ class Export(Subcommand):
     def run(self, command: Any, options: Namespace) -> None:
         path = required_checkpoint("export", options.ckpt_path)
         predictor = load(path, transform=options.transform and load_transform(options.transform))
-        written = predictor.export(options.output, image_size=options.image_size)
+        with writing_to(options.output) as local:
+            predictor.export(local, image_size=options.image_size)
+        written, path = as_path(options.output), shown(path)
         print(f"Wrote {written} from {path}: uint8 image (B, {predictor.channels}, H, W) in, probabilities out")

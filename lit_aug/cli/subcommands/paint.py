@@ -19,6 +19,7 @@ from lit_aug.tasks import Colorizer
 class Paint(Subcommand):
     summary = "Colour a photograph by painting hints on it, in a browser."
     builds = "nothing"
+    takes_checkpoint = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("photo", nargs="?", help="A photograph to start with.")
