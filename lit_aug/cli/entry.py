@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lit_aug.cli.command import Command, SetupError
 from lit_aug.compat.lightning import is_a, pytorch_lightning
+from lit_aug.compat.resumer import fail_on_sigterm
 from lit_aug.core.errors import InputError, LitAugError
 
 # What the parser says about each member of a Union that a value was not meant for.
@@ -36,6 +37,9 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             _run(sys.argv[1:] if args is None else list(args))
+    except SystemExit as error:
+        fail_on_sigterm(error)
+        raise
     except Exception as error:
         message = _message(error)
         if message is None or debug:

@@ -48,16 +48,22 @@ def epoch_is_over(trainer: Trainer) -> bool:
     return position(trainer).steps > 0 and _had_last_batch(_state(trainer))
 
 
-def skips_epoch_end(state: LoopState) -> bool:
+def _skips_epoch_end(state: LoopState) -> bool:
     """Whether a checkpoint was saved with an epoch's last batch. Lightning goes on with the next epoch then."""
     epochs, batches = state[_EPOCHS]["current"], state[_BATCHES]["current"]
     is_open = epochs["started"] > epochs["processed"]
     return is_open and _had_last_batch(state) and batches["completed"] < batches["processed"]
 
 
-def settle(state: LoopState) -> None:
-    """Rewrite a checkpoint's counters so that Lightning goes on right after the last batch that it trained."""
-    _set(state, _resumes_at(state))
+def settle(state: LoopState, *, closes_epoch: bool) -> None:
+    """Rewrite a checkpoint's counters so that Lightning goes on right after the last batch that it trained.
+
+    With `closes_epoch`, the caller sees to the end of an epoch that has had its last batch.
+    """
+    to = _resumes_at(state)
+    if closes_epoch and to.steps and _had_last_batch(state):
+        to = Position(to.epoch + 1, 0)
+    _set(state, to)
     # An interrupted validation starts again from its first batch, and Lightning would stop it early.
     state[_VALIDATION]["current"] = dict.fromkeys(_STAGES, 0)
 
@@ -94,7 +100,7 @@ def _resumes_at(state: LoopState) -> Position:
     epochs, batches = state[_EPOCHS]["current"], state[_BATCHES]["current"]
     epoch, steps = epochs["processed"], batches["processed"]
     if epochs["started"] > epoch:
-        return Position(epoch + 1, 0) if skips_epoch_end(state) else Position(epoch, steps)
+        return Position(epoch + 1, 0) if _skips_epoch_end(state) else Position(epoch, steps)
     # `max_steps` and `max_time` close an epoch that has batches left.
     cut_short = epoch > 0 and steps > 0 and not _had_last_batch(state)
     return Position(epoch - 1, steps) if cut_short else Position(epoch, 0)

@@ -263,6 +263,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         if self.trainer is not None:
             self._share_seed(self.trainer)
             protect_checkpoints(self.trainer)
+            self._progress_in(self.trainer)  # which follows the Trainer's loop from here on
         # Prediction is never padded, so a rank may get nothing.
         self.allow_zero_length_dataloader_with_multiple_devices = stage == "predict"
         if (trainer := self._running_trainer()) is not None:

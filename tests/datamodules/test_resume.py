@@ -87,21 +87,6 @@ def test_every_checkpoint_resumes_exactly(data, options, recwarn):
     assert not [each for each in recwarn if "resum" in str(each.message) or "changed" in str(each.message)]
 
 
-def test_a_skipped_closing_hook_is_pointed_out(recwarn):
-    class Closes(Recorder):
-        def on_train_epoch_end(self):
-            self.weight.data /= 2
-
-    unbroken = run(module(seed=0), model=Closes, saves="first", max_epochs=1)
-    for path, done in unbroken.saved:
-        recwarn.clear()
-        resumed = run(module(seed=0), path, Closes, max_epochs=1)
-        was_warned = any("on_train_epoch_end does not run" in str(each.message) for each in recwarn)
-        assert was_warned == ("batch_end" in path.name and done == 5), path
-        # A callback's own closing hook comes before the module's.
-        assert was_warned or "epoch_end" in path.name or torch.equal(resumed.weight, unbroken.weight), path
-
-
 def test_a_run_that_is_resumed_again_and_again_stays_exact():
     unbroken = run(module(val=Numbered(1), seed=3), max_epochs=3)
     seen, path = [], None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.fabric.utilities.data import has_iterable_dataset, sized_len
 
 from lit_aug.checkpoint import LoaderState
@@ -18,7 +19,7 @@ from lit_aug.compat.trainer import running_loaders
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Picture
-from lit_aug.core.random import hash_seed
+from lit_aug.core.random import hash_seed, preserved_rng
 from lit_aug.datamodules import ranks
 from lit_aug.datamodules.envelope import UNKNOWN, Envelope, SampleIds, image_of
 from lit_aug.datamodules.loaders.collating import ReadOptions, check_channels
@@ -130,7 +131,13 @@ class Stream(StandsForLoader):
                 "dropped. That resumes exactly only if it repeats its order; give it state_dict and load_state_dict",
                 stacklevel=2,
             )
-        return itertools.islice(self.loader, start.steps if resumed else 0, None)
+        return self._after(start.steps) if resumed else iter(self.loader)
+
+    def _after(self, steps: int) -> Iterator[Any]:
+        with preserved_rng(torch.device("cpu")):  # the restored generators are past these draws
+            batches = iter(self.loader)
+            collections.deque(itertools.islice(batches, steps), maxlen=0)
+        return batches
 
     def _set_epoch(self, epoch: int) -> None:
         set_sampler_epoch(self.loader, epoch)
@@ -194,7 +201,7 @@ class ResumableStream(Stream):
         else:
             self._set_epoch(start.epoch)
         read_ahead = sized_len(self.loader) is None  # Lightning keeps one batch of such a loader waiting
-        for done, batch in enumerate(self.loader, start.steps + 1):
+        for done, batch in enumerate(self._after(0) if start.steps else self.loader, start.steps + 1):
             if read_ahead:
                 self._recent.append((done, copy.deepcopy(self.loader.state_dict())))
             yield batch

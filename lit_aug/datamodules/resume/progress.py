@@ -9,7 +9,7 @@ from lightning.pytorch import Trainer
 from lit_aug.checkpoint import LoaderState, ProgressState
 from lit_aug.compat import fit_loop
 from lit_aug.compat.fit_loop import Position
-from lit_aug.compat.lightning import is_overridden
+from lit_aug.compat.resumer import Resumer
 from lit_aug.compat.trainer import cycles_short_loaders, discard_training_loaders, training_loaders
 
 
@@ -43,7 +43,7 @@ class Progress:
     """
 
     def __init__(self, trainer: Trainer) -> None:
-        self.trainer = trainer
+        self.trainer, self._resumer = trainer, Resumer.of(trainer)
         self.loader_states: list[Any] = []  # of loaders that keep their own place
         self._stored: ProgressState | None = None
         self._final: ProgressState | None = None
@@ -69,13 +69,7 @@ class Progress:
         """Take up a checkpoint that the Trainer is restoring. `stored` is None if it was made without lit_aug."""
         if (state := fit_loop.pending(self.trainer)) is None:
             return
-        if fit_loop.skips_epoch_end(state) and is_overridden("on_train_epoch_end", self.trainer.lightning_module):
-            warnings.warn(
-                "The checkpoint was saved by step count on an epoch's last step, so that epoch's on_train_epoch_end "
-                "does not run. If it steps a scheduler, use a checkpoint from another step or from the epoch's end",
-                stacklevel=2,
-            )
-        fit_loop.settle(state)
+        self._resumer.restore(state)
         self._stored, self._anchor, self._final = stored, None, None
         # Sharded strategies restore after the optimiser's set-up, which may have asked for the number of steps.
         discard_training_loaders(self.trainer)
