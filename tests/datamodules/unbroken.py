@@ -15,7 +15,7 @@ from torchmetrics import MeanMetric
 import lit_aug
 from lit_aug.compat.lightning import Callback, LightningModule
 from tests.datamodules.jobs import launch
-from tests.datamodules.kit import Numbered, random_pipeline
+from tests.datamodules.kit import Numbered, quiet_trainer, random_pipeline
 from tests.versions import WEIGHTS_ONLY
 
 
@@ -211,7 +211,9 @@ def ranks():
 
 
 def spawned():
-    fit(devices=2, strategy="ddp_spawn", max_epochs=1).trainer.save_checkpoint("after.ckpt")
+    trainer = quiet_trainer(devices=2, strategy="ddp_spawn")
+    trainer.fit(Fragile(), data())
+    trainer.save_checkpoint("after.ckpt")
 
 
 if __name__ == "__main__":
