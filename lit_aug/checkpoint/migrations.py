@@ -13,7 +13,8 @@ def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
     if state["format_version"] > 1:
         return state
     settings = dict(state.get("settings") or {})
-    added = {"classes": settings.pop("classes", None), "load_size": settings.pop("load_size", None)}
+    load_size = settings.pop("load_size", state.get("load_size"))
+    added = {"classes": settings.pop("classes", None), "load_size": load_size, "resizes_on_load": load_size == "auto"}
     if settings.get("root") is not None:
         loader = ((state.get("progress") or {}).get("loaders") or [{}])[0]
         added["split"] = {"fraction": settings["val_fraction"], "fingerprint": loader.get("fingerprint")}

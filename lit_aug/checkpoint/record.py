@@ -19,6 +19,7 @@ class Record:
         pipelines: By the argument's name. One that a checkpoint cannot hold is None, and a default one for training
             is left out.
         is_derived: Whether evaluation's was a default, or followed from training's.
+        resizes_on_load: Whether `load_size="auto"` resizes pictures, and does not only halve them.
         hooks: The names of the user's batch hooks, which no checkpoint holds.
         class_path: Of a module for folders.
         settings: Its arguments.
@@ -31,6 +32,7 @@ class Record:
     is_derived: bool = False
     statistics: list[list[float]] | None = None
     load_size: int | str | None = None
+    resizes_on_load: bool = False
     hooks: list[str] = dataclasses.field(default_factory=list)
     class_path: str | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -70,7 +72,7 @@ class Record:
 
     def for_new_fit(self, has_own_pipeline: bool) -> "Record":
         """The split still must not leak. What follows from the data, or from a new training pipeline, is made anew."""
-        record = dataclasses.replace(self, statistics=None, hooks=[], is_of_new_fit=True)
+        record = dataclasses.replace(self, statistics=None, hooks=[], resizes_on_load=False, is_of_new_fit=True)
         if not has_own_pipeline:
             return record
         settings = {name: each for name, each in self.settings.items() if name not in ("image_size", "preprocessing")}

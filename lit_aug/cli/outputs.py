@@ -9,9 +9,8 @@ from jsonargparse import Namespace
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
 
-from lit_aug.callbacks.context import our_datamodule
 from lit_aug.callbacks.loggers import is_tensorboard, run_folder
-from lit_aug.checkpoint import add_data, record_of
+from lit_aug.checkpoint import record_of
 from lit_aug.compat.lightning import Callback
 from lit_aug.core.files import as_path, beside, write_atomically
 from lit_aug.core.yaml_text import check_yaml
@@ -42,8 +41,6 @@ class SaveRun(SaveConfigCallback, Callback):
         config = yaml.safe_load(self.text)
         config.pop("ckpt_path", None)
         record_of(checkpoint)["config"] = config
-        if (datamodule := our_datamodule(trainer)) is not None:
-            add_data(checkpoint, datamodule.record())
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if bar := trainer.progress_bar_callback:

@@ -71,7 +71,9 @@ class Resumer:
         if isinstance(known := getattr(trainer.fit_loop.run, "__self__", None), cls):
             return known
         new = cls(trainer)
-        vars(trainer._checkpoint_connector).update(dump_checkpoint=new._dump_checkpoint)
+        vars(trainer._checkpoint_connector).update(
+            dump_checkpoint=new._dump_checkpoint, restore_datamodule=new._restore_datamodule
+        )
         vars(new.loop).update(
             run=new._run,
             on_run_start=new._start_run,
@@ -200,7 +202,17 @@ class Resumer:
                 state = self._of_all_ranks()
             if state is not None:
                 checkpoint[KEY] = state
+        if add := getattr(self.trainer.datamodule, "add_to_checkpoint", None):
+            add(checkpoint)
         return checkpoint
+
+    def _restore_datamodule(self) -> None:
+        """Lightning gives a data module only what one of the same class name has stored."""
+        connector, data = self.trainer._checkpoint_connector, self.trainer.datamodule
+        type(connector).restore_datamodule(connector)
+        checkpoint = connector._loaded_checkpoint
+        if checkpoint and type(data).__qualname__ not in checkpoint and hasattr(data, "take_checkpoint"):
+            data.take_checkpoint(checkpoint)
 
     def _of_all_ranks(self) -> State:
         state = dict(self._cut_short or self._state())

@@ -33,7 +33,7 @@ from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
 from lit_aug.datamodules.notices import Notices
-from lit_aug.datamodules.pipelines import ByLoader, Pipelines
+from lit_aug.datamodules.pipelines import ByLoader, Pipelines, checked_load_size, members, useful_size
 from lit_aug.datamodules.resume.progress import Progress
 from lit_aug.datasets.metadata import check_same_classes
 from lit_aug.engine.backends.choice import BACKENDS
@@ -308,6 +308,14 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         if self.trainer is not None:
             self._progress_in(self.trainer).restore(state_dict.get("progress"))
 
+    def add_to_checkpoint(self, contents: dict[str, Any]) -> None:
+        """The record goes with the weights, whoever's the LightningModule is."""
+        checkpoint.add_data(contents, self.record())
+
+    def take_checkpoint(self, contents: dict[str, Any]) -> None:
+        """One that has no state of this class."""
+        self.take_record(Record.of(contents))
+
     def added_hyperparameters(self) -> dict[str, Any]:
         log = self._hyperparameters
         return {} if log is None else log.at_start(self._augmenter, self.seed, self._batch_size())
@@ -335,6 +343,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
             is_derived=self._augmenter.added_steps("eval_transform") == []
             and (self._record.is_derived or not self._record.pipelines),
             hooks=self._hook_names(),
+            resizes_on_load=self._record.resizes_on_load,
         )
 
     def _stored_settings(self) -> Mapping[str, Any]:
@@ -366,6 +375,14 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
             f"lit_aug's); give the data module the {name} of training"
         )
         return None
+
+    def _load_size_in_pixels(self, load_size: Any, split: str, loader: Key | None = None) -> int | None:
+        """A `load_size` argument as a number of pixels."""
+        if load_size != "auto":
+            return checked_load_size(load_size)  # type: ignore[return-value]
+        given = self._augmenter.of(split)
+        own = [self.pipeline(split)] if isinstance(given, Compose | None) else members(given, loader)
+        return useful_size(own, self._record.resizes_on_load)
 
     def _cache_mode(self) -> str | None:
         return None

@@ -130,14 +130,6 @@ class BatchPath:
         """They may have been changed since the last batch."""
         raise NotImplementedError
 
-    def _load_size_in_pixels(self, load_size: Any, split: str, loader: Key | None = None) -> int | None:
-        """A `load_size` argument as a number of pixels."""
-        if load_size != "auto":
-            return pipelines.checked_load_size(load_size)
-        given = self._augmenter.of(split)
-        is_one = isinstance(given, Compose | None)
-        return pipelines.useful_size([self.pipeline(split)] if is_one else pipelines.members(given, loader))
-
     def _hooks(self, trainer: Trainer | None) -> BatchHooks:
         return BatchHooks(trainer, [trainer.lightning_module] if trainer else [])
 

@@ -100,10 +100,10 @@ def checked_load_size(load_size: Any) -> Any:
     return load_size if load_size in ("auto", None) else checks.integer("load_size", load_size, 1)
 
 
-def useful_size(pipelines: Iterable[T.Compose | None]) -> int | None:
+def useful_size(pipelines: Iterable[T.Compose | None], resizes: bool = False) -> int | None:
     """The short side beyond which none of `pipelines` gains; None if one counts in the photograph's pixels."""
     side = max(math.inf if each is None else each.needed_side(math.inf) for each in pipelines)
-    return None if side == math.inf else AtLeast(_HEADROOM * int(side))
+    return None if side == math.inf else (int if resizes else AtLeast)(_HEADROOM * int(side))
 
 
 def lacks_pixels(pipeline: T.Compose | None, load_size: int) -> bool:

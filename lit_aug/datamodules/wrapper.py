@@ -5,19 +5,12 @@ import os
 from typing import Any, Literal
 
 import lightning.pytorch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from torch import distributed
 
 from lit_aug import checkpoint
 from lit_aug.checkpoint.record import Record
-from lit_aug.compat.lightning import (
-    Callback,
-    is_a,
-    is_overridden,
-    package_of,
-    packages_of,
-    pytorch_lightning,
-)
+from lit_aug.compat.lightning import is_a, is_overridden, package_of, packages_of, pytorch_lightning
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
@@ -170,19 +163,14 @@ class DataModuleWrapper(DataModule):
             self.datamodule.allow_zero_length_dataloader_with_multiple_devices
         )
         self._expose_inner_dataloaders()
-        if self.trainer is not None:
-            self._remove_callback()
-            self.trainer.callbacks.append(_ResumeUnwrapped())  # type: ignore[attr-defined]
 
     def teardown(self, stage: str) -> None:
         super().teardown(stage)
         self._stages_set_up.clear()
-        self._remove_callback()
         self.datamodule.teardown(stage=stage)
 
     def on_exception(self, exception: BaseException) -> None:
         self.datamodule.on_exception(exception)
-        self._remove_callback()
         super().on_exception(exception)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -195,6 +183,17 @@ class DataModuleWrapper(DataModule):
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"datamodule": self.datamodule.state_dict()}
+
+    def add_to_checkpoint(self, contents: dict[str, Any]) -> None:
+        super().add_to_checkpoint(contents)
+        if state := contents.get(type(self).__qualname__, {}).get("datamodule"):
+            contents[type(self.datamodule).__qualname__] = state  # for its own load_from_checkpoint
+
+    def take_checkpoint(self, contents: dict[str, Any]) -> None:
+        """It may be from before wrapping."""
+        super().take_checkpoint(contents)
+        self.load_state_dict(contents.get(type(self.datamodule).__qualname__, {}))
+        self._progress_in(self.trainer).restore(None)  # type: ignore[arg-type]
 
     def _own_record(self) -> Record:
         return dataclasses.replace(super()._own_record(), load_size=self._load_size)
@@ -239,22 +238,3 @@ class DataModuleWrapper(DataModule):
     def _expose_inner_dataloaders(self) -> None:
         for split in SPLITS:
             self._expose_dataloader(split, is_overridden(f"{split}_dataloader", self.datamodule))
-
-    def _remove_callback(self) -> None:
-        callbacks = getattr(self.trainer, "callbacks", [])
-        callbacks[:] = [each for each in callbacks if not isinstance(each, _ResumeUnwrapped)]
-
-
-class _ResumeUnwrapped(Callback):
-    """Lightning looks for a data module's state under its class name, which wrapping has changed."""
-
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        wrapper = trainer.datamodule  # type: ignore[attr-defined]
-        if state := checkpoint.get(type(wrapper).__qualname__, {}).get("datamodule"):
-            checkpoint[type(wrapper.datamodule).__qualname__] = state  # for its own load_from_checkpoint
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        wrapper = trainer.datamodule  # type: ignore[attr-defined]
-        if type(wrapper).__qualname__ not in checkpoint:
-            wrapper.load_state_dict(checkpoint.get(type(wrapper.datamodule).__qualname__, {}))
-            wrapper._progress_in(trainer).restore(None)

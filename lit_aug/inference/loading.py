@@ -82,7 +82,9 @@ def load(
         model.to(device),
         pipeline,
         record.classes if classes is None else classes,
-        load_size=useful_size([pipeline]) if record.load_size == "auto" else cast(int | None, record.load_size),
+        load_size=useful_size([pipeline], record.resizes_on_load)
+        if isinstance(size := record.load_size, str)
+        else size,
         apply_profile=record.settings.get("apply_profile", False),
         photographs="root" in record.settings,
         task=record.task,

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from lit_aug import transforms as T
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.files import as_path, writing_to
 from lit_aug.core.images import check_unit_range
 from lit_aug.core.logits import averaged, logits_in, probabilities
 from lit_aug.datasets import Hint, read_hints
@@ -170,21 +171,23 @@ class Predictor:
         array = result.permute(1, 2, 0).contiguous().numpy()
         return array if isinstance(photo, np.ndarray) else Image.fromarray(array)
 
-    def export(self, path: str | Path, *, image_size: Sequence[int] | None = None) -> Path:
+    def export(self, path: str | Path, *, image_size: Sequence[int] | None = None) -> Path | str:
         """Write a `.onnx` or `.pt2` file that runs without lit_aug, once its results have been checked.
 
         It takes `image`, uint8 `(B, channels, H, W)` with any B, H and W, and gives `probabilities`. The class names
         are in its metadata, as JSON under `classes`.
 
         Args:
-            path: The file. One that exists is replaced only once the new one is complete.
+            path: The file or its URL. One that exists is replaced only once the new one is complete.
             image_size: A fixed `(H, W)`, for a network that needs one and a pipeline that does not resize.
 
         Returns:
             The path of the file.
         """
         self._require_classifier("export")
-        return exporting.export(self, Path(path).expanduser(), image_size)
+        with writing_to(path) as local:
+            exporting.export(self, local, image_size)
+        return as_path(path)
 
     def names(self, count: int) -> list[str]:
         """The class names for `count` outputs. Outputs beyond the known classes get their numbers."""

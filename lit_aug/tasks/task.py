@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task, record_of
-from lit_aug.checkpoint.record import Record, remember
+from lit_aug.checkpoint.record import Record, remember, remembered
 from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LightningModule, attached_trainer, change_hyperparameters
 from lit_aug.compat.tracing import inside_compiled, renamed_for
@@ -107,8 +107,8 @@ class Task(LightningModule):
         add_model(checkpoint, self, self._stored_arguments())
         checkpoint["state_dict"] = renamed_for(None, checkpoint["state_dict"])
         record_of(checkpoint).update({f"has_{name}": callable(getattr(self, name)) for name in self._training_only})
-        if isinstance(datamodule := getattr(attached_trainer(self), "datamodule", None), DataModule):
-            add_data(checkpoint, datamodule.record())
+        if (record := remembered(self)) is not None:  # a data module of ours replaces it with this run's
+            add_data(checkpoint, record)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_task(checkpoint, type(self).task)

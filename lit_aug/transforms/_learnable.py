@@ -195,7 +195,7 @@ class LearnablePolicy(Policy, Unmoved):
             ('Rotate', 'Color')
         """
         text = yaml.safe_dump(to_config(self.fixed()), sort_keys=False, default_flow_style=None)
-        with replacing(Path(path).expanduser()) as draft:
+        with replacing(path) as draft:
             draft.write_text(text, encoding="utf-8")
 
     def extend(self, context: Context) -> None:

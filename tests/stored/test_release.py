@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pkgutil
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ OUTPUTS = np.load(STORED / "outputs.npz")
 SIGNATURES = json.loads((STORED / "signatures.json").read_text())
 # Each has its entry in the changelog.
 CHANGED_DEFAULTS = {("cache", "KEYWORD_ONLY", "None"): ["cache", "KEYWORD_ONLY", "'auto'"]}
+# These now say with None that they are not given, and then have the value that they had.
+NOT_GIVEN = ("image_size", "val_fraction", "apply_profile", "keep_grey", "compute_statistics")
+NOT_GIVEN_TO_TASKS = ("lr", "weight_decay", "label_smoothing")
 
 
 def check_case(name, backend, device="cpu"):
@@ -54,5 +58,11 @@ def test_released_names_take_the_same_arguments():
         positional = [each for each in released if "POSITIONAL" in each[1]]
         assert current[name][: len(positional)] == positional, name
         released = [CHANGED_DEFAULTS.get(tuple(each), each) for each in released]
+        unset = {"DataModule": NOT_GIVEN, "Classifier": NOT_GIVEN_TO_TASKS, "Colorizer": NOT_GIVEN_TO_TASKS}
+        for end, names in unset.items():
+            for each in (each for each in released if name.endswith(end) and each[0] in names):
+                built = pkgutil.resolve_name(name)(**{"num_classes": 2} if end == "Classifier" else {})
+                assert repr(getattr(built, each[0])) == each[2], (name, each)
+                released = [[*each[:2], "None"] if other is each else other for other in released]
         assert [each for each in released if each not in current[name]] == [], name
         assert [each for each in current[name] if each not in released and each[2] is None] == [], name

@@ -6,7 +6,6 @@ from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.cli.outputs import shown
 from lit_aug.cli.subcommands.base import Subcommand, required_checkpoint
-from lit_aug.core.files import as_path, writing_to
 from lit_aug.inference import load
 from lit_aug.transforms import load_transform
 
@@ -25,7 +24,5 @@ class Export(Subcommand):
     def run(self, command: Any, options: Namespace) -> None:
         path = required_checkpoint("export", options.ckpt_path)
         predictor = load(path, transform=options.transform and load_transform(options.transform))
-        with writing_to(options.output) as local:
-            predictor.export(local, image_size=options.image_size)
-        written, path = as_path(options.output), shown(path)
+        written, path = predictor.export(options.output, image_size=options.image_size), shown(path)
         print(f"Wrote {written} from {path}: uint8 image (B, {predictor.channels}, H, W) in, probabilities out")
