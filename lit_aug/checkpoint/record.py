@@ -8,6 +8,8 @@ from lit_aug.checkpoint import KEY, check_format, migrations
 from lit_aug.core.config import Config
 from lit_aug.datasets.listing.holdout import Split
 
+HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+LAYOUT = ("root", "manifest", "columns", "splits", "encoding")  # another folder has its own
 PIPELINES = ("train_transform", "eval_transform", "predict_transform")
 
 
@@ -71,12 +73,10 @@ class Record:
         return "classification" if self.settings else None
 
     def for_new_fit(self, has_own_pipeline: bool) -> "Record":
-        """The split still must not leak. What follows from the data, or from a new training pipeline, is made anew."""
-        record = dataclasses.replace(self, statistics=None, hooks=[], resizes_on_load=False, is_of_new_fit=True)
-        if not has_own_pipeline:
-            return record
-        settings = {name: each for name, each in self.settings.items() if name not in ("image_size", "preprocessing")}
-        return dataclasses.replace(record, pipelines={}, settings=settings)
+        """The split still must not leak. What follows from the data or from the training pipeline is made anew."""
+        dropped = ("image_size", "preprocessing") if has_own_pipeline else ()
+        settings = {name: each for name, each in self.settings.items() if name not in dropped}
+        return Record(self.classes, settings=settings, split=self.split, is_of_new_fit=True)
 
 
 def remember(module: Any, record: Record) -> None:

@@ -101,7 +101,7 @@ class Command(OneSubcommand):
             path, stored = self._checkpoint_file(parser, str(path)), None
             self.args += ["--ckpt_path", path]  # last, because a saved config has a ckpt_path of its own
             if path not in runs.LIGHTNINGS_NAMES:
-                self.stored = Stored(path)
+                self.stored = Stored(path, self.args)
                 self.stored.check_use(self.name, self.args)
                 stored = self.stored.config(self.name, has_inputs=arguments.has_positional(self.args))
             self.config = parser.parse_args([self.name, *arguments.layered(self.args, stored)])

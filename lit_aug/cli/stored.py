@@ -6,7 +6,7 @@ from typing import Any
 from jsonargparse import Namespace
 
 from lit_aug.checkpoint import HAND_BUILT, check_task, read_checkpoint, record_of
-from lit_aug.checkpoint.record import PIPELINES, Record
+from lit_aug.checkpoint.record import LAYOUT, PIPELINES, Record
 from lit_aug.cli import arguments
 from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core import checks
@@ -23,7 +23,9 @@ _TASK_OF_MODEL = {"lit_aug.Classifier": "classification", "lit_aug.Colorizer": "
 class Stored:
     """What a checkpoint says about the model and the data that it was trained with."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, args: list[str]) -> None:
+        flags = (f"--data.{middle}{name}" for middle in ("", "init_args.") for name in ("root", "manifest"))
+        self._has_other_files = bool(arguments.values_of(args, *flags))
         self._checkpoint = read_checkpoint(path)
         self.record = record_of(self._checkpoint)
         self.data = Record.of(self._checkpoint)
@@ -61,6 +63,10 @@ class Stored:
             raise InputError(
                 "the checkpoint does not hold its preprocessing; give data.init_args.eval_transform in --config"
             )
+        for section in ("optimizer", "lr_scheduler") if subcommand == "fit" and "config" in self.record else ():
+            given, stored = options.get(section), self.record["config"].get(section)
+            if _scalars(given and given.as_dict()) != _scalars(stored):
+                raise InputError(f"a resumed run keeps its {section}, so it cannot be changed; start a new run")
         is_own = arguments.has_config(args) or any("_transform" in arg for arg in args)
         if (
             subcommand == "fit"
@@ -110,6 +116,9 @@ class Stored:
             return None
         given = data.get("init_args", {})
         given.pop("classes", None)
+        if record.settings and (subcommand != "fit" or self._has_other_files):  # other files have their own layout
+            for name in LAYOUT:
+                given.pop(name, None)
         if subcommand != "fit" and record.settings:
             given.pop("backend", None)  # it suited the device that trained
             given |= {name: None for name in PIPELINES[1:] if record.pipelines.get(name)}
@@ -122,6 +131,14 @@ class Stored:
         linked = self.record.get("config", {}).get("model", {}).get("init_args", {}).get("num_classes")
         count = self.record.get("num_classes") or self._hparams.get("num_classes") or linked or 1
         return [str(number) for number in range(count)]
+
+
+def _scalars(config: dict[str, Any] | None) -> Any:
+    arguments = (config or {}).get("init_args") or {}
+    scalars = {
+        name: each for name, each in arguments.items() if isinstance(each, int | float) and not isinstance(each, bool)
+    }
+    return config and (config["class_path"].rpartition(".")[2], scalars)
 
 
 def _trackers(run: dict[str, Any]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from lit_aug.checkpoint.record import Record
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
-from lit_aug.datamodules import pipelines, statistics
+from lit_aug.datamodules import pipelines, settings, statistics
 from lit_aug.datamodules.augmenter import ARGUMENTS, SPLITS
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.loaders import sources, workers
@@ -80,6 +80,10 @@ class AugmentedDataModule(DataModule):
         (torch.Size([8, 3, 16, 16]), torch.float32, 6)
     """
 
+    load_size: Any = settings.Setting(lambda _, value: pipelines.checked_load_size(value))
+    _statistics: Statistics | None = None
+    _measured: "statistics.Measured | None" = None
+
     def __init__(
         self,
         train: Source = None,
@@ -113,7 +117,7 @@ class AugmentedDataModule(DataModule):
             eval_transform=eval_transform,
             predict_transform=predict_transform,
         )
-        self.load_size = pipelines.checked_load_size(load_size)
+        self.load_size = load_size
         self.repeats = checks.integer("repeats", repeats, 1)
         self.cache: Any = checked_cache(cache)
         self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
@@ -138,8 +142,6 @@ class AugmentedDataModule(DataModule):
         self.compute_statistics = compute_statistics
         if compute_statistics and not statistics.normalizers(self._augmenter.all_of(*SPLITS)):
             raise InputError("compute_statistics fills in a Normalize, but no pipeline has one; add T.Normalize(0, 1)")
-        self._statistics: Statistics | None = None
-        self._measured: statistics.Measured | None = None
         self._scale = statistics.common_scale(self._augmenter.all_of(*SPLITS)) if compute_statistics else set()
         if val is not None or test is not None:
             self._augmenter.warn_if_scales_differ()
@@ -192,6 +194,11 @@ class AugmentedDataModule(DataModule):
             steps = statistics.steps_before(self._augmenter.all_of(*SPLITS))
             self._statistics, self._measured = statistics.measure(spec, self._read_options("train", None), steps)
         return self._statistics
+
+    def _take_setting(self) -> None:
+        if self._measured is not None:  # it may be other data now
+            self._statistics = self._measured = None
+        super()._take_setting()
 
     def _use_record(self, record: Record) -> None:
         is_new = record is not self._record

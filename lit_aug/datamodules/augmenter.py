@@ -117,7 +117,10 @@ class Augmenter:
         trained, evaluated = (
             " and ".join(sorted(set(map(repr, normalizers(self.all_of(split)))))) for split in ("train", "val")
         )
-        if trained != evaluated and self.train_transform is not None and self.is_given("eval_transform"):
+        has_both = self.train_transform is not None and (
+            self.eval_transform is not None or self.is_given("eval_transform")
+        )
+        if trained != evaluated and has_both:
             warnings.warn(
                 f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}: the model will "
                 "be evaluated on another scale than it learned. Give train_transform and eval_transform the same one",

@@ -1,5 +1,6 @@
 """The base class of the data modules: Lightning's hooks, and loaders with or without a Trainer."""
 
+import contextlib
 import inspect
 import itertools
 import math
@@ -13,7 +14,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from lit_aug import checkpoint
-from lit_aug.checkpoint.record import Record, remember, remembered
+from lit_aug.checkpoint.record import HOOKS, Record, remember, remembered
 from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LEAF_SPEC_WARNING, LightningDataModule, NotOverridden
 from lit_aug.compat.trainer import LoggedHyperparameters, training_loaders
@@ -109,7 +110,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
 
     def __str__(self) -> str:
         """Without reading any data, unlike Lightning's."""
-        given = {name: each for name, each in vars(self._augmenter).items() if name in ARGUMENTS and each is not None}
+        given = {name: getattr(self, name) for name in ARGUMENTS if self._augmenter.is_given(name)}
         return f"{type(self).__name__}({', '.join(f'{name}={each!r}' for name, each in given.items())})"
 
     # Augmenting
@@ -276,12 +277,15 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         self._end_run()
         if self.trainer is not None and stage == "fit":
             self._progress_in(self.trainer).close()
-            remember(self.trainer.lightning_module, self.record())
+            self._remember(self.trainer)
         if self.trainer is not None and self.trainer.world_size > 1:
             ranks.close_host_group()
 
     def on_exception(self, exception: BaseException) -> None:
         self._end_run()
+        if self.trainer is not None and self.trainer.state.fn == "fit":
+            with contextlib.suppress(Exception):  # the data may be what has failed
+                self._remember(self.trainer)
 
     def train_dataloader(self) -> Any:
         return self._for_lightning("train")
@@ -337,9 +341,12 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         return next((names for split in SPLITS for names in self._classes_of.get(split, ())), None)
 
     def _own_record(self) -> Record:
+        pipelines, train = self._augmenter.stored(), self.train_transform
+        if self._augmenter.added_steps("train_transform") != [] or "train_transform" in self._record.pipelines:
+            pipelines["train_transform"] = self._augmenter.config(train) if isinstance(train, Compose) else None
         return Record(
             classes=self._record.classes if self.trainer and self.trainer.state.fn != "fit" else self._named_classes(),
-            pipelines=self._augmenter.stored() | dict.fromkeys(self._missing_pipelines.keys() - {"train_transform"}),
+            pipelines=pipelines | dict.fromkeys(self._missing_pipelines.keys() - {"train_transform"}),
             is_derived=self._augmenter.added_steps("eval_transform") == []
             and (self._record.is_derived or not self._record.pipelines),
             hooks=self._hook_names(),
@@ -347,7 +354,9 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         )
 
     def _stored_settings(self) -> Mapping[str, Any]:
-        return {}
+        """`load_size` is a part of the preprocessing."""
+        is_stored = self._record.pipelines and not self._augmenter.is_given("eval_transform")
+        return {"load_size": self._record.load_size} if is_stored else {}
 
     def _default(self, name: str) -> Compose | None:
         """Evaluation gets the size and the scale of training."""
@@ -365,11 +374,14 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
 
     def _fallback(self, name: str) -> Compose | None:
         """For a pipeline that is not given: the stored one, else the default."""
-        stored = self._record.pipelines
-        if name not in stored or (name == "predict_transform" and self._augmenter.is_given("eval_transform")):
+        stored, is_given = self._record.pipelines, self._augmenter.is_given
+        if name not in stored or (name == "predict_transform" and is_given("eval_transform")):
             return self._default(name)
+        if name == "eval_transform" and self._record.is_derived and is_given("train_transform") and self._is_fitting():
+            return self._default(name)  # a resumed run may train otherwise
         if (config := stored[name]) is not None:
-            return cast(Compose, from_config(config))
+            with contextlib.suppress(*[Exception] * (name == "train_transform")):  # evaluation does not need its code
+                return cast(Compose, from_config(config))
         self._missing_pipelines[name] = (
             f"the checkpoint's {name} cannot be rebuilt (it has a lambda or a local class, or is a Schedule or not "
             f"lit_aug's); give the data module the {name} of training"
@@ -397,6 +409,9 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
 
+    def _is_fitting(self) -> bool:
+        return (trainer := self._running_trainer()) is not None and trainer.state.fn == "fit"
+
     def _progress_in(self, trainer: Trainer) -> Progress:
         if self._progress is None or self._progress.trainer is not trainer:
             self._progress = Progress(trainer)
@@ -406,6 +421,9 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
 
     def record(self) -> Record:
         """What a model that trains on this data depends on."""
+        trainer = self.trainer
+        if trainer is not None and trainer.state.fn != "fit" and (known := remembered(trainer.lightning_module)):
+            return known  # evaluating it changes nothing
         self._update_pipelines("val")
         return self._own_record()
 
@@ -416,6 +434,12 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         elif not record.is_of_new_fit:
             remember(trainer.lightning_module, record)
         self._use_record(record)
+        if self._is_fitting() and self._augmenter.is_given("train_transform") and not record.statistics:
+            self._augmenter.warn_if_scales_differ()
+
+    def _remember(self, trainer: Trainer) -> None:
+        if trainer.global_step:  # a Tuner has undone its steps
+            remember(trainer.lightning_module, self.record())
 
     def _use_record(self, record: Record) -> None:
         self._record = record
@@ -441,6 +465,9 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
                 self._augmenter = self._augmenter.with_fallback(name, self._fallback(name))
             self._settled_for = facts
 
+    def _take_setting(self) -> None:
+        self._settle()
+
     def _update_pipelines(self, split: str) -> None:
         self._augmenter = self._augmenter.refreshed()
         if split != "train":  # an argument of a training transform may have been assigned
@@ -457,13 +484,13 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         lacking = sorted(set(self._record.hooks) - set(self._hook_names()))
         if lacking and consumer.trainer is not None and not self._augmenter.is_given(name):
             raise DataError(
-                f"the model was trained with an {lacking[0]} that neither it nor this data module has. Use the "
+                f"the model was trained with a hook {lacking[0]} that neither it nor this data module has. Use the "
                 f"classes of training, or give {name} with what that hook did"
             )
 
     def _hook_names(self) -> list[str]:
-        hooks, names = self._hooks(self.trainer), ("on_before_batch_transfer", "on_after_batch_transfer")
-        return [name for name in names if hooks.has(name) or getattr(type(self), name) is not getattr(BatchPath, name)]
+        hooks = self._hooks(self.trainer)
+        return [name for name in HOOKS if hooks.has(name) or getattr(type(self), name) is not getattr(BatchPath, name)]
 
     def _named_classes(self) -> list[str] | None:
         names = getattr(self, "classes", None)

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from lit_aug import transforms as T
 from lit_aug.checkpoint import migrations, read_checkpoint
-from lit_aug.checkpoint.record import Record
+from lit_aug.checkpoint.record import LAYOUT, Record
 from lit_aug.core import checks
-from lit_aug.core.config import class_path
+from lit_aug.core.config import class_path, from_config
 from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.nested import Key
 from lit_aug.core.text import checked_encoding
@@ -38,7 +38,6 @@ SplitsOption = dict[str, str | int | list[str | int]] | None
 Value = TypeVar("Value")
 
 _DEFAULT_SIZE = 64
-_LAYOUT = ("root", "manifest", "columns", "splits", "encoding")  # another folder has its own
 _EVALUATED = {"fit": "val", "validate": "val", "test": "test", "predict": "predict"}
 
 
@@ -59,7 +58,7 @@ class FolderDataModule(AugmentedDataModule):
     load_size: Any = Setting(lambda _, value: checked_load_size(value), "auto", unset="auto")
     multilabel: Any = False
     _labelled = False  # whether its files need a class
-    _stored = (*_LAYOUT, "image_size", "val_fraction", "apply_profile")
+    _stored = (*LAYOUT, "image_size", "val_fraction", "apply_profile")
 
     def __init__(
         self, given: dict[str, Any], *, load_size: LoadSize, inputs: Any, cache: str | Path | None, **options: Any
@@ -127,10 +126,8 @@ class FolderDataModule(AugmentedDataModule):
         stored = {name: each for name, each in self._record.settings.items() if each is not None}
         stored |= {name: Path(stored[name]) for name in ("root", "manifest") if name in stored}
         if any(self._given.get(name, stored.get(name)) != stored.get(name) for name in ("root", "manifest")):
-            stored = {name: each for name, each in stored.items() if name not in _LAYOUT}
-        if self._record.pipelines and not self._augmenter.is_given("eval_transform"):  # a part of the preprocessing
-            stored["load_size"] = self._record.load_size
-        return stored
+            stored = {name: each for name, each in stored.items() if name not in LAYOUT}
+        return {**stored, **super()._stored_settings()}
 
     def _own_record(self) -> Record:
         chosen = {name: getattr(self, name) for name in self._stored} | {"batch_size": self.batch_size}
@@ -138,41 +135,47 @@ class FolderDataModule(AugmentedDataModule):
         record, split = super()._own_record(), self._record.split
         is_training = self.trainer is None or self.trainer.state.fn == "fit"
         if is_training and self.root is not None and self._listing.has("train", self._labelled):
-            contents = self._contents() if self._holds_out and self.val_fraction else {}
-            key = self.val_fraction, self._division(), contents, self._earlier_split()
+            key = self.val_fraction, self._division(), self._contents(), self._earlier_split(), not self._holds_out
             split = self._memo("marks", key, partial(holdout.marked, *key))
-        pipelines, train = dict(record.pipelines), self.train_transform
-        if repr(train) != repr(self._default_pipelines(self.image_size)["train_transform"]):
-            pipelines["train_transform"] = self._augmenter.config(train) if isinstance(train, T.Compose) else None
-        return dataclasses.replace(
-            record, class_path=class_path(type(self)), settings=chosen, split=split, pipelines=pipelines
-        )
+        return dataclasses.replace(record, class_path=class_path(type(self)), settings=chosen, split=split)
 
     def _training_side(self) -> int | None:
         given = self._augmenter.last_of_training() if self._augmenter.is_given("train_transform") else []
         return final_side(given[0]) if given else None
 
     def _fallback(self, name: str) -> T.Compose | None:
-        """Another `image_size` gives the defaults at that size, and cannot change a pipeline of the user's."""
-        then = self._record.settings.get("image_size", self.image_size)
-        if then == self.image_size or name not in self._record.pipelines:
+        """Another `image_size` or `preprocessing` changes the defaults, and cannot change a pipeline of the user's."""
+        record = self._record
+        if name not in record.pipelines:
             return super()._fallback(name)
-        if name == "eval_transform" and self._record.is_derived:
+        then = dict(record.settings) or {"image_size": final_side(self._stored_evaluation())}
+        changed = [
+            key for key in ("image_size", "preprocessing") if self._given.get(key, then.get(key)) != then.get(key)
+        ]
+        if changed and name == "eval_transform" and record.is_derived:
             return self._default(name)
-        self._missing_pipelines[name] = (
-            f"image_size is {self.image_size}, but the checkpoint's {name} is for {then}; give that too"
-        )
+        if changed:
+            self._missing_pipelines[name] = (
+                f"{changed[0]} is {self._given[changed[0]]}, but the checkpoint's {name} is for "
+                f"{then.get(changed[0])}; give that too"
+            )
         return super()._fallback(name)
+
+    def _stored_evaluation(self) -> T.Compose:
+        config = self._record.pipelines.get("eval_transform")
+        return T.Compose([]) if config is None else cast(T.Compose, from_config(config))
 
     def _default(self, name: str) -> T.Compose | None:
         defaults = self._default_pipelines(self.image_size)
-        is_own = self._augmenter.is_given("train_transform") or self._record.pipelines.get("train_transform")
-        if name != "eval_transform" or not is_own:
+        record, is_given = self._record, self._augmenter.is_given("train_transform")
+        was_own = "train_transform" in record.pipelines or (record.pipelines and not record.settings)
+        if name != "eval_transform" or not (is_given or was_own):
             return defaults.get(name)
-        (*moves, last), derived = defaults[name], super()._default(name) or T.Compose([])
+        *moves, last = defaults[name]
+        derived = (super()._default(name) or T.Compose([])) if is_given else self._stored_evaluation()
         steps = [last if each.makes_hints and last.makes_hints else each for each in derived]
-        sides = [side for each in self._augmenter.all_of("train") if (side := final_side(each))]
-        is_sized = "image_size" in self._given or "image_size" in self._record.settings
+        sides = [side for each in self._augmenter.all_of("train") if is_given and (side := final_side(each))]
+        is_sized = "image_size" in self._given or "image_size" in record.settings
         if (is_sized and final_side(derived) != self.image_size) or "preprocessing" in self._given:
             steps = [*moves, *(each for each in steps if each.sizing is None)]
         if sides and not any(2 / 3 <= side / self.image_size <= 3 / 2 for side in sides):
@@ -211,7 +214,7 @@ class FolderDataModule(AugmentedDataModule):
 
     @property
     def _listing(self) -> Listing:
-        key = [getattr(self, name) for name in (*_LAYOUT, "multilabel")]
+        key = [getattr(self, name) for name in (*LAYOUT, "multilabel")]
         return self._memo("listing", key, partial(self._list, self._labelled))
 
     @property
@@ -237,13 +240,19 @@ class FolderDataModule(AugmentedDataModule):
         if split == "train" or (split == "val" and self._holds_out):
             return self._division().get(split, [])
         entries, earlier = self._listed(split), self._record.split or {}
-        if split != "val" or not earlier.get("by_content"):
+        if not (entries and earlier.get("by_content")):
             return entries
-        # The model's run had no such split, so its files may come from the training ones.
-        trained, _ = holdout.sides(earlier, self._contents(split), False)
+        # A split that the model's run had is the user's own, with any copies. Only what was moved there is a leak.
+        is_known = split == "test" or earlier["had_val"]
+        if is_known and not (self._is_same_root and self._listing.has("train", self._labelled)):
+            return entries
+        trained, _ = holdout.sides(earlier, contents := self._contents(split), False)
+        if is_known and trained:
+            still = set(self._contents().values())
+            trained = {path for path in trained if contents[path] not in still}
         if len(trained) == len(entries):
-            raise DataError(f"the model has trained on all {len(entries)} files of the val split of {self.root}")
-        warn_left_out(sorted(trained), "in the val split, though the model has trained on them")
+            raise DataError(f"the model has trained on all {len(entries)} files of the {split} split of {self.root}")
+        warn_left_out(sorted(trained), f"in the {split} split, though the model has trained on them")
         return [entry for entry in entries if entry.path not in trained]
 
     def _earlier_split(self) -> holdout.Split | None:

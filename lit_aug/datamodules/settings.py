@@ -35,7 +35,7 @@ class Setting:
         given = {name: each for name, each in datamodule._given.items() if name != self.name}
         is_unset = value is self.unset or (isinstance(value, str) and value == self.unset)
         datamodule._given = given if is_unset else given | {self.name: self.check(self.name, value)}
-        datamodule._settle()
+        datamodule._take_setting()
 
 
 def flag(name: str, value: Any) -> bool:

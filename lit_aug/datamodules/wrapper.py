@@ -196,7 +196,7 @@ class DataModuleWrapper(DataModule):
         self._progress_in(self.trainer).restore(None)  # type: ignore[arg-type]
 
     def _own_record(self) -> Record:
-        return dataclasses.replace(super()._own_record(), load_size=self._load_size)
+        return dataclasses.replace(super()._own_record(), load_size=self._chosen_load_size())
 
     def _readers(self, split: str, consumer: Consumer) -> Any:
         if consumer.trainer is None and _STAGE_OF[split] not in self._stages_set_up:
@@ -218,12 +218,15 @@ class DataModuleWrapper(DataModule):
             distributed.barrier(ranks.host_group())
 
     def _read_options(self, split: str, loader: Key | None) -> ReadOptions:
-        load_size = self._load_size_in_pixels(self._load_size, split, loader)
+        load_size = self._load_size_in_pixels(self._chosen_load_size(), split, loader)
         repeats = self._repeats if split == "train" else 1
         return ReadOptions(split, self.roles_for(split, loader), load_size, repeats=repeats)
 
     def _load_size_is_auto(self) -> bool:
-        return self._load_size == "auto"
+        return self._chosen_load_size() == "auto"
+
+    def _chosen_load_size(self) -> Any:
+        return self._load_size or self._stored_settings().get("load_size")
 
     def _batch_size(self) -> int | None:
         size = getattr(self.datamodule, "batch_size", None) or self.datamodule.hparams.get("batch_size")

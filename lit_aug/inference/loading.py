@@ -9,7 +9,7 @@ from torch import nn
 
 from lit_aug import transforms as T
 from lit_aug.checkpoint import HAND_BUILT, read_checkpoint, record_of
-from lit_aug.checkpoint.record import Record
+from lit_aug.checkpoint.record import HOOKS, Record
 from lit_aug.compat.lightning import is_overridden
 from lit_aug.compat.tracing import renamed_for
 from lit_aug.core.config import from_config
@@ -18,8 +18,6 @@ from lit_aug.datamodules.pipelines import useful_size
 from lit_aug.datamodules.schedule import as_compose
 from lit_aug.inference.predictor import Predictor
 from lit_aug.tasks.task import Task
-
-_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
 
 def load(
@@ -64,7 +62,7 @@ def load(
     model, pipeline = _model(checkpoint, path, network), as_compose("transform", transform)
     stored = record.pipelines.get("predict_transform", record.pipelines.get("eval_transform"))
     if pipeline is None and record_of(checkpoint).get("task") != "colorization":
-        hooks = record.hooks or [name for name in _HOOKS if is_overridden(name, model)]
+        hooks = record.hooks or [name for name in HOOKS if is_overridden(name, model)]
         if stored is None or hooks:
             cause = (
                 f"a part of it was in {hooks[0]}"

@@ -118,7 +118,9 @@ class Classifier(Task):
         if isinstance(data, DataModule) and stage != "fit" and self.classes not in (None, record and record.classes):
             data.take_record(dataclasses.replace(record or Record(), classes=self.classes))
         if isinstance(data, ClassificationDataModule):
-            data.take_preprocessing(None if record else networks.preprocessing_of(self.network))
+            data.take_preprocessing(None if record and stage != "fit" else networks.preprocessing_of(self.network))
+            if record and stage == "fit" and self.task == "multilabel":  # the new data says what its labels are
+                self.task = self._given_task or "classification"
             if stage != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
                 self._set_task("multilabel")
         super().setup(stage)

@@ -43,8 +43,8 @@ class Colorizer(Task):
         perceptual_loss: An extra training loss, called with the result and the truth as RGB in 0..1.
         perceptual_weight: Its weight.
         pretrained: Whether an encoder starts from its published weights.
-        loss: `"log_mse"` is the logarithm of each image's mean squared error in ab, which is what per-image PSNR
-            rewards. `"huber"` turns linear at one unit of ab. `"classification"` is a cross-entropy over
+        loss: `"log_mse"`, the default, is the logarithm of each image's mean squared error in ab, which is what
+            per-image PSNR rewards. `"huber"` turns linear at one unit of ab. `"classification"` is a cross-entropy over
             `ColorBins`, whose logits a network of your own must then give; it makes colours more vivid. A module
             or function is called with the predicted and the true ab / 110.
         temperature: Of the classification's annealed mean; lower is more vivid. By default that of a
@@ -61,7 +61,7 @@ class Colorizer(Task):
 
     task = "colorization"
     _training_only = ("perceptual_loss", "loss")
-    _defaults: ClassVar = {"lr": 4e-3, "weight_decay": 0.05}
+    _defaults: ClassVar = {"lr": 4e-3, "weight_decay": 0.05, "loss": "log_mse"}
 
     def __init__(
         self,
@@ -72,14 +72,15 @@ class Colorizer(Task):
         perceptual_loss: nn.Module | None = None,
         perceptual_weight: float = 1.0,
         pretrained: bool = True,
-        loss: Literal["log_mse", "huber", "classification"] | nn.Module = "log_mse",
+        loss: Literal["log_mse", "huber", "classification"] | nn.Module | None = None,
         temperature: float | None = None,
         rebalancing: float = 0.5,
     ) -> None:
-        super().__init__(lr=lr, weight_decay=weight_decay)
+        super().__init__(lr=lr, weight_decay=weight_decay, loss=loss)
+        loss = self._defaults["loss"] if loss is None else loss
         self.save_hyperparameters(ignore=["network", "perceptual_loss", *["loss"] * callable(loss)])
-        self._note_hyperparameters()
         self.loss: Any = loss if callable(loss) else checks.one_of("loss", loss, _LOSSES)
+        self._note_hyperparameters()
         if temperature is None:
             own = network.bins if isinstance(network, PropagationNet) else None
             temperature = TEMPERATURE if own is None else own.temperature

@@ -1,6 +1,7 @@
 """What the reference tasks share: the optimiser, exact epoch means, and a self-contained checkpoint."""
 
 import math
+import multiprocessing
 import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from lit_aug.checkpoint import HAND_BUILT, add_data, add_model, check_task, record_of
+from lit_aug.checkpoint import HAND_BUILT, KEY, add_data, add_model, check_task, record_of, versioned
 from lit_aug.checkpoint.record import Record, remember, remembered
 from lit_aug.checkpoint.saving import protect_checkpoints
 from lit_aug.compat.lightning import LightningModule, attached_trainer, change_hyperparameters
@@ -125,6 +126,18 @@ class Task(LightningModule):
                 raise DataError(f"the checkpoint was trained with a {name}; give it again to resume")
             for key in [key for key in checkpoint["state_dict"] if key.startswith(f"{name}.")]:
                 del checkpoint["state_dict"][key]
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Spawned ranks hand only this back to their parent, so the record goes with it."""
+        state, trainer = super().state_dict(*args, **kwargs), attached_trainer(self)
+        if trainer and trainer.state.finished and multiprocessing.parent_process() and (record := remembered(self)):
+            getattr(state, "_metadata", {}).get("", {})[KEY] = versioned(record.state())
+        return state
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *args: Any) -> None:  # type: ignore[override]
+        if KEY in metadata:
+            remember(self, Record.of_state(metadata[KEY]))
+        super()._load_from_state_dict(state, prefix, metadata, *args)
 
     def _or_default(self, name: str, given: Mapping[str, Any]) -> Any:
         return self._defaults[name] if given[name] is None else given[name]

@@ -146,9 +146,7 @@ def test_class_names_that_look_like_yaml_stay_text():
         save_photo(f"photos/{name}/0.png")
     lit_aug(*FIT, "--data.root=photos", "--trainer.max_epochs=1")
     lit_aug("fit", "--ckpt_path", "last", "--trainer.max_epochs=2")
-    assert (
-        torch.load("lightning_logs/version_1/checkpoints/last.ckpt")["lit_aug"]["data"]["settings"]["classes"] == names
-    )
+    assert torch.load("lightning_logs/version_1/checkpoints/last.ckpt")["lit_aug"]["data"]["classes"] == names
     lit_aug("predict", "--ckpt_path", "last", "photos")
     assert [row["class"] in names for row in csv_rows()] == [True] * len(names)
 

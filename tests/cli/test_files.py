@@ -68,8 +68,8 @@ def test_a_checkpoint_keeps_how_its_manifest_is_read_and_tests_without_the_train
     Path("photos/red/2.png").rename("aside.png")
     data = [f"--data.{each}" for each in ("root=photos/list.csv", *options)]
     lit_aug("fit", "--config", "classification", *TINY, *data, "--trainer.max_epochs=1")
-    settings = torch.load(next(Path().rglob("last.ckpt")))["lit_aug"]["data"]["settings"]
-    assert settings["classes"] == ["красный", "синий"]
+    settings = (record := torch.load(next(Path().rglob("last.ckpt")))["lit_aug"]["data"])["settings"]
+    assert record["classes"] == ["красный", "синий"]
     assert (settings["columns"]["label"], settings["encoding"]) == ("цвет", "cp1251")
     assert settings["splits"] == {"train": ["0", "1"], "test": ["2"]}
     test = "test", "--ckpt_path", "last", *QUIET

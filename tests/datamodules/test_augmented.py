@@ -141,7 +141,7 @@ def test_mixed_sizes_equal_each_photograph_alone(photos):
         (batch,) = module(val=source, eval_transform=pipeline).batches("val")
         torch.testing.assert_close(batch, torch.cat([pipeline(crop[None]) for crop in crops]), atol=1 / 255, rtol=0)
     with pytest.raises(InputError, match="must end with images of one size"):
-        next(module(val=crops).batches("val"))
+        next(module(val=crops, eval_transform=[]).batches("val"))
 
 
 @pytest.mark.parametrize("kind", [Pair, Sample, lambda image, label: {"image": image, "label": label}])
@@ -312,8 +312,8 @@ def test_missing_data_and_a_forgotten_normalize_are_named():
         quiet_trainer().validate(Recorder(), module())
     with pytest.raises(InputError, match="split must be one of"):
         module().batches("validation")
-    with pytest.warns(UserWarning, match="no eval_transform"):
-        module(val=Numbered(1), train_transform=T.Normalize(0.5, 0.5))
+    with pytest.warns(UserWarning, match="but evaluation has none"):
+        module(val=Numbered(1), train_transform=T.Normalize(0.5, 0.5), eval_transform=[])
 
 
 @pytest.mark.filterwarnings("error")
@@ -337,4 +337,4 @@ def test_from_yaml():
             train_transform: [{class_path: lit_aug.transforms.RandomCrop, init_args: {size: 5}}]
     """)
     dm = parser.instantiate(parser.parse_string(parser.dump(config))).data
-    assert [next(dm.batches(split))[0].shape for split in ("train", "val")] == [(6, 3, 5, 5), (2, 3, 8, 8)]
+    assert [next(dm.batches(split))[0].shape for split in ("train", "val")] == [(6, 3, 5, 5), (2, 3, 5, 5)]

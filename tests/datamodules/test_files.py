@@ -67,18 +67,17 @@ def test_skipping_everything_is_an_error():
             list(ClassificationDataModule("photos", on_error="skip", num_workers=0).batches(split))
 
 
-def test_damaged_files_are_found_again_when_multilabel_holds_out_others():
+def test_damaged_files_are_found_again_when_other_files_are_held_out():
     paths = sorted(class_folders("photos", count=5).rglob("*.png"))
     rows = [f"{path.relative_to('photos')},{path.parent.name}" for path in paths]
     Path("photos/list.csv").write_text("\n".join(["path,label", *rows]))
     for path in paths[::2]:
         path.write_bytes(b"")
     late, early = (
-        ClassificationDataModule("photos/list.csv", val_fraction=0.5, on_error="skip", multilabel=multilabel)
-        for multilabel in (None, True)
+        ClassificationDataModule("photos/list.csv", val_fraction=fraction, on_error="skip") for fraction in (0.25, 0.75)
     )
     before = late.source("val")
-    late.has_several_labels(expected=True)
+    late.val_fraction = 0.75
     before, after, expected = (
         [each.name(index) for index in range(len(each))] for each in (before, late.source("val"), early.source("val"))
     )
@@ -179,7 +178,7 @@ def test_computed_statistics_normalize_and_are_restored_not_recomputed():
 
     quiet_trainer().test(model, AugmentedDataModule(test=Numbered(6), compute_statistics=True, **options), "run.ckpt")
     assert sorted(model.seen["test"])[0].pixels == sorted(model.seen["train"])[0].pixels
-    with pytest.warns(UserWarning, match="eval_transform normalizes otherwise"):
+    with pytest.raises(DataError, match="test pipeline normalizes otherwise"):
         quiet_trainer().test(model, AugmentedDataModule(test=Numbered(6), **options), "run.ckpt")
 
 

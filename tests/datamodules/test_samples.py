@@ -51,7 +51,7 @@ def test_a_hugging_face_dataset_needs_no_roles_and_names_its_classes(hub_set):
     data = AugmentedDataModule(hub_set, [hub_set, hub_set], train_transform=mixing, batch_size=4, num_workers=0)
     assert (data.classes, data.num_classes) == (["cat", "dog"], 2)
     assert next(data.batches())["labels"].shape == (4, 2)
-    torch.testing.assert_close(next(data.batches("val"))["pixel_values"][1], as_float(noise(seed=1)))
+    torch.testing.assert_close(next(data.batches("val"))["pixel_values"][1], as_float(noise(seed=1))[:, 4:20, 8:24])
     trainer = quiet_trainer(callbacks=lit_aug.MetricTracker(summary=False))
     trainer.fit(lit_aug.Classifier(num_classes=data.num_classes), data)
     assert "val/accuracy/dataloader_idx_1" in trainer.callback_metrics
@@ -243,7 +243,7 @@ def test_hydras_lists_and_dicts_do_what_pythons_do():
     trainer = quiet_trainer(callbacks=lit_aug.BatchPreview(mean=hydra([0.5] * 3), std=hydra([0.2] * 3)))
     trainer.fit(lit_aug.Classifier(network), folder)
     trainer.save_checkpoint("hydra.ckpt")
-    assert torch.load("hydra.ckpt", weights_only=True)["lit_aug"]["data"]["settings"]["classes"] == names
+    assert torch.load("hydra.ckpt", weights_only=True)["lit_aug"]["data"]["classes"] == names
 
 
 def test_a_transform_that_numbers_the_classes_anew_is_noticed():

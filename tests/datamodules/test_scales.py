@@ -39,7 +39,7 @@ def test_spacing_stays_on_the_host():
 @pytest.mark.parametrize("normalize", [[], [T.Normalize(0.5, 0.5)]])
 def test_training_and_evaluation_on_different_scales_is_warned_about(normalize):
     with pytest.warns(UserWarning, match="evaluated on another scale"):
-        lit_aug.ClassificationDataModule(train_transform=[T.RandomResizedCrop(16), *normalize]).setup("fit")
+        lit_aug.ClassificationDataModule(eval_transform=[T.Resize((16, 16)), *normalize]).setup("fit")
 
 
 def test_a_panorama_keeps_enough_rows_and_one_class_is_warned_about(tmp_path):

@@ -107,10 +107,7 @@ def test_what_a_checkpoint_cannot_hold_is_asked_for():
         lit_aug.load("a.ckpt", network=network())
     predictor = lit_aug.load("a.ckpt", network=network(), transform=steps)
     assert predictor.predict("photos/red/0.png")[0][0].label == "red"
-    with (
-        pytest.warns(UserWarning, match="eval_transform cannot be rebuilt"),
-        pytest.raises(RuntimeError, match="shapes"),
-    ):
+    with pytest.raises(DataError, match="eval_transform cannot be rebuilt"):
         quiet_trainer().validate(Classifier(network()), ClassificationDataModule("photos"), ckpt_path="a.ckpt")
 
 
@@ -198,6 +195,7 @@ def test_channels_and_the_scale_of_fills_are_those_of_training(photos):
         lit_aug.load("a.ckpt", network=HeadFirst(), classes=["x"])
 
 
-def test_a_default_evaluation_of_another_size_than_training_is_pointed_out():
-    with pytest.warns(UserWarning, match="Pass image_size=224"):
-        ClassificationDataModule(train_transform=lit_aug.recipes.imagenet()).setup("fit")
+def test_a_default_evaluation_has_the_size_of_training_or_is_refused():
+    assert ClassificationDataModule(train_transform=lit_aug.recipes.imagenet()).image_size == 224
+    with pytest.raises(DataError, match="Pass image_size=224"):
+        ClassificationDataModule(image_size=64, train_transform=lit_aug.recipes.imagenet()).loader("train")

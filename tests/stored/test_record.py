@@ -1,6 +1,8 @@
 """What is given, else what is stored, else the default, wherever a model goes."""
 
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -103,7 +105,7 @@ def test_every_way_of_loading_gives_the_same_probabilities_and_files(name):
     rows = by_command(url)
     assert rows.keys() == expected.keys()
     for file, row in rows.items():
-        assert float(row["confidence"]) == pytest.approx(max(expected[file]), abs=1e-3)
+        assert float(row["probability"]) == pytest.approx(max(expected[file]), abs=1e-3)
 
 
 # The split
@@ -188,7 +190,7 @@ def test_sets_that_number_their_classes_differently_are_refused(case):
 
 def test_a_folder_that_lacks_a_class_gets_the_models_numbers():
     model = trained(ClassificationDataModule(class_folders("photos"), image_size=8, **LOADING))
-    class_folders("other/val", ("red",))
+    add_photos("other/val")
     scored(model, data := ClassificationDataModule("other", **LOADING))
     assert set(data.source("val").labels.tolist()) == {2}
 
@@ -321,3 +323,90 @@ def test_a_compiled_networks_checkpoint_loads_either_way():
     torch.testing.assert_close(Classifier.load_from_checkpoint("model.ckpt").state_dict(), plain.state_dict())
     again = Classifier.load_from_checkpoint("model.ckpt", network=torch.compile(classifier().network, backend="eager"))
     torch.testing.assert_close(again.state_dict(), compiled.state_dict())
+
+
+# One run after another
+
+
+def evaluation_of(path="model.ckpt"):
+    return repr(lit_aug.load(path).transform)
+
+
+@pytest.mark.parametrize(
+    "training", [[T.RandomResizedCrop(8), T.Normalize(0.5, 0.1)], lit_aug.Schedule({0: T.RandomCrop(8)})]
+)
+def test_a_new_fit_is_evaluated_as_it_trains(training):
+    photos = ImageFolder(class_folders("photos"))
+    model = trained(AugmentedDataModule(photos, train_transform=training, **LOADING))
+    trained(ClassificationDataModule("photos", image_size=16, **LOADING), model)
+    assert evaluation_of() == repr(ClassificationDataModule(image_size=16).eval_transform)
+
+
+@pytest.mark.parametrize(("given", "side"), [(None, 8), (T.RandomCrop(12), 12)])
+def test_a_resume_is_evaluated_as_it_trains(given, side):
+    photos = ImageFolder(class_folders("photos"))
+    trained(AugmentedDataModule(photos, train_transform=T.RandomCrop(8), load_size=14, **LOADING))
+    data = AugmentedDataModule(photos, photos, train_transform=given, **LOADING)
+    quiet_trainer(max_epochs=2).fit(classifier(), data, ckpt_path="model.ckpt")
+    assert [next(data.batches(split))[0].shape[-1] for split in ("train", "val")] == [side, side]
+    assert data.load_size == 14
+
+
+@pytest.mark.filterwarnings("ignore:.*trained on them")
+@pytest.mark.parametrize("split", ["val", "test"])
+@pytest.mark.parametrize("had_val", [False, True])
+def test_training_files_that_move_to_another_split_are_left_out(had_val, split):
+    class_folders("photos/train")
+    add_photos("photos/val", int(had_val))
+    trained(ClassificationDataModule("photos", image_size=8, val_fraction=0, **LOADING))
+    add_photos(f"photos/{split}", 2)
+    Path("photos/train/red/3.png").rename(f"photos/{split}/red/moved.png")
+    later = ClassificationDataModule.load_from_checkpoint("model.ckpt")
+    assert [Path(name).name for name in files_of(later, split)] == ["new 0.png", "new 1.png"]
+
+
+def test_testing_on_other_data_leaves_the_record_alone():
+    data = ClassificationDataModule(class_folders("photos"), image_size=8, **LOADING)
+    (trainer := quiet_trainer()).fit(model := classifier(), data)
+    trainer.test(model, AugmentedDataModule(test=[(torch.rand(3, 9, 9), 0)], eval_transform=[]), verbose=False)
+    trainer.save_checkpoint("model.ckpt")
+    later = ClassificationDataModule.load_from_checkpoint("model.ckpt", **LOADING)
+    assert (later.image_size, files_of(later, "val")) == (8, files_of(data, "val"))
+
+
+def test_another_size_keeps_the_scale_of_a_schedule():
+    training = lit_aug.Schedule({0: [T.RandomResizedCrop(8), T.Normalize(0.5, 2)]})
+    trained(ClassificationDataModule(class_folders("photos"), train_transform=training, **LOADING))
+    later = ClassificationDataModule.load_from_checkpoint("model.ckpt", image_size=10)
+    assert repr(later.eval_transform) == repr(T.Compose([T.Resize(10), T.CenterCrop(10), T.Normalize(0.5, 2)]))
+
+
+def test_statistics_follow_an_assigned_root():
+    data = ClassificationDataModule(class_folders("a", ("blue", "grey")), compute_statistics=True, **LOADING)
+    before, data.root = data.statistics(), class_folders("b", ("red", "grey"))
+    assert before != data.statistics() == ClassificationDataModule("b", compute_statistics=True, **LOADING).statistics()
+
+
+def test_the_command_line_refuses_another_optimizer_and_drops_an_old_layout(capsys):
+    rows = [f"{path.relative_to('photos')},x{path.parent.name}" for path in class_folders("photos").glob("*/*")]
+    Path("list.csv").write_text("\n".join(["path,label", *rows]))
+    fit = ["--config=classification", "--data.root=photos", "--data.manifest=list.csv", "--trainer.max_epochs=1"]
+    runs.lit_aug("fit", *fit, *runs.TINY, "--optimizer=SGD", "--optimizer.lr=0.1")
+    assert "keeps its optimizer" in runs.refusal(capsys, "fit", "--ckpt_path=last", "--optimizer.lr=0.001")
+    runs.lit_aug("fit", "--ckpt_path=last", "--trainer.max_epochs=2")
+    save_photo("other/val/xred/a.png", seed=99)
+    runs.lit_aug("validate", "--ckpt_path=last", "--data.root=other", "--output=report", *runs.QUIET)
+    assert [row["label"] for row in runs.csv_rows("report/val_samples.csv")] == ["xred"]
+
+
+@pytest.mark.slow
+def test_forked_ranks_hand_the_record_back():
+    class_folders("photos")
+    script = """
+import lightning, lit_aug
+trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp_fork", max_steps=1, barebones=True)
+trainer.fit(lit_aug.Classifier(num_classes=3), lit_aug.ClassificationDataModule("photos", image_size=8, num_workers=0))
+trainer.save_checkpoint("model.ckpt")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+    assert evaluation_of() == repr(ClassificationDataModule(image_size=8).eval_transform)

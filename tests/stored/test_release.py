@@ -19,7 +19,7 @@ SIGNATURES = json.loads((STORED / "signatures.json").read_text())
 CHANGED_DEFAULTS = {("cache", "KEYWORD_ONLY", "None"): ["cache", "KEYWORD_ONLY", "'auto'"]}
 # These now say with None that they are not given, and then have the value that they had.
 NOT_GIVEN = ("image_size", "val_fraction", "apply_profile", "keep_grey", "compute_statistics")
-NOT_GIVEN_TO_TASKS = ("lr", "weight_decay", "label_smoothing")
+NOT_GIVEN_TO_TASKS = ("lr", "weight_decay", "label_smoothing", "loss")
 
 
 def check_case(name, backend, device="cpu"):

@@ -18,7 +18,7 @@ from lit_aug.datasets.parallel import in_threads
 from lit_aug.datasets.resources import is_out_of_resources
 
 # The `fraction`, and the marks of the files that were `trained` on and `held` out. Those are always of the files'
-# names, and with `by_content` of their contents too.
+# names, and with `by_content` of their contents too. With `had_val`, the data had a val split of its own.
 Split = dict[str, Any]
 
 _COMPRESSED = (".jpg", ".jpeg", ".png", ".webp")  # in which the length and the last bytes depend on every pixel
@@ -37,7 +37,9 @@ def by_name(fraction: float, train: Iterable[Entry], val: Iterable[Entry]) -> Sp
     return marked(fraction, {"train": list(train), "val": list(val)}, {}, None)
 
 
-def marked(fraction: float, files: Splits, contents: dict[str, int], earlier: Split | None) -> Split:
+def marked(
+    fraction: float, files: Splits, contents: dict[str, int], earlier: Split | None, had_val: bool = False
+) -> Split:
     """What to store. The files that an `earlier` run of the model trained on stay among them."""
     trained, held = (
         {mark for entry in files.get(split, ()) for mark in (_name_mark(entry.path), contents.get(entry.path)) if mark}
@@ -45,7 +47,8 @@ def marked(fraction: float, files: Splits, contents: dict[str, int], earlier: Sp
     )
     earlier = earlier or {}
     trained |= _decoded(earlier.get("trained", ""))
-    return {"fraction": fraction, "by_content": bool(contents), "trained": _encoded(trained), "held": _encoded(held)}
+    facts = {"fraction": fraction, "by_content": bool(contents), "had_val": had_val and earlier.get("had_val", True)}
+    return facts | {"trained": _encoded(trained), "held": _encoded(held)}
 
 
 def sides(split: Split | None, contents: dict[str, int], is_same_root: bool) -> tuple[set[str], set[str]]:
@@ -94,12 +97,13 @@ def held_out(
     chosen: set[str] = set()
     taken: Counter = Counter()
     for name in sorted(members, key=lambda each: (each is None, totals[each], str(each))):
-        for is_strict in (True, False) if has_several else (False,):  # at first, no class gets more than its share
+        for is_strict in (True, False):  # at first, no class gets more than its share
             for group, counts in members[name]:
                 if taken[name] >= shares[name]:
                     break
                 keeps_one = all(taken[each] + count < totals[each] for each, count in counts.items())
-                fits = not is_strict or all(taken[each] < shares[each] for each in counts)
+                limited = counts if has_several else [name]
+                fits = not is_strict or all(taken[each] + counts[each] <= shares[each] for each in limited)
                 if keeps_one and fits and group[0].path not in chosen:
                     chosen.update(entry.path for entry in group)
                     taken.update(counts)
