@@ -64,7 +64,7 @@ class ClassificationDataModule(FolderDataModule):
         >>> for name in ("cat", "dog"):
         ...     Path("pets", name).mkdir(parents=True)
         ...     for number in range(5):
-        ...         Image.new("RGB", (40, 30)).save(f"pets/{name}/{number}.jpg")
+        ...         Image.effect_noise((40, 30), 50).save(f"pets/{name}/{number}.jpg")
         >>> data = lit_aug.ClassificationDataModule("pets", image_size=16, val_fraction=0.2)
         >>> images, labels = next(data.batches("val"))
         >>> data.classes, images.shape, labels

@@ -1,5 +1,6 @@
 """What the task data modules share: a folder of photographs, or the demo data."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -242,13 +243,14 @@ class FolderDataModule(AugmentedDataModule):
         entries, earlier = self._listed(split), self._record.split or {}
         if not (entries and earlier.get("by_content")):
             return entries
-        # A split that the model's run had is the user's own, with any copies. Only what was moved there is a leak.
-        is_known = split == "test" or earlier["had_val"]
-        if is_known and not (self._is_same_root and self._listing.has("train", self._labelled)):
+        training: dict[str, int] = {}
+        with contextlib.suppress(DataError):  # evaluation needs no training files
+            training = self._contents() if self._listing.has("train", self._labelled) else {}
+        if not (self._is_same_root or holdout.sides(earlier, training, False)[0]):  # it is another set
             return entries
         trained, _ = holdout.sides(earlier, contents := self._contents(split), False)
-        if is_known and trained:
-            still = set(self._contents().values())
+        if split == "test" or earlier["had_val"]:  # copies across the user's own splits are theirs
+            still = set(training.values())
             trained = {path for path in trained if contents[path] not in still}
         if len(trained) == len(entries):
             raise DataError(f"the model has trained on all {len(entries)} files of the {split} split of {self.root}")

@@ -115,8 +115,9 @@ class Classifier(Task):
     def setup(self, stage: str) -> None:
         data, record = self._datamodule(), remembered(self)
         self._weights, self._labels_checked = None, False  # they follow the data of this run
-        if isinstance(data, DataModule) and stage != "fit" and self.classes not in (None, record and record.classes):
-            data.take_record(dataclasses.replace(record or Record(), classes=self.classes))
+        names = None if self.classes is None else list(map(str, self.classes))
+        if isinstance(data, DataModule) and stage != "fit" and names not in (None, record and record.classes):
+            data.take_record(dataclasses.replace(record or Record(), classes=names))
         if isinstance(data, ClassificationDataModule):
             data.take_preprocessing(None if record and stage != "fit" else networks.preprocessing_of(self.network))
             if record and stage == "fit" and self.task == "multilabel":  # the new data says what its labels are

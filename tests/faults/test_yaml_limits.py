@@ -88,7 +88,7 @@ def test_a_config_in_a_checkpoint(capsys, place, value, said):
     (checkpoint if place == "hyper_parameters" else checkpoint["lit_aug"])[place] = config
     torch.save(checkpoint, "run.ckpt")
     message = refusal(capsys, "predict", "--ckpt_path", "run.ckpt")
-    assert f"the {place} in run.ckpt" in message
+    assert f"the {place} in {Path('run.ckpt').absolute()}" in message
     assert said in message
     with pytest.raises(DataError, match=said):
         from_config(config)

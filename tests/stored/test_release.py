@@ -1,6 +1,7 @@
 """A program written against a release keeps working, and a seed keeps its draws. `release_1` is from commit 1795981."""
 
 import inspect
+import ast
 import json
 import pkgutil
 from pathlib import Path
@@ -62,7 +63,7 @@ def test_released_names_take_the_same_arguments():
         for end, names in unset.items():
             for each in (each for each in released if name.endswith(end) and each[0] in names):
                 built = pkgutil.resolve_name(name)(**{"num_classes": 2} if end == "Classifier" else {})
-                assert repr(getattr(built, each[0])) == each[2], (name, each)
+                assert (getattr(built, each[0]) or False) == ast.literal_eval(each[2]), (name, each)
                 released = [[*each[:2], "None"] if other is each else other for other in released]
         assert [each for each in released if each not in current[name]] == [], name
         assert [each for each in current[name] if each not in released and each[2] is None] == [], name
