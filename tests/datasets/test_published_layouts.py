@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule, DataError, InputError
-from tests.datasets.folders import files_of, tree
+from tests.datasets.folders import files_of, save_photo, tree
 
 pytestmark = pytest.mark.filterwarnings("error")
 

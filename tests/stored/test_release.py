@@ -1,7 +1,7 @@
 """A program written against a release keeps working, and a seed keeps its draws. `release_1` is from commit 1795981."""
 
-import inspect
 import ast
+import inspect
 import json
 import pkgutil
 from pathlib import Path
