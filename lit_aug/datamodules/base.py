@@ -391,7 +391,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
     def _load_size_in_pixels(self, load_size: Any, split: str, loader: Key | None = None) -> int | None:
         """A `load_size` argument as a number of pixels."""
         if load_size != "auto":
-            return checked_load_size(load_size)  # type: ignore[return-value]
+            return checked_load_size(load_size)
         given = self._augmenter.of(split)
         own = [self.pipeline(split)] if isinstance(given, Compose | None) else members(given, loader)
         return useful_size(own, self._record.resizes_on_load)

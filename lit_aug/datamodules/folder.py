@@ -59,7 +59,7 @@ class FolderDataModule(AugmentedDataModule):
     load_size: Any = Setting(lambda _, value: checked_load_size(value), "auto", unset="auto")
     multilabel: Any = False
     _labelled = False  # whether its files need a class
-    _stored = (*LAYOUT, "image_size", "val_fraction", "apply_profile")
+    _stored: tuple[str, ...] = (*LAYOUT, "image_size", "val_fraction", "apply_profile")
 
     def __init__(
         self, given: dict[str, Any], *, load_size: LoadSize, inputs: Any, cache: str | Path | None, **options: Any
@@ -111,7 +111,7 @@ class FolderDataModule(AugmentedDataModule):
         split, trainer = _EVALUATED.get(getattr(stage, "value", stage) or ""), self.trainer
         if split and trainer and trainer.world_size > 1 and self._is_checked_first(split):
             # The ranks share the work, and agree even where their copies of the data differ.
-            dataset = self._unfiltered(split)
+            dataset = cast(Photos, self._unfiltered(split))
             own = self._check(dataset, range(trainer.global_rank, len(dataset), trainer.world_size))
             self._problems |= {
                 dataset.path(index): each for share in from_all_ranks(own) for index, each in share.items()

@@ -134,7 +134,7 @@ class Task(LightningModule):
             getattr(state, "_metadata", {}).get("", {})[KEY] = versioned(record.state())
         return state
 
-    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *args: Any) -> None:
         if KEY in metadata:
             remember(self, Record.of_state(metadata[KEY]))
         super()._load_from_state_dict(state, prefix, metadata, *args)
