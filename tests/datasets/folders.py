@@ -1,5 +1,6 @@
 """Small folders of photographs for tests."""
 
+import os
 import re
 import struct
 import zlib
@@ -61,7 +62,7 @@ def tree(*patterns, root="data"):
             pending.append(name + "{0,1}.png")
         else:
             Path(root, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(root, name).write_bytes(photo)
+            Path(root, name).write_bytes(photo + os.fsencode(name))  # copies are never held out
     return Path(root).absolute()
 
 

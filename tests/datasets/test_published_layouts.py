@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule, DataError, InputError
-from tests.datasets.folders import files_of, save_photo, tree
+from tests.datasets.folders import files_of, tree
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -249,8 +249,6 @@ def test_a_colorizer_is_tested_without_a_look_at_its_training_files():
 
 def test_the_held_out_files_stay_those_of_the_first_release():
     tree("train/{cat,dog}/{0,1,2,3,4,5,6,7}.png", "test/{cat,dog}/")
-    for number, path in enumerate(Path("data").rglob("*.png")):  # copies would stay together
-        save_photo(path, seed=number)
     assert sorted(files_of(module(val_fraction=0.25), "val")) == [
         "train/cat/0.png",
         "train/cat/5.png",
