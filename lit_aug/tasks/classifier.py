@@ -104,7 +104,7 @@ class Classifier(Task):
         self.loss = loss
         self.class_weights: Any = class_weights
         if class_weights is not None and not (isinstance(class_weights, str) and class_weights == "balanced"):
-            self.class_weights = checks.numbers("class_weights", class_weights, 0)
+            self.class_weights = list(checks.numbers("class_weights", class_weights, 0))
         self.classes: list[str] | None = None
         self.channels: int | None = None  # of the images that it has trained on
         self._weights: Tensor | None = None
