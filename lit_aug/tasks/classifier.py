@@ -267,7 +267,7 @@ class Classifier(Task):
             raise InputError(f"num_classes must be {wanted}, but the network gives {outputs} logits")
         names = getattr(data, "classes", None)
         if (
-            self.classes
+            self.classes is not None
             and names is not None
             and len(names) < classes == len(self.classes)
             and self.trainer.state.fn == "fit"
