@@ -56,7 +56,7 @@ class Stored:
         data, size = options.get("data.init_args") or {}, self.data.settings.get("image_size")
         if (
             "inputs" in data
-            and not self.data.pipelines
+            and not any(map(self.data.pipelines.get, PIPELINES[1:]))
             and subcommand in _EVALUATIONS
             and not any(map(data.get, PIPELINES[1:]))
         ):

@@ -283,7 +283,8 @@ class FolderDataModule(AugmentedDataModule):
         if is_new or not (is_as_before and trained and held):
             classed = entries if self._labelled else [Entry(entry.path, None) for entry in entries]
             held = holdout.held_out(classed, fraction, contents, trained, held)
-            if trained and len(held) < (1 if is_as_before else len(holdout.held_out(classed, fraction, contents))):
+            wanted = len(holdout.held_out(classed, fraction, contents)) if trained else 0
+            if len(held) < (min(1, wanted) if is_as_before else wanted):
                 raise holdout.leak_error(self.root, fraction, trained)
         return {split: [each for each in entries if (each.path in held) == (split == "val")] for split in SPLITS[:2]}
 
