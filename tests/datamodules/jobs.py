@@ -123,7 +123,7 @@ def evaluate(ranks, count):
     labels = images.float().mean((2, 3)).argmax(1)
     labels[0] = (labels[0] + 1) % 3
     samples = torch.utils.data.TensorDataset(images, labels)
-    dm, model = data(val=samples, predict=samples, eval_transform=None), lit_aug.Classifier(network)
+    dm, model = data(val=samples, predict=samples, eval_transform=[]), lit_aug.Classifier(network)
     tracker = lit_aug.MetricTracker(metrics={"tracked": MulticlassAccuracy(3, average="micro")})
     trainer = trainer_for(ranks, callbacks=[lit_aug.PredictionWriter(f"predictions{count}-{ranks}.csv"), tracker])
     (metrics,) = trainer.validate(model, dm, verbose=False)
