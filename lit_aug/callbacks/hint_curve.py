@@ -1,7 +1,5 @@
 """Scores a colorizer against the number of hints, beside what needs no learning."""
 
-import csv
-import io
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -19,10 +17,11 @@ from lit_aug.callbacks.context import datamodule_of, repeats_another_rank, roles
 from lit_aug.callbacks.loggers import run_folder, save_png
 from lit_aug.callbacks.previews.chart import line_chart
 from lit_aug.callbacks.previews.sheet import image_rows, sheet
+from lit_aug.callbacks.tables import write_csv
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.files import as_path, is_file, write_atomically
+from lit_aug.core.files import as_path, is_file
 from lit_aug.core.random import Draw, hash_keys
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.padding import real_rows
@@ -30,10 +29,10 @@ from lit_aug.datamodules.ranks import from_all_ranks
 from lit_aug.functional import colorized, paint_hints
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 from lit_aug.metrics import CIEDE2000, PSNR, Colorfulness
+from lit_aug.metrics._color import has_colour
 
 _SCORES = ("PSNR (dB)", "CIEDE2000", "colourfulness")
 _SHOWN = 8
-_GREY = 2  # the colourfulness below which a truth is grey, and so would give the baselines up to 100 dB
 
 
 class HintCurve(Observer):
@@ -85,6 +84,7 @@ class HintCurve(Observer):
             raise InputError(f"the output must be a folder, but {self.folder} is a file")
         self._metrics = PSNR(), CIEDE2000(), Colorfulness()
         self._rows: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
+        self._has_colour: list[Tensor] = []
         self._pictures: dict[str, list[Image.Image]] = {}
 
     def _on_batch_end(
@@ -101,9 +101,8 @@ class HintCurve(Observer):
         parts = Parts(batch, roles_of(trainer, stage_of(trainer)))
         given, target = parts.image, parts.items.get("target", parts.items.get(1))
         if not (isinstance(target, Tensor) and target.shape == (len(given), 2, *given.shape[2:])):
-            self._say_once("batch", "needs the (inputs, target) that ColorHints gives")
-            return
-        real = real_rows(trainer, dataloader_idx, batch_idx, len(given), lambda text: self._say_once("padding", text))
+            raise InputError("HintCurve needs the (inputs, target) that ColorHints gives")
+        real = real_rows(trainer, dataloader_idx, batch_idx, len(given))
         lab = torch.cat([given[:, :1].float() * L_SCALE + L_MIDDLE, target.float() * AB_SCALE], 1)
         corners, truth = self._corners(trainer, batch_idx, given), colorized(given, target)
         shown = {"grey": colorized(given, torch.zeros_like(target))}
@@ -121,6 +120,7 @@ class HintCurve(Observer):
             for name, ab in results.items():
                 self._score(name, count, colorized(inputs, ab), truth, real)
             shown[f"{count} hint{'s' * (count != 1)}"] = colorized(inputs, results["model"])
+        self._has_colour.append(has_colour(truth)[real])
         self._score("grey", 0, shown["grey"], truth, real)
         self._score("truth", 0, truth, truth, real)
         for title, pictures in (shown | {"truth": truth}).items():
@@ -131,19 +131,20 @@ class HintCurve(Observer):
     def _on_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit":
             return
-        ranks = [{key: torch.cat(rows).cpu() for key, rows in self._rows.items()}]
+        own = {key: torch.cat(rows).cpu() for key, rows in self._rows.items()}
+        ranks = [(own, [each.cpu() for each in self._has_colour])]
         if trainer.world_size > 1:
-            ranks = from_all_ranks({} if repeats_another_rank(trainer) else ranks[0])
+            ranks = from_all_ranks(({}, []) if repeats_another_rank(trainer) else ranks[0])
         self.scores, self.written = {}, []
-        if not (rows := {key: torch.cat([each[key] for each in ranks if each]) for key in ranks[0]}):
+        if not (rows := {key: torch.cat([each[key] for each, _ in ranks if each]) for key in ranks[0][0]}):
             return
-        is_grey = rows["truth", 0][:, 2] < _GREY
-        scored = is_grey if is_grey.all() else ~is_grey
+        scored = torch.cat([flags for _, batches in ranks for flags in batches])
+        if not scored.any():
+            raise InputError(f"all {len(scored)} images are grey, so scores would say nothing of colour")
         for (name, count), values in rows.items():
             self.scores.setdefault(name, {})[count] = values[scored].double().mean(0).tolist()
-        if is_grey.any():
-            outcome = "so the scores say nothing of colour" if is_grey.all() else "and are left out of its table"
-            self._say_once("grey", f"found that {is_grey.sum()} of {len(is_grey)} images are grey, {outcome}")
+        if not scored.all():
+            self._say_once("grey", f"found that {(~scored).sum()} of {len(scored)} images are grey, and are left out")
         if trainer.is_global_zero:
             self.scores = {"grey": dict.fromkeys(self.counts, self.scores.pop("grey")[0])} | self.scores
             print(f"{scored.sum()} images, with hints of {self.patch_size} x {self.patch_size} pixels\n{self._table()}")
@@ -181,11 +182,10 @@ class HintCurve(Observer):
 
     def _write(self, start: str) -> None:
         self.written = [f"{start}_hints.csv", f"{start}_hints.png", f"{start}_pictures.png"]
-        table = csv.writer(text := io.StringIO(), lineterminator="\n")
-        table.writerow(["method", "hints", "psnr", "ciede2000", "colorfulness"])
+        table: list[list[Any]] = [["method", "hints", "psnr", "ciede2000", "colorfulness"]]
         for name, scores in self.scores.items():
-            table.writerows([name, count, *(f"{each:.4f}" for each in row)] for count, row in scores.items())
-        write_atomically(self.written[0], text.getvalue().encode())
+            table += [[name, count, *(f"{each:.4f}" for each in row)] for count, row in scores.items()]
+        write_csv(self.written[0], table)
         curves = {name: [row[0] for row in scores.values()] for name, scores in self._methods().items()}
         places = {str(count): math.log10(max(count, 0.3)) for count in self.counts}
         save_png(line_chart(curves, places, "hints", f"mean {_SCORES[0]}"), self.written[1])

@@ -1,7 +1,7 @@
 """Reports where a classifier is wrong: by class, by sample, and in pictures."""
 
-import csv
-import io
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,37 +25,40 @@ from lit_aug.callbacks.context import (
     stage_of,
 )
 from lit_aug.callbacks.loggers import run_folder, save_png
-from lit_aug.callbacks.predictions import as_text
+from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of
 from lit_aug.callbacks.previews.sheet import contact_sheet, image_rows
-from lit_aug.callbacks.scores import are_probabilities
-from lit_aug.callbacks.tracker.extraction import for_metrics, preds_and_target
+from lit_aug.callbacks.scores import Backlog
+from lit_aug.callbacks.tables import write_csv
+from lit_aug.callbacks.tracker.extraction import for_metrics, preds_and_target, was_skipped
 from lit_aug.compat.lightning import flat_loaders
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.files import as_path, is_file, write_atomically
+from lit_aug.core.files import as_path, is_file
 from lit_aug.core.images import to_working
-from lit_aug.core.logits import probabilities
+from lit_aug.core.logits import OutputKind, checked_kind, probabilities, refuse_nan
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.ranks import from_all_ranks
 from lit_aug.datasets.images.arrays import image_tensor
 from lit_aug.datasets.images.samples import loaded
+from lit_aug.metrics._classification import is_share, read_labels, refuse_bad_labels
 
 _SHOWN_CLASSES = 30
+_LARGEST_LOSS = 87.5  # of a probability that float32 can barely tell from 0
 
 
-class _Scored(NamedTuple):
-    """A row for each sample. Labels are class numbers, or with several labels rows of flags."""
+class _Sample(NamedTuple):
+    loader: int
+    number: int
+    labels: list[int]
+    predicted: list[int]
+    confidence: float  # in the prediction; with several labels, in its worst mistake or else its weakest part
+    loss: float
+    has_bad_label: bool
 
-    sample: Any
-    label: Any
-    predicted: Any
-    confidence: Any  # in the prediction; with several labels, in its worst mistake or else its weakest part
-    loss: Any
 
-
-class MistakeReport(PredictionObserver):
+class MistakeReport(PredictionObserver, OutputReader):
     """After `validate` and `test`, writes three files that count each sample once on any number of ranks.
 
     `<stage>_classes.csv` has each class's precision, recall and F1; `<stage>_samples.csv` each sample's label,
@@ -66,6 +69,8 @@ class MistakeReport(PredictionObserver):
     Args:
         folder: Where the files go; by default the run's folder.
         pictures: How many mistakes to show, at most. With 0 there is no PNG.
+        outputs: Whether the predictions are `"logits"` or `"probabilities"`. By default a `Classifier` gives logits,
+            and of any other module the first batch tells.
 
     Attributes:
         written: The files of the last run.
@@ -83,18 +88,26 @@ class MistakeReport(PredictionObserver):
         1         1.0000     0.5000     0.6667          2
     """
 
-    def __init__(self, folder: str | Path | None = None, pictures: int = 24) -> None:
+    def __init__(
+        self, folder: str | Path | None = None, pictures: int = 24, *, outputs: OutputKind | None = None
+    ) -> None:
         super().__init__()
+        self.outputs = checked_kind(outputs)
         self.folder = None if folder is None else str(as_path(folder))
         self.pictures = checks.integer("pictures", pictures, 0)
         self.written: list[str] = []
-        self._batches: dict[int, list[tuple[NDArray, _Scored]]] = {}  # by loader, with the rows that are real
-        self._count = 0  # of classes
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.folder is not None and is_file(self.folder):
             raise InputError(f"the output must be a folder, but {self.folder} is a file")
-        self.written, self._batches = [], {}
+        self.written = []
+        self._outputs, self._backlog = outputs_of(trainer), Backlog(self._keep)
+        self._samples: list[_Sample] = []
+        self._count = 0  # of classes
+        self._problem: str | None = None  # why a batch could not be scored
+
+    def _reads_model(self, trainer: Trainer) -> bool:
+        return trainer.state.fn in ("validate", "test")
 
     def _on_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if trainer.state.fn != "fit":
@@ -110,112 +123,128 @@ class MistakeReport(PredictionObserver):
         dataloader_idx: int = 0,
     ) -> None:
         calls, ids = self._recorder.stop(), getattr(datamodule_of(trainer), "tickets", None)
-        if trainer.state.fn == "fit":
+        if trainer.state.fn == "fit" or was_skipped(outputs, calls):
             return
         try:
             found = preds_and_target(outputs, batch, calls, roles_of(trainer, stage_of(trainer)), None, None)
             scores, target = (for_metrics(each, pl_module.device) for each in found)
             if ids is None or UNKNOWN in ids.index or len(ids.index) != len(scores):
                 raise InputError("the rows cannot be matched with the samples of a lit_aug data module")
-            scored = self._scored(trainer, ids.index, scores, target)
+            columns = self._scored(trainer, scores, target)
         except InputError as reason:
-            self._say_once("predictions", f"leaves batches out: {reason}")
+            self._problem = str(reason)
         else:
-            self._batches.setdefault(dataloader_idx, []).append((ids.real, scored))
+            self._backlog.add(dataloader_idx, ids.index, ids.real, *columns)
 
     def _on_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit":
             return
-        batches, self._batches = self._batches, {}
-        own = [
-            (loader, self._count, [torch.as_tensor(column).cpu().numpy()[real] for column in scored])
-            for loader, each in batches.items()
-            for real, scored in each
-        ]
+        self._backlog.flush()
+        check_outputs(self._outputs, trainer)
+        ranks, self._samples = [(self._samples, self._count, self._problem)], []
         if trainer.world_size > 1:
-            own = [each for theirs in from_all_ranks([] if repeats_another_rank(trainer) else own) for each in theirs]
-        stage = stage_of(trainer)
+            ranks = from_all_ranks(([], 0, None) if repeats_another_rank(trainer) else ranks[0])
+        samples, count = sorted(each for rank in ranks for each in rank[0]), max(rank[1] for rank in ranks)
+        problem = next((rank[2] for rank in ranks if rank[2]), None)
+        if not samples:
+            self._say_once("predictions", f"writes no report: {problem or 'no sample has a prediction and a label'}")
+        elif problem:
+            raise InputError(f"MistakeReport cannot score some of the batches: {problem}")
+        refuse_bad_labels(sum(each.has_bad_label for each in samples), count, is_multilabel(trainer))
+        refuse_nan(sum(math.isnan(each.loss) for each in samples))
+        if not trainer.is_global_zero:
+            return
+        stage, known = stage_of(trainer), known_classes(trainer)
         loaders = flat_loaders(getattr(trainer, f"{stage}_dataloaders"))
-        for loader in sorted({each[0] for each in own}) if trainer.is_global_zero else ():
-            columns = [
-                np.concatenate(each) for each in zip(*(each[2] for each in own if each[0] == loader), strict=True)
-            ]
-            scored = _Scored(*(column[columns[0].argsort(kind="stable")] for column in columns))
+        for loader, own in itertools.groupby(samples, lambda sample: sample.loader):
             start = f"{self.folder or run_folder(trainer)}/{stage}{f'_{loader}' * (len(loaders) > 1)}"
-            known = known_classes(trainer)
-            self._write(trainer, start, scored, [*known, *map(str, range(len(known), own[0][1]))], loaders[loader])
+            self._write(trainer, start, list(own), [*known, *map(str, range(len(known), count))], loaders[loader])
 
     on_validation_batch_start = on_test_batch_start = _on_batch_start
     on_validation_batch_end = on_test_batch_end = _on_batch_end
     on_validation_epoch_end = on_test_epoch_end = _on_end
 
-    def _scored(self, trainer: Trainer, index: NDArray, scores: Tensor, target: Tensor) -> _Scored:
+    def _scored(self, trainer: Trainer, scores: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+        """Which rows to keep, and the columns of `_Sample`. Labels are class numbers, or else rows of flags."""
         if not scores.is_floating_point() or scores.ndim > 2:
-            raise InputError(f"the predictions must be logits (B, classes), got {scores.dtype} {tuple(scores.shape)}")
+            raise InputError(f"the predictions must be scores (B, classes), got {scores.dtype} {tuple(scores.shape)}")
         scores, target = scores.reshape(len(scores), -1), target.reshape(len(scores), -1)
-        if is_multilabel(trainer):
-            self._count, true = scores.shape[1], target >= 0.5
-            losses = torch.nn.functional.softplus(scores.where(~true, -scores))
+        logits = self._outputs.logits(scores, multilabel := is_multilabel(trainer))
+        if multilabel:
+            self._count, true, is_bad = logits.shape[1], target >= 0.5, (~is_share(target)).any(1)
+            losses = torch.nn.functional.softplus(logits.where(~true, -logits)).clamp(max=_LARGEST_LOSS)
             worst = -(-losses.amax(1)).expm1()
-            return _Scored(index, true, scores > 0, worst.where(worst > 0.5, 1 - worst), losses.mean(1))
-        shares = probabilities(scores, num_classes=len(class_names(datamodule_of(trainer))))
-        shares = shares if scores.shape[1] == 1 else scores.where(are_probabilities(scores), shares)
+            return torch.ones_like(is_bad), true, logits > 0, worst.maximum(1 - worst), losses.mean(1), is_bad
+        shares = probabilities(logits, num_classes=len(class_names(datamodule_of(trainer))))
         self._count, (confidence, predicted) = shares.shape[1], shares.max(1)
-        label = target.argmax(1) if target.shape[1] > 1 else target[:, 0].float().round().long()
-        own = shares.gather(1, label.clamp(0, self._count - 1)[:, None])[:, 0]
-        return _Scored(index, label, predicted, confidence, -own.clamp(min=1e-38).log())
+        labels, counts, is_bad = read_labels(target.squeeze(1), self._count, ignore_index_of(trainer))
+        losses = (-shares.gather(1, labels[:, None])[:, 0].log()).clamp(max=_LARGEST_LOSS)
+        return counts | is_bad, labels, predicted, confidence, losses, is_bad
 
-    def _write(self, trainer: Trainer, start: str, scored: _Scored, names: list[str], loader: Any) -> None:
-        if scored.label.ndim == 1:  # any other label is one that the loss ignores
-            scored = _Scored(*(column[(scored.label >= 0) & (scored.label < len(names))] for column in scored))
+    def _keep(self, loader: int, index: NDArray, real: NDArray, is_kept: Tensor, *columns: Tensor) -> None:
+        """Only what will be written."""
+        true, predicted, confidence, loss, is_bad = (each.cpu().numpy() for each in columns)
+        for row in np.flatnonzero(real & is_kept.cpu().numpy()):
+            numbers = float(confidence[row]), float(loss[row]), bool(is_bad[row])
+            self._samples.append(
+                _Sample(loader, int(index[row]), _listed(true[row]), _listed(predicted[row]), *numbers)
+            )
+
+    def _write(self, trainer: Trainer, start: str, samples: list[_Sample], names: list[str], loader: Any) -> None:
+        def named(labels: list[int]) -> str:
+            return ";".join(names[label] for label in labels)
+
         files = loader.sample_names() if isinstance(loader, IndexedLoader) else None
-        labels, predicted = ([_named(row, names) for row in column] for column in (scored.label, scored.predicted))
         rows = (
-            [files[sample] if files else str(sample), label, own, f"{confidence:.6f}", f"{abs(loss):.6f}"]
-            for sample, label, own, confidence, loss in zip(scored.sample, labels, predicted, *scored[3:], strict=True)
+            [
+                files[each.number] if files else each.number,
+                *(named(each.labels), named(each.predicted)),
+                *(f"{each.confidence:.6f}", f"{abs(each.loss):.6f}"),
+            ]
+            for each in samples
         )
         self._save(f"{start}_samples.csv", [["file", "label", "prediction", "probability", "loss"], *rows])
-        by_class = [["class", "precision", "recall", "f1", "samples"], *_by_class(scored, names)]
+        by_class = [["class", "precision", "recall", "f1", "samples"], *_by_class(samples, names)]
         self._save(f"{start}_classes.csv", by_class)
         if len(names) <= _SHOWN_CLASSES:
             width = max(len(row[0]) for row in by_class)
             print("\n".join(f"{name:<{width}}" + "".join(f"{cell:>11}" for cell in rest) for name, *rest in by_class))
-        wrong = [row for row in (-scored.confidence).argsort(kind="stable") if labels[row] != predicted[row]]
+        wrong = sorted((each for each in samples if each.labels != each.predicted), key=lambda each: -each.confidence)
         if isinstance(loader, IndexedLoader) and self.pictures:
             dataset, roles = loader.data.spec.dataset, roles_of(trainer, stage_of(trainer))
-            pictures = [_picture(dataset[int(scored.sample[row])], roles) for row in wrong[: self.pictures]]
+            pictures = [_picture(dataset[each.number], roles) for each in wrong[: self.pictures]]
             captions = [
-                [f"said {predicted[row] or 'none'} ({scored.confidence[row]:.0%})", f"is {labels[row] or 'none'}"]
-                + ([Path(files[scored.sample[row]]).name] if files else [f"sample {scored.sample[row]}"])
-                for row in wrong[: self.pictures]
+                [
+                    f"said {named(each.predicted) or 'none'} ({each.confidence:.0%})",
+                    f"is {named(each.labels) or 'none'}",
+                    Path(files[each.number]).name if files else f"sample {each.number}",
+                ]
+                for each in wrong[: self.pictures]
             ]
-            title = f"{len(wrong)} of {len(labels)} samples are wrong; the most confident come first"
+            title = f"{len(wrong)} of {len(samples)} samples are wrong; the most confident come first"
             save_png(contact_sheet(title, pictures, captions), f"{start}_mistakes.png")
             self.written.append(f"{start}_mistakes.png")
 
-    def _save(self, path: str, rows: Iterable[Sequence[str]]) -> None:
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(as_text, row) for row in rows)
-        write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+    def _save(self, path: str, rows: Iterable[Sequence[Any]]) -> None:
+        write_csv(path, rows)
         self.written.append(path)
 
 
-def _named(label: Any, names: list[str]) -> str:
-    return ";".join(names[each] for each in label.nonzero()[0]) if label.ndim else names[label]
+def _listed(label: NDArray) -> list[int]:
+    return np.flatnonzero(label).tolist() if label.ndim else [int(label)]
 
 
-def _by_class(scored: _Scored, names: list[str]) -> list[list[str]]:
+def _by_class(samples: list[_Sample], names: list[str]) -> list[list[str]]:
     """As in scikit-learn, a share of nothing is 0."""
-    label, predicted = scored.label, scored.predicted
-    if label.ndim == 1:
-        true, said, both = (
-            np.bincount(each, minlength=len(names)) for each in (label, predicted, label[label == predicted])
-        )
-    else:
-        true, said, both = (each.sum(0) for each in (label, predicted, label & predicted))
+    true, said, both = np.zeros((3, len(names)), np.int64)
+    for each in samples:
+        true[each.labels] += 1
+        said[each.predicted] += 1
+        both[list({*each.labels} & {*each.predicted})] += 1
     shares = np.stack([both / said.clip(1), both / true.clip(1), 2 * both / (true + said).clip(1)], 1)
     return [
         [name, *(f"{each:.4f}" for each in row), str(count)]
-        for name, row, count in zip(names, shares, true, strict=False)
+        for name, row, count in zip(names, shares, true, strict=True)
     ]
 
 

@@ -1,9 +1,7 @@
 """Writes a classifier's predictions as a CSV."""
 
-import csv
-import os
-import warnings
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,39 +9,38 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lit_aug.callbacks.context import datamodule_of, is_multilabel, known_classes, repeats_another_rank
-from lit_aug.callbacks.scores import are_probabilities, two_classes
+from lit_aug.callbacks.outputs import OutputReader, check_outputs, outputs_of
+from lit_aug.callbacks.scores import Backlog
+from lit_aug.callbacks.tables import write_csv
 from lit_aug.compat.lightning import Callback, flat_loaders
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.core.files import as_path, is_folder, replacing
-from lit_aug.core.logits import probabilities
+from lit_aug.core.files import as_path, is_folder
+from lit_aug.core.logits import OutputKind, checked_kind, likeliest, probabilities, refuse_nan
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.ranks import from_all_ranks
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-
-class _Batch(NamedTuple):
-    """Its tensors stay on the device until the run ends."""
-
+class _Row(NamedTuple):
     loader: int
-    samples: list[int]
-    probability: Tensor
-    label: Tensor
-    had_probabilities: Tensor
+    sample: int
+    classes: list[tuple[int, float]]  # each with its probability
+    is_nan: bool
 
 
-class PredictionWriter(Callback):
+class PredictionWriter(Callback, OutputReader):
     """During `predict`, writes `file,class,probability` for each sample once, in order, on any number of ranks.
 
-    `predict_step` must return logits `(B, classes)`, or `(B, 1)` for two classes. Samples that are not files, and
+    `predict_step` must return scores `(B, classes)`, or `(B, 1)` for two classes. Samples that are not files, and
     classes without names, appear as numbers. With several labels, the cells list all that are above a half, as `a;b`.
 
     Args:
         path: The CSV. It is replaced only once the new one is complete.
         top_k: Write that many classes, likeliest first; from the second on as `class_2,probability_2`.
+        outputs: Whether the scores are `"logits"` or `"probabilities"`. By default a `Classifier` gives logits, and of
+            any other module the first batch tells.
 
     Attributes:
         count: How many rows the last run wrote.
@@ -62,17 +59,21 @@ class PredictionWriter(Callback):
         1,1,0.952574
     """
 
-    def __init__(self, path: str | Path = "predictions.csv", top_k: int | None = None) -> None:
+    def __init__(
+        self, path: str | Path = "predictions.csv", top_k: int | None = None, *, outputs: OutputKind | None = None
+    ) -> None:
+        self.outputs = checked_kind(outputs)
         self.top_k = None if top_k is None else checks.integer("top_k", top_k, 1)
         self.path = as_path(path)
         self.count = 0
-        self._batches: list[_Batch] = []
+        self._rows: list[_Row] = []
         self._done: Counter[int] = Counter()  # by loader
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "predict":
             return
-        self._batches, self._done = [], Counter()
+        self._rows, self._done = [], Counter()
+        self._outputs, self._backlog = outputs_of(trainer), Backlog(self._keep)
         if is_folder(self.path) or Path(self.path).suffix.lower() not in (".csv", ".txt", ""):
             raise InputError(f"the output path must be a .csv file, got {self.path}")
         try:
@@ -92,7 +93,9 @@ class PredictionWriter(Callback):
     ) -> None:
         if not (isinstance(outputs, Tensor) and outputs.ndim == 2):
             got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-            raise InputError(f"predict_step must return logits of shape (B, classes) for the CSV, got {got}")
+            raise InputError(
+                f"predict_step must return logits or probabilities of shape (B, classes) for the CSV, got {got}"
+            )
         ids = getattr(datamodule_of(trainer), "tickets", None)
         if ids is not None:
             index = ids.index.tolist()
@@ -107,70 +110,48 @@ class PredictionWriter(Callback):
             done, shard = self._done[dataloader_idx], Shard.of(trainer)
             index = [(done + row) * shard.world_size + shard.rank for row in range(len(outputs))]
         self._done[dataloader_idx] += len(outputs)
-        logits = outputs.float()
-        shares = probabilities(logits, is_multilabel(trainer), len(known_classes(trainer)))
-        as_given = logits if shares.shape == logits.shape else two_classes(logits)
-        had_probabilities = (
-            ((logits >= 0) & (logits <= 1)).all() if is_multilabel(trainer) else are_probabilities(as_given)
-        )
-        count = None if self._lists_all(trainer) else self.top_k or 1
-        probability, label = (each[:, :count].clone() for each in shares.sort(dim=1, descending=True, stable=True))
-        self._batches.append(_Batch(dataloader_idx, index, probability, label, had_probabilities))
+        multilabel = is_multilabel(trainer)
+        logits = self._outputs.logits(outputs.float(), multilabel)
+        shares = probabilities(logits, multilabel, len(known_classes(trainer)) if logits.shape[1] == 1 else None)
+        self._backlog.add(dataloader_idx, index, shares, None if self._lists_all(trainer) else self.top_k or 1)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Not in `on_predict_end`, which Lightning skips on a rank that has no sample.
         if stage != "predict" or trainer.predict_dataloaders is None:
             return
-        batches, self._batches = self._batches, []
-        rows = [
-            (batch.loader, *row)
-            for batch in batches
-            for row in zip(batch.samples, batch.label.tolist(), batch.probability.tolist(), strict=True)
-        ]
+        self._backlog.flush()
+        rows, self._rows = self._rows, []
         if trainer.world_size > 1:
             rows = [row for theirs in from_all_ranks([] if repeats_another_rank(trainer) else rows) for row in theirs]
+        check_outputs(self._outputs, trainer)
+        refuse_nan(sum(row.is_nan for row in rows))
         self.count = len(rows)
-        if not trainer.is_global_zero:
-            return
-        self._write(sorted(rows), trainer)
-        if batches and all(batch.had_probabilities for batch in batches):
-            warnings.warn(
-                "PredictionWriter takes predict_step's results for logits, but they all look like probabilities. "
-                f"If they are, {self.path} is wrong; return the logits",
-                stacklevel=2,
-            )
+        if trainer.is_global_zero:
+            write_csv(self.path, self._table(sorted(rows), trainer))
 
-    def _write(self, rows: list[Any], trainer: Trainer) -> None:
+    def _reads_model(self, trainer: Trainer) -> bool:
+        return trainer.state.fn == "predict"
+
+    def _keep(self, loader: int, samples: list[int], shares: Tensor, count: int | None) -> None:
+        """Only what will be written."""
+        columns = samples, likeliest(shares, count), shares.isnan().any(1).tolist()
+        self._rows += [_Row(loader, *row) for row in zip(*columns, strict=True)]
+
+    def _table(self, rows: list[_Row], trainer: Trainer) -> Iterator[list[Any]]:
         classes, lists_all = known_classes(trainer), self._lists_all(trainer)
-        count = 1 if lists_all or not rows else len(rows[0][2])
+        count = 1 if lists_all or not rows else len(rows[0].classes)
+        ends = ["", *(f"_{place}" for place in range(2, count + 1))]
+        yield ["file", *(name + end for end in ends for name in ("class", "probability"))]
         # Only the loaders whose samples have numbers say which file a row is.
         loaders = flat_loaders(trainer.predict_dataloaders)
         files = [each.sample_names() if isinstance(each, IndexedLoader) else None for each in loaders]
-        with (
-            replacing(self.path) as draft,
-            draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-        ):
-            writer = csv.writer(file, lineterminator=os.linesep)
-            ends = ["", *(f"_{place}" for place in range(2, count + 1))]
-            writer.writerow(["file", *(name + end for end in ends for name in ("class", "probability"))])
-            for loader, index, labels, shares in rows:
-                pairs = [
-                    (classes[label] if label < len(classes) else str(label), f"{share:.6f}")
-                    for label, share in zip(labels, shares, strict=True)
-                    if share > 0.5 or not lists_all
-                ]
-                pairs = (
-                    [(";".join(name for name, _ in pairs), ";".join(share for _, share in pairs))]
-                    if lists_all
-                    else pairs
-                )
-                sample = names[index] if (names := files[loader]) else str(index)
-                writer.writerow([as_text(sample), *(as_text(cell) for pair in pairs for cell in pair)])
+        for row in rows:
+            names = [classes[label] if label < len(classes) else str(label) for label, _ in row.classes]
+            shares = [f"{share:.6f}" for _, share in row.classes]
+            if lists_all:
+                names, shares = [";".join(names)], [";".join(shares)]
+            sample = own[row.sample] if (own := files[row.loader]) else row.sample
+            yield [sample, *(cell for pair in zip(names, shares, strict=True) for cell in pair)]
 
     def _lists_all(self, trainer: Trainer) -> bool:
         return self.top_k is None and is_multilabel(trainer)
-
-
-def as_text(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -44,8 +44,16 @@ class BatchPath:
     originals = 0
     trainer: Trainer | None
     _augmenter = Augmenter()
+    _hides_padding = False  # of the current batch, as its envelope says
     _factory: LoaderFactory
     _notices: Notices
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "pipeline" in vars(cls):
+            raise InputError(
+                f"{cls.__name__} overrides pipeline(), which only reports; assign train_transform or eval_transform"
+            )
 
     @property
     def seed(self) -> int:
@@ -84,12 +92,10 @@ class BatchPath:
 
     def pipeline_for(self, envelope: Envelope, epoch: int) -> Compose | None:
         """The pipeline that the batch in `envelope` goes through in `epoch`."""
-        return self._pipeline_at(envelope.split, envelope.loader, epoch)
+        return pipelines.select(self._augmenter.of(envelope.split), epoch, envelope.loader)
 
     def pipelines_of(self, split: str, loader: Key | None = None) -> list[Compose]:
         """Every pipeline that a batch of `split` may go through."""
-        if isinstance(self._augmenter.of(split), Compose | None):
-            return [] if (pipeline := self.pipeline(split)) is None else [pipeline]
         return self._augmenter.all_of(split, loader=loader)
 
     def roles_for(self, split: str, loader: Key | None = None) -> Roles | None:
@@ -121,11 +127,6 @@ class BatchPath:
     def _load_size_is_auto(self) -> bool:
         return False
 
-    def _pipeline_at(self, split: str, loader: Key | None, epoch: int) -> Compose | None:
-        if isinstance(given := self._augmenter.of(split), Compose | None):
-            return self.pipeline(split)  # a subclass may override it with this one argument
-        return pipelines.select(given, epoch, loader)
-
     def _update_pipelines(self, split: str) -> None:
         """They may have been changed since the last batch."""
         raise NotImplementedError
@@ -145,7 +146,7 @@ class BatchPath:
         self._update_pipelines(split)
         if self.roles_for(split, loader) != roles:  # by which the loader tells the pictures
             return None
-        pipeline = self._pipeline_at(split, loader, epoch)
+        pipeline = pipelines.select(self._augmenter.of(split), epoch, loader)
         return jobs.Version.of(pipeline, roles, self.seed, epoch if split == "train" else 0)
 
     def _deliver(self, hooks: BatchHooks, batch: Any, device: torch.device, dataloader_idx: int, epoch: int) -> Any:
@@ -176,6 +177,7 @@ class BatchPath:
         batch = unwrapped(batch, partial(self._resolved, epoch=epoch))
         if is_step and (envelopes := envelopes_in(batch)):
             self.tickets, self.current_loader = envelopes[0].ids, envelopes[0].loader
+            self._hides_padding = envelopes[0].hides_padding
 
         def finished(envelope: Envelope) -> Any:
             with contextlib.ExitStack() as observing:
@@ -202,12 +204,6 @@ class BatchPath:
                 "load_size",
             )
         envelope = envelope.with_an_id_for_each_row(roles)
-        if envelope.hides_padding and envelope.split != "train":
-            self._notices.warn_once(
-                "rows",
-                f"A collate_fn or a hook changes the number of {envelope.split} rows, so the padding that keeps the "
-                "ranks in step cannot be told apart, and metrics count it",
-            )
         envelope.pipeline, envelope.roles = pipeline, roles
         return envelope
 

@@ -8,12 +8,14 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
 from lit_aug.core.batch import Parts
-from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.errors import DataError, InputError, LitAugError
+from lit_aug.core.random import preserved_rng
 from lit_aug.core.roles import Roles
 from lit_aug.datasets.images.samples import class_number
 from lit_aug.datasets.photos import Photos
@@ -22,15 +24,16 @@ _CLASSES_TRIED = 16
 
 
 def labels_of(dataset: Any, roles: Roles | None) -> NDArray:
-    """One class per sample, or rows of flags. Only a dataset that does not list them has its samples read."""
-    if isinstance(dataset, Subset):
+    """One class per sample, or rows of flags. They are those that the samples have, and not just those listed."""
+    if type(dataset).__getitem__ is Subset.__getitem__:
         return labels_of(dataset.dataset, roles)[np.asarray(dataset.indices)]
-    if isinstance(dataset, ConcatDataset):
+    if type(dataset).__getitem__ is ConcatDataset.__getitem__:
         return np.concatenate([labels_of(part, roles) for part in dataset.datasets])
-    if (column := _label_column(dataset, roles)) is not None:
-        labels = _stored_labels(dataset, column)
-    elif (labels := listed_labels(dataset)) is None:
-        labels = [_label(dataset[index], roles) for index in range(len(dataset))]
+    with preserved_rng(torch.device("cpu")):  # a dataset's own transform may draw
+        if (column := _label_column(dataset, roles)) is not None:
+            labels = _stored_labels(dataset, column)
+        elif (labels := _confirmed_labels(dataset, roles)) is None:
+            labels = [_label(dataset[index], roles) for index in range(len(dataset))]
     array = np.asarray(labels)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.dtype.kind in "iubf" and array.ndim < 3 and np.isin(array, (0, 1)).all():
@@ -126,6 +129,28 @@ def _label_column(dataset: Any, roles: Roles | None) -> str | None:
         if all(np.array_equal(_label(dataset[row], roles), labels[row]) for row in rows):
             return column
     return None
+
+
+def _confirmed_labels(dataset: Any, roles: Roles | None) -> Any:
+    """The listed labels after any `target_transform`, or None if a sample of some class has another."""
+    if (listed := listed_labels(dataset)) is None or type(dataset).__getitem__ is Photos.__getitem__:
+        return listed
+    labels = np.asarray(listed)
+    if (transform := getattr(dataset, "target_transform", None)) is not None:
+        if labels.ndim > 1:
+            return None
+        classes, places = np.unique(labels, return_inverse=True)
+        try:
+            labels = np.asarray([np.asarray(transform(each)) for each in classes.tolist()])[places]
+        except (TypeError, AttributeError, LookupError):  # it is given its labels in another form
+            return None
+    are_flags = labels.ndim == 2 and labels.shape[1] > 1
+    first_of_each_class = labels.argmax(0) if are_flags else np.unique(labels, return_index=True)[1]
+    for row in sorted(set(first_of_each_class.tolist())):
+        with contextlib.suppress(OSError, LitAugError):  # a damaged file is reported when training reaches it
+            if not np.array_equal(_label(dataset[row], roles).ravel(), labels[row].ravel()):
+                return None
+    return labels
 
 
 def _stored_labels(dataset: Any, column: str) -> list[Any]:

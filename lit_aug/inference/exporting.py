@@ -18,6 +18,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError, LitAugError, MissingDependencyError
 from lit_aug.core.files import replacing
 from lit_aug.core.images import to_working
+from lit_aug.core.logits import Outputs, logits_of
 from lit_aug.datasets.images.decode import AtLeast
 from lit_aug.engine.export import LazyResize
 from lit_aug.tasks import Classifier
@@ -31,19 +32,21 @@ _SHAPES = ((2, 333, 471), (1, 517, 290), (3, 240, 240))  # the first is traced
 class _EndToEnd(nn.Module):
     """From uint8 images to probabilities."""
 
-    def __init__(self, predictor: Any) -> None:
+    def __init__(self, predictor: Any, outputs: Outputs) -> None:
         super().__init__()
         model = predictor.model
         is_plain = type(model).forward is Classifier.forward  # then Lightning's attributes need not be traced
         self.network = copy.deepcopy(model.network if is_plain else model).float().cpu().eval()
         self._predictor = predictor
+        self.as_logits: Callable[[Tensor, bool], Tensor] = outputs.logits
 
     def forward(self, image: Tensor) -> Tensor:
         picture = LazyResize(to_working(image))
         if (limit := self._predictor.load_size) is not None:
             picture = picture.resized(_loaded_size(picture.size, limit), "bilinear", True)
             picture = LazyResize(picture.finished())
-        return self._predictor.from_views(exported(self._predictor.transform, picture, image.dtype), self.network)
+        views = exported(self._predictor.transform, picture, image.dtype)
+        return self._predictor.from_views(views, self.network, self.as_logits)
 
 
 def _loaded_size(size: Sequence[Any], limit: int) -> list[Any]:
@@ -55,18 +58,33 @@ def _loaded_size(size: Sequence[Any], limit: int) -> list[Any]:
     return [(side + factor - 1) // factor for side in size]
 
 
-def export(predictor: Any, path: Path, image_size: Sequence[int] | None) -> Path:
+def _settled(outputs: Outputs) -> Callable[[Tensor, bool], Tensor]:
+    """The step from the network's scores to logits, without state. The file cannot notice a contradiction later."""
+    outputs.check()
+    if outputs.verdicts() != {"probabilities"}:
+        return Outputs("logits").logits
+    if outputs.declared is None and not outputs.add_up_to_one:
+        raise InputError(
+            "the network's outputs lie in 0..1 for the pictures that export is checked on, as logits may too; say "
+            "what they are with outputs='logits' or outputs='probabilities'"
+        )
+    return logits_of
+
+
+def export(predictor: Any, declared: str | None, path: Path, image_size: Sequence[int] | None) -> Path:
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise InputError(f"the output must be a .onnx or .pt2 file, got {'the folder ' * path.is_dir()}{path}")
     shapes = _SHAPES
     if image_size is not None:
         shapes = tuple((count, *checks.height_and_width("image_size", image_size)) for count, _, _ in _SHAPES)  # type: ignore[assignment]
-    model, examples = _EndToEnd(predictor).eval(), [_pictures(predictor.channels, *shape) for shape in shapes]
+    outputs = Outputs(declared)
+    model, examples = _EndToEnd(predictor, outputs).eval(), [_pictures(predictor.channels, *shape) for shape in shapes]
     with torch.no_grad(), _quietly():
         for images in examples:
             _check_preprocessing(predictor.transform, images)
         with _explained("the network cannot take pictures of any size; give image_size, or a pipeline that resizes"):
             expected = [model(images) for images in examples]
+        model.as_logits = _settled(outputs)
         metadata = {"classes": json.dumps(predictor.names(expected[0].shape[1]), ensure_ascii=False)}
         metadata["task"] = "multilabel" if predictor.is_multilabel else "classification"
         free = dict.fromkeys((0, 2, 3) if image_size is None else (0,), torch.export.Dim.DYNAMIC)

@@ -14,6 +14,7 @@ from lit_aug.compat.lightning import is_overridden
 from lit_aug.compat.tracing import renamed_for
 from lit_aug.core.config import from_config
 from lit_aug.core.errors import DataError, InputError
+from lit_aug.core.logits import OutputKind
 from lit_aug.datamodules.pipelines import useful_size
 from lit_aug.datamodules.schedule import as_compose
 from lit_aug.inference.predictor import Predictor
@@ -27,6 +28,7 @@ def load(
     network: nn.Module | None = None,
     transform: nn.Module | Sequence[nn.Module] | None = None,
     classes: Sequence[str] | None = None,
+    outputs: OutputKind | None = None,
 ) -> Predictor:
     """A checkpoint's model with its class names and its preprocessing, ready to predict.
 
@@ -38,6 +40,7 @@ def load(
         network: The untrained network, if it was built by hand. For a LightningModule of your own, that module.
         transform: Replaces the stored pipeline of prediction, for instance by one with several views.
         classes: Replace the stored names.
+        outputs: Whether the model gives `"logits"` or `"probabilities"`, as for `Predictor`.
 
     Returns:
         A `Predictor` whose model is in evaluation mode.
@@ -86,6 +89,7 @@ def load(
         apply_profile=record.settings.get("apply_profile", False),
         photographs="root" in record.settings,
         task=record.task,
+        outputs=outputs,
     )
 
 

@@ -1,7 +1,7 @@
 """Predicts from pictures in any form."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import as_path, writing_to
 from lit_aug.core.images import check_unit_range
-from lit_aug.core.logits import averaged, logits_in, probabilities
+from lit_aug.core.logits import OutputKind, Outputs, checked_kind, likeliest, logits_in, probabilities, refuse_nan
 from lit_aug.datasets import Hint, read_hints
 from lit_aug.datasets.hints import read_layer
 from lit_aug.datasets.images.arrays import image_tensor, is_deep
@@ -51,13 +51,15 @@ class Predictor:
     in 0..1. Its result does not depend on the other images of a call.
 
     Args:
-        model: A `Classifier`, a `Colorizer`, or any module that gives logits.
+        model: A `Classifier`, a `Colorizer`, or any module that gives logits or probabilities.
         transform: The pipeline that a classifier's images go through.
         classes: The names in label order; by default the numbers as text.
         load_size: Larger pictures are first shrunk to this short side, as they were in training.
         apply_profile: Convert files from their colour profile to sRGB.
         photographs: Whether the model trained on 8-bit RGB files. Floats in 0..1 are then rounded to uint8.
         task: `"classification"`, `"multilabel"` or `"colorization"`, for a model that does not say.
+        outputs: Whether the model gives `"logits"` or `"probabilities"`. By default a `Classifier` gives logits, and of
+            any other module the first batch tells.
 
     Examples:
         >>> import torch
@@ -65,7 +67,7 @@ class Predictor:
         >>> import lit_aug.transforms as T
         >>> from lit_aug import Predictor
         >>> mean_colour = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
-        >>> predictor = Predictor(mean_colour, T.Compose([T.Resize(8)]), ["red", "green", "blue"])
+        >>> predictor = Predictor(mean_colour, T.Compose([T.Resize(8)]), ["red", "green", "blue"], outputs="logits")
         >>> [[best]] = predictor.predict(Image.new("RGB", (40, 30), "blue"))
         >>> best.label, round(best.probability, 2)
         ('blue', 0.58)
@@ -81,6 +83,7 @@ class Predictor:
         apply_profile: bool = False,
         photographs: bool = False,
         task: str | None = None,
+        outputs: OutputKind | None = None,
     ) -> None:
         self.model, self.transform = model.eval(), transform
         count = getattr(model, "num_classes", None) or 0
@@ -88,6 +91,7 @@ class Predictor:
         self.load_size, self.apply_profile, self.photographs = load_size, apply_profile, photographs
         self.task = task
         self.is_multilabel = "multilabel" in (getattr(model, "task", None), task)
+        self._outputs = Outputs(checked_kind(outputs) or getattr(model, "output_kind", None))
 
     @property
     def channels(self) -> int:
@@ -100,7 +104,6 @@ class Predictor:
         first = next((each for each in self.model.modules() if isinstance(each, nn.Conv2d)), None)
         return 3 if first is None else first.in_channels
 
-    @torch.no_grad()
     def probabilities(self, images: Any, *, batch_size: int = 32) -> Tensor:
         """Compute the probability of every class.
 
@@ -112,11 +115,8 @@ class Predictor:
             float32 `(N, classes)` on the CPU. A row adds up to 1, unless an image may have several labels.
         """
         self._require_classifier("probabilities")
-        given, size, channels = _listed(images), checks.integer("batch_size", batch_size, 1), self.channels
-        batches = (
-            [self._read(each, channels) for each in given[start : start + size]] for start in range(0, len(given), size)
-        )
-        return torch.cat([self._of_batch(batch).cpu() for batch in batches] or [torch.zeros(0, len(self.classes))])
+        batches = [shares.cpu() for shares in self._in_batches(images, batch_size)]
+        return torch.cat(batches or [torch.zeros(0, len(self.classes))])
 
     def predict(self, images: Any, top_k: int | None = None, *, batch_size: int = 32) -> list[list[Prediction]]:
         """Name the likeliest classes of each image.
@@ -129,17 +129,16 @@ class Predictor:
         Returns:
             A list for each image, also for a single one, with the likeliest class first.
         """
-        count = 1 if top_k is None else checks.integer("top_k", top_k, 1)
-        shares, order = self.probabilities(images, batch_size=batch_size).sort(dim=1, descending=True, stable=True)
-        counts = (shares > 0.5).sum(1).tolist() if self.is_multilabel and top_k is None else [count] * len(shares)
-        names = self.names(shares.shape[1])
-        return [
-            [
-                Prediction(names[label], share)
-                for label, share in zip(labels[:own].tolist(), row[:own].tolist(), strict=True)
-            ]
-            for labels, row, own in zip(order, shares, counts, strict=True)
-        ]
+        self._require_classifier("predict")
+        if top_k is not None:
+            checks.integer("top_k", top_k, 1)
+        elif not self.is_multilabel:
+            top_k = 1
+        found = []
+        for shares in self._in_batches(images, batch_size):
+            names = self.names(shares.shape[1])
+            found += [[Prediction(names[label], share) for label, share in row] for row in likeliest(shares, top_k)]
+        return found
 
     def colorize(
         self,
@@ -186,7 +185,7 @@ class Predictor:
         """
         self._require_classifier("export")
         with writing_to(path) as local:
-            exporting.export(self, local, image_size)
+            exporting.export(self, self._outputs.declared, local, image_size)
         return as_path(path)
 
     def names(self, count: int) -> list[str]:
@@ -195,13 +194,29 @@ class Predictor:
             raise InputError(f"there are {len(self.classes)} classes, but the network gives {count} probabilities")
         return [*self.classes, *map(str, range(len(self.classes), count))]
 
-    def from_views(self, views: Tensor | Sequence[Tensor], model: nn.Module | None = None) -> Tensor:
+    def from_views(
+        self,
+        views: Tensor | Sequence[Tensor],
+        model: nn.Module | None = None,
+        as_logits: Callable[[Tensor, bool], Tensor] | None = None,
+    ) -> Tensor:
         """The probabilities `(B, classes)` of a preprocessed batch, or their mean over several views of it."""
         model, count = self.model if model is None else model, len(self.classes) or None
         dtype = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
-        logits = [logits_in(model(view.to(dtype)), count) for view in ([views] if isinstance(views, Tensor) else views)]
-        joined = logits[0] if len(logits) == 1 else averaged(logits, self.is_multilabel)
-        return probabilities(joined, self.is_multilabel, count).float()
+        shares = []
+        for view in [views] if isinstance(views, Tensor) else views:
+            logits = (as_logits or self._outputs.logits)(logits_in(model(view.to(dtype)), count), self.is_multilabel)
+            shares.append(probabilities(logits, self.is_multilabel, count).float())
+        return shares[0] if len(shares) == 1 else torch.stack(shares).mean(0)
+
+    @torch.no_grad()
+    def _in_batches(self, images: Any, batch_size: int) -> Iterator[Tensor]:
+        given, size, channels = _listed(images), checks.integer("batch_size", batch_size, 1), self.channels
+        for start in range(0, len(given), size):
+            shares = self._of_batch([self._read(each, channels) for each in given[start : start + size]])
+            self._outputs.check()
+            refuse_nan(int(shares.isnan().any(1).sum()))
+            yield shares
 
     def _of_batch(self, pictures: list[Tensor]) -> Tensor:
         device = next(self.model.parameters(), torch.empty(0)).device

@@ -13,6 +13,7 @@ from lit_aug.functional import rgb_to_lab
 from lit_aug.metrics._base import ImageMetric
 
 _DEGREE = math.pi / 180
+_GREY = 2  # the colourfulness below which a picture is grey
 
 
 def ciede2000(lab: Tensor, other: Tensor) -> Tensor:
@@ -140,6 +141,15 @@ class Colorfulness(_ColorMetric):
     def score(self, preds: Tensor, target: Tensor) -> Tensor:
         rgb = self._three_channels(preds)
         self._check_range_once(rgb)
-        red, green, blue = (255 * rgb).unbind(1)
-        variance, mean = torch.var_mean(torch.stack([red - green, (red + green) / 2 - blue]), 2, correction=0)
-        return variance.sum(0).sqrt() + 0.3 * mean.square().sum(0).sqrt()
+        return _colorfulness(rgb)
+
+
+def has_colour(rgb: Tensor) -> Tensor:
+    """`(B,)` flags for sRGB images. A grey truth says nothing of a colorizer, and gives up to 100 dB for no colour."""
+    return ~(_colorfulness(to_working(rgb).flatten(2)) < _GREY)  # NaN is not left out
+
+
+def _colorfulness(rgb: Tensor) -> Tensor:
+    red, green, blue = (255 * rgb).unbind(1)
+    variance, mean = torch.var_mean(torch.stack([red - green, (red + green) / 2 - blue]), 2, correction=0)
+    return variance.sum(0).sqrt() + 0.3 * mean.square().sum(0).sqrt()

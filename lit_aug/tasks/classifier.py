@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_aug.callbacks.outputs import ignore_index_of
 from lit_aug.checkpoint import record_of
 from lit_aug.checkpoint.record import Record, remembered
 from lit_aug.compat.lightning import attached_trainer
@@ -18,7 +19,9 @@ from lit_aug.core.images import to_working
 from lit_aug.core.logits import averaged, logits_in
 from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule
 from lit_aug.datamodules.base import DataModule
+from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datasets.metadata import labels_of
+from lit_aug.metrics._classification import IGNORE_INDEX, refuse_bad_labels
 from lit_aug.nn import SmallResNet
 from lit_aug.nn.encoders import timm_model
 from lit_aug.tasks import labels, networks
@@ -32,6 +35,7 @@ class Classifier(Task):
 
     Images are `(B, C, H, W)`. It logs `train/loss`, and `loss` and `accuracy` under `val/` and `test/`.
     Labels are class numbers `(B,)` or `(B, 1)`, probabilities `(B, classes)`, or for several labels rows of 0 and 1.
+    A class number of -100 does not count.
 
     Args:
         network: Any module that gives logits, as a tensor or in a tuple, dict or object; or the name of a timm model.
@@ -45,7 +49,8 @@ class Classifier(Task):
             network's output tell.
         loss: Replaces the training loss, and is called with the logits and the labels. The evaluation loss is always
             the plain cross-entropy.
-        class_weights: One for each class in the training loss, or `"balanced"` for the inverse of their frequencies.
+        class_weights: One for each class in the training loss, or `"balanced"` for the inverse of their frequencies
+            among the samples that training draws.
 
     Attributes:
         classes: The class names, from the data module or the checkpoint; None until then.
@@ -108,13 +113,19 @@ class Classifier(Task):
         self.classes: list[str] | None = None
         self.channels: int | None = None  # of the images that it has trained on
         self._weights: Tensor | None = None
-        self._labels_checked = False
+        self._outputs_checked = False
         self._invalid: Any = 0  # invalid rows of labels, counted on the device until the epoch ends
         self._note_hyperparameters()
 
+    @property
+    def output_kind(self) -> str | None:
+        """`"logits"`, unless a subclass has its own `forward` or step."""
+        names = "forward", "training_step", "validation_step", "test_step", "predict_step"
+        return "logits" if all(getattr(type(self), name) is getattr(Classifier, name) for name in names) else None
+
     def setup(self, stage: str) -> None:
         data, record = self._datamodule(), remembered(self)
-        self._weights, self._labels_checked = None, False  # they follow the data of this run
+        self._weights, self._outputs_checked, self._invalid = None, False, 0  # they follow the data of this run
         names = None if self.classes is None else list(map(str, self.classes))
         if isinstance(data, DataModule) and stage != "fit" and names not in (None, record and record.classes):
             data.take_record(dataclasses.replace(record or Record(), classes=names))
@@ -145,7 +156,8 @@ class Classifier(Task):
         with networks.taking_one_sample(self.network) if len(views[0]) == 1 else contextlib.nullcontext():
             outputs = [to_working(self(view)) for view in views]
         target, self.channels = self._target(given, outputs[0]), views[0].shape[1]
-        loss = torch.stack([self._training_loss(each, target) for each in outputs]).mean()
+        safe, counts = self._sorted_out(target, IGNORE_INDEX)
+        loss = torch.stack([self._training_loss(each, safe, counts) for each in outputs]).mean()
         self.log("train/loss", loss, prog_bar=True, batch_size=len(target))
         if len(outputs) == 1:
             return loss
@@ -202,18 +214,20 @@ class Classifier(Task):
         images, given = self._images_and_labels(batch)
         logits = to_working(self(images))
         target = self._target(given, logits)
-        losses = labels.losses(logits, target, self.task)
-        self._count(f"{stage}/loss", losses, batch_idx, loader)
-        self._count(f"{stage}/accuracy", labels.are_right(logits, target, self.task), batch_idx, loader)
+        safe, counts = self._sorted_out(target, ignore_index_of(self.trainer))
+        self._count(f"{stage}/loss", labels.losses(logits, safe, self.task), counts, batch_idx, loader)
+        self._count(f"{stage}/accuracy", labels.are_right(logits, safe, self.task), counts, batch_idx, loader)
         return {"preds": logits, "target": target}
 
-    def _training_loss(self, logits: Tensor, target: Tensor) -> Any:
+    def _training_loss(self, logits: Tensor, target: Tensor, counts: Tensor) -> Any:
         if self.loss is not None:
+            if self.task == "binary":  # a loss has no way to leave out a float
+                self._invalid = self._invalid + (~counts).sum()
             return self.loss(logits, target).mean()
         if self.class_weights is not None and self._weights is None:
             self._weights = self._class_weights(2 if self.task == "binary" else logits.shape[1])
         self._weights = None if self._weights is None else self._weights.to(logits)
-        return labels.training_loss(logits, target, self.task, self.label_smoothing, self._weights)
+        return labels.training_loss(logits, target, counts, self.task, self.label_smoothing, self._weights)
 
     def _class_weights(self, count: int) -> Tensor:
         if self.class_weights != "balanced":
@@ -222,12 +236,14 @@ class Classifier(Task):
             return torch.tensor(self.class_weights)
         if not isinstance(data := self._datamodule(), AugmentedDataModule):
             raise InputError("class_weights='balanced' needs an AugmentedDataModule to count in; give the numbers")
-        source = data.source("train")
-        found = labels_of(getattr(source, "dataset", source) if hasattr(source, "batch_size") else source, data.roles)
-        counts = (found.sum(0) if found.ndim == 2 else np.bincount(found, minlength=count)).clip(1)
-        return torch.tensor(
-            (len(found) - counts).clip(1) / counts if self.task == "multilabel" else len(found) / count / counts
-        )
+        if isinstance(loader := self.trainer.train_dataloader, IndexedLoader):
+            drawn = labels_of(loader.data.spec.dataset, data.roles)[loader.data.order(0)]
+        else:
+            source = data.source("train")
+            drawn = labels_of(
+                getattr(source, "dataset", source) if hasattr(source, "batch_size") else source, data.roles
+            )
+        return labels.balancing_weights(drawn, count, self.task)
 
     def _images_and_labels(self, batch: Any) -> tuple[Any, Tensor]:
         parts = self._parts(batch)
@@ -240,20 +256,16 @@ class Classifier(Task):
         return parts.image, given
 
     def _target(self, given: Tensor, logits: Tensor) -> Tensor:
-        if not self._labels_checked:
+        if not self._outputs_checked:
             self._check_outputs(logits.shape[1])
-        target = labels.as_target(given, logits, self.task)
-        if target.ndim == 2 and not target.is_meta:
-            self._invalid = self._invalid + labels.invalid_rows(target, self.task)
-        if not self._labels_checked:  # once, because it reads from the device
-            classes = logits.shape[1]
-            if target.ndim == 1 and not target.is_meta and not 0 <= target.min() <= target.max() < classes:
-                raise InputError(
-                    f"labels must lie in 0..{classes - 1} for {classes} classes, got {target.min()}..{target.max()}"
-                )
-            self._refuse_invalid_labels()
-            self._labels_checked = True
-        return target
+            self._outputs_checked = True
+        return labels.as_target(given, logits, self.task)
+
+    def _sorted_out(self, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+        """The target for a loss, and the rows that count. Bad labels are refused when the epoch ends."""
+        safe, counts, is_bad = labels.sorted_out(target, self.task, self.num_classes or 0, ignore_index)
+        self._invalid = self._invalid + is_bad.sum()
+        return safe, counts
 
     def _check_outputs(self, outputs: int) -> None:
         data = self._datamodule()
@@ -291,7 +303,7 @@ class Classifier(Task):
 
     def _refuse_invalid_labels(self) -> None:
         count, self._invalid = int(self._invalid), 0
-        labels.refuse_invalid(count, self.task)
+        refuse_bad_labels(count, self.num_classes or 0, self.task == "multilabel")
 
     def _datamodule(self) -> Any:
         return getattr(attached_trainer(self), "datamodule", None)

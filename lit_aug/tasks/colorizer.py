@@ -18,6 +18,7 @@ from lit_aug.datasets import Hint
 from lit_aug.functional import colorized
 from lit_aug.functional._lab import AB_SCALE
 from lit_aug.metrics import PSNR
+from lit_aug.metrics._color import has_colour
 from lit_aug.nn import ColorBins, HintUNet, PropagationNet
 from lit_aug.nn.color_bins import TEMPERATURE
 from lit_aug.tasks.networks import taking_one_sample
@@ -33,7 +34,8 @@ _SCORED_PIXELS = 3000  # of an image, for a PropagationNet
 class Colorizer(Task):
     """Trains a network on the `(inputs, target)` of `ColorHints`, and colours photographs with it.
 
-    It logs `train/loss`, and for validation and testing the `"log_mse"` loss and the mean PSNR of the images.
+    It logs `train/loss`, and for validation and testing the `"log_mse"` loss and the mean PSNR of the images that
+    are not grey.
 
     Args:
         network: Any module from `inputs` to ab / 110, `(B, 2, H, W)`; or the name of a pretrained encoder for a
@@ -185,8 +187,9 @@ class Colorizer(Task):
         inputs, target = self._inputs_and_target(batch)
         ab = self(inputs)
         result, truth = colorized(inputs, ab), colorized(inputs, target)
-        self._count(f"{stage}/loss", _log_mse(ab, target), batch_idx, loader)
-        self._count(f"{stage}/psnr", self._psnr(result, truth), batch_idx, loader)
+        counts = has_colour(truth)
+        self._count(f"{stage}/loss", _log_mse(ab, target), counts, batch_idx, loader)
+        self._count(f"{stage}/psnr", self._psnr(result, truth), counts, batch_idx, loader)
         return {"preds": result, "target": truth}
 
     def _train_propagation(self, network: PropagationNet, inputs: Tensor, target: Tensor) -> tuple[Tensor, ...]:

@@ -2,7 +2,6 @@
 
 import math
 import multiprocessing
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -200,19 +199,16 @@ class Task(LightningModule):
         roles = getattr(getattr(trainer := attached_trainer(self), "datamodule", None), "roles", None)
         return Parts(batch, OptionalRoles(roles) if roles and trainer.predicting else roles)
 
-    def _count(self, name: str, values: Tensor, batch_idx: int, loader: int) -> None:
-        """Add one value per sample to an epoch's mean, leaving out the rows that are padding."""
-        weights = torch.zeros_like(values, dtype=torch.float32)
-        weights[real_rows(self.trainer, loader, batch_idx, len(values), self._warn)] = 1
+    def _count(self, name: str, values: Tensor, counts: Tensor, batch_idx: int, loader: int) -> None:
+        """Add the values of the samples that count to an epoch's mean, leaving out the rows that are padding."""
+        rows = real_rows(self.trainer, loader, batch_idx, len(values))
+        weights = (counts & rows if isinstance(rows, Tensor) else counts).float()
         total = torch.stack([values.detach().float().where(weights > 0, 0).sum(), weights.sum()])
         self._totals[name, loader] = self._totals.get((name, loader), 0) + total
 
     def _stored_arguments(self) -> dict[str, Any]:
         """What the constructor needs beyond `hparams` to build this model for stored weights."""
         return {"network": self._network_config}
-
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"{type(self).__name__} {message}", stacklevel=2)
 
 
 def _schedule(total_steps: float, step: int) -> float:

@@ -135,8 +135,8 @@ def test_a_squeezed_batch_of_one_counts():
     assert validate(MetricTracker(), Squeezes(), rows)["val/accuracy"] == pytest.approx(0.8)
 
 
-def test_features_in_place_of_logits_are_pointed_out(data):
-    with pytest.warns(UserWarning, match="takes 16 scores per sample .* 8 classes"):
+def test_features_in_place_of_logits_are_refused(data):
+    with pytest.raises(InputError, match="finds 16 scores per sample.* 8 classes.*num_classes=16"):
         validate(MetricTracker(num_classes=8), Plain(nn.Linear(8, 16)), loader(*data))
 
 

@@ -8,7 +8,7 @@ from skimage.metrics import peak_signal_noise_ratio
 from torch import nn
 
 import lit_aug.transforms as T
-from lit_aug import AugmentedDataModule, Colorizer, HintCurve
+from lit_aug import AugmentedDataModule, Colorizer, HintCurve, InputError
 from lit_aug.callbacks.hint_curve import _nearest_hint
 from tests.cli.runs import csv_rows
 from tests.tasks.training import trainer
@@ -56,7 +56,7 @@ def test_grey_photographs_are_left_out_and_counted(photos, capsys):
         scores = scored(torch.cat([photos, greys]), 4)[0]
     assert "4 images, with" in capsys.readouterr().out
     torch.testing.assert_close(scores, scored(photos, 4)[0], atol=1e-4, rtol=0)
-    with pytest.warns(UserWarning, match="say nothing of colour"):
+    with pytest.raises(InputError, match="say nothing of colour"):
         scored(greys, 4)
 
 

@@ -20,8 +20,8 @@ class MeanColour(L.LightningModule):
         return batch[0].mean((2, 3))
 
 
-def predicted(data, path="out/predictions.csv"):
-    quiet_trainer(callbacks=PredictionWriter(path)).predict(MeanColour(), data)
+def predicted(data, path="out/predictions.csv", outputs=None):
+    quiet_trainer(callbacks=PredictionWriter(path, outputs=outputs)).predict(MeanColour(), data)
     with Path(path).open(newline="") as file:
         return list(csv.reader(file))
 
@@ -37,7 +37,7 @@ def test_files_classes_and_probabilities_stay_text():
     dm = AugmentedDataModule(predict=[Photos(["a.png", "=b.png"], [0, 0]), Photos(["c,é.png"], [0])], num_workers=0)
     dm.classes = ["red", "+green", "blue"]
     sure = f"{torch.e / (torch.e + 2):.6f}"
-    assert predicted(dm) == [
+    assert predicted(dm, outputs="logits") == [
         ["file", "class", "probability"],
         ["a.png", "red", sure],
         ["'=b.png", "'+green", sure],
@@ -88,13 +88,11 @@ def test_the_logit_of_an_only_class_names_it():
 
 
 @pytest.mark.parametrize("classes", [1, 3])
-def test_probabilities_in_place_of_logits_are_pointed_out(classes, recwarn):
+def test_probabilities_give_the_file_that_their_logits_give(classes):
     logits = 3 * torch.randn(9, classes)
-    logits[:2] = 1 / classes  # one batch alone may look so by chance
-    written(logits)
-    assert not [each for each in recwarn if "PredictionWriter" in str(each.message)]
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        written(logits.softmax(1) if classes > 1 else logits.sigmoid())
+    logits[2:4] = 1 / classes  # one batch alone may look like probabilities by chance
+    labels, shares = written(logits.softmax(1) if classes > 1 else logits.sigmoid())
+    assert (labels, pytest.approx(shares, abs=2e-6)) == written(logits)
 
 
 def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):

@@ -155,8 +155,8 @@ def test_two_real_ranks(tmp_path):
         assert np.abs(np.array(found["padded"]) - expected).max() < 1e-6
         assert found["plain_loaders"] == pytest.approx([0.8] * 3)
         assert found["idle_rank"] == pytest.approx([1, 1, 1])
-        assert found["logit_on_one_rank"] == 1
-        assert len(found["unknown_padding"]) == 2 * rank  # rank 0 has no padding
+        assert found["logit_on_one_rank"] == [1, True]
+        assert "would count the padding" in found["unknown_padding"]
         assert found["one_rank_only"] == pytest.approx([1] * 4)
     assert json.loads(Path("0.json").read_text())["alone"] == pytest.approx(0.8)
     assert (output.count(found["report"]), output.count("val/macro_f1")) == (1, 1)

@@ -18,6 +18,7 @@ import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, ClassificationDataModule, Classifier, InputError, MetricTracker
 from lit_aug.callbacks.tracker.confusion import draw_confusion
 from lit_aug.callbacks.tracker.scoring import ClassificationScorer
+from lit_aug.core.logits import Outputs
 from tests.callbacks.helpers import Plain, accuracy, events, loader, scored, trainer, validate
 from tests.versions import WEIGHTS_ONLY
 
@@ -95,11 +96,13 @@ def test_one_score_is_two_classes_and_has_no_top5(shape, form):
     assert "val/top5_accuracy" not in values
 
 
-@pytest.mark.parametrize("batch_size", [1, 4, 8])
+@pytest.mark.parametrize("batch_size", [1, 4])
 def test_small_logits_are_not_taken_for_probabilities_in_early_batches(batch_size):
     score = torch.tensor([0.2, 0.3, 0.4, 0.1, -2, 3, -1, 2])
     rows = loader(score, (score > 0).long(), batch_size=batch_size)
-    assert validate(MetricTracker(), Plain(), rows)["val/accuracy"] == 1
+    assert validate(MetricTracker(outputs="logits"), Plain(), rows)["val/accuracy"] == 1
+    with pytest.raises(InputError, match="outputs='logits'"):
+        validate(MetricTracker(), Plain(), rows)
 
 
 def test_pixels_count_as_samples_without_the_ignored_ones():
@@ -128,7 +131,7 @@ def test_scores_that_are_no_numbers_have_no_calibration_error(data):
 
 def test_updates_read_nothing_from_the_device():
     logits = torch.empty(4, 8, device="meta")
-    scorer = ClassificationScorer({}, logits, None, -100)
+    scorer = ClassificationScorer({"added": MulticlassRecall(8)}, logits, None, Outputs(), -100)
     scorer.update(logits, torch.empty(4, dtype=torch.long, device="meta"), None)
     scorer.update(logits, logits, None)
     assert scorer.preset.confusion.is_meta

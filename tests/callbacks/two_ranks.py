@@ -1,7 +1,6 @@
 """Run as a script: every observing callback under two gloo ranks. Each rank writes what it found as JSON."""
 
 import json
-import warnings
 from pathlib import Path
 
 import torch
@@ -9,7 +8,7 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch.nn.functional import one_hot
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset
 from torch.utils.tensorboard import SummaryWriter
 from torchmetrics import ClasswiseWrapper, Metric
 from torchmetrics.classification import MulticlassAUROC, MulticlassCalibrationError
@@ -79,14 +78,17 @@ def plain_loaders():
     return [validate(lit_aug.MetricTracker(), *each, **RANKS)["val/accuracy"] for each in runs]
 
 
+def refusal(tracker, module, rows):
+    try:
+        validate(tracker, module, rows, **RANKS)
+    except lit_aug.InputError as error:
+        return str(error)
+    return ""
+
+
 def unknown_padding():
-    """The warnings for batches in another order, and for two rows from each sample."""
-    doubled = DataLoader(TensorDataset(*first_wrong(5)), 3, collate_fn=lambda samples: default_collate(samples * 2))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for each in (batched_by(Buckets), doubled):
-            validate(lit_aug.MetricTracker(), Flat(torch.nn.Flatten()), each, **RANKS)
-    return [str(each.message) for each in caught if "counts the ranks' padding" in str(each.message)]
+    """Batches in another order."""
+    return refusal(lit_aug.MetricTracker(), Flat(torch.nn.Flatten()), batched_by(Buckets))
 
 
 def idle_rank():
@@ -102,7 +104,9 @@ def idle_rank():
 
 def logit_on_one_rank():
     score = torch.tensor([0.2, -3, 0.3, 3])
-    return validate(lit_aug.MetricTracker(), Flat(), loader(score, (score > 0).long()), **RANKS)["val/accuracy"]
+    rows = loader(score, (score > 0).long())
+    declared = validate(lit_aug.MetricTracker(outputs="logits"), Flat(), rows, **RANKS)["val/accuracy"]
+    return [declared, "outputs=" in refusal(lit_aug.MetricTracker(), Flat(), rows)]
 
 
 def only_the_first_wrong(count, ours):

@@ -6,12 +6,11 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lit_aug.callbacks.scores import are_probabilities
+from lit_aug.callbacks.scores import are_soft_labels
 from lit_aug.callbacks.step_tensors import target_of
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import fields_of
 from lit_aug.core.roles import Roles
-from lit_aug.metrics._classification import SOFT_LABEL_TOLERANCE
 
 _OWN_LOSS = "give it loss=, a function from (predictions, target) to a loss for each sample"
 
@@ -53,7 +52,7 @@ class SampleLosses:
     def _are_probabilities(self, target: Tensor) -> bool:
         """Cross-entropy would take a regression's targets without a word. This reads from the device, once."""
         if not (self._soft_labels_checked or target.is_meta):
-            self._soft_labels_checked = bool(are_probabilities(target, SOFT_LABEL_TOLERANCE))
+            self._soft_labels_checked = bool(are_soft_labels(target))
             return self._soft_labels_checked
         return True
 

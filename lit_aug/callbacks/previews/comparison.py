@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_aug import functional as F
 from lit_aug import transforms as T
 from lit_aug.callbacks.previews.sheet import Rows, image_rows, looks_unit, with_marks, with_mask
-from lit_aug.callbacks.scores import are_probabilities
+from lit_aug.callbacks.scores import are_soft_labels
 from lit_aug.callbacks.step_tensors import input_of, target_of
 from lit_aug.callbacks.tracker.scoring import as_rgb, looks_like_hints
 from lit_aug.core.batch import Parts
@@ -19,7 +19,6 @@ from lit_aug.core.images import check_images, plain, to_working
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles
 from lit_aug.datamodules.envelope import Envelope
 from lit_aug.engine.targets.formats import box_format, to_corners
-from lit_aug.metrics._classification import SOFT_LABEL_TOLERANCE
 
 _UNHINTED_BRIGHTNESS = 0.5
 
@@ -70,7 +69,7 @@ class View:
         names = dict(enumerate(classes))
         if labels.ndim == 1:
             return [names.get(label, f"{label:g}") for label in labels.tolist()]
-        if labels.ndim != 2 or not are_probabilities(labels.float(), SOFT_LABEL_TOLERANCE):
+        if labels.ndim != 2 or not are_soft_labels(labels.float()):
             return []
         shares, top = (each.tolist() for each in labels.topk(min(2, labels.shape[1])))
         mixes = (zip(*row, strict=True) for row in zip(shares, top, strict=True))

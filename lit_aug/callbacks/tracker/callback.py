@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,12 +21,14 @@ from lit_aug.callbacks.context import (
     roles_of,
     stage_of,
 )
+from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of
 from lit_aug.callbacks.tracker.confusion import draw_confusion
 from lit_aug.callbacks.tracker.extraction import for_metrics, no_predictions, preds_and_target, was_skipped
 from lit_aug.callbacks.tracker.scoring import TASKS, Score, Scorer, ScorerSpec, guess_task, named_metrics
 from lit_aug.compat.trainer import log_unless_taken
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.core.logits import OutputKind, Outputs, checked_kind
 from lit_aug.core.random import preserved_rng
 from lit_aug.datamodules.padding import EVERY_ROW, real_rows
 from lit_aug.datamodules.ranks import from_all_ranks
@@ -35,7 +36,7 @@ from lit_aug.datamodules.ranks import from_all_ranks
 _PATIENCE = 10  # first steps that may be skipped, before the predictions are given up for lost
 
 
-class MetricTracker(PredictionObserver):
+class MetricTracker(PredictionObserver, OutputReader):
     """Logs `<stage>/<name>` for each loader at the end of an epoch, counting each sample once on any number of ranks.
 
     Predictions are `preds` in the step's output, else what the module's own forward returned, else what the one
@@ -52,6 +53,8 @@ class MetricTracker(PredictionObserver):
         stages: Those of `"train"`, `"val"` and `"test"` to track.
         classes: Names for the confusion matrix; by default the data module's `classes`.
         num_classes: Needed only if the predictions are class numbers and nothing else tells.
+        outputs: Whether the predictions are `"logits"` or `"probabilities"`. By default a `Classifier` gives logits,
+            and of any other module the first batch tells.
         ignore_index: The label of samples that classification leaves out.
         summary: Print a table of last and best values when `fit` ends.
 
@@ -82,6 +85,7 @@ class MetricTracker(PredictionObserver):
         stages: Sequence[str] = ("train", "val", "test"),
         classes: Sequence[str] | None = None,
         num_classes: int | None = None,
+        outputs: OutputKind | None = None,
         ignore_index: int = -100,
         summary: bool = True,
     ) -> None:
@@ -94,6 +98,7 @@ class MetricTracker(PredictionObserver):
         self.stages = arguments.stages(stages)
         self.classes = None if classes is None else [str(name) for name in checks.items(classes)]
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
+        self.outputs = checked_kind(outputs)
         self.ignore_index = checks.integer("ignore_index", ignore_index)
         self.summary = summary
         self.last: dict[str, float] = {}
@@ -118,6 +123,9 @@ class MetricTracker(PredictionObserver):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._only_evaluates = stage != "fit"
+        declared = outputs_of(trainer).declared if self._reads_model(trainer) else self.outputs
+        # Some networks add their softmax only in evaluation mode, and some steps do.
+        self._outputs = {each: Outputs(declared) for each in self.stages}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step == 0:
@@ -132,6 +140,9 @@ class MetricTracker(PredictionObserver):
         for kept in (self._scorers, self._scored, self._skipped, self._logged):
             kept.clear()
         self._only_evaluates = False
+
+    def _reads_model(self, trainer: Trainer) -> bool:
+        return self.source is None and self.extract is None and trainer.state.fn != "predict"
 
     def _on_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if stage_of(trainer) in self.stages:
@@ -165,8 +176,8 @@ class MetricTracker(PredictionObserver):
             self._scored.add(stage)
             if dataloader_idx not in scorers:
                 spec = self._spec(trainer, preds, target, inputs, calls)
-                scorers[dataloader_idx] = spec, spec.scorer(self.metrics, self.ignore_index, pl_module.device)
-            rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds), partial(self._say_once, "rows"))
+                scorers[dataloader_idx] = spec, spec.scorer(self.metrics, self._outputs[stage], pl_module.device)
+            rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds))
             if rows is not EVERY_ROW:
                 inputs = inputs[rows] if inputs is not None and len(inputs) == len(preds) else None
                 preds, target = preds[rows], target[rows]
@@ -177,6 +188,7 @@ class MetricTracker(PredictionObserver):
         self._recorder.stop()
         if (stage := stage_of(trainer)) not in self.stages:
             return
+        check_outputs(self._outputs[stage], trainer)
         scorers = self._finished_scorers(trainer, stage)
         if scorers:
             self._scored.add(stage)
@@ -206,7 +218,7 @@ class MetricTracker(PredictionObserver):
             specs = {loader: spec for theirs in from_all_ranks(specs) for loader, spec in theirs.items()}
         device, mine = trainer.lightning_module.device, {} if repeats_another_rank(trainer) else mine
         return {
-            loader: mine[loader][1] if loader in mine else spec.scorer(self.metrics, self.ignore_index, device)
+            loader: mine[loader][1] if loader in mine else spec.scorer(self.metrics, self._outputs[stage], device)
             for loader, spec in specs.items()
         }
 
@@ -222,14 +234,14 @@ class MetricTracker(PredictionObserver):
             task = own if own in TASKS else guess_task(preds, target, inputs)
         count = self._class_count(trainer) if task == "classification" else None
         if count and preds.is_floating_point() and preds.ndim > 1 and max(2, preds.shape[1]) != max(2, count):
-            self._say_once(
-                "classes",
-                f"takes {preds.shape[1]} scores per sample for the predictions, but there are {count} classes. "
-                "If these are features, point at the predictions with source= or extract=",
+            raise InputError(
+                f"MetricTracker finds {preds.shape[1]} scores per sample, but there are {count} classes. If these are "
+                f"features, point at the predictions with source= or extract=; else pass num_classes={preds.shape[1]}"
             )
         if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
             count = max(2, logits.shape[1])
-        return ScorerSpec(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count)
+        ignore_index = ignore_index_of(trainer) if self._reads_model(trainer) else self.ignore_index
+        return ScorerSpec(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count, ignore_index)
 
     def _class_count(self, trainer: Trainer) -> int | None:
         owners = self, trainer.lightning_module, datamodule_of(trainer)

@@ -6,16 +6,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
-from torchmetrics import MaxMetric, Metric, MetricCollection
+from torch import Tensor, nn
+from torchmetrics import Metric, MetricCollection
 
 from lit_aug import functional as F
-from lit_aug.callbacks.scores import are_probabilities, is_single_score, two_classes
+from lit_aug.callbacks.scores import Backlog, are_soft_labels
 from lit_aug.callbacks.tracker.sync import computed
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.metrics import CIEDE2000, PSNR, SSIM
-from lit_aug.metrics._classification import ClassificationScores
+from lit_aug.core.logits import Outputs, probabilities
+from lit_aug.datamodules.ranks import from_all_ranks
+from lit_aug.metrics import CIEDE2000, PSNR, SSIM, ImageMetric
+from lit_aug.metrics._classification import ClassificationScores, read_labels
+from lit_aug.metrics._color import has_colour
 from lit_aug.metrics._fidelity import WINDOW_SIDES
 from lit_aug.metrics._multilabel import MultilabelScores
 
@@ -57,7 +60,7 @@ def guess_task(preds: Tensor, target: Tensor, inputs: Tensor | None) -> str:
         return "multilabel"
     if preds.ndim <= 2 and not target.is_floating_point():
         return "classification"
-    if preds.ndim == 2 and preds.shape == target.shape and (target.is_meta or are_probabilities(target)):
+    if preds.ndim == 2 and preds.shape == target.shape and (target.is_meta or are_soft_labels(target)):
         return "classification"
     raise InputError(
         f"MetricTracker cannot tell the task from predictions {tuple(preds.shape)} and a {target.dtype} target "
@@ -66,32 +69,72 @@ def guess_task(preds: Tensor, target: Tensor, inputs: Tensor | None) -> str:
 
 
 class Scorer:
-    """Holds copies of the user's metrics. A subclass adds a preset, and brings the tensors into its form."""
+    """Holds copies of the user's metrics. A subclass brings the tensors into their form, and may add a preset."""
 
-    def __init__(self, metrics: dict[str, Metric], device: torch.device) -> None:
+    def __init__(self, metrics: dict[str, Metric], device: torch.device, outputs: Outputs) -> None:
         self.metrics = {name: copy.deepcopy(metric).to(device) for name, metric in metrics.items()}
         for metric in self.metrics.values():
             metric.reset()
+        self.device, self.outputs = device, outputs
         self.confusion: Tensor | None = None
+        self._backlog = Backlog(_update_with_rows)
+        self._has_nan = torch.zeros((), dtype=torch.bool, device=device)
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
-        for metric in self.metrics.values():
-            metric.update(preds, target)
+        raise NotImplementedError
 
     def compute(self, across_ranks: bool) -> dict[str, Score]:
         """Every rank must call this."""
+        self._backlog.flush()
+        has_nan = any(from_all_ranks(bool(self._has_nan))) if across_ranks else bool(self._has_nan)
         scores: dict[str, Score] = {}
         for name, metric in self.metrics.items():
-            values = _scalars(name, computed(metric, across_ranks))
-            scores |= {key: Score(value, metric.higher_is_better) for key, value in values}
+            is_fed = any(from_all_ranks(metric.update_called)) if across_ranks else metric.update_called
+            result = computed(metric, across_ranks) if is_fed else torch.tensor(torch.nan, device=self.device)
+            for key, value in _scalars(name, result):
+                scores[key] = Score(value * torch.nan if has_nan else value, metric.higher_is_better)
         return scores
+
+    def _without_nan(self, shares: Tensor, counts: Tensor | bool = True) -> Tensor:
+        """A metric would take NaN for a prediction, so the result is made NaN instead."""
+        self._has_nan = self._has_nan | (shares.isnan() & counts).any()
+        return shares.nan_to_num()
+
+
+class PlainScorer(Scorer):
+    """Passes the tensors on as they are, but does not leave torchmetrics to guess in each batch what scores are."""
+
+    def __init__(self, metrics: dict[str, Metric], device: torch.device, outputs: Outputs, ignore_index: int) -> None:
+        super().__init__(metrics, device, outputs)
+        self._families = {name: _family(metric) for name, metric in self.metrics.items()}
+        for metric in self.metrics.values():
+            for part in metric.modules():
+                if _family(part) and getattr(part, "ignore_index", ignore_index) is None:
+                    part.ignore_index = ignore_index  # type: ignore[assignment]
+
+    def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
+        forms = {family: self._for_family(family, preds, target) for family in set(self._families.values())}
+        for name, metric in self.metrics.items():
+            metric.update(*forms[self._families[name]])
+
+    def _for_family(self, family: str | None, preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        if family is None or not preds.is_floating_point():
+            return preds, target
+        if family == "Multiclass":
+            if preds.ndim <= target.ndim:  # no scores beside class numbers, which the metric judges
+                return preds, target
+            return self._without_nan(self.outputs.logits(preds).softmax(1)), target
+        shares = self._without_nan(self.outputs.logits(preds, multilabel=True).sigmoid())
+        return shares, target.round().long() if target.is_floating_point() else target
 
 
 class ClassificationScorer(Scorer):
     """Takes logits, probabilities, one score for two classes, or class numbers; with pixels, each counts."""
 
-    def __init__(self, metrics: dict[str, Metric], preds: Tensor, num_classes: int | None, ignore_index: int) -> None:
-        super().__init__(metrics, preds.device)
+    def __init__(
+        self, metrics: dict[str, Metric], preds: Tensor, num_classes: int | None, outputs: Outputs, ignore_index: int
+    ) -> None:
+        super().__init__(metrics, preds.device, outputs)
         if preds.is_floating_point():
             num_classes = 2 if preds.ndim == 1 else max(2, preds.shape[1])
         elif preds.dtype == torch.bool:
@@ -100,51 +143,52 @@ class ClassificationScorer(Scorer):
             raise InputError("MetricTracker cannot count the classes from class numbers; pass num_classes=")
         self.preset = ClassificationScores(num_classes, ignore_index=ignore_index).to(preds.device)
         self.preset.has_scores = preds.is_floating_point()
-        # Only the whole epoch tells whether a single score is a logit, so it is counted both ways.
-        is_single = preds.is_floating_point() and is_single_score(preds)
-        self._if_probability = copy.deepcopy(self.preset) if is_single else None
-        self._saw_logit = MaxMetric(nan_strategy="disable").to(preds.device)
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
         shapes = f"{preds.dtype} {tuple(preds.shape)} and {target.dtype} {tuple(target.shape)}"
-        scores = _probabilities(preds) if preds.is_floating_point() else preds
-        label_shape = scores.shape[:1] + scores.shape[2:] if scores.is_floating_point() else scores.shape
-        is_soft = target.shape == (*label_shape[:1], self.preset.num_classes, *label_shape[1:])
+        has_scores, classes = preds.is_floating_point(), self.preset.num_classes
+        label_shape = preds.shape[:1] + preds.shape[2:] if has_scores else preds.shape
+        is_soft = target.shape == (*label_shape[:1], classes, *label_shape[1:])
         if not is_soft and target.shape not in (label_shape, (*label_shape[:1], 1, *label_shape[1:])):
             raise InputError(
                 f"classification needs scores (B, classes) with labels (B,) or soft labels (B, classes), got {shapes}"
             )
-        labels = target if is_soft else target.reshape(label_shape)
-        labels = _by_sample(labels) if is_soft else labels.flatten()
-        self.preset.update(_by_sample(scores) if scores.is_floating_point() else scores.flatten(), labels)
-        if self._if_probability is not None:
-            self._if_probability.update(_by_sample(two_classes(preds)), labels)
-            self._saw_logit.update(((preds < 0) | (preds > 1)).any().float())
-        super().update(preds, target.argmax(1) if is_soft else target, inputs)
+        target = _by_sample(target) if is_soft else target.flatten()
+        scores = preds
+        if has_scores:
+            scores = probabilities(self.outputs.logits(preds[:, None] if preds.ndim == 1 else preds))
+        self.preset.update(_by_sample(scores) if has_scores else scores.flatten(), target)
+        if not self.metrics:
+            return
+        labels, counts, _ = (each.view(label_shape) for each in read_labels(target, classes, self.preset.ignore_index))
+        if has_scores:
+            scores = self._without_nan(scores, counts[:, None])
+        if has_scores and preds.shape[1:2] in ((), (1,)):
+            scores = scores[:, 1]
+        self._backlog.add(list(self.metrics.values()), scores, labels, counts)
 
     def compute(self, across_ranks: bool) -> dict[str, Score]:
-        preset = self.preset
-        if self._if_probability is not None and computed(self._saw_logit, across_ranks) < 1:
-            preset = self._if_probability
-        values = computed(preset, across_ranks)
+        values = computed(self.preset, across_ranks)
         self.confusion = values.pop("confusion")
         lower = self.preset.lower_is_better
         return {name: Score(value, name not in lower) for name, value in values.items()} | super().compute(across_ranks)
 
 
 class MultilabelScorer(Scorer):
-    """Takes logits or probabilities, and a row of 0 and 1 for each sample."""
+    """Takes logits, probabilities or flags, and a row of 0 and 1 for each sample."""
 
-    def __init__(self, metrics: dict[str, Metric], device: torch.device) -> None:
-        super().__init__(metrics, device)
+    def __init__(self, metrics: dict[str, Metric], device: torch.device, outputs: Outputs) -> None:
+        super().__init__(metrics, device, outputs)
         self.preset = MultilabelScores().to(device)
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
         if preds.ndim != 2 or preds.shape != target.shape:
             shapes = f"{tuple(preds.shape)} and {tuple(target.shape)}"
             raise InputError(f"multilabel needs scores and labels of one shape (B, classes), got {shapes}")
-        self.preset.update(preds, target)
-        super().update(preds, (target >= 0.5).long(), inputs)
+        logits = self.outputs.logits(preds if preds.is_floating_point() else preds.float(), multilabel=True)
+        self.preset.update(logits, target)
+        if self.metrics:
+            self._backlog.add(list(self.metrics.values()), self._without_nan(logits.sigmoid()), (target >= 0.5).long())
 
     def compute(self, across_ranks: bool) -> dict[str, Score]:
         values = computed(self.preset, across_ranks)
@@ -152,16 +196,24 @@ class MultilabelScorer(Scorer):
 
 
 class ColorizationScorer(Scorer):
-    """Takes ab/110, which joins the lightness of the batch's inputs, or RGB."""
+    """Takes ab/110, which joins the lightness of the batch's inputs, or RGB. Grey truths do not count."""
 
-    def __init__(self, metrics: dict[str, Metric], preds: Tensor) -> None:
+    def __init__(self, metrics: dict[str, Metric], preds: Tensor, outputs: Outputs) -> None:
         preset: dict[str, Metric] = {"psnr": PSNR(), "ssim": SSIM(), "ciede2000": CIEDE2000()}
         if min(preds.shape[-2:]) < WINDOW_SIDES["gaussian"]:
             del preset["ssim"]
-        super().__init__(preset | metrics, preds.device)
+        super().__init__(preset | metrics, preds.device, outputs)
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
-        super().update(as_rgb(preds, inputs), as_rgb(target, inputs), inputs)
+        preds, target = as_rgb(preds, inputs), as_rgb(target, inputs)
+        counts, others = has_colour(target), []
+        for metric in self.metrics.values():
+            if isinstance(metric, ImageMetric):
+                metric.update(preds, target, counts)
+            else:
+                others.append(metric)
+        if others:
+            self._backlog.add(others, preds, target, counts)
 
 
 class ScorerSpec(NamedTuple):
@@ -170,13 +222,16 @@ class ScorerSpec(NamedTuple):
     task: str | None
     preds: Tensor  # without rows, on the host
     num_classes: int | None
+    ignore_index: int
 
-    def scorer(self, metrics: dict[str, Metric], ignore_index: int, device: torch.device) -> Scorer:
+    def scorer(self, metrics: dict[str, Metric], outputs: Outputs, device: torch.device) -> Scorer:
         if self.task == "multilabel":
-            return MultilabelScorer(metrics, device)
+            return MultilabelScorer(metrics, device, outputs)
         if self.task == "classification":
-            return ClassificationScorer(metrics, self.preds.to(device), self.num_classes, ignore_index)
-        return ColorizationScorer(metrics, self.preds.to(device)) if self.task else Scorer(metrics, device)
+            return ClassificationScorer(metrics, self.preds.to(device), self.num_classes, outputs, self.ignore_index)
+        if self.task == "colorization":
+            return ColorizationScorer(metrics, self.preds.to(device), outputs)
+        return PlainScorer(metrics, device, outputs, self.ignore_index)
 
 
 def as_rgb(colors: Tensor, inputs: Tensor | None) -> Tensor:
@@ -193,11 +248,23 @@ def _is_multi_hot(target: Tensor) -> bool:
     return not target.is_meta and bool(((target == 0) | (target == 1)).all() & (target.sum(1) != 1).any())
 
 
-def _probabilities(preds: Tensor) -> Tensor:
-    """A single score is taken for a logit."""
-    if is_single_score(preds):
-        return two_classes(preds.sigmoid())
-    return preds.where(are_probabilities(preds), preds.softmax(1))
+def _family(metric: nn.Module) -> str | None:
+    """`"Binary"`, `"Multiclass"` or `"Multilabel"` for torchmetrics' classification metrics and their wrappers."""
+    for kind in (kind for part in metric.modules() for kind in type(part).__mro__):
+        found = re.match("Binary|Multiclass|Multilabel", kind.__name__)
+        if found and kind.__module__.startswith("torchmetrics.classification"):
+            return found[0]
+    return None
+
+
+def _update_with_rows(metrics: list[Metric], preds: Tensor, target: Tensor, counts: Tensor | None = None) -> None:
+    """`counts` has a flag for each sample or pixel. Picking them waits for the device."""
+    if counts is not None and not counts.all():
+        has_pixels = counts.ndim > 1 and preds.ndim > counts.ndim
+        preds, target = (preds.movedim(1, -1) if has_pixels else preds)[counts], target[counts]
+    if len(target):
+        for metric in metrics:
+            metric.update(preds, target)
 
 
 def _by_sample(scores: Tensor) -> Tensor:

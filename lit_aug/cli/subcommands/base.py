@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.core.errors import InputError
+from lit_aug.core.logits import OutputKind
 
 
 class Subcommand:
@@ -49,6 +50,10 @@ def required_checkpoint(subcommand: str, path: str | None) -> str:
     if path is None:
         raise InputError(f"{subcommand} needs --ckpt_path, a checkpoint file or best or last")
     return path
+
+
+def add_outputs(parser: ArgumentParser) -> None:
+    parser.add_argument("--outputs", type=OutputKind | None, help="What a classifier of your own gives.")
 
 
 def add_on_error(parser: ArgumentParser) -> None:

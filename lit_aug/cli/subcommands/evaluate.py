@@ -8,7 +8,8 @@ from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.callbacks import HintCurve, MetricTracker, MistakeReport
 from lit_aug.cli.outputs import shown
-from lit_aug.cli.subcommands.base import FromCheckpoint
+from lit_aug.cli.subcommands.base import FromCheckpoint, add_outputs
+from lit_aug.core.errors import InputError
 from lit_aug.core.files import as_path
 from lit_aug.datamodules import ClassificationDataModule, ColorizationDataModule
 from lit_aug.datamodules.base import DataModule
@@ -23,10 +24,11 @@ class Validate(FromCheckpoint):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--output", type=str | None, help="The folder for the report's tables and pictures.")
+        add_outputs(parser)
 
     def prepare(self, options: Namespace) -> None:
         super().prepare(options)
-        self._output = options.output
+        self._output, self._outputs = options.output, options.outputs
 
     def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
         if (kind := _report_for(command.model, command.datamodule)) is not None:
@@ -37,6 +39,10 @@ class Validate(FromCheckpoint):
                 callbacks = [*callbacks, self.report]
             elif self._output:
                 self.report.folder = str(as_path(self._output))
+        if self._outputs is not None:
+            if not isinstance(self.report, MistakeReport):
+                raise InputError("--outputs is for a classifier with one of lit_aug's data modules")
+            self.report.outputs = self._outputs
         arguments = super().trainer_arguments(command, options, callbacks)
         if options.logger is None and (self.report or any(isinstance(each, MetricTracker) for each in callbacks)):
             arguments["logger"] = command.package.loggers.TensorBoardLogger(options.default_root_dir or "", _LOGS)

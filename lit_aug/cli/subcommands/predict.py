@@ -5,7 +5,7 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.callbacks import PredictionWriter
-from lit_aug.cli.subcommands.base import FromCheckpoint, add_on_error
+from lit_aug.cli.subcommands.base import FromCheckpoint, add_on_error, add_outputs
 from lit_aug.compat.lightning import is_a
 from lit_aug.core.errors import InputError
 from lit_aug.datamodules import ClassificationDataModule
@@ -18,6 +18,7 @@ class Predict(FromCheckpoint):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_on_error(parser)
+        add_outputs(parser)
         parser.add_argument("inputs", nargs="*", help="Image files and folders; by default --data.root.")
         parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV to write.")
         parser.add_argument("--top_k", type=int | None, help="How many classes to write for each file.")
@@ -25,6 +26,7 @@ class Predict(FromCheckpoint):
     def prepare(self, options: Namespace) -> None:
         super().prepare(options)
         options.return_predictions, self._output, self._top_k = False, options.output, options.top_k
+        self._outputs = options.outputs
         if options.inputs:
             if "inputs" not in (options.get("data.init_args") or {}):
                 raise InputError("files to predict need --ckpt_path, or a data module that reads folders")
@@ -36,7 +38,7 @@ class Predict(FromCheckpoint):
 
     def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
         if isinstance(command.model, Classifier) or isinstance(command.datamodule, ClassificationDataModule):
-            self.writer = PredictionWriter(self._output, self._top_k)
+            self.writer = PredictionWriter(self._output, self._top_k, outputs=self._outputs)
             callbacks = [*callbacks, self.writer]
         return super().trainer_arguments(command, options, callbacks)
 

@@ -119,6 +119,8 @@ class Stream(StandsForLoader):
                 done += len(rows)
                 if (real := real_samples(self.loader, step)) is not None and len(real) == len(rows):
                     envelope.ids = envelope.ids._replace(real=real)
+                elif real is None or not real.all():
+                    envelope.hides_padding = True
             yield envelope
 
     def _batches(self, start: Start) -> Iterator[Any]:
