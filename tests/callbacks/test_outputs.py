@@ -3,6 +3,7 @@
 import csv
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,10 +29,13 @@ from lit_aug import (
     MistakeReport,
     PredictionWriter,
     Predictor,
+    valid_rows,
 )
 from lit_aug.callbacks import scores as scores_module
 from lit_aug.callbacks.tables import write_csv
 from lit_aug.core.logits import Outputs
+from lit_aug.datamodules.envelope import SampleIds
+from lit_aug.datamodules.padding import real_rows
 from lit_aug.datasets.metadata import labels_of
 from lit_aug.tasks import labels as task_labels
 from tests.callbacks.helpers import trainer
@@ -352,3 +356,11 @@ def test_class_weights_follow_what_is_drawn(sampler, weights):
 def test_overriding_pipeline_is_refused():
     with pytest.raises(InputError, match="assign train_transform"):
         type("Old", (AugmentedDataModule,), {"pipeline": lambda self, split: None})
+
+
+@pytest.mark.parametrize("ask", [valid_rows, lambda run: real_rows(run, 0, 0, 4)])
+def test_padding_that_cannot_be_told_apart_is_refused_in_evaluation(ask):
+    ids = SampleIds.for_rows(np.arange(2))._replace(real=np.array([True, False]))
+    module = SimpleNamespace(tickets=ids, _hides_padding=ask is valid_rows)
+    with pytest.raises(InputError, match="would count the padding.*devices=1"):
+        ask(SimpleNamespace(datamodule=module, training=False, world_size=2))

@@ -252,3 +252,10 @@ def test_a_module_that_would_come_back_different_is_asked_for(capsys, monkeypatc
 def test_a_folder_may_end_in_help(last):
     lit_aug("predict", "--ckpt_path", last, save_photo("self-help/a.png").parent)
     assert [row["class"] for row in csv_rows()] == ["red"]
+
+
+@pytest.mark.parametrize("subcommand", ["validate", "predict", "export"])
+def test_outputs_reaches_what_reads_them(run, last, capsys, subcommand):
+    options = ["--output=model.pt2"] if subcommand == "export" else QUIET
+    message = refusal(capsys, subcommand, "--ckpt_path", last, "--outputs=probabilities", *options)
+    assert "outputs is 'probabilities', but" in message
