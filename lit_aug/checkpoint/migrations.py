@@ -15,6 +15,8 @@ def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
     settings = dict(state.get("settings") or {})
     load_size = settings.pop("load_size", state.get("load_size"))
     added = {"classes": settings.pop("classes", None), "load_size": load_size, "resizes_on_load": load_size == "auto"}
+    if settings:  # it applied no profile unasked, and took any loss of levels
+        settings |= {"apply_profile": bool(settings.get("apply_profile")), "value_range": "dtype"}
     if settings.get("root") is not None:
         loader = ((state.get("progress") or {}).get("loaders") or [{}])[0]
         added["split"] = {"fraction": settings["val_fraction"], "fingerprint": loader.get("fingerprint")}

@@ -16,6 +16,7 @@ from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOp
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.settings import Setting
 from lit_aug.datasets import DemoScenes
+from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, label_rows, listed, warn_if_continuous
 from lit_aug.recipes import from_timm
 
@@ -48,6 +49,8 @@ class ClassificationDataModule(FolderDataModule):
             manifest's split column. By default they are detected from their names.
         encoding: The manifest's text encoding, such as `"cp1251"`. By default it is detected.
         apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
+        value_range: The values of black and white in every file of deep, signed or float samples, such as
+            `(0, 4095)`. By default they are the ends of the type, and a file that would lose its levels is refused.
         multilabel: Whether an image has any number of labels. By default that is so if the manifest has lists like
             `cat;dog`, or a column for each class and rows that do not mark exactly one.
         preprocessing: A model's `mean`, `std`, `interpolation`, `crop_pct` and `crop_mode`, for the default
@@ -95,13 +98,19 @@ class ClassificationDataModule(FolderDataModule):
         splits: SplitsOption = None,
         encoding: str | None = None,
         apply_profile: bool | None = None,
+        value_range: ValueRange = None,
         multilabel: bool | None = None,
         preprocessing: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
         layout = {"root": root, "manifest": manifest, "columns": columns, "splits": splits, "encoding": encoding}
         given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
-        given |= {"classes": classes, "multilabel": multilabel, "preprocessing": preprocessing}
+        given |= {
+            "value_range": value_range,
+            "classes": classes,
+            "multilabel": multilabel,
+            "preprocessing": preprocessing,
+        }
         super().__init__(
             layout | given,
             load_size=load_size,

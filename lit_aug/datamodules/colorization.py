@@ -11,6 +11,7 @@ from lit_aug.datamodules import settings
 from lit_aug.datamodules.folder import ColumnsOption, FolderDataModule, SplitsOption
 from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.settings import Setting
+from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.datasets.listing.grey import THUMBNAIL, find_grey
 from lit_aug.datasets.listing.splits import Entry
 
@@ -44,7 +45,9 @@ class ColorizationDataModule(FolderDataModule):
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
             manifest's split column. By default they are detected from their names.
         encoding: The manifest's text encoding, such as `"cp1251"`. By default it is detected.
-        apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
+        apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB; by default True.
+        value_range: The values of black and white in every file of deep, signed or float samples, such as
+            `(0, 4095)`. By default they are the ends of the type, and a file that would lose its levels is refused.
         **options: The other keyword arguments of `AugmentedDataModule`, such as `batch_size` and `num_workers`.
 
     Examples:
@@ -55,6 +58,7 @@ class ColorizationDataModule(FolderDataModule):
         (torch.Size([8, 4, 16, 16]), torch.Size([8, 2, 16, 16]))
     """
 
+    apply_profile = Setting(settings.flag, True)
     keep_grey = Setting(settings.flag, False)
     _stored = (*FolderDataModule._stored, "keep_grey")
 
@@ -75,11 +79,12 @@ class ColorizationDataModule(FolderDataModule):
         splits: SplitsOption = None,
         encoding: str | None = None,
         apply_profile: bool | None = None,
+        value_range: ValueRange = None,
         **options: Any,
     ) -> None:
         layout = {"root": root, "manifest": manifest, "columns": columns, "splits": splits, "encoding": encoding}
         given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
-        given |= {"keep_grey": keep_grey}
+        given |= {"value_range": value_range, "keep_grey": keep_grey}
         super().__init__(
             layout | given,
             load_size=load_size,
@@ -96,7 +101,7 @@ class ColorizationDataModule(FolderDataModule):
     def _for_training(self, entries: list[Entry]) -> list[Entry]:
         if self.keep_grey or not entries:
             return entries
-        return self._memo("in colour", (self._folder, entries), lambda: self._in_colour(entries))
+        return self._memo("in colour", (self._folder, entries, self._colours), lambda: self._in_colour(entries))
 
     def _in_colour(self, entries: list[Entry]) -> list[Entry]:
         greys = find_grey(self._photos(entries, None, THUMBNAIL, "thumbnails"), self.on_error == "skip")

@@ -25,9 +25,10 @@ from lit_aug.datamodules.resume.fingerprint import fingerprint
 from lit_aug.datamodules.settings import Setting
 from lit_aug.datasets import DemoScenes, Photos
 from lit_aug.datasets.cache.photos import CachedPhotos
+from lit_aug.datasets.images.depth import checked_value_range
 from lit_aug.datasets.listing import holdout
 from lit_aug.datasets.listing.columns import checked_columns
-from lit_aug.datasets.listing.files import gather_images
+from lit_aug.datasets.listing.files import gather_images, refuse_unreadable
 from lit_aug.datasets.listing.manifest import ManifestOptions, locate
 from lit_aug.datasets.listing.names import checked_splits
 from lit_aug.datasets.listing.source import Listing, list_files
@@ -56,10 +57,11 @@ class FolderDataModule(AugmentedDataModule):
     image_size = Setting(partial(checks.integer, low=1), lambda data: data._training_side() or _DEFAULT_SIZE)
     val_fraction = Setting(settings.fraction, 0.1)
     apply_profile = Setting(settings.flag, False)
+    value_range = Setting(lambda _, value: checked_value_range(value))
     load_size: Any = Setting(lambda _, value: checked_load_size(value), "auto", unset="auto")
     multilabel: Any = False
     _labelled = False  # whether its files need a class
-    _stored: tuple[str, ...] = (*LAYOUT, "image_size", "val_fraction", "apply_profile")
+    _stored: tuple[str, ...] = (*LAYOUT, "image_size", "val_fraction", "apply_profile", "value_range")
 
     def __init__(
         self, given: dict[str, Any], *, load_size: LoadSize, inputs: Any, cache: str | Path | None, **options: Any
@@ -75,7 +77,6 @@ class FolderDataModule(AugmentedDataModule):
         if self.inputs == []:
             raise InputError(f"inputs must be None or name at least one file or folder, got {inputs!r}")
         self._kept: dict[str, tuple[Any, Any]] = {}
-        self._problems: dict[Path, str | None] = {}  # of the files that were checked
         for name, value in given.items():
             setattr(self, name, value)
 
@@ -113,9 +114,9 @@ class FolderDataModule(AugmentedDataModule):
             # The ranks share the work, and agree even where their copies of the data differ.
             dataset = cast(Photos, self._unfiltered(split))
             own = self._check(dataset, range(trainer.global_rank, len(dataset), trainer.world_size))
-            self._problems |= {
-                dataset.path(index): each for share in from_all_ranks(own) for index, each in share.items()
-            }
+            self._problems.update(
+                {dataset.path(index): each for share in from_all_ranks(own) for index, each in share.items()}
+            )
             self._kept.pop(f"readable {split}", None)
         if stage == "fit" and not self.compute_statistics:
             self._augmenter.warn_if_scales_differ()
@@ -128,6 +129,8 @@ class FolderDataModule(AugmentedDataModule):
         stored |= {name: Path(stored[name]) for name in ("root", "manifest") if name in stored}
         if any(self._given.get(name, stored.get(name)) != stored.get(name) for name in ("root", "manifest")):
             stored = {name: each for name, each in stored.items() if name not in LAYOUT}
+        if self._record.is_of_new_fit and stored.get("value_range") == "dtype":  # new files may have levels to lose
+            del stored["value_range"]
         return {**stored, **super()._stored_settings()}
 
     def _own_record(self) -> Record:
@@ -307,16 +310,22 @@ class FolderDataModule(AugmentedDataModule):
         options = ManifestOptions(self._known_classes(), self.on_error == "skip", *chosen, self.multilabel)
         return list_files(self._folder, self._table, labelled, options)
 
+    @property
+    def _colours(self) -> dict[str, Any]:
+        return {"apply_profile": self.apply_profile, "value_range": self.value_range}
+
     def _photos(self, entries: list[Entry], labels: Any, size: int | None, title: str) -> Photos:
         paths = [entry.path for entry in entries]
-        photos = Photos(paths, labels, root=self._folder, load_size=size, apply_profile=self.apply_profile)
+        if self.on_error != "skip":
+            refuse_unreadable(self._folder, paths)
+        photos = Photos(paths, labels, root=self._folder, load_size=size, **self._colours)
         if self.cache in (None, *SHARES):
             return photos
         return CachedPhotos(photos, self.cache, title, self.on_error == "skip")
 
     def _unfiltered(self, split: str) -> Photos | DemoScenes | None:
         size = self._load_size_in_pixels(self.load_size, split)
-        key = self.root, self.manifest, repr(size), self.apply_profile, self.cache, self.root or self.image_size
+        key = self.root, self.manifest, repr(size), self._colours, self.cache, self.root or self.image_size
         if split == "predict":
             return self._memo(split, (*key, self.inputs), partial(self._unlabelled, size))
         if self.root is None:
@@ -329,13 +338,18 @@ class FolderDataModule(AugmentedDataModule):
     def _is_checked_first(self, split: str) -> bool:
         return self.on_error == "skip" and split != "train" and isinstance(self._unfiltered(split), Photos)
 
+    @property
+    def _problems(self) -> dict[Path, str | None]:
+        """Of the files that were checked."""
+        return self._memo("problems", self._colours, dict)
+
     def _check(self, photos: Any, indices: Collection[int]) -> dict[int, str | None]:
         return dict.fromkeys(indices) | photos._damaged(indices)
 
     def _readable(self, photos: Any, split: str) -> Photos:
         paths = list(map(photos.path, range(len(photos))))
         unknown = [index for index, path in enumerate(paths) if path not in self._problems]
-        self._problems |= {paths[index]: problem for index, problem in self._check(photos, unknown).items()}
+        self._problems.update({paths[index]: problem for index, problem in self._check(photos, unknown).items()})
         problems = [problem for path in paths if (problem := self._problems[path])]
         if len(problems) == len(paths):
             raise DataError(f"none of the {len(paths)} {split} files can be read; for one, {problems[0]}")
@@ -357,7 +371,7 @@ class FolderDataModule(AugmentedDataModule):
             paths = [str(self._folder / entry.path) for split in splits for entry in listing.read(split, False)]
         else:
             paths = gather_images(self.inputs or [self._folder])
-        return Photos(paths, load_size=size, apply_profile=self.apply_profile)
+        return Photos(paths, load_size=size, **self._colours)
 
     def _sample_size(self, split: str, loader: Key | None) -> None:
         """`Photos` shrink as they decode."""

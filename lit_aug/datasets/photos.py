@@ -17,6 +17,7 @@ from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.datasets.cache.memory import MemoryCache, key_of
 from lit_aug.datasets.cache.records import cached_photo
 from lit_aug.datasets.images.decode import checked_load_size, read_image, read_picture
+from lit_aug.datasets.images.depth import ValueRange, checked_value_range
 from lit_aug.datasets.images.jpeg import open_photo
 from lit_aug.datasets.images.unread import Encoded, Unread
 from lit_aug.datasets.parallel import in_threads
@@ -33,6 +34,7 @@ class Photos(Dataset):
         root: The folder that `paths` start from; by default the current one.
         load_size: Larger images are shrunk, uncropped, to this short side in pixels.
         apply_profile: Convert from each file's embedded colour profile to sRGB.
+        value_range: The values of black and white in every file of deep, signed or float samples.
 
     Examples:
         >>> from PIL import Image
@@ -51,6 +53,7 @@ class Photos(Dataset):
         root: str | os.PathLike[str] = "",
         load_size: int | None = None,
         apply_profile: bool = False,
+        value_range: ValueRange = None,
     ) -> None:
         if isinstance(paths, str | os.PathLike):
             raise InputTypeError(f"paths must be a list of files, got the one path {os.fspath(paths)!r}")
@@ -59,6 +62,7 @@ class Photos(Dataset):
         self.root = Path(root)
         self.load_size = checked_load_size(load_size)
         self.apply_profile = bool(apply_profile)
+        self.value_range = checked_value_range(value_range)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -71,7 +75,7 @@ class Photos(Dataset):
 
     def image(self, index: int) -> Tensor:
         """The `(3, H, W)` uint8 image of sample `index`, without its label."""
-        return read_image(self.path(index), load_size=self.load_size, apply_profile=self.apply_profile)
+        return read_image(self.path(index), load_size=self.load_size, **self._colours)
 
     def fingerprint(self) -> str:
         """A hash of the names, their order and the labels, but not of `root`. No file is read."""
@@ -87,6 +91,11 @@ class Photos(Dataset):
         """The file of sample `index`, with `root` in front."""
         return self.root / self.name(index)
 
+    @property
+    def _colours(self) -> dict[str, Any]:
+        """The options that decide a pixel's value."""
+        return {"apply_profile": self.apply_profile, "value_range": self.value_range}
+
     def _open(self, indices: list[int], cache: MemoryCache | None = None) -> tuple[Any, Tensor | None]:
         """What `gather` gives for these samples."""
         images = Unread(self._pictures(indices, cache), torch.uint8)
@@ -99,11 +108,11 @@ class Photos(Dataset):
         paths = [os.path.join(root, self._names[start:end]) for start, end in names]  # noqa: PTH118
 
         def opened(path: bytes) -> NDArray | Encoded:
-            return open_photo(Path(os.fsdecode(path)), self.load_size, self.apply_profile)
+            return open_photo(Path(os.fsdecode(path)), self.load_size, **self._colours)
 
         if cache is None:
             return list(map(opened, paths))
-        settings = key_of(self.load_size, self.apply_profile)
+        settings = key_of(self.load_size, self._colours)
         return [cached_photo(cache, path, settings, opened) for path in paths]
 
     def _damaged(self, indices: Sequence[int]) -> dict[int, str]:
@@ -125,7 +134,7 @@ class Photos(Dataset):
 
     def _problem(self, index: int) -> str | None:
         try:
-            read_picture(self.path(index), 1)
+            read_picture(self.path(index), 1, **self._colours)
         except DataError as error:
             return str(error)
         return None

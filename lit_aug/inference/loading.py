@@ -17,6 +17,7 @@ from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.logits import OutputKind
 from lit_aug.datamodules.pipelines import useful_size
 from lit_aug.datamodules.schedule import as_compose
+from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.inference.predictor import Predictor
 from lit_aug.tasks.task import Task
 
@@ -29,6 +30,7 @@ def load(
     transform: nn.Module | Sequence[nn.Module] | None = None,
     classes: Sequence[str] | None = None,
     outputs: OutputKind | None = None,
+    value_range: ValueRange = None,
 ) -> Predictor:
     """A checkpoint's model with its class names and its preprocessing, ready to predict.
 
@@ -41,6 +43,7 @@ def load(
         transform: Replaces the stored pipeline of prediction, for instance by one with several views.
         classes: Replace the stored names.
         outputs: Whether the model gives `"logits"` or `"probabilities"`, as for `Predictor`.
+        value_range: Replaces the stored values of black and white in deep images.
 
     Returns:
         A `Predictor` whose model is in evaluation mode.
@@ -87,6 +90,7 @@ def load(
         if isinstance(size := record.load_size, str)
         else size,
         apply_profile=record.settings.get("apply_profile", False),
+        value_range=record.settings.get("value_range") if value_range is None else value_range,
         photographs="root" in record.settings,
         task=record.task,
         outputs=outputs,

@@ -21,6 +21,7 @@ from lit_aug.datasets.hints import read_layer
 from lit_aug.datasets.images.arrays import image_tensor, is_deep
 from lit_aug.datasets.images.collate import collate
 from lit_aug.datasets.images.decode import read_with_size, to_rgb
+from lit_aug.datasets.images.depth import ValueRange, checked_value_range, scaled
 from lit_aug.datasets.images.samples import loaded
 from lit_aug.inference import exporting
 from lit_aug.tasks import Colorizer
@@ -56,6 +57,7 @@ class Predictor:
         classes: The names in label order; by default the numbers as text.
         load_size: Larger pictures are first shrunk to this short side, as they were in training.
         apply_profile: Convert files from their colour profile to sRGB.
+        value_range: The values of black and white in files, PIL images and arrays that are not uint8.
         photographs: Whether the model trained on 8-bit RGB files. Floats in 0..1 are then rounded to uint8.
         task: `"classification"`, `"multilabel"` or `"colorization"`, for a model that does not say.
         outputs: Whether the model gives `"logits"` or `"probabilities"`. By default a `Classifier` gives logits, and of
@@ -81,6 +83,7 @@ class Predictor:
         *,
         load_size: int | None = None,
         apply_profile: bool = False,
+        value_range: ValueRange = None,
         photographs: bool = False,
         task: str | None = None,
         outputs: OutputKind | None = None,
@@ -89,7 +92,7 @@ class Predictor:
         count = getattr(model, "num_classes", None) or 0
         self.classes = [str(name) for name in (range(count) if classes is None else classes)]
         self.load_size, self.apply_profile, self.photographs = load_size, apply_profile, photographs
-        self.task = task
+        self.task, self.value_range = task, checked_value_range(value_range)
         self.is_multilabel = "multilabel" in (getattr(model, "task", None), task)
         self._outputs = Outputs(checked_kind(outputs) or getattr(model, "output_kind", None))
 
@@ -247,17 +250,21 @@ class Predictor:
         return pixels.expand(channels, *pixels.shape[1:])
 
     def _picture(self, image: Any, load_size: int | None) -> Any:
+        colours: dict[str, Any] = {"apply_profile": self.apply_profile, "value_range": self.value_range}
         if isinstance(image, str | os.PathLike | bytes):
             source = image if isinstance(image, bytes) else Path(image).expanduser()
-            return read_with_size(source, load_size, apply_profile=self.apply_profile)[0]
+            return read_with_size(source, load_size, **colours)[0]
         if isinstance(image, Image.Image):
             try:
                 image = ImageOps.exif_transpose(image)
             except (OSError, SyntaxError) as error:  # Pillow reads a file only now
                 raise DataError(f"{getattr(image, 'filename', '') or 'an image'} cannot be read: {error}") from error
-            image = image if is_deep(image) else to_rgb(image, apply_profile=self.apply_profile)
+            if self.photographs or self.value_range or not is_deep(image):
+                image = to_rgb(image, **colours)
         elif not isinstance(image, Tensor | np.ndarray):
             return image_tensor(image)  # which says what it takes
+        elif isinstance(self.value_range, tuple):
+            image = _in_eight_bits(image_tensor(image), self.value_range)
         return image if load_size is None else loaded(image, None, load_size)
 
     def _check_range(self, pixels: Tensor) -> None:
@@ -269,6 +276,17 @@ class Predictor:
     def _require_classifier(self, name: str) -> None:
         if isinstance(self.model, Colorizer) or self.task == "colorization":
             raise InputError(f"{name} needs a classifier's checkpoint, but this one is a colorizer's; use colorize")
+
+
+def _in_eight_bits(pixels: Tensor, value_range: tuple[float, float]) -> Tensor:
+    if pixels.dtype == torch.uint8:
+        return pixels
+    if pixels.is_floating_point() and value_range != (0, 1) and 0 <= pixels.min() <= pixels.max() <= 1:
+        raise InputError(
+            f"floats in 0..1 may be stored values, which value_range={value_range} applies to, or scaled already; "
+            "pass the file, or uint8"
+        )
+    return torch.from_numpy(scaled(pixels.double().numpy(force=True), value_range))
 
 
 def _listed(images: Any) -> Sequence[Any]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lit_aug.core.errors import DataError
 from lit_aug.datasets.images.decode import format_and_size, read_with_size, to_tensor
+from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.tasks import Colorizer
 from lit_aug.tasks.painting import Painting
 
@@ -59,12 +60,20 @@ class Photos:
         first: A file that every new tab starts with.
         image_size: The side at which the network works; by default that of training.
         apply_profile: Convert files from their colour profile to sRGB.
+        value_range: The values of black and white in deep files.
     """
 
     def __init__(
-        self, model: Colorizer, first: Path | None = None, *, image_size: int | None = None, apply_profile: bool = False
+        self,
+        model: Colorizer,
+        first: Path | None = None,
+        *,
+        image_size: int | None = None,
+        apply_profile: bool = False,
+        value_range: ValueRange = None,
     ) -> None:
         self._model, self._image_size, self._apply_profile = model, image_size, apply_profile
+        self._value_range = value_range
         self._uploads: OrderedDict[str, Photo] = OrderedDict()
         self._lock = threading.Lock()
         self.first = None if first is None else self._read(first, first.name)
@@ -99,7 +108,7 @@ class Photos:
         _, (width, height) = format_and_size(source)
         if width * height > MAX_PIXELS:
             raise DataError(f"{name} is too large: it has {width * height:,} pixels, and the limit is {MAX_PIXELS:,}")
-        picture, _ = read_with_size(source, None, apply_profile=self._apply_profile)
+        picture, _ = read_with_size(source, None, apply_profile=self._apply_profile, value_range=self._value_range)
         painting = self._model.painting(to_tensor(picture), image_size=self._image_size)
         picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
         return Photo(name, painting, to_tensor(picture))

@@ -25,10 +25,9 @@ def test_inspect_reports_counts_sizes_damage_and_duplicates(capsys):
     text = report(capsys, "photos")
     assert "8 readable images\n\nClasses: 3 train val\n blue 4 0\n green 0 2\n red 2 0\n total 6 2\n" in text
     assert "width 20 to 26, median 23\n height 28 to 30" in text
-    assert re.search(r"Unreadable files: 1\n .*train/red/0.png cannot be read", text)
+    assert re.search(r"Unreadable files: 2\n .*train/red/0.png cannot be read.*\n .*phone.heic cannot be read", text)
     assert "across splits: 1\n Valid/green/copy.bmp [val] = train/red/2.png [train] (in different classes)" in text
     assert "within a split: 1\n train/blue/0.png [train] = train/blue/again.png [train]\n" in text
-    assert "(1 .heic;" in text
     assert "the class 'green' of val is unknown to training" in text
 
     Path("photos/list.csv").write_text("file;class\ntrain\\red\\1.png;rose\ngone.png;rose\n")

@@ -2,6 +2,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import torch
@@ -82,13 +83,23 @@ def test_demo_scenes_repeat_and_no_split_shares_one():
 )
 def test_a_transparent_colour_shows_the_background_at_every_depth(depth, colour_type, row, transparent, shown):
     path = png("keyed.png", (2, 1), depth, colour_type, [row], tRNS=struct.pack(f">{len(transparent)}H", *transparent))
-    assert read_image(path)[:, 0].T.tolist() == [[255, 255, 255], list(shown)]
+    assert read_image(path, value_range="dtype")[:, 0].T.tolist() == [[255, 255, 255], list(shown)]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF"])
 def test_the_content_decides_the_format(kind):
     Image.new("RGB", (9, 7), (200, 100, 50)).save("photo.JPG", kind, progressive=True)
     assert (read_image("photo.JPG").permute(1, 2, 0) - torch.tensor([200, 100, 50])).abs().max() <= 3
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF", "MPO"])
+def test_frames_are_never_dropped_but_a_phones_preview_is(kind):
+    Image.new("RGB", (8, 8), "red").save("a", kind, save_all=True, append_images=[Image.new("RGB", (8, 8), "blue")])
+    if kind == "MPO":
+        assert read_image("a")[0].min() > 250
+        return
+    with pytest.raises(DataError, match="a cannot be read: it has several"):
+        read_image("a")
 
 
 def test_broken_metadata_does_not_hide_the_picture():
@@ -124,9 +135,8 @@ def test_an_orientation_counts_beside_a_tag_that_pillow_cannot_write_back(suffix
 
 
 def test_a_lossless_jpeg_is_read_at_any_size(photos):
-    codecs = pytest.importorskip("imagecodecs")
     Path("a.jpg").write_bytes(
-        codecs.jpeg8_encode(array := photos[0].permute(1, 2, 0).contiguous().numpy(), lossless=True)
+        imagecodecs.jpeg8_encode(array := photos[0].permute(1, 2, 0).contiguous().numpy(), lossless=True)
     )
     Image.fromarray(array).save("a.png")
     for size in (None, 8):
@@ -164,10 +174,9 @@ def test_a_phones_200_megapixels_are_read():
         (b"", "it is empty"),
         (b"<html>", "damaged, or not an image"),
         (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC"),
-        (b"v/1\x01" + bytes(20), "OpenEXR"),
-        (b"<?xml version='1.0'?>\n<svg>", "SVG"),
-        (b"\xff\xd8\xff\xf7\0\x0b", "JPEG-LS"),
-        (b"\xff\xd8\xff\xc3\0\x0b\x10" + bytes(8), "16-bit JPEG"),
+        (b"v/1\x01" + bytes(20), "if it is sound, convert it"),
+        (b"\xff\xd8\xff\xf7\0\x0b", "kind of JPEG that is not supported"),
+        (b"\xff\xd8\xff\xc3\0\x0b\x10" + bytes(8), "JPEG .*16-bit"),
         (b"II*\0" + bytes(20), "damaged"),
     ],
 )
@@ -183,19 +192,22 @@ def test_real_files_look_as_another_decoder_shows_them(real_data):
     paths = [*folder.glob("pngsuite/*.png"), *folder.glob("pillow/*.*")]
     assert len(paths) > 45
     for path in paths:
-        if path.name == "multipage.tiff":  # OpenCV turns its two-colour palette grey
-            assert read_image(path)[:, 0, 0].tolist() == [0, 128, 0]
+        if path.name == "multipage.tiff":
+            with pytest.raises(DataError, match="several pages"):
+                read_image(path)
             continue
+        if path.name != "16bit.cropped.tif":  # which has 10 bits
+            assert torch.equal(read_image(path), read_image(path, value_range="dtype"))
         samples = np.atleast_3d(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
         samples = samples / np.iinfo(samples.dtype).max
         alpha = samples[..., 3:] if samples.shape[2] == 4 else 1
         shown = 255 * (samples[..., 2::-1] * alpha + 1 - alpha)
-        assert np.abs(read_image(path).permute(1, 2, 0).numpy() - shown).max() <= 2.5, path
+        assert np.abs(read_image(path, value_range="dtype").permute(1, 2, 0).numpy() - shown).max() <= 2.5, path
 
     upright = read_image(folder / "exif/Landscape_1.jpg", load_size=100).float()
     for number in (6, 7):
         assert (read_image(folder / f"exif/Landscape_{number}.jpg", load_size=100) - upright).abs().mean() < 3
-    with pytest.raises(DataError, match="testorig12.jpg.*12-bit JPEG"):
+    with pytest.raises(DataError, match="testorig12.jpg.*JPEG .*12-bit"):
         read_image(folder / "mozjpeg/testorig12.jpg")
 
 

@@ -59,6 +59,7 @@ def test_every_kind_of_jpeg(mode, options, is_ordinary):
     for load_size in (None, 150, 100, *map(AtLeast, (1, 30, 60, 150, 151))):
         assert_as_read_image("a.jpg", load_size=load_size)
     assert_as_read_image("a.jpg", apply_profile=True)
+    assert isinstance(open_photo(Path("a.jpg"), AtLeast(60), True), Encoded) == is_ordinary
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from lit_aug import ClassificationDataModule, DataError
 from lit_aug.datasets.listing.files import image_files
 from lit_aug.datasets.listing.layout import Entry, read_folder
 from tests.datasets.folders import save_photo
@@ -51,17 +52,33 @@ def test_links_are_followed_but_not_round_a_loop():
         (root / name).symlink_to(target)
     assert image_files(root) == ["cat/a.png", "cat/c.png", "dog/b.png"]
     (root / "bird").symlink_to("unmounted")
-    with pytest.warns(UserWarning, match="bird is a link that leads nowhere"):
+    with pytest.raises(DataError, match="bird cannot be listed: it is a link that leads nowhere"):
         image_files(root)
 
 
-def test_formats_that_cannot_be_read_are_counted():
+def test_formats_that_cannot_be_read_are_listed():
     root = folder_of("a.png")
     for name in ("b.HEIC", "c.heic", "e"):
         (root / name).write_bytes(b"\0\0\0\x18ftypheic")
     (root / "d.cr2").write_bytes(b"II*\0\x10\0\0\0CR")
-    with pytest.warns(UserWarning, match=r"4 image files .* \(2 .heic, 1 .cr2, 1 HEIC; the first is b.HEIC\)"):
-        assert image_files(root) == ["a.png"]
+    assert image_files(root) == ["a.png", "b.HEIC", "c.heic", "d.cr2", "e"]
+
+
+@pytest.mark.parametrize("name", ["dog/b.heic", "dog/b.svg", "fox/b.dcm", "dog/link.png"])
+def test_a_picture_that_cannot_be_read_is_damaged(name):
+    root = folder_of("cat/a.png", "dog/a.png")
+    (root / "cat/notes.txt").symlink_to("nowhere")
+    (root / name).parent.mkdir(exist_ok=True)
+    if "link" in name:
+        (root / name).symlink_to("nowhere")
+    else:
+        (root / name).write_bytes(bytes(200))
+    with pytest.raises(DataError, match=name):
+        ClassificationDataModule(root, val_fraction=0).source("train")
+    data = ClassificationDataModule(root, val_fraction=0, on_error="skip", num_workers=0, batch_size=3)
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert [len(labels) for _, labels in data.batches("train")] == [2]
+    assert [name in str(each) for each in data.skipped] == [True]
 
 
 def test_content_decides_whatever_the_name():
@@ -74,5 +91,5 @@ def test_content_decides_whatever_the_name():
     picture.save(folder / "raw.nef", "TIFF")
     (folder / "IM001").write_bytes(bytes(128) + b"DICM")
     (folder / "notes").write_text("P1 is the first plot")
-    with pytest.warns(UserWarning, match="2 image files .*1 DICOM, 1 .nef"):
-        assert image_files(folder) == [*readable, "f"]
+    (folder / "cars").write_text("BMW, and others")
+    assert image_files(folder) == ["IM001", *readable, "f", "raw.nef"]

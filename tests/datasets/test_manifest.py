@@ -76,9 +76,11 @@ def test_what_is_ambiguous_is_named(content, message):
 def test_what_is_left_out_is_counted():
     with pytest.warns(UserWarning, match="repeats 1 rows"):
         assert read(CLEAN + "new/c.png,dog,val\n") == EXPECTED
+
+
+def test_a_file_in_a_format_that_cannot_be_read_stays_listed():
     Path("d.heic").touch()
-    with pytest.warns(UserWarning, match="1 image files .* cannot be read"):
-        assert read(CLEAN + "d.heic,dog,val\n") == EXPECTED
+    assert "d.heic" in [entry.path for entry in read(CLEAN + "d.heic,dog,val\n")["val"]]
 
 
 def test_listed_classes_may_differ_in_case_alone():

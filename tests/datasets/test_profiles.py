@@ -10,7 +10,7 @@ from PIL import Image, ImageCms
 from skimage.color import deltaE_ciede2000, rgb2lab, xyz2lab
 from skimage.data import coffee
 
-from lit_aug import AugmentedDataModule
+from lit_aug import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule, DataError
 from lit_aug.datasets import Photos, read_image
 from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.images.decode import to_rgb
@@ -163,16 +163,34 @@ def test_srgb_stays_exactly_as_it_is(content):
 
 @pytest.mark.parametrize(
     "content",
-    [b"no profile", rgb_profile("Adobe RGB")[:300], profile(b"RGB ", {}), cmyk_profile(), linear_grey_profile(), None],
-    ids=["junk", "cut", "empty", "CMYK", "grey", "not zlib"],
+    [b"no profile", rgb_profile("Adobe RGB")[:300], profile(b"RGB ", {}), None],
+    ids=["junk", "cut", "empty", "not zlib"],
 )
-def test_a_profile_that_cannot_be_applied_gets_a_warning_and_the_stored_values(content):
+def test_a_broken_profile_is_refused(content):
     if content is None:
         png("a.png", (1, 1), 8, 2, [bytes([10, 200, 30])], iCCP=b"name\0\0broken")
     else:
         Image.new("RGB", (1, 1), (10, 200, 30)).save("a.png", icc_profile=content)
-    with pytest.warns(UserWarning, match="profile of a.png cannot be applied"):
+    with pytest.raises(DataError, match="a.png cannot be read: its colour profile is broken.*apply_profile=False"):
+        read("a.png", apply_profile=True)
+    assert read("a.png").tolist() == [[[10, 200, 30]]]
+
+
+@pytest.mark.parametrize("content", [cmyk_profile(), linear_grey_profile()], ids=["CMYK", "grey"])
+def test_a_profile_for_other_channels_is_ignored(content):
+    Image.new("RGB", (1, 1), (10, 200, 30)).save("a.png", icc_profile=content)
+    with pytest.warns(UserWarning, match="profile of a.png is ignored"):
         assert read("a.png", apply_profile=True).tolist() == [[[10, 200, 30]]]
+
+
+def test_colorization_applies_profiles_by_default_and_classification_does_not():
+    for name in "ab":
+        Path("photos", name).mkdir(parents=True)
+        Image.fromarray(coffee()[::8, ::8]).save(f"photos/{name}/a.jpg", icc_profile=rgb_profile("Display P3"))
+    stored, true = (read_image("photos/a/a.jpg", apply_profile=each) for each in (False, True))
+    assert torch.equal(ColorizationDataModule("photos", val_fraction=0).source("train")[0], true)
+    assert torch.equal(ColorizationDataModule("photos", val_fraction=0, apply_profile=False).source("train")[0], stored)
+    assert torch.equal(ClassificationDataModule("photos", val_fraction=0).source("train")[0][0], stored)
 
 
 @pytest.mark.parametrize("cached", [False, True])

@@ -1,11 +1,7 @@
-import importlib.util
 import io
 import itertools
 import random
 import struct
-import subprocess
-import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +14,6 @@ from lit_aug.datasets import read_image
 from lit_aug.datasets.images import decode
 from tests.datasets import tiffs
 
-HAS_CODECS = importlib.util.find_spec("imagecodecs") is not None
-needs_codecs = pytest.mark.skipif(not HAS_CODECS, reason="tifffile needs imagecodecs to write these")
-pytestmark = pytest.mark.filterwarnings("ignore:Some ")
-
 NOISE = np.random.default_rng(0).integers(256, size=(21, 35, 3), dtype=np.uint8)
 
 
@@ -30,21 +22,20 @@ def saved(array, **options):
     return "a.tif"
 
 
-def read(source):
-    return np.asarray(decode.read_picture(source))
+def read(source, value_range=None):
+    return np.asarray(decode.read_picture(source, value_range=value_range))
 
 
 def assert_right(kind, layout):
-    """Without imagecodecs, only the files that tifffile can then write."""
     layout = dict(layout)
-    if not HAS_CODECS:
-        if kind[2] in (2, 4, 12):
-            return
-        layout["compression"] = layout.get("compression") and "zlib"
-        layout["predictor"] = layout.get("predictor", False) and kind[1][0] != "f"
     content, expected = tiffs.make(*kind, **layout)
     Path("a.tif").write_bytes(content)
-    picture, size = decode.read_with_size("a.tif", None)
+    if 0 in kind[3]:
+        with pytest.raises(DataError, match=f"it has {tiffs.COLOURS[kind[0]] + len(kind[3])} bands"):
+            read("a.tif")
+        return
+    value_range = tiffs.full_range(*kind[1:3]) if kind[1] in ("u4", "i4") else None
+    picture, size = decode.read_with_size("a.tif", None, value_range=value_range)
     assert size == picture.size == expected.shape[1::-1], (kind, layout)
     # Each rounding costs up to a level: of the colour, of its conversion, of the alpha, and of dividing by it.
     is_converted = kind[0] in ("separated", "ycbcr", "cielab", "icclab")
@@ -77,7 +68,6 @@ def test_the_usual_kinds_are_right_in_every_order_and_orientation(kind):
         assert_right(kind, zip(names, values, strict=True))
 
 
-@needs_codecs
 @pytest.mark.parametrize("compression", ["jpeg", "webp", "png", "jpeg2000", "lerc"])
 @pytest.mark.parametrize("options", [{}, {"tile": (16, 16)}, {"bigtiff": True, "byteorder": ">"}], ids=str)
 def test_image_codecs_give_what_tifffile_does(photos, compression, options):
@@ -91,73 +81,58 @@ def test_a_fax_is_read(compression):
     assert np.array_equal(read("a.tif")[..., 0], 255 * (NOISE[..., 0] > 128))
 
 
-@needs_codecs
-def test_without_imagecodecs_the_usual_files_are_read_and_the_others_named():
-    usual = [("minisblack", *each) for each in [("u2", 16), ("i2", 16), ("f4", 32), ("u2", 12), ("u1", 4)]]
-    for number, kind in enumerate([*usual, ("rgb", "u2", 16), ("rgb", "f4", 32)]):
-        Path(f"{number}.tif").write_bytes(tiffs.make(*kind, (), compression="lzw", predictor=True)[0])
-    script = """
-import sys
-sys.modules["imagecodecs"] = None
-from lit_aug.datasets.images.decode import read_picture
-for number in range(7):
-    read_picture(f"{number}.tif").save(f"{number}.png")
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "6.tif cannot be read: a TIFF with 32-bit RGB" in result.stderr
-    assert "LZW is not supported; `pip install imagecodecs`" in result.stderr
-    for number in range(6):
-        assert np.array_equal(read(f"{number}.png"), read(f"{number}.tif"))
+@pytest.mark.parametrize("compression", [None, "tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg"])
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "CMYK", "YCbCr", "LAB"])
+def test_what_pillow_writes_is_read_as_pillow_reads_it(photos, mode, compression):
+    if compression == "jpeg" and mode in ("1", "P", "LAB"):
+        pytest.skip("JPEG does not hold these")
+    picture = Image.fromarray(photos[0].permute(1, 2, 0).numpy()).convert(mode)
+    picture.save("a.tif", compression=compression)
+    expected = Image.open("a.tif") if compression == "jpeg" else picture
+    assert np.abs(read("a.tif").astype(int) - np.asarray(expected.convert("RGB"))).max() <= 1
 
 
 @pytest.mark.parametrize(
-    ("dtype", "values", "levels"),
+    ("samples", "options"),
     [
-        ("i1", [-128, 0, 127], [0, 128, 255]),
-        ("i2", [-1024, 0, 3071], [124, 128, 139]),
-        ("i2", [0, 3071], [128, 139]),  # a slice without air has the same scale
-        ("i4", [0, 257, 65535], [0, 1, 255]),
-        ("i4", [-1024, 0, 3071], [124, 128, 139]),
-        ("i8", [0, 2**23, 2**24 - 1], [0, 128, 255]),
-        ("u4", [0, 2**31, 2**32 - 1], [0, 128, 255]),
-        ("f4", [0.2, 0.4], [51, 102]),
-        ("f4", [-0.03, 0.4, 1.05], [0, 102, 255]),
-        ("f2", [-1, 0.5, 1], [0, 191, 255]),
-        ("f8", [3, 100, 200], [3, 100, 200]),
-        ("f4", [-9, 100, 270], [0, 100, 255]),
-        ("f4", [-1024, 0, 3071, 30000], [124, 128, 139, 244]),
-        ("f4", [np.nan, -np.inf, 0.4, np.inf], [0, 0, 102, 255]),
+        (NOISE.transpose(2, 0, 1), {"photometric": "minisblack"}),
+        (NOISE.transpose(2, 0, 1), {"photometric": "minisblack", "metadata": None}),
+        (NOISE.transpose(2, 0, 1), {"photometric": "minisblack", "truncate": True}),
+        (NOISE.transpose(2, 0, 1), {"imagej": True, "truncate": True}),
+        (NOISE.transpose(2, 0, 1), {"photometric": "minisblack", "ome": True}),
+        (NOISE.transpose(2, 0, 1), {"photometric": "minisblack", "volumetric": True, "tile": (16, 16)}),
+        (np.dstack([NOISE, NOISE]), {}),  # which tifffile saves as a page for each row
     ],
 )
-def test_signed_and_float_samples_have_the_documented_scale(dtype, values, levels):
-    assert read(saved(np.array([values], dtype)))[0, :, 0].tolist() == levels
+def test_pages_and_slices_are_never_dropped(samples, options):
+    content = Path(saved(samples, **options)).read_bytes()
+    with pytest.raises(DataError, match="a.tif cannot be read: it has several pages or slices"):
+        read("a.tif")
+    with pytest.raises(DataError, match="several pages"), decode.opened(content):  # nor those of a mask
+        pass
 
 
-@pytest.mark.parametrize(
-    ("samples", "message"),
-    [
-        (NOISE.astype("f4"), "float32 images lie outside 0..1.*255 as white. That is a guess"),
-        (NOISE[..., 0].astype("u2") * 16, "uint16 images use so little of 0..65535"),
-        (NOISE.astype("u2") * 16, "uint16 images use so little of 0..65535"),
-        (NOISE[..., 0].astype("i2") * 8 - 1024, "int16 images use so little of -32768..32767"),
-        (np.where(NOISE > 9, NOISE / 255, np.nan), "hold NaN"),
-        (np.dstack([NOISE, NOISE, NOISE]), "9 bands, of which 8 are left out"),
-        (NOISE / 255, None),
-        (NOISE.astype("u2") * 257, None),
-        (np.zeros((4, 4), "i2"), None),
-    ],
-)
-def test_a_guess_or_a_loss_is_said_once(samples, message):
-    options = {"photometric": "minisblack", "planarconfig": "contig"} if samples.shape[2:] == (9,) else {}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
-        for name in ("a.tif", "b.tif"):
-            tifffile.imwrite(name, samples, **options or {"photometric": "rgb" if samples.ndim == 3 else None})
-            read_image(name)
-    assert len(caught) == (message is not None)
-    if message:
-        with pytest.warns(UserWarning, match=message):
-            read_image("a.tif")
+def test_a_raw_files_thumbnail_does_not_stand_in_for_it():
+    with tifffile.TiffWriter("a.dng") as writer:
+        writer.write(NOISE[::4, ::4], subfiletype=1, subifds=1)
+        writer.write(NOISE[..., 0], photometric="cfa")
+    with pytest.raises(DataError, match="interpretation CFA"):
+        read("a.dng")
+
+
+@pytest.mark.parametrize("subifds", [None, 1])
+def test_a_pyramid_gives_its_base(subifds):
+    with tifffile.TiffWriter("a.tif") as writer:
+        writer.write(NOISE, subifds=subifds)
+        writer.write(NOISE[::2, ::2], subfiletype=1)
+    assert np.array_equal(read("a.tif"), NOISE)
+
+
+@pytest.mark.parametrize(("dtype", "opaque"), [("u2", 255), ("u2", 4095), ("f4", 255)])
+def test_an_alpha_on_another_scale_does_not_turn_the_picture_white(dtype, opaque):
+    samples = np.dstack([NOISE, np.full(NOISE.shape[:2], opaque)]).astype(dtype)
+    with pytest.raises(DataError, match=f"marked as alpha, but reaches {opaque}"):
+        read(saved(samples, photometric="rgb"), (0, 255))
 
 
 @pytest.mark.parametrize(
@@ -170,8 +145,6 @@ def test_a_guess_or_a_loss_is_said_once(samples, message):
         (NOISE.astype("u2"), {}, ("PhotometricInterpretation", 6), "YCBCR in UINT samples of 16 bits"),
         (NOISE, {"photometric": "ycbcr", "subsampling": (1, 1)}, ("YCbCrSubSampling", 2), "subsampled YCbCr"),
         (NOISE, {}, ("Compression", 34661), "compression JBIG"),
-        (np.dstack([NOISE, NOISE]), {}, None, "a page for each row of a picture in 6 bands"),
-        (NOISE[..., 0] * 1e30, {}, None, "more than 32 bits"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(samples, options, tag, message):
@@ -188,7 +161,7 @@ def test_a_cut_file_is_an_error(dtype, options):
     path = Path(saved(NOISE.astype(dtype), photometric="rgb", **options))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(DataError, match="a.tif cannot be read"):
-        read_image(path)
+        read_image(path, value_range=(0, 255))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
@@ -210,7 +183,9 @@ def test_a_strip_may_have_room_for_more_rows_than_there_are(rows):
 @pytest.mark.parametrize("tag", [(34665, "I", 1, 10**7), (274, "H", 1, 9), (700, "s", 0, "<x/>"), (282, "s", 0, "a")])
 def test_odd_metadata_does_not_hide_the_picture(dtype, tag):
     content = Path(saved(NOISE.astype(dtype), photometric="rgb", extratags=[(65000, *tag[1:])])).read_bytes()
-    assert np.array_equal(read(content.replace(struct.pack("<H", 65000), struct.pack("<H", tag[0]), 1)), NOISE)
+    assert np.array_equal(
+        read(content.replace(struct.pack("<H", 65000), struct.pack("<H", tag[0]), 1), (0, 255)), NOISE
+    )
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
@@ -218,7 +193,7 @@ def test_a_thumbnail_in_front_is_passed_over(dtype):
     with tifffile.TiffWriter("a.tif") as writer:
         writer.write(NOISE[::4, ::4], subfiletype=1)
         writer.write(NOISE.astype(dtype), photometric="rgb")
-    assert np.array_equal(read("a.tif"), NOISE)
+    assert np.array_equal(read("a.tif", (0, 255)), NOISE)
 
 
 def test_a_palette_of_eight_bits_is_not_black():

@@ -82,7 +82,7 @@ def make(photometric, dtype, bits, extras, orientation=1, predictor=False, **lay
     file = io.BytesIO()
     tifffile.imwrite(
         file,
-        samples,
+        samples.byteswap() if bits == 12 and layout.get("byteorder") == ">" else samples,  # it swaps before it packs
         photometric=photometric,
         extrasamples=extras or None,
         colormap=palette,
@@ -94,6 +94,7 @@ def make(photometric, dtype, bits, extras, orientation=1, predictor=False, **lay
         **layout | ({"compression": None} if is_packed else {}),
     )
     stored = np.atleast_3d(tifffile.imread(io.BytesIO(file.getvalue())))
+    assert np.array_equal(stored, np.atleast_3d(samples))
     stored = np.moveaxis(stored, 0, 2) if layout.get("planarconfig") == "separate" else stored
     return file.getvalue(), UPRIGHT[orientation](255 * shown(stored, photometric, dtype, bits, extras, palette))
 

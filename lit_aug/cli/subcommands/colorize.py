@@ -21,6 +21,7 @@ from lit_aug.core.errors import DataError, InputError, LitAugError
 from lit_aug.core.files import as_path, is_file, replacing
 from lit_aug.datasets import read_hints, read_image
 from lit_aug.datasets.hints import hints_by_photo, read_layer
+from lit_aug.datasets.images.depth import ValueRange, checked_value_range
 from lit_aug.datasets.listing.files import gather_images
 from lit_aug.tasks import Colorizer
 
@@ -42,6 +43,7 @@ class Colorize(FromCheckpoint):
         parser.add_argument(
             "--apply_profile", type=bool | None, help="Whether to convert colour profiles to sRGB, if not as trained."
         )
+        parser.add_argument("--value_range", type=ValueRange, help="Black and white of deep files, if not as trained.")
         add_on_error(parser)
 
     def prepare(self, options: Namespace) -> None:
@@ -64,11 +66,12 @@ def _colorize(model: LightningModule, options: Namespace, device: torch.device) 
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])
     model.to(device)
-    as_trained = Record.of(checkpoint).settings.get("apply_profile", False)
-    written, apply_profile = 0, as_trained if options.apply_profile is None else options.apply_profile
+    as_trained = Record.of(checkpoint).settings
+    apply_profile = as_trained.get("apply_profile", False) if options.apply_profile is None else options.apply_profile
+    written, value_range = 0, checked_value_range(options.value_range or as_trained.get("value_range"))
     for photo, target in targets.items():
         try:
-            image = read_image(photo, apply_profile=apply_profile)
+            image = read_image(photo, apply_profile=apply_profile, value_range=value_range)
             result = model.colorize(image, hints[photo], image_size=options.image_size)
             with replacing(target) as draft:
                 Image.fromarray(result.permute(1, 2, 0).numpy()).save(draft, compress_level=3)

@@ -11,6 +11,7 @@ from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.cli.subcommands.base import Subcommand
 from lit_aug.core.text import checked_encoding
+from lit_aug.datasets.images.depth import ValueRange, checked_value_range
 from lit_aug.datasets.listing.columns import checked_columns
 from lit_aug.datasets.listing.manifest import ManifestOptions, locate
 from lit_aug.datasets.listing.names import checked_splits
@@ -38,6 +39,7 @@ class Inspect(Subcommand):
             help="Each split's folders, or its values in the CSV, as in {train: learn, val: check}.",
         )
         parser.add_argument("--encoding", type=str | None, help="The CSV's encoding, such as cp1251.")
+        parser.add_argument("--value_range", type=ValueRange, help="Black and white of deep files, as in [0, 4095].")
         parser.add_argument("--all", action="store_true", help=f"List every problem, not the first {_SHOWN} of a kind.")
 
     def run(self, command: Any, options: Namespace) -> None:
@@ -53,7 +55,7 @@ def _report(options: Namespace) -> None:
         listing = list_files(root, manifest, None, ManifestOptions((), True, *chosen))
         if "train" in listing.tables:
             warn_if_continuous(listing.splits["train"], listing.tables["train"])
-    findings = survey(listing.splits, root)
+    findings = survey(listing.splits, root, checked_value_range(options.value_range))
     readable = [each for each in findings if each.problem is None]
     copies = duplicates(findings)
     across = [group for group in copies if len({each.split for each in group}) > 1]

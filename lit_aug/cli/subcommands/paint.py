@@ -47,5 +47,11 @@ class Paint(Subcommand):
             from lit_aug.paint import Photos, listen, serve
 
             with listen(options.host, options.port) as listener:
-                photos = Photos(model, first, image_size=options.image_size, apply_profile=predictor.apply_profile)
+                photos = Photos(
+                    model,
+                    first,
+                    image_size=options.image_size,
+                    apply_profile=predictor.apply_profile,
+                    value_range=predictor.value_range,
+                )
                 serve(photos, listener)

@@ -84,6 +84,8 @@ class _Builder:
         root = photos.root.resolve()
         decoder = store.VERSION, PIL.__version__, decode.BACKGROUND, decode.MAX_ASPECT, decode.MAX_PIXELS
         settings = ascii((str(root), title, photos.load_size, decoder)) + ("sRGB" if photos.apply_profile else "")
+        if photos.value_range is not None:
+            settings += ascii(photos.value_range)
         self.slot = store.digest(settings.encode()).hex()[:16]
         # Before decoding, so that a file that changes meanwhile is decoded again next time.
         self.stamps = [_stamp(root, photos.name(index)) for index in range(len(photos))]

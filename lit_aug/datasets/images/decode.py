@@ -3,7 +3,6 @@
 import contextlib
 import io
 import math
-import re
 import threading
 from collections.abc import Iterator
 from os import PathLike, fspath
@@ -18,6 +17,7 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, LitAugError, MissingDataError
 from lit_aug.datasets.images import depth, tiff
+from lit_aug.datasets.images.depth import ValueRange, checked_value_range
 from lit_aug.datasets.images.formats import webp_pixels, why_unreadable
 from lit_aug.datasets.images.orientation import SIDEWAYS, apply_orientation, orientation_of
 from lit_aug.datasets.images.profiles import to_srgb
@@ -25,12 +25,13 @@ from lit_aug.datasets.resources import is_out_of_resources
 
 Source = str | PathLike[str] | bytes  # a file, or its contents
 
-REVISION = 2  # raise it when some file's pixels change, so that decode caches are rebuilt
+REVISION = 3  # raise it when some file's pixels change, so that decode caches are rebuilt
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 MAX_ASPECT = 4  # a longer picture is loaded smaller, since every row of a batch is as large as its largest
 MAX_PIXELS = 300_000_000  # phones reach 200 million, and medium-format backs 150
 MAX_METADATA = 2**28  # bytes of a PNG's profile, or of its text, once unpacked
 
+_ONE_PICTURE = ("MPO", "PSD")  # their other frames are previews, gain maps and layers
 _DECODER_BYTES, _DECODER_BYTES_A_PIXEL = 2**24, 16  # the most working memory that a decoder takes
 
 
@@ -45,7 +46,13 @@ def checked_load_size(load_size: Any) -> int | None:
     return load_size if isinstance(load_size, AtLeast | None) else checks.integer("load_size", load_size, 1)
 
 
-def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply_profile: bool = False) -> Tensor:
+def read_image(
+    path: str | PathLike[str],
+    *,
+    load_size: int | None = None,
+    apply_profile: bool = False,
+    value_range: ValueRange = None,
+) -> Tensor:
     """Decode an image file as a viewer shows it: upright, in 8-bit RGB, with transparency over white.
 
     Args:
@@ -53,12 +60,16 @@ def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply
         load_size: A larger image is shrunk, uncropped, to this short side in pixels. A panorama that is still more
             than four times that long is shrunk further.
         apply_profile: Convert from the file's embedded colour profile to sRGB.
+        value_range: The values of black and white in a file of deep, signed or float samples. By default they are
+            the ends of its type, or 0 and 1 for floats, and a file that would lose its levels is refused. `"dtype"`
+            takes that loss.
 
     Returns:
-        A `(3, H, W)` uint8 tensor. Samples of more than 8 bits are scaled, not clipped.
+        A `(3, H, W)` uint8 tensor.
 
     Raises:
-        DataError: If the file is missing, damaged, too large or in a format that cannot be read.
+        DataError: If the file is missing, damaged, too large or in a format that cannot be read; if it has more
+            pages or bands than a picture shows; or if it needs `value_range`.
 
     Examples:
         >>> from PIL import Image
@@ -68,22 +79,26 @@ def read_image(path: str | PathLike[str], *, load_size: int | None = None, apply
         >>> image.shape, image[:, 0, 0].tolist()
         (torch.Size([3, 60, 80]), [200, 200, 200])
     """
-    return to_tensor(read_picture(path, checked_load_size(load_size), apply_profile=apply_profile))
+    size, value_range = checked_load_size(load_size), checked_value_range(value_range)
+    return to_tensor(read_picture(path, size, apply_profile=apply_profile, value_range=value_range))
 
 
-def read_picture(
-    path: str | PathLike[str], load_size: int | None = None, *, apply_profile: bool = False
-) -> Image.Image:
+def read_picture(source: Source, load_size: int | None = None, **options: Any) -> Image.Image:
     """`read_image` as an RGB picture."""
-    return read_with_size(path, load_size, apply_profile=apply_profile)[0]
+    return read_with_size(source, load_size, **options)[0]
 
 
 def read_with_size(
-    source: Source, load_size: int | None, *, apply_profile: bool = False, has_targets: bool = False
+    source: Source,
+    load_size: int | None,
+    *,
+    apply_profile: bool = False,
+    value_range: ValueRange = None,
+    has_targets: bool = False,
 ) -> tuple[Image.Image, tuple[int, int]]:
     """The upright RGB picture, and its width and height before it was shrunk."""
     with _header(source) as header:
-        image = header.picture() if isinstance(header, tiff.Tiff) else header
+        image = header.picture(value_range) if isinstance(header, tiff.Tiff) else header
         full, size = image.size, loaded_size(image.size, load_size)
         box = None
         is_lossless_jpeg = getattr(image, "quantization", None) == {}  # which cannot be decoded small
@@ -92,8 +107,8 @@ def read_with_size(
             factor = _factor(full, load_size) if isinstance(load_size, AtLeast) else None
             draft = image.draft(None, (max(1, full[0] // factor), max(1, full[1] // factor)) if factor else size)
             box = draft[1] if draft else None
-        _load(image)
-        picture = to_rgb(image, apply_profile=apply_profile, name=_name(source))
+        loaded = depth.from_stored_samples(image, value_range) or _loaded(image)
+        picture = to_rgb(loaded, apply_profile=apply_profile, value_range=value_range, name=_name(source))
         if picture.size != size or (has_targets and box):  # its last pixels may reach beyond the picture's edge
             picture = picture.resize(size, Image.Resampling.BILINEAR, box)
         orientation = orientation_of(image)
@@ -125,6 +140,8 @@ def _header(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
             pixels = header.size[0] * header.size[1]
             if pixels > MAX_PIXELS or (isinstance(header, tiff.Tiff) and header.sample_count > 4 * MAX_PIXELS):
                 raise Image.DecompressionBombError
+            if getattr(header, "is_animated", False) and getattr(header, "format", None) not in _ONE_PICTURE:
+                raise ValueError(f"it has several frames, and a picture is one; {tiff.OWN_DATASET}")
             yield header
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise DataError(f"{_name(source)} is too large: it has more than the limit of {MAX_PIXELS:,} pixels") from None
@@ -142,7 +159,6 @@ def _header(source: Source) -> Iterator[Image.Image | tiff.Tiff]:
 
 
 def _file(source: Source) -> io.BufferedReader:
-    """Pillow never gets a path: it would map an uncompressed TIFF, and scramble one that lies on its side."""
     return io.BufferedReader(io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(fspath(source)))
 
 
@@ -227,17 +243,19 @@ def _factor(size: tuple[int, int], load_size: int) -> int:
     return 2 ** int(math.log2(1 / _scale(size, load_size)))
 
 
-def to_rgb(image: Image.Image, *, apply_profile: bool = False, name: str = "an image") -> Image.Image:
-    """8-bit RGB: deeper samples are scaled, not clipped, and transparency lies over `BACKGROUND`.
-
-    With `apply_profile` the result is sRGB, and `name` stands in the warning about a profile that cannot be applied.
-    """
-    if image.mode.startswith(("I", "F")) or (image.mode == "L" and tiff.is_signed(image)):
-        image = _to_eight_bits(image)
-    elif image.mode == "La":
-        image = image.convert("LA")
-    if apply_profile:
-        image = to_srgb(image, name)
+def to_rgb(
+    image: Image.Image, *, apply_profile: bool = False, value_range: ValueRange = None, name: str = "an image"
+) -> Image.Image:
+    """8-bit RGB, with transparency over `BACKGROUND`. The options are those of `read_image`; `name` is for errors."""
+    try:
+        if image.mode.startswith(("I", "F")) or (image.mode == "L" and depth.is_signed(image)):
+            image = _to_eight_bits(image, value_range)
+        elif image.mode == "La":
+            image = image.convert("LA")
+        if apply_profile:
+            image = to_srgb(image, name)
+    except ValueError as error:
+        raise DataError(f"{name} cannot be read: {error}") from error
     if image.has_transparency_data:
         layer = image.convert("RGBA")
         return Image.alpha_composite(Image.new("RGBA", layer.size, BACKGROUND), layer).convert("RGB")
@@ -250,29 +268,19 @@ def to_tensor(picture: Image.Image) -> Tensor:
     return torch.frombuffer(planes, dtype=torch.uint8).view(3, picture.height, picture.width)
 
 
-def _load(image: Image.Image) -> None:
+def _loaded(image: Image.Image) -> Image.Image:
+    """Pillow brings a PNG's samples to 8 bits, but not the colour that is marked as transparent."""
     tiles = getattr(image, "tile", None)
-    stored_as = str(tiles[0].args) if tiles else ""
-    _scale_transparent_colour(image, stored_as)
+    if image.format == "PNG" and tiles and tiles[0].args in ("L;2", "L;4") and "transparency" in image.info:
+        image.info["transparency"] *= 255 // (2 ** int(tiles[0].args[-1]) - 1)
     image.load()
-    # Pillow hands over only the high bytes of 16-bit colour.
-    if re.search("RGBX?;16[BLN]", stored_as) and np.max(image.getextrema()) < depth.FEW_LEVELS:
-        depth.warn_of_few_levels("uint16", (0, 65535))
+    return image
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    grey = Image.fromarray(tiff.grey_levels(image))
+def _to_eight_bits(image: Image.Image, value_range: ValueRange) -> Image.Image:
+    grey = Image.fromarray(depth.grey_levels(image, value_range))
     if (transparent := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(np.asarray(image) != transparent).convert("L"))
     if "icc_profile" in image.info:
         grey.info["icc_profile"] = image.info["icc_profile"]
     return grey
-
-
-def _scale_transparent_colour(image: Image.Image, stored_as: str) -> None:
-    """Pillow brings a PNG's samples to 8 bits, but not the colour that is marked as transparent."""
-    if image.format == "PNG" and (colour := image.info.get("transparency")) is not None:
-        if stored_as in ("L;2", "L;4"):
-            image.info["transparency"] = colour * 255 // (2 ** int(stored_as[-1]) - 1)
-        elif stored_as == "RGB;16B":
-            image.info["transparency"] = tuple(channel >> 8 for channel in colour)

@@ -1,5 +1,7 @@
-"""Tells from a file's name, or else from its first bytes, whether it is an image that can be read."""
+"""Tells from a file's name, or else from its first bytes, whether it is a picture."""
 
+import contextlib
+import io
 import re
 from os import PathLike
 from pathlib import Path
@@ -8,71 +10,59 @@ from PIL import Image
 
 from lit_aug.datasets.resources import is_out_of_resources
 
-READABLE = "readable"
+READABLE, FOREIGN = "readable", "foreign"  # a foreign picture is listed too, and is damaged unless Pillow opens it
 
-_READABLE = re.compile(r"jpe?g|jpe|jfif|mpo|a?png|webp|avif|bmp|dib|gif|tiff?|p[bgnp]m|jp[2fx]|j2[ck]|tga|pcx|qoi")
-_NEED_A_PLUGIN = re.compile(r"hei[cf]|hif|jxl")
-_UNREADABLE = re.compile(
-    r"svgz?|psd|xcf|eps|ico|icns|dds|exr|hdr|pfm|fits?|dcm|dicom|jxr|wdp|bpg|[ew]mf|pict|sgi|ras|x[bp]m|pam|jng"
-    r"|svs|ndpi|mrxs|czi|nd2|lif|lsm"  # microscopes'
-    r"|raw|dng|cr[23w]|nef|nrw|arw|sr[2fw]|orf|raf|rw[2l]|pef|x3f|3fr|iiq|mrw|kdc|dcr|erf|mef"  # cameras' own formats
-)
-# Notes beside the images, which are too many to open, and leftovers that begin like an image.
-_NEVER = re.compile(r"txt|json|xml|xmp|csv|md|ya?ml|np[yz]|bak|tmp|part|crdownload|thm|.*~")
-_CERTAIN_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]", re.S)
-# These give way to a name: a camera's raw file begins as a TIFF does.
-_LIKELY_START = re.compile(
-    rb"II[*+]\0|MM\0[*+]|BM....\0{4}|P[1-6]\s+(?:#|\d+\s+\d)|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif\0", re.S
-)
-_UNREADABLE_STARTS = {
-    "HEIC": re.compile(rb"....ftyp(?:hei[cmsx]|hev[cx]|m[is]f1)", re.S),
-    "JPEG XL": re.compile(rb"\xff\x0a|\0\0\0\x0cJXL "),
-    "DICOM": re.compile(rb".{128}DICM", re.S),
+_SUFFIXES = {
+    READABLE: r"jpe?g|jpe|jfif|mpo|a?png|webp|avif|bmp|dib|gif|tiff?|p[bgnp]m|jp[2fx]|j2[ck]|tga|pcx|qoi",
+    FOREIGN: (
+        r"hei[cf]|hif|jxl|svgz?|psd|xcf|eps|ico|icns|dds|exr|hdr|pfm|fits?|dcm|dicom|jxr|wdp|bpg|[ew]mf|pict|sgi|ras"
+        r"|x[bp]m|pam|jng|svs|ndpi|mrxs|czi|nd2|lif|lsm"
+        r"|raw|dng|cr[23w]|nef|nrw|arw|sr[2fw]|orf|raf|rw[2l]|pef|x3f|3fr|iiq|mrw|kdc|dcr|erf|mef"  # cameras' own
+    ),
+    # Notes beside the images, which are too many to open, and leftovers that begin like an image.
+    "other": r"txt|json|xml|xmp|csv|md|ya?ml|np[yz]|bak|tmp|part|crdownload|thm|[^.]*~",
 }
-# Too short, or too often no image, to tell a file by; but enough to say why one with an image's name does not open.
-_OTHER_STARTS = {
-    "OpenEXR": re.compile(rb"v/1\x01"),
-    "Radiance HDR": re.compile(rb"#\?R"),
-    "JPEG XR": re.compile(rb"II\xbc"),
-    "JPEG-LS": re.compile(rb"\xff\xd8.{0,64}\xff\xf7\0", re.S),
-    "PAM": re.compile(rb"P7\s"),
-    "colour PFM": re.compile(rb"PF\s"),
-    "Apple's CgBI": re.compile(rb"\x89PNG.{8}CgBI", re.S),
-    "SVG": re.compile(rb"(?:<\?xml[^>]*>\s*)?(?:<![^>]*>\s*)*<svg"),
-    "PDF": re.compile(rb"%PDF"),
-}
-_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]([\x09-\x10])")  # a frame header with more than 8 bits
+_SUFFIX = re.compile("|".join(f"(?P<{kind}>{suffixes})" for kind, suffixes in _SUFFIXES.items()))
+_SIGNED = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "TIFF", "JPEG2000", "QOI")  # no text begins as these do
+_UNKNOWN_TO_PILLOW = re.compile(
+    rb"(?P<HEIC>....ftyp(?:he[iv].|m[is]f1))|(?P<AVIF>....ftypavi)|(?P<JXL>\xff\x0a|....JXL )|(?P<DICOM>.{128}DICM)",
+    re.S,
+)
+
+
+def kind_by_name(path: str) -> str | None:
+    """`READABLE`, `FOREIGN`, "other" for what is never a picture, or None if the name does not tell."""
+    _, dot, suffix = path.rpartition("/")[2].lower().rpartition(".")
+    return match.lastgroup if dot and (match := _SUFFIX.fullmatch(suffix)) else None
 
 
 def kind_of(path: str) -> str | None:
-    """`READABLE`, the name of a format that cannot be read, or None for a file that is no image."""
-    _, dot, suffix = path.rpartition("/")[2].lower().rpartition(".")
-    suffix = suffix if dot else ""
-    if _READABLE.fullmatch(suffix):
+    """`READABLE`, `FOREIGN`, or None for a file that is no picture."""
+    if kind := kind_by_name(path):
+        return None if kind == "other" else kind
+    if (start := _start(path)) is None:
+        return None if Path(path).suffix else FOREIGN  # it may be one, and reading it will say what is wrong
+    if _signed_format(start):
         return READABLE
-    if _NEVER.fullmatch(suffix):
-        return None
-    if _CERTAIN_START.match(start := _start(path, 132)):
-        return READABLE
-    if _NEED_A_PLUGIN.fullmatch(suffix):
-        return READABLE if f".{suffix}" in Image.registered_extensions() else f".{suffix}"
-    if _UNREADABLE.fullmatch(suffix):
-        return f".{suffix}"
-    return _format_among(_UNREADABLE_STARTS, start) or (READABLE if _LIKELY_START.match(start) else None)
+    for name in ("BMP", "PPM"):  # their signatures are two letters, so the whole header must make sense
+        with contextlib.suppress(Exception), Image.OPEN[name][0](io.BytesIO(start), ""):
+            return READABLE
+    return FOREIGN if _UNKNOWN_TO_PILLOW.match(start) else None
 
 
 def why_unreadable(source: str | PathLike[str] | bytes) -> str:
     """For a file, or its contents, that Pillow does not recognise."""
-    if not (start := source[: 2**16] if isinstance(source, bytes) else _start(source, 2**16)):
+    if not (start := source if isinstance(source, bytes) else _start(source, 2**20)):
         return "it is empty"
-    kind = _format_among(_UNREADABLE_STARTS | _OTHER_STARTS, start)
-    if not kind and start.startswith(b"\xff\xd8") and (deep := _DEEP_JPEG.search(start)):
-        kind = f"{ord(deep[1])}-bit JPEG"
-    if start[4:11] == b"ftypavi" and ".avif" not in Image.registered_extensions():
-        return "its format, AVIF, is not supported by this Pillow; upgrade it"
-    if kind:
-        return f"its format, {kind}, is not supported; convert it to an ordinary JPEG or PNG"
-    return "it is damaged, or not an image that Pillow opens"
+    advice = "convert it to JPEG or PNG, or register a Pillow plugin for it"
+    if name := _signed_format(start):
+        try:
+            Image.OPEN[name][0](io.BytesIO(start), "")
+        except Exception as error:  # which `Image.open` keeps to itself
+            return f"it is damaged, or a kind of {name} that is not supported ({error})"
+    if match := _UNKNOWN_TO_PILLOW.match(start):
+        return f"its format, {match.lastgroup}, is not supported; {advice}"
+    return f"it is damaged, or not an image that Pillow opens; if it is sound, {advice}"
 
 
 def webp_pixels(start: bytes) -> int:
@@ -85,11 +75,13 @@ def webp_pixels(start: bytes) -> int:
     return min(sides % 2**bits + 1, 2**14) * min((sides >> step) % 2**bits + 1, 2**14)
 
 
-def _format_among(starts: dict[str, re.Pattern[bytes]], start: bytes) -> str | None:
-    return next((name for name, pattern in starts.items() if pattern.match(start)), None)
+def _signed_format(start: bytes) -> str | None:
+    Image.init()
+    accepts = {name: Image.OPEN[name][1] for name in _SIGNED if name in Image.OPEN}
+    return next((name for name, accept in accepts.items() if accept and accept(start[:16])), None)
 
 
-def _start(path: str | PathLike[str], length: int) -> bytes:
+def _start(path: str | PathLike[str], length: int = 4096) -> bytes | None:
     try:
         if not Path(path).is_file():
             return b""
@@ -98,4 +90,4 @@ def _start(path: str | PathLike[str], length: int) -> bytes:
     except OSError as error:
         if is_out_of_resources(error):
             raise
-        return b""
+        return None

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from lit_aug.core.errors import DataError
 from lit_aug.datasets.images import decode
+from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.datasets.images.orientation import orientation_of
+from lit_aug.datasets.images.profiles import conversion_for
 from lit_aug.datasets.images.unread import Encoded
 
 _START = b"\xff\xd8\xff"
@@ -24,25 +26,27 @@ _FREE_FACTORS = (1, 2, 4, 8)  # by which libjpeg shrinks while it decodes
 _scratch = threading.local()  # one picture after another is decoded into the same warm memory
 
 
-def open_photo(path: Path, load_size: int | None, apply_profile: bool) -> NDArray | Encoded:
+def open_photo(
+    path: Path, load_size: int | None, apply_profile: bool, value_range: ValueRange = None
+) -> NDArray | Encoded:
     """The pixels of `read_image`, as a `(3, H, W)` view of interleaved ones."""
-    by_pillow = partial(decode.read_picture, path, load_size, apply_profile=apply_profile)
+    by_pillow = partial(decode.read_picture, path, load_size, apply_profile=apply_profile, value_range=value_range)
     with contextlib.suppress(OSError, ValueError, DataError), path.open("rb", 0) as file:
         if file.read(len(_START)) == _START:
             file.seek(0)
-            if size := _ordinary_size(contents := file.readall(), load_size, apply_profile):
+            if size := _ordinary_size(contents := file.readall(), path, load_size, apply_profile):
                 return Encoded(shape := (3, size[1], size[0]), partial(_decoded, contents, shape, by_pillow, path))
     return _as_planes(by_pillow())  # which also says what is wrong with a file
 
 
-def _ordinary_size(contents: bytes, load_size: int | None, apply_profile: bool) -> tuple[int, int] | None:
+def _ordinary_size(contents: bytes, path: Path, load_size: int | None, apply_profile: bool) -> tuple[int, int] | None:
     """The size to decode at, if that is all there is to do."""
     height, width, colour_space, _ = simplejpeg.decode_jpeg_header(contents)
     if colour_space not in ("YCbCr", "Gray") or not 0 < height * width <= decode.MAX_PIXELS:
         return None
     if _METADATA.search(contents):  # reading a header takes Pillow a tenth of a small decode
         with decode.opened(contents) as header:
-            if orientation_of(header) != 1 or (apply_profile and "icc_profile" in header.info):
+            if orientation_of(header) != 1 or (apply_profile and conversion_for(header, str(path))):
                 return None
     size = decode.loaded_size((width, height), load_size)
     factors = _FREE_FACTORS if isinstance(load_size, decode.AtLeast) else _FREE_FACTORS[:1]

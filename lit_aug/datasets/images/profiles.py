@@ -15,27 +15,37 @@ _PROFILES_KEPT = 32
 Conversion = Callable[[Image.Image], Image.Image]
 
 
-def to_srgb(image: Image.Image, name: str) -> Image.Image:
-    """An 8-bit `image` in sRGB, with its transparency. Without a usable profile it is returned as it is."""
+def conversion_for(image: Image.Image, name: str) -> Conversion | None:
+    """None if the stored values are sRGB. A broken profile is a `ValueError`. No pixel is needed."""
     if "icc_profile" not in image.info or image.mode == "LAB":  # Lab is the same on every device
-        return image
-    profile = image.info["icc_profile"]  # Pillow gives None for one that it could not unpack
-    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
+        return None
+    content = image.info["icc_profile"] or b""  # Pillow gives None for one that it could not unpack
     try:
-        convert = _conversion(profile or b"", mode)
+        return _conversion(content, _mode_of(image))
+    except LookupError as error:  # left over from a conversion, so it says nothing about these pixels
+        warnings.warn(f"The colour profile of {name} is ignored, as viewers do: {error}", stacklevel=1)
+        return None
     except (OSError, TypeError, ValueError, ImageCms.PyCMSError) as error:
-        warnings.warn(
-            f"The colour profile of {name} cannot be applied ({error}); using its stored values", stacklevel=1
-        )
+        raise ValueError(
+            f"its colour profile is broken ({error}); apply_profile=False takes its stored values"
+        ) from error
+
+
+def to_srgb(image: Image.Image, name: str) -> Image.Image:
+    """An 8-bit `image` in sRGB, with its transparency."""
+    if (convert := conversion_for(image, name)) is None:
         return image
-    if convert is None:
-        return image
+    mode = _mode_of(image)
     layer = image.convert("RGBA") if image.has_transparency_data else image
     result = convert(layer if layer.mode == mode else layer.convert(mode))
     if layer is not image:
         result.putalpha(layer.getchannel("A"))
     result.info = {}  # so that it is not converted twice
     return result
+
+
+def _mode_of(image: Image.Image) -> str:
+    return "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
 
 
 @functools.lru_cache(_PROFILES_KEPT)
@@ -47,7 +57,7 @@ def _conversion(content: bytes, mode: str) -> Conversion | None:
         convert = _conversion(content, "RGB")
         return convert and (lambda grey: convert(grey.convert("RGB")))
     if _MODES.get(space) != mode:
-        raise ValueError(f"it is for {space} pixels, and these are {'grey' if mode == 'L' else mode}")
+        raise LookupError(f"it is for {space} pixels, and these are {'grey' if mode == 'L' else mode}")
     # LittleCMS would interpolate a grey curve, which is several levels off in the shadows.
     flags = ImageCms.Flags.BLACKPOINTCOMPENSATION | (ImageCms.Flags.NOOPTIMIZE if mode == "L" else 0)
     srgb = ImageCms.createProfile("sRGB")

@@ -1,22 +1,18 @@
-"""Reads a TIFF: with Pillow in the layouts that it gets right, and with tifffile in all others.
+"""Reads a TIFF with tifffile. Pillow gets many layouts wrong, and cuts deep colour to 8 bits."""
 
-Pillow comes first because it brings the usual codecs along, such as LZW and JPEG. tifffile needs imagecodecs for those.
-"""
-
+import itertools
 import math
-import warnings
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
 
-from lit_aug.compat.pillow import TURNS_YCBCR_TIFF_TWICE
-from lit_aug.datasets.images.depth import to_eight_bits
+from lit_aug.datasets.images.depth import ValueRange, opacity_of, scaled, to_eight_bits, type_range
 from lit_aug.datasets.images.orientation import apply_orientation
-from lit_aug.datasets.resources import is_out_of_resources
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -28,23 +24,19 @@ _COLOUR_BANDS: dict[int, int] = {
     PHOTOMETRIC.SEPARATED: 4,
 }
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG)
-_OPTIONAL = (COMPRESSION.LZMA, COMPRESSION.ZSTD, COMPRESSION.WEBP)
-_PREDICTED = (COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, *_OPTIONAL)
-_FAX = (2, 3, 4, 32771)  # the CCITT codings, whose names differ between versions of tifffile
-_PILLOWS_CODECS = (COMPRESSION.NONE, COMPRESSION.PACKBITS, COMPRESSION.THUNDERSCAN, *_JPEG, *_PREDICTED, *_FAX)
-_PILLOWS_BANDS = 6  # it logs an error for more
-_BANDS_MISTAKEN_FOR_A_WIDTH = 16
 _LUMA, _FULL_RANGE = (0.299, 0.587, 0.114), (0, 255, 128, 255, 128, 255)  # YCbCr as JPEG has it
+OWN_DATASET = "save each as a file, or read them in a dataset of your own"
 
 
 class Tiff:
-    """The first page of a TIFF that is no thumbnail. Only its tags are read until pixels are asked for."""
+    """A TIFF of one picture, beside any thumbnails. Only its tags are read until pixels are asked for."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._tiff = tifffile.TiffFile(file, name="image.tif")
-        pages = (page.aspage() for page in self._tiff.pages)
-        self._page: Any = next((page for page in pages if not page.is_reduced), None) or self._first_page()
+        self._tiff = tifffile.TiffFile(file, name="image.tif", is_ome=False)  # which would look for other files
+        if not len(self._tiff.pages):
+            raise ValueError("it is damaged: it begins as a TIFF does, but holds no image")
+        pages = list(itertools.islice(self._full_pages(), 2))
+        self._page: Any = pages[0] if pages else self._tiff.pages.first
         self._bands = _COLOUR_BANDS.get(self._page.photometric, 0)
         if self._page.photometric == PHOTOMETRIC.YCBCR and self._page.samplesperpixel == 1:
             self._bands = 1  # luma alone
@@ -52,51 +44,54 @@ class Tiff:
         self.sample_count: int = max(self._page.size, math.prod(self._page.chunks))
         if what := self._unsupported():
             raise ValueError(f"a TIFF with {what} is not supported")
-        has_all = len(self._page.dataoffsets) >= math.prod(self._page.chunked)
-        if not has_all and self._page.compression != COMPRESSION.OJPEG:  # both readers would leave the rest black
+        if len(self._page.dataoffsets) < math.prod(self._page.chunked):  # tifffile would leave the rest black
             raise ValueError("it is damaged: some of its strips or tiles are missing")
+        if len(pages) > 1 or self._is_stack():
+            raise ValueError(f"it has several pages or slices, and a picture is one; {OWN_DATASET}")
+        if self._page.samplesperpixel > self._bands + (self._alpha_band() is not None):
+            raise ValueError(
+                f"it has {self._page.samplesperpixel} bands, and a picture marked as {_name(self._page.photometric)} "
+                f"shows {self._bands}; {OWN_DATASET}"
+            )
 
     def stored(self) -> Image.Image:
         """Upright. A single band keeps its values, as a mask must; more are `picture()`."""
         if self._page.samplesperpixel > 1:
-            return self.picture()
-        if (image := self._with_pillow()) is not None:
-            if self._page.dtype not in (np.int8, np.uint32):  # Pillow gives these the other sign
-                return image
-            return Image.fromarray(_in_a_pillow_type(np.asarray(image).astype(self._page.dtype)))
+            return self.picture(None)
         return self._finished(Image.fromarray(_in_a_pillow_type(self._samples()[..., 0])))
 
-    def picture(self) -> Image.Image:
-        """Upright once it is loaded, and in a mode that `to_rgb` takes."""
-        page = self._page
-        alpha = self._alpha_band()
-        if left_out := page.samplesperpixel - self._bands - (alpha is not None):
-            warnings.warn(
-                f"Some TIFFs have {page.samplesperpixel} bands, of which {left_out} are left out: they are marked as "
-                f"{_name(page.photometric)}. To keep all bands, read the files in a dataset of your own",
-                stacklevel=1,
-            )
-        if (image := self._with_pillow()) is not None:
-            if image.mode in ("P", "PA") and page.colormap.max() < 256:
-                image.putpalette(self._palette().tobytes())
-            return image
-        samples = self._samples()
-        opacity = None if alpha is None else to_eight_bits(samples[..., alpha], page.bitspersample, is_alpha=True)
-        is_premultiplied = alpha is not None and page.extrasamples[alpha - self._bands :][:1] == (1,)
-        picture = self._colours(samples[..., : self._bands], opacity if is_premultiplied else None)
+    def picture(self, value_range: ValueRange) -> Image.Image:
+        """Upright, and in 8 bits."""
+        page, samples, alpha = self._page, self._samples(), self._alpha_band()
+        samples = samples.view(np.uint8) if samples.dtype == bool else samples
+        opacity = None if alpha is None else opacity_of(samples[..., alpha], self._full_range)
+        is_premultiplied = alpha is not None and page.extrasamples[:1] == (EXTRASAMPLE.ASSOCALPHA,)
+        picture = self._colours(samples[..., : self._bands], value_range, opacity if is_premultiplied else None)
         if opacity is not None:
             picture = picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
             picture.putalpha(Image.fromarray(opacity))
         return self._finished(picture)
 
-    def _first_page(self) -> Any:
-        if not len(self._tiff.pages):
-            raise ValueError("it is damaged: it begins as a TIFF does, but holds no image")
-        return self._tiff.pages.first
+    @property
+    def _full_range(self) -> tuple[float, float]:
+        return type_range(self._page.dtype, self._page.bitspersample)
+
+    def _full_pages(self) -> Iterator[Any]:
+        """A camera's raw file has a thumbnail as its page, and the sensor's samples below that."""
+        for page in (each.aspage() for each in self._tiff.pages):
+            for each in (page, *(below.aspage() for below in page.pages or ())):
+                if not (each.is_reduced or each.is_mask):
+                    yield each
+
+    def _is_stack(self) -> bool:
+        """Some writers put all slices behind the tags of the first."""
+        page = self._page
+        is_described = page.is_imagej or page.is_shaped or page.is_stk
+        return page.imagedepth > 1 or (is_described and any(each.size > page.size for each in self._tiff.series))
 
     def _unsupported(self) -> str | None:
         page = self._page
-        kind, width = _name(page.photometric), page.imagewidth
+        kind = _name(page.photometric)
         is_unsigned = page.sampleformat == SAMPLEFORMAT.UINT
         if not self._bands:
             return f"the photometric interpretation {kind}"
@@ -106,17 +101,17 @@ class Tiff:
             page.tags.valueof("InkSet", 1) != 1 or page.samplesperpixel - len(page.extrasamples) != 4
         ):
             return "other inks than CMYK"
-        if page.samplesperpixel < self._bands and page.compression != COMPRESSION.OJPEG:
+        if page.samplesperpixel < self._bands:
             return f"{kind} in {page.samplesperpixel} bands"
         if page.photometric == PHOTOMETRIC.PALETTE and (page.colormap is None or not is_unsigned):
             return "a palette that is missing, or whose indices are not unsigned"
         depths = (8, 16) if page.photometric in _LAB else (8,) if page.photometric == PHOTOMETRIC.YCBCR else None
         if depths and not (is_unsigned and page.bitspersample in depths):
             return f"{kind} in {_name(page.sampleformat, SAMPLEFORMAT)} samples of {page.bitspersample} bits"
-        # tifffile saves an (H, W, bands) array as H pages, unless it is told what the last axis is.
-        is_narrow = page.is_shaped and page.samplesperpixel == 1 and width <= _BANDS_MISTAKEN_FOR_A_WIDTH
-        if is_narrow and width < min(page.imagelength, len(self._tiff.pages)):
-            return f"a page for each row of a picture in {width} bands (save it with planarconfig='contig')"
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+            return f"the compression {_name(page.compression, COMPRESSION)}"
+        if page.photometric == PHOTOMETRIC.YCBCR and self._bands == 3 and page.compression not in _JPEG:
+            return "subsampled YCbCr outside JPEG" if page.is_subsampled else None
         return None
 
     def _alpha_band(self) -> int | None:
@@ -126,80 +121,15 @@ class Tiff:
         bands = range(self._bands, self._page.samplesperpixel)
         return next((band for band, kind in zip(bands, extras, strict=False) if kind != EXTRASAMPLE.UNSPECIFIED), None)
 
-    def _with_pillow(self) -> Image.Image | None:
-        if self._misleads_pillow():
-            return None
-        try:
-            image = Image.open(self._file, formats=["TIFF"])
-            image.seek(self._page.index)
-        except (UnidentifiedImageError, SyntaxError):
-            return None
-        if not isinstance(xmp := image.info.get("xmp", b""), bytes):  # Pillow would fail to search it
-            image.info["xmp"] = str(xmp).encode()
-        page = self._page
-        has_extra_planes = page.planarconfig == PLANARCONFIG.SEPARATE and EXTRASAMPLE.UNSPECIFIED in page.extrasamples
-        if has_extra_planes or page.compression in _OPTIONAL or (page.compression in _JPEG and page.bitspersample > 8):
-            try:
-                image.load()  # only some versions and builds of Pillow can
-            except OSError as error:
-                if is_out_of_resources(error):
-                    raise
-                return None
-        return image
-
-    def _misleads_pillow(self) -> bool:
-        """The layouts that Pillow opens, and then reads wrongly or calls damaged."""
-        page = self._page
-        is_raw, is_big_endian = page.compression == COMPRESSION.NONE, self._tiff.byteorder == ">"
-        is_planar = page.planarconfig == PLANARCONFIG.SEPARATE
-        is_wide = page.sampleformat != SAMPLEFORMAT.UINT or page.bitspersample > 16
-        is_ycbcr = (page.photometric == PHOTOMETRIC.YCBCR and self._bands == 3) or page.compression == COMPRESSION.OJPEG
-        # Pillow takes room for as many rows as the tag says, and calls 2 GB a lack of memory. The largest means "all".
-        rows = page.tags.valueof("RowsPerStrip", 1) % (2**32 - 1)
-        has_vast_strips = rows * page.nbytes // page.imagelength >= 2**31
-        is_turned = page.tags.valueof("Orientation", 1) != 1
-        has_odd_alpha = self._alpha_band() is not None and (self._bands == 1 or not page.extrasamples)
-        return (
-            page.compression not in _PILLOWS_CODECS
-            or (page.compression == COMPRESSION.WEBP and page.compression in tifffile.TIFF.DECOMPRESSORS)
-            or page.samplesperpixel > _PILLOWS_BANDS
-            or page.imagedepth > 1
-            or has_vast_strips
-            or 0 in page.dataoffsets  # tiles that were left out
-            or (page.predictor != 1 and not is_raw and page.compression not in _PREDICTED)
-            or page.predictor > 3
-            or (is_big_endian and (self._tiff.is_bigtiff or (is_wide and page.bitspersample > 8 and not is_raw)))
-            or (is_planar and (is_raw or has_odd_alpha or page.photometric in _LAB))
-            or (is_ycbcr and is_raw)
-            or (
-                is_ycbcr
-                and is_turned
-                and TURNS_YCBCR_TIFF_TWICE
-                and (is_planar or page.compression != COMPRESSION.JPEG)
-            )
-        )
-
     def _samples(self) -> NDArray:
-        """`(H, W, bands)`; of a volume, the first slice."""
+        """`(H, W, bands)`."""
         page = self._page
-        if page.photometric == PHOTOMETRIC.YCBCR and page.is_subsampled and page.compression not in _JPEG:
-            raise ValueError("a TIFF with subsampled YCbCr in this layout is not supported")
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > self._tiff.filehandle.size:
             raise ValueError("image file is truncated")
-        try:
-            planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-        except (ValueError, NotImplementedError, ImportError) as error:
-            has_codec = page.compression in tifffile.TIFF.DECOMPRESSORS and not isinstance(error, ImportError)
-            if has_codec and "imagecodecs" not in str(error):
-                raise
-            raise ValueError(
-                f"a TIFF with {page.bitspersample}-bit {_name(page.photometric)} in this layout and the compression "
-                f"{_name(page.compression, COMPRESSION)} is not supported; `pip install imagecodecs` adds most codecs"
-            ) from error
-        samples = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-        return samples.view(np.uint8) if samples.dtype == bool else samples
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        return np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
 
-    def _colours(self, samples: NDArray, premultiplied_by: NDArray | None) -> Image.Image:
+    def _colours(self, samples: NDArray, value_range: ValueRange, premultiplied_by: NDArray | None) -> Image.Image:
         page = self._page
         if page.photometric == PHOTOMETRIC.PALETTE:
             return Image.fromarray(self._palette()[samples[..., 0]])
@@ -208,7 +138,7 @@ class Tiff:
         is_decoded_as_rgb = page.compression in _JPEG and page.planarconfig == PLANARCONFIG.CONTIG
         if page.photometric == PHOTOMETRIC.YCBCR and self._bands == 3 and not is_decoded_as_rgb:
             return self._from_ycbcr(samples)
-        levels = to_eight_bits(samples, page.bitspersample)
+        levels = to_eight_bits(samples, value_range, self._full_range)
         if premultiplied_by is not None:
             levels = (levels * np.uint16(255) // premultiplied_by[..., None].clip(1)).clip(0, 255).astype(np.uint8)
         if page.photometric == PHOTOMETRIC.MINISWHITE and "PhotometricInterpretation" in page.tags:
@@ -220,7 +150,8 @@ class Tiff:
         is_offset = self._page.photometric == PHOTOMETRIC.ICCLAB
         ab = samples[..., 1:] / step - 128 if is_offset else samples[..., 1:].astype(f"i{samples.itemsize}") / step
         signed = ab.round().clip(-128, 127).astype(np.int8).view(np.uint8)
-        return Image.frombytes("LAB", self.size, np.dstack([to_eight_bits(samples[..., 0]), signed]).tobytes())
+        lightness = scaled(samples[..., 0], self._full_range)
+        return Image.frombytes("LAB", self.size, np.dstack([lightness, signed]).tobytes())
 
     def _from_ycbcr(self, samples: NDArray) -> Image.Image:
         luma = self._fractions("YCbCrCoefficients", _LUMA)
@@ -250,24 +181,10 @@ class Tiff:
         return picture
 
 
-def grey_levels(image: Image.Image) -> NDArray:
-    """A deep or signed grey picture as uint8. Of a TIFF, Pillow's mode tells neither depth, sign nor polarity."""
-    samples, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, (None,))[0]
-    if bits in (8, 16, 32) and samples.dtype.kind != "f":
-        samples = samples.astype(f"{'i' if is_signed(image) else 'u'}{bits // 8}", copy=False)
-    levels = to_eight_bits(samples, bits)
-    return 255 - levels if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == PHOTOMETRIC.MINISWHITE else levels
-
-
-def is_signed(image: Image.Image) -> bool:
-    return SAMPLEFORMAT.INT in getattr(image, "tag_v2", {}).get(TiffImagePlugin.SAMPLEFORMAT, ())
-
-
 def _in_a_pillow_type(values: NDArray) -> NDArray:
     if values.dtype.kind == "f":
         return values.astype(np.float32)
-    if values.dtype in (np.uint8, np.uint16):
+    if values.dtype in (bool, np.uint8, np.uint16):
         return values
     if (values != (narrow := values.astype(np.int32))).any():
         raise ValueError("a TIFF mask with values beyond int32 is not supported")

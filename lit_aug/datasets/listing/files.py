@@ -1,13 +1,14 @@
 """Finds the image files in a folder."""
 
+import contextlib
 import os
-import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from lit_aug.core.errors import DataError, MissingDataError
 from lit_aug.datasets.images import formats
+from lit_aug.datasets.images.decode import format_and_size
 
 _BINS = {"$recycle.bin", "recycler", "#recycle", "@recycle", "#snapshot", "lost+found"}
 _CLUTTER = _BINS | {"__macosx", "__pycache__", "@eadir", "@__thumb", "system volume information"}
@@ -24,8 +25,8 @@ def existing_folder(root: str | os.PathLike[str], name: str = "root") -> Path:
 
 
 def image_files(folder: Path, unlistable: dict[str, DataError] | None = None) -> list[str]:
-    """The images among `all_files`."""
-    return readable_files(all_files(folder, unlistable), folder)
+    """The images among `all_files`, whether or not they can be read."""
+    return [name for name in all_files(folder, unlistable) if formats.kind_of(f"{folder}/{name}")]
 
 
 def all_files(folder: Path, unlistable: dict[str, DataError] | None = None) -> list[str]:
@@ -37,17 +38,16 @@ def all_files(folder: Path, unlistable: dict[str, DataError] | None = None) -> l
     return sorted(_walk(str(folder), "", above, unlistable))
 
 
-def readable_files(names: Iterable[str], folder: Path) -> list[str]:
-    """The images among `names`. Those in a format that cannot be read are counted in a warning."""
-    kinds = {name: formats.kind_of(f"{folder}/{name}") for name in names}
-    if unreadable := {name: kind for name, kind in kinds.items() if kind not in (None, formats.READABLE)}:
-        counts = ", ".join(f"{count} {kind}" for kind, count in Counter(unreadable.values()).items())
-        warnings.warn(
-            f"{len(unreadable)} image files under {folder} are in a format that cannot be read, and are left out "
-            f"({counts}; the first is {next(iter(unreadable))}). Convert them to JPEG or PNG",
-            stacklevel=2,
-        )
-    return [name for name, kind in kinds.items() if kind == formats.READABLE]
+def refuse_unreadable(folder: Path, names: Sequence[str]) -> None:
+    """Raise now what a dead link or a whole format would raise some time into the first epoch."""
+    foreign = [name for name in names if formats.kind_by_name(name) == formats.FOREIGN]
+    suspects = list({name.rpartition(".")[2]: name for name in reversed(foreign)}.values())
+    dead: set[str] = set()
+    for inner in set(map(posixpath.dirname, names)):  # a listing tells the links, and saves a look at every file
+        with contextlib.suppress(OSError), os.scandir(folder / inner) as listing:
+            dead.update(posixpath.join(inner, entry.name) for entry in listing if _is_dead_link(entry))
+    for name in [*suspects, *sorted(dead.intersection(names))]:
+        format_and_size(folder / name)
 
 
 def no_images(folder: Path, name: str = "root") -> DataError:
@@ -75,7 +75,8 @@ def _walk(
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not _is_clutter(entry.name)]
     except OSError as error:
-        problem = DataError(f"{folder} cannot be listed: {error.strerror}")
+        reason = "it is a link that leads nowhere" if isinstance(error, FileNotFoundError) else error.strerror
+        problem = DataError(f"{folder} cannot be listed: {reason}")
         if unlistable is None:
             raise problem from error
         unlistable[prefix] = problem
@@ -83,15 +84,12 @@ def _walk(
     if identity in ancestors:  # a symlink loop
         return
     for entry in entries:
-        if _is_folder(entry):
+        is_dead = _is_dead_link(entry)
+        may_be_folder = is_dead and not formats.kind_by_name(entry.name)  # such as a class on a disk that is gone
+        if may_be_folder or (not is_dead and entry.is_dir()):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity}, unlistable)
-        elif not entry.is_symlink():
-            if entry.is_file():  # opening a pipe would wait for ever
-                yield prefix + entry.name
-        elif Path(entry.path).exists() or formats.kind_of(entry.path):
+        elif is_dead or entry.is_file():  # opening a pipe would wait for ever
             yield prefix + entry.name
-        else:
-            warnings.warn(f"{entry.path} is a link that leads nowhere, and is left out", stacklevel=2)
 
 
 def _identity(folder: str) -> tuple[int, int]:
@@ -99,11 +97,8 @@ def _identity(folder: str) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link that points at itself
-        return False
+def _is_dead_link(entry: os.DirEntry[str]) -> bool:
+    return entry.is_symlink() and not os.path.exists(entry.path)  # noqa: PTH110  # Path's raises on some
 
 
 def _is_clutter(name: str) -> bool:

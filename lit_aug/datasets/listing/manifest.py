@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
-from lit_aug.datasets.images import formats
 from lit_aug.datasets.listing.columns import GivenColumns, HeaderError, manifest_rows
-from lit_aug.datasets.listing.files import existing_folder, readable_files
+from lit_aug.datasets.listing.files import existing_folder
 from lit_aug.datasets.listing.multilabel import MultiLabel, from_class_columns, from_lists, names_in
 from lit_aug.datasets.listing.names import SPLIT_NAMES, GivenSplits, folded, split_name
 from lit_aug.datasets.listing.resolver import PathResolver
@@ -164,11 +163,8 @@ def _entries(
     if repeats:
         warnings.warn(f"{path} repeats {repeats} rows; each file counts once", stacklevel=3)
 
-    # A listed file is meant as an image whatever its name, so only a known format that cannot be read is left out.
-    foreign = [name for name in listed if formats.kind_of(str(root / name)) not in (None, formats.READABLE)]
-    readable_files(foreign, root)
     splits: Splits = defaultdict(list)
-    for name in sorted(listed.keys() - foreign):
+    for name in sorted(listed):
         splits[listed[name][0]].append(Entry(name, listed[name][1]))
     return dict(splits)
 

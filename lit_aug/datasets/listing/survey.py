@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lit_aug.core.errors import DataError
 from lit_aug.datasets.images.decode import format_and_size, read_picture
+from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.datasets.listing.splits import Entry, Splits
 from lit_aug.datasets.parallel import in_threads
 
@@ -24,9 +25,9 @@ class Finding(NamedTuple):
     digest: bytes = b""  # of its pixels
 
 
-def survey(splits: Splits, root: Path) -> list[Finding]:
+def survey(splits: Splits, root: Path, value_range: ValueRange = None) -> list[Finding]:
     files = [(split, entry) for split, entries in splits.items() for entry in entries]
-    return list(in_threads(partial(_finding, root), files, "Reading"))
+    return list(in_threads(partial(_finding, root, value_range), files, "Reading"))
 
 
 def duplicates(findings: list[Finding]) -> list[list[Finding]]:
@@ -38,10 +39,10 @@ def duplicates(findings: list[Finding]) -> list[list[Finding]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _finding(root: Path, file: tuple[str, Entry]) -> Finding:
+def _finding(root: Path, value_range: ValueRange, file: tuple[str, Entry]) -> Finding:
     split, (path, label) = file
     try:
-        picture = read_picture(root / path)
+        picture = read_picture(root / path, value_range=value_range)
         kind = format_and_size(root / path)[0]
     except DataError as error:
         return Finding(split, path, label, str(error))
