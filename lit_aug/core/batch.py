@@ -32,7 +32,10 @@ class Parts:
     Attributes:
         variants: The exact role of each item whose entry in `roles` is a more general one.
         given: The keys whose role the caller named.
+        is_checked: Whether its targets have been checked against its image.
     """
+
+    is_checked = False
 
     def __init__(self, batch: Any, roles: Roles | None = None, *, is_sample: bool = False) -> None:
         fields = fields_of(batch)

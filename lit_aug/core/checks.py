@@ -8,14 +8,16 @@ from typing import Any
 
 from lit_aug.core.errors import InputError, InputTypeError
 
+MAX_SIDE = 100_000
+
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number within `low..high`."""
-    if type(value) in (int, float) and low <= value <= high and math.isfinite(value):
+    if type(value) in (int, float) and low <= value <= high and abs(value) < 1e308:
         return value
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputTypeError(f"{name} must be a number, got {value!r}")
-    if not (math.isfinite(value) and low <= float(value) <= high):
+    if (isinstance(value, int) and abs(value) > 1e308) or not (math.isfinite(value) and low <= float(value) <= high):
         raise InputError(f"{name} must be {_bounds(low, high)}, got {value!r}")
     return int(value) if isinstance(value, Integral) else float(value)
 
@@ -27,6 +29,11 @@ def integer(name: str, value: Any, low: float = -math.inf, high: float = math.in
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputTypeError(f"{name} must be a whole number, got {value!r}")
     return int(number(name, value, low, high))
+
+
+def count(name: str, value: Any, low: float, limit: int = MAX_SIDE) -> int:
+    """A whole number from `low` up, by default a length in pixels. One beyond `limit` would only hang the machine."""
+    return integer(name, integer(name, value, low), low, limit)
 
 
 def positive(name: str, value: Any) -> float:
@@ -74,18 +81,17 @@ def number_or_interval(name: str, value: Any, low: float = -math.inf, high: floa
     return interval(name, tuple(items(value) * 2) if len(items(value)) == 1 else value, low, high)
 
 
-def whole_interval(name: str, value: Any, low: float = -math.inf) -> tuple[int, int]:
+def whole_interval(name: str, value: Any, low: float = -MAX_SIDE, limit: int = MAX_SIDE) -> tuple[int, int]:
     """An inclusive `(min, max)` pair of whole numbers, or one that stands for both."""
-    first, last = number_or_interval(name, tuple(integer(name, end, low) for end in items(value)))
+    first, last = number_or_interval(name, tuple(count(name, end, low, limit) for end in items(value)))
     return int(first), int(last)
 
 
-def positive_interval(name: str, value: Any) -> tuple[float, float]:
+def positive_interval(name: str, value: Any, high: float = math.inf) -> tuple[float, float]:
     """A `(min, max)` pair above zero."""
-    ends = interval(name, value)
-    if ends[0] <= 0:
+    if interval(name, value)[0] <= 0:
         raise InputError(f"{name} must be above 0, got {value!r}")
-    return ends
+    return interval(name, value, 0, high)
 
 
 def symmetric_interval(name: str, value: Any, limit: float = math.inf) -> tuple[float, float]:
@@ -98,7 +104,7 @@ def symmetric_interval(name: str, value: Any, limit: float = math.inf) -> tuple[
 
 def sides(name: str, value: Any) -> tuple[int, ...]:
     """One, two or three lengths."""
-    lengths = tuple(integer(name, side, 1) for side in items(value))
+    lengths = tuple(count(name, side, 1) for side in items(value))
     if len(lengths) not in (1, 2, 3):
         raise InputError(f"{name} must be one side, or one for each axis, got {value!r}")
     return lengths

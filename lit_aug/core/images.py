@@ -23,6 +23,7 @@ _INEXACT_DTYPES = (
     torch.complex128,
 )
 _FOR_VIDEO = "For one geometry in all frames, fold them into the channels: torch.flatten(clip.data, -4, -3)"
+_FOR_RANGE = "Pass uint8 images, or divide by 255, or for a scan use IntensityWindow first; normalize afterwards"
 # Colour ops clamp to 0..1. The slack lets the overshoot of an earlier bicubic resize through.
 _UNIT_RANGE_SLACK = 0.5
 
@@ -41,16 +42,8 @@ def bits_of(tensor: Tensor) -> NDArray:
 
 
 def check_picture(image: Any) -> Picture:
-    """`check_images` for pipelines, which also take mixed sizes without padding."""
-    if not isinstance(image, Ragged):
-        return check_images(image)
-    _check_form(image)
-    return image
-
-
-def check_images(image: Any) -> Tensor:
-    """Return `image` as a plain tensor if it is a batch of images or volumes."""
-    if not isinstance(image, Tensor):
+    """Return `image`, as a plain tensor or with mixed sizes, if it is a batch of images or volumes."""
+    if not isinstance(image, Picture):
         advice = "lit_aug transforms whole batches: give the pipeline to the data module, not to the dataset"
         if isinstance(image, list | tuple):
             advice = (
@@ -59,16 +52,6 @@ def check_images(image: Any) -> Tensor:
             )
         raise InputTypeError(f"image must be a tensor of shape (B, C, H, W), got {type(image).__name__}. {advice}")
     refuse_video(image)
-    _check_form(image)
-    return plain(image)
-
-
-def refuse_video(image: Any) -> None:
-    if kind_of(image) == "Video":
-        raise InputTypeError(f"lit_aug does not augment video, got a Video of shape {tuple(image.shape)}. {_FOR_VIDEO}")
-
-
-def _check_form(image: Picture) -> None:
     shape = tuple(image.shape)
     if image.ndim not in (4, 5):
         hint = "; add the batch axis with image[None]" if image.ndim == 3 else ""
@@ -78,8 +61,6 @@ def _check_form(image: Picture) -> None:
             f"image must have its channels first, (B, C, H, W), got {shape}, which looks channels-last; "
             "use image.movedim(-1, 1)"
         )
-    if image.ndim == 5 and shape[1] > 4 and shape[2] == 3 and image.dtype == torch.uint8:
-        raise InputError(f"image must have shape (B, C, D, H, W), got {shape}, which looks like video. {_FOR_VIDEO}")
     if 0 in shape[1:]:
         raise InputError(f"image must have at least one channel and one pixel, got shape {shape}")
     if image.dtype not in _INTEGER_DTYPES + _INEXACT_DTYPES:
@@ -87,6 +68,28 @@ def _check_form(image: Picture) -> None:
             f"image dtype must be uint8, uint16, int16, floating or complex, got {image.dtype}; "
             "image.float() keeps its values"
         )
+    return plain(image) if isinstance(image, Tensor) else image
+
+
+def check_images(image: Any) -> Tensor:
+    """For functions, which take no mixed sizes, and no `spacing` that would tell a thin volume from a clip."""
+    if isinstance(image := check_picture(image), Ragged):
+        raise InputTypeError("image must be a tensor of shape (B, C, H, W), got pictures of mixed sizes")
+    if image.dtype == torch.uint8:
+        refuse_clip(image, "If it is a volume, pass image / 255")
+    return image
+
+
+def refuse_clip(image: Picture, if_a_volume: str) -> None:
+    """Three slices could be R, G and B, and one slice of several channels could be grey frames."""
+    shape = tuple(image.shape)
+    if len(shape) == 5 and (shape[2] == 3 or shape[2] == 1 < shape[1]):
+        raise InputError(f"an image of shape {shape} could be video, (B, T, C, H, W). {if_a_volume}. {_FOR_VIDEO}")
+
+
+def refuse_video(image: Any) -> None:
+    if kind_of(image) == "Video":
+        raise InputTypeError(f"lit_aug does not augment video, got a Video of shape {tuple(image.shape)}. {_FOR_VIDEO}")
 
 
 def _looks_channels_last(shape: tuple[int, ...]) -> bool:
@@ -116,6 +119,11 @@ def has_channels_last(shape: tuple[int, ...]) -> bool:
     )
 
 
+def can_read(tensor: Tensor, may_wait: bool) -> bool:
+    """Whether it has values, and they are on the host or may be waited for."""
+    return (tensor.is_cpu or (may_wait and not tensor.is_meta)) and not torch.compiler.is_exporting()
+
+
 def is_unit_range(image: Tensor) -> bool:
     """Whether no value lies far outside 0..1. This reads from the device."""
     low, high = _range_of(image)
@@ -123,17 +131,15 @@ def is_unit_range(image: Tensor) -> bool:
 
 
 def _range_of(image: Tensor) -> tuple[float, ...]:
-    return tuple(map(float, image.detach().nan_to_num(0.5).aminmax()))
+    low, high = map(float, image.detach().aminmax())
+    return (low, high) if low <= high else _range_of(image.detach().nan_to_num(0.5))  # a copy only if there is a NaN
 
 
-def check_unit_range(image: Tensor, user: str) -> None:
+def check_unit_range(image: Tensor, user: str, advice: str = _FOR_RANGE) -> None:
     """Refuse values far outside 0..1. This reads from the device, so callers do it once."""
     if not is_unit_range(image):
         low, high = _range_of(image)
-        raise InputError(
-            f"{user} expects image values in 0..1, got {low:.4g}..{high:.4g}. "
-            "Pass uint8 images, or divide by 255, or for a scan use IntensityWindow first; normalize afterwards"
-        )
+        raise InputError(f"{user} expects image values in 0..1, got {low:.4g}..{high:.4g}. {advice}")
 
 
 def value_scale(dtype: torch.dtype) -> float:

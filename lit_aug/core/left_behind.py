@@ -1,6 +1,7 @@
-"""Refuses the items of a batch that could be spatial, but have no role that would move them with the image.
+"""One rule for the items of a batch that no role moves with the image.
 
-An item passes only if it cannot be a picture or coordinates: by its shape, or where that is unclear by its name.
+An array passes if it is plainly a label, or if its name says that it holds ids, tokens or embeddings. Anything else
+needs a role. Names that say coordinates only ever refuse.
 """
 
 import functools
@@ -11,238 +12,208 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from lit_aug.compat import tv_tensors
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key, fields_of
-from lit_aug.core.roles import TYPED_ROLES
+from lit_aug.core.images import can_read
+from lit_aug.core.nested import Key, fields_of, with_tensors
+from lit_aug.core.roles import is_about_objects, is_image_size
 
-# What the words in a name suggest. The last word that is known decides: "box_ids" are ids, and "label_boxes" boxes.
+# By the last word of a name: "box_ids" are ids, and "token_boxes" are boxes.
 _WORDS = {
-    "boxes": "b?box|bndbox|rect|rectangle|roi|xyxy|xywh|cxcywh",
-    "keypoints": "keypoint|kpt?|landmark|joint|point|pt|coord|coordinate|xyz?|poly|polygon|contour|corner|quad|"
-    "centroid|center|centre|vertex|vertice|segmentation",
-    "corner": "[xy](min|max|center|centre)",
-    "map": "mask|seg|depth|flow|(heat|tri)?map|disparity|alpha|matte|image|img|edge|grid|saliency|density",
-    "sequence": "emb|embed|embedding|token|text|caption|audio",
-    "plain": "feat|feature|latent|hidden|logit|prob|id|idx|index|indice",
-    "label": "label",
-    "size": "size|shape",
-    "attribute": "class|category|score|confidence|count|area|visible|visibility|weight|valid|type|angle",
+    "ids": "id|idx|index|indice",
+    "sequence": "token|emb|embed|embedding",
+    "classes": "class|category|categorie|tag",
+    "boxes": "b?box|bndbox|rect|roi|xyxy|xywh|cxcywh",
+    "keypoints": "keypoint|kpt|landmark|point|coord|coordinate|polygon|segmentation",
 }
 _NUMBERS = re.compile(r"[\s,;()\[\]]*(?:-?\d+(?:\.\d+)?(?![\d.])[\s,;()\[\]]*)+")  # as XML and CSV files have them
 _PICTURE_FILE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}", re.S)
-_MAX_COLUMNS = 9  # the four corners of a turned box, and a class
-_MAX_ASPECT = 2.5  # of a map; a sequence of embeddings is longer
-_EMBEDDING_WIDTH = 128  # from which a few rows are more likely embeddings than x and y
+_COORDINATES = ("boxes", "keypoints")
 _MAX_DEPTH = 8
+_MAX_READ = 2**14  # values of one array; the first rows tell as much as all
 
 
 class _Array(NamedTuple):
     """Anything with numbers in it."""
 
-    path: tuple[Key, ...]  # keys, attributes and the names of classes
+    path: tuple[Key, ...]
     shape: tuple[int, ...]  # of one sample
-    role: str | None = None  # if its type or its values tell
-    is_float: bool = False  # and stacked
+    values: Any = None
+    row: int | None = None  # if it is of one sample of a batch
+    role: str | None = None  # if its form tells
 
 
-def check_nothing_left_behind(parts: Parts, size: tuple[int, ...], count: int | None, may_read: bool = False) -> None:
-    """Raise with advice for the first item that geometry would put out of line.
+def check_nothing_left_behind(
+    parts: Parts, size: tuple[int, ...], count: int | None, may_read: bool = False, moves: bool = True
+) -> None:
+    """Raise with advice for the first item that needs a role, in `count` samples of `size`, or with None in one.
 
-    Args:
-        parts: A batch of `count` samples, or with None a single sample.
-        size: The image's spatial shape.
-        count: The batch's length.
-        may_read: Whether values may be read from the device, which tells a single box from four targets.
+    Values on a device are read only if `may_read`. Without `moves`, samples are only mixed, and any vector passes.
     """
     loose = {key: item for key, item in parts.items.items() if parts.roles.get(key, "label") == "label"}
     if (key := _x_of_a_point({key: item for key, item in loose.items() if key not in parts.given})) is not None:
-        raise InputError(_advice(parts, key, _Array((key,), ()), "keypoints"))
+        raise InputError(_advice(parts, _Array((key,), (), role="keypoints"), size))
     for key, item in loose.items():
-        for array in _arrays(item, (key,), count, size if may_read else None, _MAX_DEPTH):
-            meaning = "plain" if key in parts.given else _meaning(array.path)
-            if role := _likely_role(array, meaning, size):
-                raise InputError(_advice(parts, key, array, role))
+        for array in _arrays(item, (key,), count, None, _MAX_DEPTH):
+            if array.role or (array.shape and not _may_stay(array, parts, size, count, may_read, moves)):
+                raise InputError(_advice(parts, array, size))
 
 
-def _likely_role(array: _Array, meaning: str | None, size: tuple[int, ...]) -> str | None:
-    shape, sides = array.shape, [side for side in array.shape if side != 1]
-    if (meaning == "text" or (meaning == "sequence" and len(sides) == 2)) and shape[-len(size) :] != size:
-        return array.role if meaning == "sequence" else None
-    if array.role and (shape != (4,) or meaning not in ("plain", "sequence")):
-        return array.role
-    if not shape:
-        return "boxes" if meaning == "corner" else None
-    if meaning in ("boxes", "corner"):
-        return "boxes"
-    if meaning == "keypoints":
-        return meaning if len(sides) > 1 or shape[-1] % 2 == 0 or shape[-1] % 3 == 0 else None
-    ends = [shape[: len(size)], shape[-len(size) :]] if len(shape) >= len(size) else []
-    if any(end in (size, size[::-1]) or _is_scaled(end, size) for end in ends):
-        return "mask"
-    if meaning in ("plain", "sequence") or (meaning == "size" and len(sides) < 2):
-        return None
-    if len(shape) > 1 and 2 <= shape[-1] <= _MAX_COLUMNS:
-        return "boxes" if shape[-1] >= 2 * len(size) else "keypoints"
-    if len(sides) < 2:
-        if meaning == "labelled_points" and array.is_float and shape[-1] % 2 == 0:  # classes would be whole numbers
-            return "keypoints"
-        return "mask" if meaning == "map" and math.prod(shape) == math.prod(size) else None
-    if meaning == "partly_plain":
-        return None
-    aspect, own = max(sides) / min(sides), max(size) / min(size)
-    if meaning == "map" or len(sides) > 2 or aspect <= max(_MAX_ASPECT, 1.5 * own):
-        return "mask"
-    # A row for each axis, or a long row for each object, as in YOLO's poses.
-    has_few_rows = sides[0] <= 2 * len(size) or (array.is_float and sides[0] < sides[1])
-    return "keypoints" if has_few_rows and sides[1] < _EMBEDDING_WIDTH else None
+def _may_stay(
+    array: _Array, parts: Parts, size: tuple[int, ...], count: int | None, may_read: bool, moves: bool
+) -> bool:
+    sides = tuple(side for side in array.shape if side != 1)
+    if not sides or 0 in sides:
+        return True
+    name = next((each for each in array.path[::-1] if isinstance(each, str)), "")
+    meaning = "ids" if array.path[0] in parts.given else _meaning(name)
+    if meaning in ("ids", "sequence"):  # but not a map of them
+        is_sequence = meaning == "sequence" and len(sides) == 2 and sides != size
+        return is_sequence or not _covers(sides, size)
+    if meaning in _COORDINATES:
+        return False
+    names_objects = is_about_objects(name)
+    if (len(sides) == 1 or names_objects) and _has_an_entry_for_each_box(array, parts, count):
+        return True
+    if len(sides) > 1 or sides[0] == math.prod(size):
+        return False
+    if not moves or is_image_size(name):
+        return True
+    # "label" is also what people call a point to regress, so it vouches for whole numbers only beside objects.
+    names_classes = meaning == "classes" or (names_objects and bool(parts.keys("boxes", "keypoints", "mask")))
+    return len(array.shape) == 1 and _holds_labels(array.values, sides[0], names_classes, may_read)
 
 
-def _is_scaled(shape: tuple[int, ...], size: tuple[int, ...]) -> bool:
-    """Whether it has the image's proportions, within rounding."""
-    scale = max(shape) / max(size)
-    return min(shape) > 4 and all(abs(full * scale - side) <= 1 for side, full in zip(shape, size, strict=True))
+def _holds_labels(values: Any, length: int, names_classes: bool, may_read: bool) -> bool:
+    """Whether the rows are class numbers, flags or probabilities. What may not be read is taken to be."""
+    leaf = _first_leaf(values)
+    if isinstance(leaf, Tensor) and not can_read(leaf, may_read):
+        return True
+    if not isinstance(rows := values, Tensor):
+        rows = torch.tensor(np.asarray(with_tensors(values, Tensor.tolist)).tolist(), device="cpu")  # type: ignore[arg-type]
+    is_listed = not isinstance(values, Tensor) and isinstance(leaf, Tensor)  # torch collates lists inside out
+    if rows.is_complex():
+        return False
+    if names_classes and not rows.is_floating_point():
+        return True
+    slack = max(1e-3, 2 * torch.finfo(rows.dtype).eps) if rows.is_floating_point() else 0
+    readings = [rows.reshape(length, -1).T] if is_listed and len(rows) == length else []
+    for each in [*readings, rows.reshape(-1, length)]:
+        head = each[: max(4, _MAX_READ // length)].detach().float()
+        if torch.equal(head, head * head) or (head.min() >= 0 and (head.sum(1) - 1).abs().max() <= slack):
+            return True
+    return False
+
+
+def _has_an_entry_for_each_box(array: _Array, parts: Parts, count: int | None) -> bool:
+    for key in parts.keys("boxes"):
+        samples = [parts.items[key]] if count is None else parts.items[key]
+        if isinstance(samples, list | tuple):
+            own = samples if array.row is None else samples[array.row : array.row + 1]
+            if {len(each) for each in own if isinstance(each, Collection)} == {array.shape[0]}:
+                return True
+        elif getattr(samples, "shape", ())[1:-1] == array.shape[:1]:
+            return True
+    return False
+
+
+def _covers(shape: tuple[int, ...], size: tuple[int, ...]) -> bool:
+    """Whether its first or last axes have the image's proportions, within rounding."""
+    for end in (shape[: len(size)], shape[-len(size) :]):
+        is_scaled = all(abs(full * max(end) / max(size) - side) <= 1 for side, full in zip(end, size, strict=False))
+        if end in (size, size[::-1]) or (is_scaled and len(end) == len(size) and min(end) > 4):
+            return True
+    return False
 
 
 @functools.lru_cache(1024)
-def _meaning(path: tuple[Key, ...]) -> str | None:
-    names = [str(name) for name in path if not isinstance(name, int)]
-    if any(re.search("attention_?mask|attn_?mask|padding_?mask", name, re.I) for name in names[-1:]):
-        return "text"
-    if any(re.fullmatch(r"(.*\.)?(cx|[xy]_(min|max|cent(er|re)))", name, re.I) for name in names[-1:]):
-        return "corner"
-    words = [word for name in names for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    meanings = [
-        next((meaning for meaning, pattern in _WORDS.items() if re.fullmatch(f"({pattern})(e?s)?", word, re.I)), None)
-        for word in words
-    ]
-    before, last = [None, None, *(each for each in meanings if each)][-2:]
-    if last in ("plain", "sequence") and meanings[-1] is None:  # "text_regions" are no text
-        return "partly_plain"
-    return "labelled_points" if last == "label" and before in ("boxes", "keypoints") else last
+def _meaning(name: str) -> str | None:
+    if re.search("(attention|attn|padding)_?mask", name, re.I):  # of tokens
+        return "sequence"
+    word = ["", *re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)][-1]
+    return next((meaning for meaning, words in _WORDS.items() if re.fullmatch(f"({words})(e?s)?", word, re.I)), None)
 
 
-def _arrays(
-    value: Any, path: tuple[Key, ...], count: int | None, size: tuple[int, ...] | None, depth: int
-) -> Iterator[_Array]:
-    """With a `count`, `value` is for that many samples. With a `size`, its values may be read."""
-    if value is None or isinstance(value, type | nn.Module) or not depth:
+def _arrays(value: Any, path: tuple[Key, ...], count: int | None, row: int | None, depth: int) -> Iterator[_Array]:
+    """With a `count`, `value` is for that many samples."""
+    if value is None or isinstance(value, numbers.Number | np.generic | type | nn.Module) or not depth:
         return
     if isinstance(value, str):
-        if _meaning(path) in ("boxes", "keypoints", "corner") and _NUMBERS.fullmatch(value):
-            length = len(re.findall(r"[\d.]+", value))
-            yield _Array(path, (length,) if length > 1 else ())
-    elif isinstance(value, numbers.Number | np.generic):
-        yield _Array(path, ())
+        if _meaning(str(path[-1])) in _COORDINATES and _NUMBERS.fullmatch(value):
+            yield _Array(path, (len(re.findall(r"[\d.]+", value)),))
     elif isinstance(value, bytes | bytearray | memoryview):
-        yield from [_Array(path, (), "mask")] if _PICTURE_FILE.match(value[:12]) else ()
+        if _PICTURE_FILE.match(value[:12]):
+            yield _Array(path, (), role="mask")
     elif isinstance(value, Image.Image):
-        yield _Array(path, value.size[::-1], "mask")
-    elif size and count and _is_one_box_each(value, count, size):
-        yield _Array(path, (4,), "boxes")
+        yield _Array(path, value.size[::-1], role="mask")
     elif isinstance(value, Tensor) and value.is_nested:
-        yield from _arrays(value.unbind(), path, count, None, depth - 1)
-    elif isinstance(shape := getattr(value, "shape", None), tuple) and _holds_numbers(value):
-        own = shape[1:] if count is not None and shape[:1] == (count,) else shape
-        role = (TYPED_ROLES | {"Image": "paired"}).get(tv_tensors.kind_of(value))
-        yield _Array(
-            _with_class(path, value), tuple(own), role, "float" in str(getattr(value, "dtype", "")) and own != shape
-        )
+        yield from _arrays(value.unbind(), path, count, row, depth - 1)
+    elif (shape := _shape_of(value)) is not None:
+        if isinstance(leaf := _first_leaf(value), Tensor) and leaf.shape == (count,):  # or collated lists of them
+            yield _Array(path, shape[:-1], value, row)
+        else:
+            yield _Array(path, shape[1:] if shape[:1] == (count,) else shape, value, row)
     elif isinstance(value, Collection) and not isinstance(value, Mapping) and not hasattr(value, "_fields"):
         members = list(np.atleast_1d(value) if isinstance(value, np.ndarray) else value)
-        yield from _arrays_in_list(members, path, count, size, depth - 1)
+        for place, member in enumerate(members):
+            own = (None, place) if len(members) == count else (count, row)
+            yield from _arrays(member, path, *own, depth - 1)
     else:
-        path, fields = _with_class(path, value), fields_of(value) or _attributes(value)
+        fields = fields_of(value) or _attributes(value)
         if {"size", "counts"} <= fields.keys():  # COCO's run lengths
-            yield _Array(path, (), "mask")
-        elif _x_of_a_point(fields) is not None or (
-            not fields and _meaning((type(value).__name__,)) in TYPED_ROLES.values()
-        ):
-            yield _Array(path, (), "keypoints")
+            yield _Array(path, (), role="mask")
+        elif _x_of_a_point(fields) is not None or (not fields and _meaning(type(value).__name__) in _COORDINATES):
+            yield _Array(path, (), role="keypoints")
         for name, item in fields.items():
-            yield from _arrays(item, (*path, name), count, size, depth - 1)
+            yield from _arrays(item, (*path, name), count, row, depth - 1)
 
 
-def _arrays_in_list(
-    members: list[Any], path: tuple[Key, ...], count: int | None, size: tuple[int, ...] | None, depth: int
-) -> Iterator[_Array]:
-    """A list has an entry for each sample, or several batches, or is an axis: torch collates lists inside out."""
-    is_per_sample = len(members) == count and not _is_inside_out(members, count)
-    if members and all(isinstance(each, numbers.Number) for each in (members[0], members[-1])):
-        yield _Array(path, () if is_per_sample else (len(members),))
-        return
-    last = None
-    for member in members:
-        for last in _arrays(member, path, None if is_per_sample else count, None if is_per_sample else size, depth):
-            yield last
-    are_batches = count is not None and any(getattr(each, "ndim", 0) > 1 for each in members)
-    if last is not None and last.path == path and not is_per_sample and not are_batches:
-        yield _Array(path, (len(members), *last.shape))
+def _shape_of(value: Any, depth: int = _MAX_DEPTH) -> tuple[int, ...] | None:
+    """Of an array of numbers, which may be written as lists. None for anything else."""
+    if isinstance(value, numbers.Number | np.bool_):
+        return ()
+    if type(value) in (list, tuple) and depth:
+        if not value or (first := _shape_of(value[0], depth - 1)) is None:
+            return None
+        return (len(value), *first) if all(_shape_of(each, depth - 1) == first for each in value[1:]) else None
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biufcV":
+        return None
+    shape = None if getattr(value, "is_nested", False) else getattr(value, "shape", None)
+    return tuple(shape) if isinstance(shape, tuple) else None
 
 
-def _is_inside_out(members: list[Any], count: int) -> bool:
-    """Whether lists of lists end in one number for each sample, also if a list is as long as the batch."""
-    inner, depth = members, 0
-    while isinstance(inner, list | tuple) and inner:
-        inner, depth = inner[0], depth + 1
-    return depth > 1 and isinstance(inner, Tensor) and inner.shape == (count,) and (count != 4 or len(members[0]) > 1)
-
-
-def _is_one_box_each(value: Any, count: int, size: tuple[int, ...]) -> bool:
-    """Whether every sample has four numbers, which are the corners of a box inside the picture."""
-    if not isinstance(value, Tensor | np.ndarray | list | tuple) or len(size) != 2:
-        return False
-    try:
-        if len(value) not in (count, 4) or np.shape(value[0]) not in ((4,), (count,)):
-            return False
-        values = np.array([each.tolist() if hasattr(each, "tolist") else each for each in value], float)
-    except (TypeError, ValueError, RuntimeError):  # not numbers, or not of one length
-        return False
-    readings = [
-        each for each in ([values] if hasattr(value, "shape") else [values, values.T]) if each.shape == (count, 4)
-    ]
-    # Probabilities and consecutive ids differ by 2 at most, and the classes of four tasks by little more.
-    return any(
-        ((each[:, :2] >= 0) & (each[:, :2] + 2 < each[:, 2:]) & (each[:, 2:] <= size[::-1])).all()
-        and each.max() > min(size) / 8
-        for each in readings
-    )
+def _first_leaf(value: Any) -> Any:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value
 
 
 def _x_of_a_point(fields: Mapping[Any, Any]) -> Any:
-    """The key of a number or vector that has a counterpart for the other axis, as "eye_x" has in "eye_y"."""
+    """The key of a number that has a counterpart for the other axis, as "eye_x" has in "eye_y"."""
     for key, x in fields.items():
         y = fields.get(_other_axis(key)) if isinstance(key, str) else None
-        if y is not None and _are_flat_numbers(x) and _are_flat_numbers(y):
+        if y is not None and _is_one_number_each(x) and _is_one_number_each(y):
             return key
     return None
 
 
 @functools.lru_cache(1024)
 def _other_axis(name: str) -> str | None:
-    others = {"x": "y", "X": "Y", "left": "top"}
-    other = re.sub(r"(?<![A-Za-z])(x|left$)(?![A-Za-z])|(?<![A-Z])X(?![A-Za-z])", lambda found: others[found[0]], name)
+    others = {"x": "y", "X": "Y", "cx": "cy", "left": "top"}
+    pattern = r"(?<![A-Za-z])(c?x|left$)(?=min|max|cent|[^A-Za-z]|$)|(?<![A-Z])X(?=[Mm]in|[Mm]ax|[^A-Za-z]|$)"
+    other = re.sub(pattern, lambda found: others[found[0]], name)
     return None if other == name else other
 
 
-def _are_flat_numbers(value: Any) -> bool:
-    """One number, or a column of them. A vector for each sample under "x" is more likely an input beside "y"."""
-    first = value[0] if isinstance(value, list | tuple) and value else value
+def _is_one_number_each(value: Any) -> bool:
+    first = _first_leaf(value)
     if isinstance(first, str):
         return _NUMBERS.fullmatch(first) is not None
     return isinstance(first, numbers.Number) or getattr(first, "ndim", 2) < 2
-
-
-def _holds_numbers(array: Any) -> bool:
-    return not isinstance(array, np.ndarray) or array.dtype.kind in "biufcV"
-
-
-def _with_class(path: tuple[Key, ...], value: Any) -> tuple[Key, ...]:
-    return path if isinstance(value, Tensor | np.ndarray | dict) else (*path, f"<{type(value).__name__}>")
 
 
 def _attributes(value: Any) -> dict[Any, Any]:
@@ -251,20 +222,22 @@ def _attributes(value: Any) -> dict[Any, Any]:
     return {name: getattr(value, name, None) for name in slots if not name.startswith("__")} | own
 
 
-def _advice(parts: Parts, key: Key, array: _Array, role: str) -> str:
-    names = [str(name) for name in array.path if not str(name).startswith("<")]
-    place = key if len(names) == 1 else ".".join(names)
-    shape = f" (shape {array.shape} for a sample)" if array.shape else ""
+def _advice(parts: Parts, array: _Array, size: tuple[int, ...]) -> str:
+    key, shape = array.path[0], array.shape
+    place = key if len(array.path) == 1 else ".".join(map(str, array.path))
+    role = array.role or _meaning(str(place))
+    if role not in ("mask", *_COORDINATES):  # only for the example in the message
+        is_map = len(shape) > 1 and (_covers(shape, size) or shape[-1] > 2 * len(size) + 1)
+        role = "mask" if is_map else "boxes" if shape[-1] - 2 * len(size) in (0, 1) else "keypoints"
     forms = {
         "boxes": "as (N, 4) corners in pixels; 'boxes_xywh' and 'boxes_cxcywh' are other formats",
         "keypoints": "as (N, 2) pixels",
-        "paired": f"or 'paired_normalized', or 'image' beside {parts.image_key!r}: 'image' to take every step",
         "mask": "at the image's size or a whole multiple; a picture is 'paired', or 'paired_normalized', or 'image' "
         f"beside {parts.image_key!r}: 'image' to take every step",
     }
-    what = {"mask": "a mask or a picture", "paired": "a second picture"}.get(role, role)
+    what = role.replace("mask", "a mask or a picture") + (f" (shape {shape} for a sample)" if shape else "")
     return (
-        f"batch item {place!r} could be {what}{shape}, but has no spatial "
-        f"role, so geometry would put it out of line. To move it with the image, pass roles={{{place!r}: {role!r}}} "
-        f"to Compose and give it as a tensor or an array, {forms[role]}. To leave it, pass roles={{{key!r}: 'ignore'}}"
+        f"batch item {place!r} could be {what}, but has no spatial role, so geometry would put it out of line. To move "
+        f"it with the image, pass roles={{{place!r}: {role!r}}} to Compose and give it as a tensor or an array, "
+        f"{forms[role]}. To leave it, pass roles={{{key!r}: 'ignore'}}, or 'label' if it is one"
     )

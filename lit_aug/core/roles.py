@@ -69,7 +69,13 @@ def by_form(name: Key, item: Any, is_nested: bool, is_sample: bool) -> str | Non
 
 def is_image_size(key: Key) -> bool:
     """Whether the name says that it is about the whole picture, though it may be as long as the list of boxes."""
-    return re.fullmatch(r"(.*\.)?(size|image_id|(ori|im|pad|canvas|input|batch)\w*_(size|shape))", str(key)) is not None
+    return bool(re.fullmatch(r"(.*\.)?(size|image_id|(ori|im|pad|canvas|input|batch)\w*_(size|shape)s?)", str(key)))
+
+
+def is_about_objects(key: Key) -> bool:
+    """Whether detection datasets use the name for what has an entry for each box."""
+    names = "masks|(class_|gt_)?labels|classes|category(_ids?)?|categories|areas?|iscrowd|difficult|scores|track_ids"
+    return re.fullmatch(rf"(.*\.)?({names})", str(key)) is not None
 
 
 def _rank(item: Any) -> int:

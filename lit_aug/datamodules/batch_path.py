@@ -169,6 +169,8 @@ class BatchPath:
         on_host = ["spacing"] if roles and "spacing" in roles.values() else []
         if own and all(any(leaf.reads_boxes for leaf in each.leaves()) for each in own):
             on_host.append("boxes")
+        if own:
+            jobs.check_targets(envelope, roles, device)
         return envelope.sent_to(device, on_host, roles)
 
     def _after_transfer(

@@ -16,7 +16,9 @@ from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.core.random import hash_keys, hash_seed
 from lit_aug.core.roles import Roles
 from lit_aug.datamodules.sending import Arrival, opening_dataclasses, sent
+from lit_aug.engine.frame import frame_of
 from lit_aug.engine.prepare import Job
+from lit_aug.engine.targets.checks import check_values
 from lit_aug.transforms import Compose
 
 UNKNOWN = -1  # the index of a row that cannot be traced to its sample
@@ -60,6 +62,13 @@ class Cut(NamedTuple):
     whole: NDArray  # (B, n): the pictures' sizes
 
 
+class Finding(NamedTuple):
+    """What the checks of a batch's targets said while their values were on the host."""
+
+    roles: Roles | None
+    fault: str | None
+
+
 class Envelope:
     """A batch on its way to the hook. It is no container, so Lightning's precision cast leaves it alone."""
 
@@ -67,6 +76,7 @@ class Envelope:
     job: Job | None = None
     version: Any = None  # of the pipeline that the job and the cut were made for
     cut: Cut | None = None
+    finding: Finding | None = None  # for a batch that goes to another device
     originals: Any = None  # with a cut, for previews: the batch with its first few pictures whole
     channels: int | None = None  # of pictures that our own collation has stacked
     # From the training process:
@@ -205,6 +215,17 @@ def image_of(batch: Any, roles: Roles | None) -> Any:
         return None
 
 
+def checked_on_host(batch: Any, roles: Roles | None, sizes: Tensor | None) -> Finding:
+    """A fault counts only under geometry, so it is for the hook to raise."""
+    try:
+        parts = Parts(batch, roles)
+        if isinstance(parts.image, Picture) and parts.image.ndim in (4, 5) and len(parts.image):
+            check_values(parts, frame_of(parts.image, sizes).sizes)
+    except InputError as error:
+        return Finding(roles, str(error))
+    return Finding(roles, None)
+
+
 def with_fields(batch: Any, change: Callable[[Key, Any], Any]) -> Any:
     """A container like `batch`, with `change(key, item)` in place of each item."""
     return rebuilt(batch, {key: change(key, item) for key, item in (fields_of(batch) or {}).items()})
@@ -226,7 +247,7 @@ def rewrapped(batch: Any, raw: Any) -> Any:
     """Put `raw`, which a hook made of `unwrapped(batch)`, back into the envelopes of `batch`."""
     if isinstance(batch, Envelope):
         other = batch.holding(raw)
-        other.job = other.cut = None  # the hook got whole pictures, and may have changed them
+        other.job = other.cut = other.finding = None  # the hook got whole pictures, and may have changed them
         return other
     if not envelopes_in(batch):
         return raw

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from lit_aug.core.batch import Parts
+from lit_aug.core.errors import InputError
 from lit_aug.core.pickling import Pickled
 from lit_aug.core.random import hash_keys, seeded_globally
 from lit_aug.core.roles import OptionalRoles, Roles
-from lit_aug.datamodules.envelope import Cut, Envelope, image_of
+from lit_aug.datamodules.envelope import Cut, Envelope, Finding, checked_on_host, image_of
 from lit_aug.transforms import Compose, _ahead
 
 
@@ -33,8 +34,16 @@ class Version(NamedTuple):
         return None if snapshot is None else cls(snapshot, roles, seed, epoch)
 
 
+def check_targets(envelope: Envelope, roles: Roles | None, device: torch.device) -> None:
+    """Look at the values that the hook may not read once they are on `device`, unless a worker has."""
+    is_checked = envelope.finding is not None and envelope.finding.roles == roles
+    if torch.device(device).type != "cpu" and envelope.error is None and not is_checked:
+        envelope.finding = checked_on_host(envelope.contents, roles, envelope.sizes)
+
+
 def prepare(envelope: Envelope, version: Version, device: torch.device) -> None:
     """Give a batch of `Unread` pictures its job, and the windows that are to be read of them."""
+    check_targets(envelope, version.roles, device)
     # Whatever goes wrong here does so again in the hook, which can report it.
     with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
         pipeline, keys = _restored(version.pipeline), _keys(envelope, version.seed, version.epoch)
@@ -52,6 +61,8 @@ def prepare(envelope: Envelope, version: Version, device: torch.device) -> None:
 def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int) -> Any:
     """The augmented batch. A job that was made for another version of the pipeline is made again."""
     roles, job = envelope.roles, envelope.job
+    if pipeline is not None and envelope.finding is not None and envelope.finding.fault:
+        _raise_if_it_counts(envelope, envelope.finding, pipeline, _keys(envelope, seed, epoch))
     if pipeline is not None and job is not None and envelope.version == Version.of(pipeline, roles, seed, epoch):
         parts = Parts(envelope.contents, roles)
         if _ahead.fits(job, pipeline, parts):
@@ -69,6 +80,13 @@ def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int)
             if envelope.cut is not None:
                 return _ahead.execute(pipeline, Parts(envelope.contents, roles), job)
     return _in_one_call(envelope if envelope.cut is None else envelope.read_again(None), pipeline, keys)
+
+
+def _raise_if_it_counts(envelope: Envelope, finding: Finding, pipeline: Compose, keys: Tensor) -> None:
+    """A user's own `forward` may yet put the batch right."""
+    is_current = finding.roles == envelope.roles and _ahead.is_plainly_called(pipeline)
+    if is_current and _ahead.looks_at_targets(pipeline, envelope.contents, keys, envelope.roles, envelope.sizes):
+        raise InputError(finding.fault)
 
 
 def _in_one_call(envelope: Envelope, pipeline: Compose | None, keys: Tensor) -> Any:

@@ -98,7 +98,7 @@ def with_statistics(transform: Any, statistics: Statistics) -> Any:
     if all((each.mean, each.std) == statistics for each in normalizers([transform])):
         return transform
     if isinstance(transform, T.Normalize):
-        return T.Normalize(*statistics)
+        return T.Normalize(*statistics, any_range=transform.any_range)
     other = shallow_copy(transform)
     other.transforms = nn.ModuleList(with_statistics(each, statistics) for each in transform)
     return other

@@ -16,9 +16,12 @@ from lit_aug.engine.steps.batches import Hints, Mix
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.fills import fill_of, with_fill
 from lit_aug.engine.steps.geometry import Border, Filter, Geometric, Move, Warp
-from lit_aug.engine.steps.values import PixelStep, Rescale, Slot
+from lit_aug.engine.steps.values import NormalizeUnit, PixelStep, Rescale, Slot
+from lit_aug.functional._options import MAX_PIXELS
 
 Branch = tuple[tuple[str, int], ...]  # for each enclosing RandomChoice: its name in the call, and the choice taken
+
+_SAFE_SIDE = 1024  # up to which not even a volume has too many pixels
 
 
 class Signature(NamedTuple):
@@ -37,11 +40,16 @@ class Signature(NamedTuple):
     needs_unit_range: bool = False
     gives_unit_range: bool = False
     normalizes: bool = False
+    needs_unit_input: bool = False  # of the call, whose scale nothing has changed yet
     channels: int = 0  # of its result
     is_complex: bool = False
     branch: Branch = ()
     # Of `Finish`:
     form: tuple[torch.dtype | None, bool] = (None, False)
+
+    @property
+    def is_geometry(self) -> bool:
+        return issubclass(self.kind, Geometric | Deform)
 
 
 class Entry(NamedTuple):
@@ -127,8 +135,8 @@ class Description:
             self._check_bicubic(step.interpolation, name, False)
         self._check_fill(border, name)
         move = Move.of(step, frame.sizes)
-        if move.sizes is not frame.sizes and np.count_nonzero(move.sizes < 1):
-            raise InputError(f"{name} leaves nothing of an image of size {size_text(frame.sizes[0])}")
+        if move.sizes is not frame.sizes and np.count_nonzero((move.sizes < 1) | (move.sizes > _SAFE_SIDE)):
+            self._check_sizes(move.sizes, name)
         padding, axis = (border.mode, self._number_of(border)) if border else None, getattr(step, "axis", 0)
         signature = Signature(type(step), name, frame.value_scale, step.filter, padding, axis, step.keeps_size)
         self._append(step, signature, move.sizes)
@@ -137,6 +145,18 @@ class Description:
             spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
         if spacing is not None or move.sizes is not frame.sizes:
             self.frame = changed(frame, sizes=move.sizes, spacing=spacing)
+
+    def _check_sizes(self, sizes: NDArray, name: str) -> None:
+        before = self.frame.sizes
+        if sizes.min() < 1:
+            raise InputError(f"{name} leaves nothing of an image of size {size_text(before[0])}")
+        pixels = sizes.prod(axis=1, dtype=float)
+        # A dry run's sizes may be made up.
+        if self.run is not None and pixels.max() > max(MAX_PIXELS, before.prod(axis=1).max()):
+            raise InputError(
+                f"{name} would make an image of size {size_text(sizes[pixels.argmax()])}, which has more than "
+                f"{MAX_PIXELS:,} pixels; give it a smaller size"
+            )
 
     def _number_of(self, border: Border) -> int:
         """A fill may be drawn, so only whether it equals another belongs to the signature."""
@@ -149,6 +169,8 @@ class Description:
         frame, needs_unit_range = self.frame, step.needs_unit_range
         if needs_unit_range:
             self._check_order(name)
+        if isinstance(step, NormalizeUnit) and frame.rescaled_by == name:
+            raise InputError(f"{name} would normalize a second time; leave one out, or pass it any_range=True")
         if isinstance(step, Mix):
             self._require_one_size(f"{name} needs images of one size")
         prepared, after = step.prepare(frame, name), step.after(frame, name)
@@ -160,12 +182,18 @@ class Description:
             needs_unit_range=needs_unit_range,
             gives_unit_range=step.gives_unit_range and step.rows is None,
             normalizes=isinstance(step, Rescale),
+            needs_unit_input=isinstance(step, NormalizeUnit) and self._has_input_scale(),
             channels=after.channels,
             is_complex=after.is_complex,
             branch=branch,
         )
         self._append(prepared, signature)
         self.frame = after
+
+    def _has_input_scale(self) -> bool:
+        frame = self.frame
+        is_changed = frame.rescaled_by or frame.windowed_by or frame.split_by
+        return not (is_changed or any(each.gives_unit_range or each.normalizes for each in self.signatures))
 
     def _add_target(self, step: Pair | Hints, name: str) -> None:
         if isinstance(step, Hints):

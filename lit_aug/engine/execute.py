@@ -38,6 +38,10 @@ from lit_aug.engine.transfer import send
 from lit_aug.engine.view import View, are_instances
 
 ALL_CHECKS = frozenset({"range", "targets"})
+_FOR_NORMALIZE = (
+    "If the dataset normalizes, leave one of the two out; if it gives 0..255, keep it uint8. If the statistics are "
+    "meant for such values, pass Normalize(..., any_range=True)"
+)
 
 
 class Run:
@@ -46,8 +50,9 @@ class Run:
     Args:
         parts: The batch. Its items are replaced.
         backend: As for `Compose`.
-        checked: Checks that read from the device are made once, and noted here: `"range"`, that colour ops get values
-            in 0..1, and `"targets"`, that no label is a box.
+        checked: Checks that read from the device are made once, and noted here: `"range"`, that colour ops and
+            `Normalize` get values in 0..1, and `"targets"`, that labels are labels and coordinates are pixels. Targets
+            on the host are checked in every batch.
         flip_pairs: As for `Compose`.
     """
 
@@ -56,7 +61,7 @@ class Run:
         self._views, self._backend, self._flip_pairs = [View.of(parts)], backend, flip_pairs
         has_values = parts.image.device.type != "meta" and not torch.compiler.is_exporting()
         self._may_read = ALL_CHECKS - checked if has_values else frozenset()
-        self._targets_checked = False
+        self._targets_checked = self._moves_checked = False
         self._done: list[Plan] = []
 
     def begin(self, sizes: Any = None, spacing: Any = None) -> Description:
@@ -89,8 +94,11 @@ class Run:
         """Returns the image."""
         image, program, entries = self._views[-1].parts.image, plan.program, plan.entries
         signatures, last = program.key.signatures, entries[-1].step
-        if not self._targets_checked and (program.moves_targets or (isinstance(last, Call) and last.moves_pixels)):
-            self._check_targets(entries[0].frame.sizes)
+        moves = program.has_geometry or (isinstance(last, Call) and last.moves_pixels)
+        if (moves and not self._moves_checked) or (program.moves_targets and not self._targets_checked):
+            self._check_targets(entries[0].frame.sizes, moves)
+        if program.unit_input_for and not self._done:
+            self._check_values(image, program.unit_input_for, entries[0].frame.sizes, _FOR_NORMALIZE)
         if program.layouts:
             choice.require_usable(self._backend, image)
         _compile(program, image)
@@ -119,11 +127,11 @@ class Run:
         self._done.append(plan)
         return self._views[-1].parts.image
 
-    def _check_targets(self, sizes: np.ndarray) -> None:
-        scales = check_targets(self._views[-1].parts, sizes, self._flip_pairs, "targets" in self._may_read)
+    def _check_targets(self, sizes: np.ndarray, moves: bool) -> None:
+        scales = check_targets(self._views[-1].parts, sizes, self._flip_pairs, "targets" in self._may_read, moves)
         for view in self._views:
             view.scales = scales
-        self._targets_checked = True
+        self._targets_checked, self._moves_checked = True, moves
         self.checked |= self._may_read & {"targets"}
 
     def _run_chain(self, view: View, chain: Chain, plan: Plan, on_trial: bool) -> None:
@@ -138,11 +146,11 @@ class Run:
         if is_new:
             view.owned.add(chain.key)
 
-    def _check_values(self, image: Picture, name: str | None, sizes: np.ndarray) -> None:
+    def _check_values(self, image: Picture, name: str | None, sizes: np.ndarray, *advice: str) -> None:
         if name and "range" in self._may_read and image.dtype != torch.uint8 and not image.is_complex():
             # Only the part that every sample has is sure to be free of padding.
             shared = tuple(map(slice, (None, None, *sizes.min(axis=0)[::-1])))
-            check_unit_range(image.pixels if isinstance(image, Ragged) else image[shared], name)
+            check_unit_range(image.pixels if isinstance(image, Ragged) else image[shared], name, *advice)
             self.checked.add("range")
 
     def _paint_hints(self, view: View, instruction: PaintHints, plan: Plan, on_trial: bool, name: str) -> None:

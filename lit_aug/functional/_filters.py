@@ -10,6 +10,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
 from lit_aug.core.random import device_generator
+from lit_aug.functional import _options
 from lit_aug.functional._arrays import PerSample, arange, per_sample, unsqueeze_like, within
 from lit_aug.functional._call import image_function, join_complex, require_real, split_complex
 from lit_aug.functional._options import Size
@@ -83,6 +84,7 @@ def gaussian_noise(
 
 def kernel_lengths(kernel_size: Size) -> tuple[int, ...]:
     lengths = checks.sides("kernel_size", kernel_size)
+    checks.count("kernel_size", max(lengths), 1, 2 * _options.MAX_COUNT + 1)
     if not all(length % 2 for length in lengths):
         raise InputError(f"kernel_size must be odd, got {kernel_size!r}")
     return lengths

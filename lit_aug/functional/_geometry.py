@@ -88,7 +88,7 @@ def crop(inpt: Tensor, top: int | Tensor, left: int | Tensor, height: int, width
                 [4., 0.]])
     """
     require_flat("crop", inpt.ndim - 2)
-    size = checks.integer("width", width, 1), checks.integer("height", height, 1)
+    size = checks.count("width", width, 1), checks.count("height", height, 1)
     corner = [per_sample(name, each, inpt, check=checks.integer) for name, each in (("left", left), ("top", top))]
     return _copy(inpt, corner, size, 0, "constant")
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
+from lit_aug.functional import _options
 from lit_aug.functional._arrays import PerSample, per_sample, unsqueeze_like, within
 from lit_aug.functional._call import image_function, require_real
 from lit_aug.functional._pixelwise import true_pixels
@@ -96,7 +97,7 @@ def repeat_channels(inpt: Tensor, channels: int = 3) -> Tensor:
         tensor([0.5000, 0.5000, 0.5000])
     """
     require_one_channel("repeat_channels", inpt.shape[1], inpt.ndim - 2)
-    return torch.cat([to_working(inpt)] * checks.integer("channels", channels, 1), dim=1)
+    return torch.cat([to_working(inpt)] * checks.count("channels", channels, 1, _options.MAX_CHANNELS), dim=1)
 
 
 def require_one_channel(name: str, channels: int, spatial_dims: int) -> None:

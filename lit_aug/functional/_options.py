@@ -14,6 +14,12 @@ from lit_aug.core.errors import InputError
 Fill = float | Sequence[float] | None
 Size = int | Sequence[int]
 
+# Far beyond any use. Larger arguments would only hang the machine or fill its memory.
+MAX_STEPS = 100  # of a policy, for one sample
+MAX_COUNT = 1000  # of views, holes, strokes, tiles, taps and the like
+MAX_CHANNELS = 10_000
+MAX_PIXELS = 2**30  # of a sample that a transform enlarges
+
 BYTE_SCALE_MEAN = 16  # a mean above this was measured on 0..255
 _PILLOW_CODES: dict[Hashable, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
@@ -49,7 +55,7 @@ def padding_mode_name(padding_mode: Any) -> str:
 
 
 def padding_widths(padding: Any) -> tuple[int, ...]:
-    widths = tuple(checks.integer("padding", side) for side in checks.items(padding))
+    widths = tuple(checks.count("padding", side, -checks.MAX_SIDE) for side in checks.items(padding))
     if len(widths) not in (1, 2, 3, 4, 6):
         raise InputError(
             "padding must be one number, (horizontal, vertical) or (left, top, right, bottom), or for volumes "
@@ -115,7 +121,7 @@ def check_statistics_scale(means: Sequence[float], scale: float) -> None:
 def resize_target(size: Any, max_size: Any) -> tuple[int | tuple[int, ...] | None, int | None]:
     """Validated `size` (the short side, or height and width) and `max_size`."""
     if max_size is not None:
-        max_size = checks.integer("max_size", max_size, 1)
+        max_size = checks.count("max_size", max_size, 1)
     if size is None:
         if max_size is None:
             raise InputError("size and max_size are both None; give at least one")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lit_aug import transforms as T
 from lit_aug.core import checks
+from lit_aug.functional import _options
 from lit_aug.recipes._supervised import Channels
 from lit_aug.transforms import IMAGENET_MEAN, IMAGENET_STD
 
@@ -112,7 +113,7 @@ def dino(
         [32, 32, 16, 16, 16]
     """
     forms = [(size, global_scale, 1.0, 0.0), (size, global_scale, 0.1, 0.2)]
-    forms += [(local_size, local_scale, 0.5, 0.0)] * checks.integer("local_crops", local_crops, 0)
+    forms += [(local_size, local_scale, 0.5, 0.0)] * checks.count("local_crops", local_crops, 0, _options.MAX_STEPS)
     views = [
         _view(side, scale, (0.4, 0.4, 0.2, 0.1), 13, blur, solarize, T.Normalize(mean, std))
         for side, scale, blur, solarize in forms

@@ -14,6 +14,7 @@ from lit_aug.core.ragged import Ragged
 from lit_aug.core.roles import Roles
 from lit_aug.engine import windows
 from lit_aug.engine.prepare import Job, runs_as_prepared
+from lit_aug.engine.steps.base import Call
 from lit_aug.engine.view import are_instances
 from lit_aug.transforms._base import Transform
 from lit_aug.transforms._foreign import Lambda
@@ -70,6 +71,16 @@ def prepare(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, 
     except _NeedsPixels:
         return None
     return job._replace(windows=windows.narrow(job.plan)) if _can_be_cut(parts) else job
+
+
+def looks_at_targets(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, sizes: Any) -> bool:
+    """Whether the call would move this batch's pixels or read its boxes. It is a dry run."""
+    _, description = pipeline._begin(Parts(batch, roles), sizes)
+    description.run = None
+    afterwards = pipeline._describe_all(description, keys).afterwards
+    calls = [entry.step for entry in description.entries if isinstance(entry.step, Call)]
+    moves = any(each.is_geometry for each in description.signatures) or any(call.moves_pixels for call in calls)
+    return moves or bool(afterwards)
 
 
 def fits(job: Job, pipeline: Transform, parts: Parts) -> bool:

@@ -18,6 +18,7 @@ from lit_aug.engine.execute import ALL_CHECKS
 from lit_aug.engine.steps.base import Call
 from lit_aug.engine.steps.values import Slot
 from lit_aug.engine.transfer import send
+from lit_aug.functional import _options
 from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.transforms import _op_table
 from lit_aug.transforms._arguments import Fill, fills, interpolations
@@ -69,8 +70,8 @@ class AugMix(Transform):
     ) -> None:
         super().__init__(p)
         self.severity = checks.integer("severity", severity, 1, _BINS)
-        self.mixture_width = checks.integer("mixture_width", mixture_width, 1)
-        self.chain_depth = checks.integer("chain_depth", chain_depth, -1)
+        self.mixture_width = checks.count("mixture_width", mixture_width, 1, _options.MAX_STEPS)
+        self.chain_depth = checks.count("chain_depth", chain_depth, -1, _options.MAX_STEPS)
         self.alpha = checks.positive("alpha", alpha)
         self.all_ops = bool(all_ops)
         self.interpolation = interpolations(interpolation)

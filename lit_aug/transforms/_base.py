@@ -14,7 +14,7 @@ from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.images import check_picture
+from lit_aug.core.images import check_picture, refuse_clip
 from lit_aug.core.nested import with_tensors
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles, check_roles
@@ -244,6 +244,8 @@ class Transform(Assignable, Traits):
         if spacing is None:
             spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
         run = self._run(parts)
+        if spacing is None and parts.image.dtype != torch.int16 and not parts.image.is_complex():
+            refuse_clip(parts.image, "If it is a volume, say so with Compose(spacing=(1, 1, 1))")
         return run, run.begin(sizes, spacing)
 
     def _prepare(self, run: Run, description: Description, seed: Any, device: torch.device | None = None) -> Job:

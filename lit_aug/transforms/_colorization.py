@@ -14,7 +14,7 @@ from lit_aug.engine import Apply, Draw, Frame, Step
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.steps.batches import Hints
 from lit_aug.engine.steps.values import FromLab, ToLab
-from lit_aug.functional import lab_to_rgb, rgb_to_lab
+from lit_aug.functional import _options, lab_to_rgb, rgb_to_lab
 from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import require_flat, require_real, require_rgb
 from lit_aug.functional._filters import blur
@@ -126,13 +126,13 @@ class ColorHints(Transform):
         self.patch_size = checks.whole_interval("patch_size", patch_size, 1)
         self.mask = bool(mask)
         self.positions = checks.one_of("positions", positions, ("gaussian", "uniform"))
-        self.mean_hints = checks.number("mean_hints", mean_hints, 0)
+        self.mean_hints = checks.number("mean_hints", mean_hints, 0, checks.MAX_SIDE)
         self.reveal = checks.number("reveal", reveal, 0, 1)
-        self.num_scribbles = checks.whole_interval("num_scribbles", num_scribbles, 0)
-        self.scribble_length = checks.interval("scribble_length", scribble_length, 0)
+        self.num_scribbles = checks.whole_interval("num_scribbles", num_scribbles, 0, _options.MAX_COUNT)
+        self.scribble_length = checks.interval("scribble_length", scribble_length, 0, 100)
         self.scribble_width = checks.whole_interval("scribble_width", scribble_width, 1)
         self.fading = checks.number("fading", fading, 0, 1)
-        self.blur = checks.number("blur", blur, 0)
+        self.blur = checks.number("blur", blur, 0, _options.MAX_COUNT // 6)
         self.noise = checks.number("noise", noise, 0)
 
     def chosen(self, draw: Draw) -> None:

@@ -13,6 +13,7 @@ from lit_aug.engine.describe import Branch, Description
 from lit_aug.engine.frame import Frame, changed
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.geometry import Geometric
+from lit_aug.functional import _options
 from lit_aug.transforms._base import Context
 from lit_aug.transforms._compose import Container
 from lit_aug.transforms._members import as_transform
@@ -138,7 +139,9 @@ class MultiView(Container):
         listed = isinstance(transforms, Sequence | nn.ModuleList)
         super().__init__(transforms if listed else [as_transform(transforms, "transforms")])  # type: ignore[arg-type]
         count = len(self.transforms)
-        self.views = (2 if count == 1 else count) if views is None else checks.integer("views", views, 1)
+        self.views = 2 if count == 1 else count
+        if views is not None:
+            self.views = checks.count("views", views, 1, _options.MAX_COUNT)
         if count not in (1, self.views) or not count:
             raise InputError(f"transforms must be one transform, or one for each of {self.views} views, got {count}")
 

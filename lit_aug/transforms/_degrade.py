@@ -11,7 +11,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Apply, Draw, Erase, Frame
 from lit_aug.engine.frame import size_text
-from lit_aug.functional import _jpeg
+from lit_aug.functional import _jpeg, _options
 from lit_aug.functional._call import require_colour, require_flat, require_real
 from lit_aug.transforms._arguments import Range, unwrapped
 from lit_aug.transforms._base import Transform
@@ -66,7 +66,7 @@ class MotionBlur(Transform):
     ) -> None:
         super().__init__(p)
         limits = (3, blur_limit) if len(checks.items(blur_limit)) == 1 else blur_limit
-        self.blur_limit = checks.whole_interval("blur_limit", limits, 3)
+        self.blur_limit = checks.whole_interval("blur_limit", limits, 3, _options.MAX_COUNT)
         if not all(length % 2 for length in self.blur_limit):
             raise InputError(f"blur_limit must be odd, got {blur_limit!r}")
         self.angle_range = checks.interval("angle_range", angle_range)
@@ -124,7 +124,7 @@ class CoarseDropout(Transform):
         p: float = 0.5,
     ) -> None:
         super().__init__(p)
-        self.num_holes_range = checks.whole_interval("num_holes_range", num_holes_range, 0)
+        self.num_holes_range = checks.whole_interval("num_holes_range", num_holes_range, 0, _options.MAX_COUNT)
         self.hole_height_range = checks.number_or_interval("hole_height_range", hole_height_range, 0)
         self.hole_width_range = checks.number_or_interval("hole_width_range", hole_width_range, 0)
         self.fill = unwrapped(checks.numbers("fill", fill))

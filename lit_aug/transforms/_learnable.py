@@ -18,6 +18,7 @@ from lit_aug.core.config import to_config
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import replacing
 from lit_aug.engine import Draw
+from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
 from lit_aug.transforms._arguments import Fill, Range
 from lit_aug.transforms._base import Context
@@ -62,7 +63,7 @@ class WeightedPolicy(Policy):
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p)
-        self.num_ops = checks.integer("num_ops", num_ops, 1)
+        self.num_ops = checks.count("num_ops", num_ops, 1, _options.MAX_STEPS)
         self.probabilities = None if probabilities is None else checks.weights("probabilities", probabilities, len(ops))
         self.magnitudes = _one_for_each_op("magnitudes", magnitudes, len(ops))
 
@@ -123,7 +124,7 @@ class LearnablePolicy(Policy, Unmoved):
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p)
-        self.num_ops = checks.integer("num_ops", num_ops, 1)
+        self.num_ops = checks.count("num_ops", num_ops, 1, _options.MAX_STEPS)
         self.initial_magnitude = _one_for_each_op("initial_magnitude", initial_magnitude, len(ops))
         self.exploration = checks.number("exploration", exploration, 0, 1)
         self.logits = nn.Parameter(torch.zeros(len(ops), dtype=torch.float32, device="cpu"))

@@ -30,7 +30,7 @@ class _Mix(Transform):
     ) -> None:
         super().__init__(p)
         self.alpha = checks.positive("alpha", alpha)
-        self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
+        self.num_classes = None if num_classes is None else checks.count("num_classes", num_classes, 1, 10**7)
         if labels_getter != "default" and not callable(labels_getter):
             raise InputError(f"labels_getter must be 'default' or a function of the batch, got {labels_getter!r}")
         self.labels_getter: str | Callable = labels_getter
@@ -61,7 +61,8 @@ class _Mix(Transform):
 class MixUp(_Mix):
     """Blend each image and its label with the sample before it in the batch (Zhang et al., 2018).
 
-    Labels are class indices `(B,)` or probabilities `(B, classes)`, and come out as float32 `(B, classes)`.
+    Labels are class indices `(B,)` or probabilities `(B, classes)`, and come out as float32 `(B, classes)`. Binary
+    targets, `(B,)` floats in 0..1, keep their shape unless `num_classes=2`.
 
     Args:
         alpha: The weights follow Beta(alpha, alpha).
@@ -86,7 +87,7 @@ class CutMix(_Mix):
     """Paste a box from the sample before into each image and mask (Yun et al., 2019).
 
     Labels are class indices `(B,)` or probabilities `(B, classes)`, and come out as float32 `(B, classes)`, weighted by
-    the area that was pasted.
+    the area that was pasted. Binary targets, `(B,)` floats in 0..1, keep their shape unless `num_classes=2`.
 
     Args:
         alpha: The boxes' fractions of the area, before they are cut to the image, follow Beta(alpha, alpha).

@@ -12,6 +12,7 @@ from torch import Tensor
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Draw, Frame, Step
+from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
 from lit_aug.transforms import _op_table
 from lit_aug.transforms._arguments import Fill, fills, interpolations
@@ -176,8 +177,8 @@ class RandAugment(Policy):
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p, _op_table.RAND_AUGMENT)
-        self.num_ops = checks.integer("num_ops", num_ops, 0)
-        self.num_magnitude_bins = checks.integer("num_magnitude_bins", num_magnitude_bins, 2)
+        self.num_ops = checks.count("num_ops", num_ops, 0, _options.MAX_STEPS)
+        self.num_magnitude_bins = checks.count("num_magnitude_bins", num_magnitude_bins, 2, _options.MAX_COUNT)
         self.magnitude = checks.number("magnitude", magnitude, 0, num_magnitude_bins - 1)
 
     def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
@@ -219,7 +220,7 @@ class TrivialAugmentWide(Policy):
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p, _op_table.TRIVIAL_AUGMENT_WIDE)
-        self.num_magnitude_bins = checks.integer("num_magnitude_bins", num_magnitude_bins, 2)
+        self.num_magnitude_bins = checks.count("num_magnitude_bins", num_magnitude_bins, 2, _options.MAX_COUNT)
 
     def slots(self, draw: Draw) -> Iterator[tuple[NDArray, Array]]:
         last = self.num_magnitude_bins - 1

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import Key, rebuilt
-from lit_aug.core.roles import is_image_size
+from lit_aug.core.roles import is_about_objects, is_image_size
 from lit_aug.engine import Step
-from lit_aug.engine.targets.checks import check_coordinates
+from lit_aug.engine.frame import frame_of
+from lit_aug.engine.targets.checks import check_points
 from lit_aug.engine.targets.formats import box_format, to_corners
 from lit_aug.engine.transfer import send
 from lit_aug.transforms._base import Context, Transform
@@ -28,16 +29,17 @@ from lit_aug.transforms._markers import NO_PROBABILITY
 class SanitizeBoundingBoxes(Transform):
     """Drop the boxes that have left the image or become too small, with their labels, masks and keypoints.
 
-    It acts on the pipeline's result, wherever it stands. An item beside the boxes belongs to them if it has an entry
-    for each box in every sample, unless its role is `"ignore"`. All of them come back as lists with a tensor for each
-    sample. Counting needs the boxes on the host, so data modules keep them there until now; boxes that you have moved
-    to a GPU yourself make the host wait.
+    It acts on the pipeline's result, wherever it stands. To the boxes belong the items that `labels_getter` names, and
+    beside them `(N, K, 2)` keypoints and those with the usual names, such as `labels`, `masks`, `area` and `iscrowd`.
+    Any other item with an entry for each box is an error, unless its role is `"ignore"`. All of them come back as lists
+    with a tensor for each sample. Counting needs the boxes on the host, so data modules keep them there until now;
+    boxes that you have moved to a GPU yourself make the host wait.
 
     Args:
         min_size: The shortest side that stays, in pixels.
         min_area: The smallest area that stays, in square pixels.
-        labels_getter: Where an item's place or form leaves a doubt that it belongs to the boxes: its key, a list of
-            keys, or a function that picks such items from the batch.
+        labels_getter: Further items that belong to the boxes: a key, a list of keys, or a function that picks such
+            items from the batch.
 
     Examples:
         >>> import torch
@@ -70,28 +72,34 @@ class SanitizeBoundingBoxes(Transform):
         for key in parts.keys("boxes"):
             if not isinstance(parts.image, Tensor):
                 raise InputError(f"the views of MultiView share their labels, so {self.name} cannot drop any")
-            boxes, role = parts.items[key], parts.variants.get(key, "boxes")
-            check_coordinates(f"the boxes at {key!r}", role, boxes, parts.image.shape)
+            boxes, variant = parts.items[key], parts.variants.get(key, "boxes")
+            if not parts.is_checked:  # by geometry, after which a box may be a sliver
+                check_points(parts, key, frame_of(parts.image, None).sizes, may_read=True)
             if isinstance(boxes, Tensor) and boxes.ndim == 2:
                 raise InputError(f"{self.name} needs boxes of shape (B, N, 4) or a list, got {tuple(boxes.shape)}")
             counts, dims = [len(each) for each in boxes], parts.image.ndim - 2
-            kept = self._kept(_joined(boxes)[:, : 2 * dims].detach().cpu(), box_format(boxes, role))
-            # Several groups of boxes each have their own container.
-            siblings = parts.siblings(key)
-            for each in siblings if len(parts.keys("boxes")) > 1 else parts.items:
-                item, rank = parts.items[each], dims + 1 if parts.roles.get(each) == "mask" else 1
+            kept = self._kept(_joined(boxes)[:, : 2 * dims].detach().cpu(), box_format(boxes, variant))
+            siblings, groups = parts.siblings(key), parts.keys("boxes")
+            for each in parts.items:
                 if each in claimed or (is_image_size(each) and each not in named):
                     continue
+                if each not in siblings and any(each in parts.siblings(other) for other in groups):
+                    continue  # it lies with other boxes
+                item, role = parts.items[each], parts.roles.get(each)
                 if isinstance(boxes, Tensor) and _is_transposed_by_collate(item, counts):
                     raise InputError(
                         f"{each!r} looks like lists that torch has stacked inside out, so {self.name} cannot cut it. "
                         f"Give it as a tensor for each sample, or pass roles={{{each!r}: 'ignore'}}"
                     )
-                if (cut := _cut(item, kept, counts, rank)) is not item:
-                    if each not in named:
-                        self._check_unambiguous(each, item, counts, each in siblings, parts.roles.get(each))
+                is_usual = is_about_objects(each) or (role == "keypoints" and item is not None and _rank(item[0]) == 3)
+                belongs = each in named or (each in siblings and is_usual)
+                has_one_owner = len(groups) == 1 or (each in siblings and set(groups).isdisjoint(siblings))
+                cutter = _Cutter(each, kept, counts, belongs and has_one_owner)
+                cut = cutter.cut(item, dims + 1 if role == "mask" else 1)
+                if cutter.is_sure:
                     parts.items[each] = cut
-                    claimed.add(each)
+                elif cut is not item and sum(counts):
+                    raise InputError(self._doubt(each, has_one_owner))
             parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
 
     def _named(self, parts: Parts) -> list[Key]:
@@ -104,18 +112,14 @@ class SanitizeBoundingBoxes(Transform):
             raise InputError(f"labels_getter names {missing[0]!r}, but the batch has only {list(parts.items)}")
         return keys
 
-    def _check_unambiguous(self, key: Key, item: Any, counts: list[int], is_sibling: bool, role: str | None) -> None:
-        """Where all samples have as many boxes, a vector for the whole image may be as long by chance."""
-        may_be_multi_hot = role == "label" and getattr(item, "dtype", None) in (
-            torch.float32,
-            torch.float64,
-            torch.bool,
+    def _doubt(self, key: Key, has_one_owner: bool) -> str:
+        advice = f"Pass {self.name}(labels_getter={key!r}) if it belongs to the boxes"
+        if not has_one_owner:
+            advice = "If it belongs to one group of boxes, put the two into a dict of their own"
+        return (
+            f"{key!r} has as many entries as there are boxes, but may be about the whole picture. {advice}, or else "
+            f"pass roles={{{key!r}: 'ignore'}}"
         )
-        if len(set(counts)) == 1 and role != "mask" and (may_be_multi_hot or not is_sibling):
-            raise InputError(
-                f"{key!r} has as many entries as there are boxes, but may be about the whole picture. Pass "
-                f"{self.name}(labels_getter={key!r}) if it belongs to the boxes, or else roles={{{key!r}: 'ignore'}}"
-            )
 
     def _kept(self, boxes: Tensor, layout: str) -> NDArray:
         low, high = to_corners(boxes.double(), layout, 1).chunk(2, 1)
@@ -123,20 +127,39 @@ class SanitizeBoundingBoxes(Transform):
         return ((sides >= self.min_size) & (sides > 0)).all(axis=1) & (sides.prod(axis=1) >= self.min_area)
 
 
-def _cut(samples: Any, kept: NDArray, counts: list[int], rank: int) -> Any:
-    """Without the dropped boxes' entries, also inside dicts. What has no entry for each box is returned as it is."""
-    if isinstance(samples, Mapping):
-        new = {name: each if is_image_size(name) else _cut(each, kept, counts, 1) for name, each in samples.items()}
-        return samples if all(new[name] is samples[name] for name in new) else rebuilt(samples, new)
-    if not isinstance(samples, Tensor | np.ndarray | list | tuple) or getattr(samples, "ndim", 1) == 0:
-        return samples
-    if isinstance(samples, list | tuple) and all(isinstance(each, Mapping) for each in samples):
-        columns = {name: [each.get(name, ()) for each in samples] for each in samples for name in each}
-        if (new := _cut(columns, kept, counts, 1)) is columns:
+class _Cutter(NamedTuple):
+    """For the batch's item `key`. If it `is_sure` to belong to the boxes, another number of entries is an error."""
+
+    key: Key
+    kept: NDArray
+    counts: list[int]
+    is_sure: bool
+
+    def cut(self, samples: Any, rank: int = 1) -> Any:
+        """Without the dropped boxes' entries, also inside dicts. What has none for each box is returned as it is."""
+        if isinstance(samples, Mapping):
+            new = {name: each if is_image_size(name) else self.cut(each) for name, each in samples.items()}
+            return samples if all(new[name] is samples[name] for name in new) else rebuilt(samples, new)
+        if not isinstance(samples, Tensor | np.ndarray | list | tuple) or getattr(samples, "ndim", 1) == 0:
             return samples
-        return [rebuilt(each, {name: new[name][row] for name in each}) for row, each in enumerate(samples)]
-    lengths = [len(each) if getattr(each, "ndim", isinstance(each, list | tuple)) >= rank else None for each in samples]
-    return _filtered(samples, kept, counts, None) if lengths == counts else samples
+        if isinstance(samples, list | tuple) and all(isinstance(each, Mapping) for each in samples):
+            columns = {name: [each.get(name, ()) for each in samples] for each in samples for name in each}
+            if (new := self.cut(columns)) is columns:
+                return samples
+            return [rebuilt(each, {name: new[name][row] for name in each}) for row, each in enumerate(samples)]
+        lengths = [len(each) if _rank(each) >= rank else None for each in samples]
+        if lengths == self.counts:
+            return _filtered(samples, self.kept, self.counts, None)
+        if self.is_sure and set(lengths) != {None}:
+            raise InputError(
+                f"{self.key!r} must have an entry for each box, {self.counts!r:.100}, got {lengths!r:.100}. If it is "
+                f"about the whole picture, pass roles={{{self.key!r}: 'ignore'}}"
+            )
+        return samples
+
+
+def _rank(sample: Any) -> int:
+    return getattr(sample, "ndim", isinstance(sample, list | tuple))
 
 
 def _is_transposed_by_collate(item: Any, counts: list[int]) -> bool:

@@ -57,8 +57,8 @@ class RandomResize(_Resizing):
         p: float = 1.0,
     ) -> None:
         super().__init__(interpolation, antialias, p)
-        self.min_size = checks.integer("min_size", min_size, 1)
-        self.max_size = checks.integer("max_size", max_size, self.min_size + 1)
+        self.min_size = checks.count("min_size", min_size, 1)
+        self.max_size = checks.count("max_size", max_size, self.min_size + 1)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         side = draw.integers(self.min_size, self.max_size - 1)[:, None]
@@ -95,7 +95,7 @@ class ScaleJitter(_Resizing):
     ) -> None:
         super().__init__(interpolation, antialias, p)
         self.target_size = checks.size("target_size", target_size)
-        self.scale_range = checks.positive_interval("scale_range", scale_range)
+        self.scale_range = checks.positive_interval("scale_range", scale_range, _options.MAX_COUNT)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         fit = (frame.sides("target_size", self.target_size) / frame.sizes).min(axis=1)
@@ -131,8 +131,8 @@ class RandomShortestSize(_Resizing):
         p: float = 1.0,
     ) -> None:
         super().__init__(interpolation, antialias, p)
-        self.min_size = tuple(checks.integer("min_size", side, 1) for side in checks.items(min_size) or [None])
-        self.max_size = None if max_size is None else checks.integer("max_size", max_size, 1)
+        self.min_size = tuple(checks.count("min_size", side, 1) for side in checks.items(min_size) or [None])
+        self.max_size = None if max_size is None else checks.count("max_size", max_size, 1)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         scale = np.array(self.min_size)[draw.integers(0, len(self.min_size) - 1)] / frame.sizes.min(axis=1)
@@ -164,7 +164,7 @@ class RandomZoomOut(Transform):
     ) -> None:
         super().__init__(p)
         self.fill, self.mask_fill = fills(fill, mask_fill)
-        self.side_range = checks.interval("side_range", side_range, 1)
+        self.side_range = checks.interval("side_range", side_range, 1, _options.MAX_COUNT)
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         canvas = (frame.sizes * draw.uniform(*self.side_range)[:, None]).astype(np.int64)
@@ -230,5 +230,5 @@ def _minimum_or_divisor(side: str, minimum: Any, divisor: Any) -> tuple[int | No
     if (minimum is None) == (divisor is None):
         raise InputError(f"give one of min_{side} and pad_{side}_divisor, got {minimum!r} and {divisor!r}")
     if minimum is None:
-        return None, checks.integer(f"pad_{side}_divisor", divisor, 1)
-    return checks.integer(f"min_{side}", minimum, 1), None
+        return None, checks.count(f"pad_{side}_divisor", divisor, 1)
+    return checks.count(f"min_{side}", minimum, 1), None

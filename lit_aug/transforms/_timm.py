@@ -13,6 +13,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Draw, Frame, Step, ops
 from lit_aug.engine.steps.values import Slot
+from lit_aug.functional import _options
 from lit_aug.transforms import _op_table, _timm_ops
 from lit_aug.transforms._arguments import Range, interpolations
 from lit_aug.transforms._augmix import mixture, number_of_ops
@@ -136,6 +137,8 @@ def _parsed(config: Any) -> tuple[str, dict[str, Any]]:
     for name, check in checked.items():
         if name in options:
             check(f"{name} in config", options[name])  # type: ignore[operator]
+    for name in sorted(options.keys() & {"n", "w", "d"}):
+        checks.number(f"{name} in config", options[name], high=_options.MAX_STEPS)
     if options.get("t") in _timm_ops.WEIGHTED:
         checks.number("n in config", options["n"], 0, len(_timm_ops.WEIGHTED[options["t"]]))
     return kind, options

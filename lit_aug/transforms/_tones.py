@@ -205,6 +205,7 @@ class CLAHE(Transform):
             "clip_limit", (1, clip_limit) if len(checks.items(clip_limit)) == 1 else clip_limit, 1
         )
         self.tile_grid_size = checks.height_and_width("tile_grid_size", tile_grid_size)
+        checks.count("tile_grid_size", max(self.tile_grid_size), 1, 256)  # each tile has a histogram
 
     def describe(self, draw: Draw, frame: Frame) -> Apply:
         require_flat(self.name, frame.spatial_dims)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_aug.core import checks
 from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step, ops
-from lit_aug.engine.steps.values import ApplyByRows, Repeat, Slot, Window
+from lit_aug.engine.steps.values import ApplyByRows, NormalizeUnit, Repeat, Slot, Window
 from lit_aug.functional import _intensity, _options
 from lit_aug.transforms._arguments import Range, random_box, unwrapped
 from lit_aug.transforms._base import Transform
@@ -29,6 +29,8 @@ class Normalize(Transform):
         mean: One value, or one per channel.
         std: One value, or one per channel.
         inplace: Accepted for torchvision's sake; the input is never modified.
+        any_range: Take values far outside 0..1 also with statistics that fit 0..1: every mean between 0 and 1, and no
+            std above 0.5. By default such a batch is refused, since it may be normalized already.
 
     Examples:
         >>> import torch
@@ -38,11 +40,13 @@ class Normalize(Transform):
     """
 
     rescales = True
+    any_range = False
 
-    def __init__(self, mean: Range, std: Range, inplace: bool = False) -> None:
+    def __init__(self, mean: Range, std: Range, inplace: bool = False, *, any_range: bool = False) -> None:
         super().__init__()
         self.mean, self.std = _options.normalization(mean, std)
         self.inplace = bool(inplace)
+        self.any_range = bool(any_range)
 
     def inverse(self) -> "Denormalize":
         """Make the transform that undoes this one.
@@ -64,7 +68,9 @@ class Normalize(Transform):
         )
 
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
-        return Rescale(*_scale_and_shift(tuple(self.mean), tuple(self.std), frame.channels, frame.value_scale))
+        fits_unit_range = 0 < min(self.mean) <= max(self.mean) < 1 and max(self.std) <= 0.5
+        kind = NormalizeUnit if fits_unit_range and not self.any_range else Rescale
+        return kind(*_scale_and_shift(tuple(self.mean), tuple(self.std), frame.channels, frame.value_scale))
 
     def undone(self, image: Tensor) -> Tensor:
         return _rescaled(image, np.array(self.std), np.array(self.mean))
@@ -180,7 +186,7 @@ class RepeatChannels(Transform):
 
     def __init__(self, channels: int = 3) -> None:
         super().__init__()
-        self.channels = checks.integer("channels", channels, 1)
+        self.channels = checks.count("channels", channels, 1, _options.MAX_CHANNELS)
 
     def example_hints(self) -> dict[str, Any]:
         return {"channels": 1}

@@ -134,7 +134,7 @@ def test_targets_never_read_from_the_device(dims):
 
 
 def test_geometry_moves_masks_and_gives_its_matrix(photos):
-    batch = {"image": photos, "mask": photos[:, 0] > 99, "keypoints": torch.rand(4, 1, 2)}
+    batch = {"image": photos, "mask": photos[:, 0] > 99, "keypoints": torch.rand(4, 1, 2) * 4}
     result, geometry = T.Compose([T.RandomCrop(30), T.RandomRotation(40)])(batch, return_geometry=True)
     assert torch.equal(geometry.move_mask(batch["mask"]), result["mask"])
     matrix = geometry.matrix.float()

@@ -63,6 +63,14 @@ def random_coordinates(rng, height, width):
     return rng.choice(forms)()
 
 
+def random_flat_coordinates(rng, height, width):
+    """A point, a box or landmarks: in pixels, whole or not, in 0..1, or about the centre."""
+    shares = np.array([rng.uniform(0.55, 0.95) for _ in range(rng.choice([2, 3, 4, 5, 8, 51, 136]))])
+    pixels = shares * min(height, width)
+    values = rng.choice([shares, shares - 1, pixels, pixels.astype(np.int64)])
+    return rng.choice([values, torch.from_numpy(values), values.tolist(), tuple(values.tolist())])
+
+
 def random_container(rng, items):
     """With `items` by name, in their order."""
     forms = [
@@ -107,7 +115,7 @@ def second_item(batch):
 def random_sample(seed):
     rng = random.Random(seed)
     height, width = rng.choice([(24, 24), (24, 32), (40, 20)])
-    target = rng.choice([random_map, random_coordinates])(rng, height, width)
+    target = rng.choice([random_map, random_coordinates, random_flat_coordinates])(rng, height, width)
     for _ in range(rng.choice([0, 0, 1, 2])):
         target = random_container(rng, {rng.choice(NAMES): target})
     image = torch.zeros(3, height, width, dtype=torch.uint8)
@@ -151,6 +159,9 @@ def test_no_spatial_target_comes_back_unmoved_without_an_error(route):
         {"object": {"bndbox": {"xmin": torch.ones(2), "ymin": torch.ones(2)}}},
         {"segmentation": [{"size": [16, 20], "counts": "a1b2"}] * 2},
         {"columns": torch.zeros(2, 2, 17)},
+        {"context": torch.zeros(2, 77, 768)},
+        {"label": torch.tensor([[0, 1, 5, 7], [1, 0, 4, 6]])},
+        {"token_boxes": torch.zeros(2, 7, 4)},
         {"flat_mask": torch.zeros(2, 320)},
         {"instance_ids": torch.zeros(2, 8, 10)},
         {"features": torch.zeros(2, 64, 8, 10)},
@@ -173,11 +184,12 @@ def test_labels_ids_and_embeddings_pass(count):
         "label": torch.eye(4)[torch.arange(count) % 4],
         "several": torch.ones(count, 80),
         "column": torch.zeros(count, 1),
-        "regression": torch.randn(count, 2),
+        "regression": torch.randn(count),
+        "classes": torch.arange(3 * count).view(count, 3),
         "ids": torch.arange(4 * count).view(count, 4),
         "embedding": torch.zeros(count, 256),
-        "pooled": torch.zeros(count, 512, 1, 1),
-        "context": torch.zeros(count, 77, 768),
+        "pooled_embeds": torch.zeros(count, 512, 1, 1),
+        "contextTokens": torch.zeros(count, 77, 768),
         "token_embeddings": torch.zeros(count, 10, 24),
         "text": {"input_ids": torch.zeros(count, 5, 7), "mask": torch.ones(count, 77)},
         "attention_mask": torch.ones(count, 1, 9, 9),
@@ -209,7 +221,7 @@ def test_the_advice_works():
         {"faces": [[{"left": 1, "top": 2, "width": 3, "height": 4}]] * 2},
         {"text_regions": torch.zeros(2, 3, 4)},
         {"text": {"gt": torch.zeros(2, 3, 4)}},
-        {"landmark_labels": torch.zeros(2, 136)},
+        {"landmark_labels": torch.full((2, 136), 7.5)},
         {"target": torch.zeros(2, 5, 56)},
     ],
     ids=lambda extra: next(iter(extra)),
@@ -224,7 +236,7 @@ def test_coordinates_as_text_in_columns_and_under_misleading_names_are_refused(e
 def test_what_only_resembles_coordinates_passes():
     plain = {
         "text_embeddings": torch.zeros(2, 32, 32),
-        "label": torch.tensor([[0, 1, 5, 7], [1, 0, 4, 6]]),
+        "class_ids": torch.tensor([[0, 1, 5, 7], [1, 0, 4, 6]]),
         "joint_angles": torch.zeros(2, 6),
         "center": torch.eye(5)[:2],
         "original_sizes": torch.ones(2, 1, 2),
@@ -232,3 +244,34 @@ def test_what_only_resembles_coordinates_passes():
     }
     result = T.RandomHorizontalFlip()({"image": torch.zeros(2, 3, 64, 64)} | plain)
     assert all(result[key] is item for key, item in plain.items())
+
+
+@pytest.mark.parametrize("route", ["dataset", "loader", "call"])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_labels_pass_as_tensors_arrays_and_lists(route, count):
+    rows = [torch.tensor([0, 1, 1]), torch.tensor([True, False]), torch.tensor([0.2, 0.7, 0.1]), torch.tensor([5.5])]
+    for row in rows:
+        for label in (row, row.numpy(), row.tolist()):
+            through(route, FLIP, [(torch.zeros(3, 8, 8), label)] * count)
+    FLIP(torch.zeros(count, 3, 8, 8), torch.randn(count, 1000).softmax(1).bfloat16())
+
+
+@pytest.mark.parametrize("later", [torch.tensor([[3, 5]]), torch.tensor([[0.3, 0.5]]), torch.tensor([[-0.5, 1.5]])])
+def test_every_batch_is_checked_until_the_item_has_a_role(later):
+    flip, images = T.RandomHorizontalFlip(), torch.zeros(1, 3, 8, 8)
+    flip(images, torch.tensor([[0, 1]]))
+    with pytest.raises(InputError, match="or 'label' if it is one"):
+        flip(images, later)
+    with pytest.raises(InputError, match="no spatial role"):
+        T.Compose([T.MixUp(), flip])(images, later)
+    assert flip(images, later, roles={1: "label"})[1] is later
+
+
+def test_a_number_for_each_box_passes_and_a_flat_box_beside_them_does_not():
+    def target(count, **more):
+        return {"boxes": torch.tensor([[1.0, 1, 5, 5]] * count), "depths": torch.rand(count) + 2} | more
+
+    images = torch.zeros(2, 3, 8, 8)
+    FLIP(images, [target(count, orig_size=torch.tensor([8, 8])) for count in (2, 4)])
+    with pytest.raises(InputError, match="'1.crop' could be boxes"):
+        FLIP(images, [target(count, crop=torch.tensor([1, 1, 5, 5])) for count in (2, 4)])

@@ -84,3 +84,23 @@ def test_cutmix_pastes_masks_and_volumes():
 def test_bad_input(batch, num_classes, message):
     with pytest.raises(InputError, match=message):
         T.MixUp(num_classes=num_classes)(batch)
+
+
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+@pytest.mark.parametrize(
+    ("shape", "num_classes", "result"),
+    [((64,), None, (64,)), ((64,), 1, (64,)), ((64, 1), None, (64, 1)), ((64,), 2, (64, 2))],
+)
+def test_binary_targets_keep_the_shape_that_their_loss_takes(kind, shape, num_classes, result):
+    mix = kind(num_classes=num_classes)
+    images, labels = mix(IMAGES, (LABELS == 1).float().view(shape), seed=0)
+    assert labels.shape == result
+    torch.testing.assert_close(labels.view(64, -1)[:, -1], images[:, 1].mean((1, 2)))
+    assert mix(IMAGES.to("meta"), torch.zeros(shape, device="meta"))[1].shape == result
+
+
+def test_class_numbers_as_floats_are_no_binary_targets():
+    mix = T.MixUp()
+    mix(IMAGES, torch.ones(64))
+    with pytest.raises(InputError, match=r"binary targets in 0\.\.1, got 0\.\.3"):
+        mix(IMAGES, LABELS.float())

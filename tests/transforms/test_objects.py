@@ -16,9 +16,10 @@ def sanitize(**options):
     return T.Compose([T.CenterCrop(10), T.SanitizeBoundingBoxes(**options)])
 
 
-def first_batch(samples, route):
+def first_batch(samples, route, **options):
     source = DataLoader(samples, len(samples)) if route == "loader" else samples
-    return next(AugmentedDataModule(val=source, eval_transform=sanitize(), on_device=route == "device").batches("val"))
+    data = AugmentedDataModule(val=source, eval_transform=sanitize(**options), on_device=route == "device")
+    return next(data.batches("val"))
 
 
 @pytest.mark.parametrize("route", ["dataset", "loader"])
@@ -45,7 +46,7 @@ def test_python_lists_stay_with_their_boxes(count, route):
         {"image": IMAGE, "boxes": BOXES, "labels": [row, 10 + row], "shape": ("round", f"square {row}")}
         for row in range(count)
     ]
-    batch = first_batch(samples, route)
+    batch = first_batch(samples, route, labels_getter="shape")
     assert batch["labels"] == [[10 + row] for row in range(count)]
     assert batch["shape"] == [[f"square {row}"] for row in range(count)]
     with pytest.raises(InputError, match="inside out"):
@@ -56,9 +57,9 @@ def test_attributes_are_cut_at_any_depth_and_a_doubt_is_an_error():
     target = {"boxes": BOXES, "attributes": {"hidden": torch.tensor([1, 0])}, "size": torch.tensor([20, 20])}
     batch = IMAGE[None], [target], torch.tensor([[4, 5]])
     with pytest.raises(InputError, match="labels_getter=2"):
-        sanitize()(batch)
-    assert sanitize(labels_getter=lambda batch: batch[2])(batch)[2][0].tolist() == [5]
-    _, (kept,), labels = sanitize(labels_getter=2)(batch)
+        sanitize(labels_getter="1.attributes")(batch)
+    assert sanitize(labels_getter=lambda batch: batch[2])(batch, roles={"1.attributes": "ignore"})[2][0].tolist() == [5]
+    _, (kept,), labels = sanitize(labels_getter=["1.attributes", 2])(batch)
     assert (kept["attributes"]["hidden"].tolist(), kept["size"].tolist(), labels[0].tolist()) == ([0], [20, 20], [5])
     with pytest.raises(InputError, match="may be about the whole picture"):
         sanitize()({"image": IMAGE[None], "boxes": [BOXES], "label": torch.tensor([[1.0, 0]])})
@@ -68,5 +69,35 @@ def test_boxes_in_another_frame_are_noticed():
     with pytest.raises(InputError, match=r"canvas_size=\(40, 40\), but their image has \(20, 20\)"):
         sanitize()(IMAGE[None], [tv_tensors.BoundingBoxes(BOXES, format="XYXY", canvas_size=(40, 40))])
     for boxes, message in [(BOXES / 20, "all lie in 0..1"), (torch.tensor([[8.0, 8, 4, 4]]), "boxes_xywh")]:
-        with pytest.warns(UserWarning, match=message):
+        with pytest.raises(InputError, match=message):
             sanitize()({"image": IMAGE[None], "boxes": [boxes]})
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("key", ["keypoints", "label", "tags", "mask"])
+def test_a_length_that_matches_decides_nothing(key, is_nested):
+    item = {"keypoints": torch.full((2, 2), 10.0), "mask": IMAGE[:2]}.get(key, torch.tensor([1, 0]))
+
+    def result(boxes, roles=None, **options):
+        target = {"boxes": [boxes], key: [item]}
+        batch = {"image": IMAGE[None]} | ({"target": target} if is_nested else target)
+        batch = sanitize(**options)(batch, roles=roles)
+        return len(batch.get("target", batch)[key][0])
+
+    name = f"target.{key}" if is_nested else key
+    with pytest.raises(InputError, match=f"labels_getter='{name}'"):
+        result(BOXES)
+    assert (result(BOXES[:1]), result(BOXES, {name: "ignore"}), result(BOXES, labels_getter=name)) == (2, 2, 1)
+    with pytest.raises(InputError, match="must have an entry for each box"):
+        result(BOXES[:1], labels_getter=name)
+
+
+def test_the_usual_items_belong_to_their_own_boxes():
+    people = {"boxes": BOXES, "keypoints": torch.full((2, 5, 3), 9.0), "area": torch.tensor([4.0, 16])}
+    cars = {"boxes": BOXES.flip(0), "labels": torch.tensor([4, 5])}
+    _, (people,), (kept,) = sanitize()(IMAGE[None], [people], [cars])
+    assert (len(people["keypoints"]), people["area"].tolist(), kept["labels"].tolist()) == (1, [16], [4])
+    with pytest.raises(InputError, match="a dict of their own"):
+        sanitize()(IMAGE[None], [cars | {"more": BOXES}], roles={"1.more": "boxes"})
+    with pytest.raises(InputError, match="must have an entry for each box"):
+        sanitize()(IMAGE[None], [cars | {"labels": torch.tensor([1, 0, 1])}])

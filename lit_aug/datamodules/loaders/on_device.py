@@ -14,6 +14,7 @@ from lit_aug.core.errors import DataError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import Key
 from lit_aug.core.roles import Roles
+from lit_aug.datamodules.envelope import checked_on_host
 from lit_aug.datasets.images.arrays import image_tensor
 from lit_aug.datasets.images.collate import collate
 from lit_aug.datasets.resources import free_memory
@@ -49,7 +50,8 @@ class DeviceDataset:
             raise DataError(f"none of the {count} samples can be read; the first: {self.errors[0]}")
         self._rows = np.cumsum([index not in self.errors for index in range(count)]) - 1
         with torch.inference_mode(False):  # it may be made in validation, and used with gradients
-            batch, _ = collate(kept, roles)
+            batch, sizes = collate(kept, roles)
+            self.finding = checked_on_host(batch, roles, sizes)
             parted = [Parts(sample, roles, is_sample=True) for sample in kept]
             self._roles = parted[0].exact_roles
             parts = Parts(batch, self._roles)

@@ -118,7 +118,9 @@ class BatchReader(Dataset):
         if self._on_device is not None:
             if damaged := self._on_device.errors.keys() & indices:
                 raise DataError(str(self._on_device.errors[min(damaged)]))
-            return self._collator.wrap(*self._on_device.take(indices))
+            envelope = self._collator.wrap(*self._on_device.take(indices))
+            envelope.finding = self._on_device.finding
+            return envelope
         if self._is_files:
             return self._collator.wrap(*self._dataset._open(indices, self._memory))
         samples = self._samples(indices, checks_cache) if samples is None else samples

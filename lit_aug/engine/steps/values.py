@@ -169,6 +169,10 @@ class Rescale(PixelStep):
         return changed(frame, value_scale=1, rescaled_by=None if self.restores else name)
 
 
+class NormalizeUnit(Rescale):
+    """A `Rescale` by statistics that were measured on values in 0..1."""
+
+
 @dataclass(eq=False)
 class Erase(PixelStep):
     """Set a box to one colour. What lies outside the image is ignored, and masks, boxes and keypoints stay as they are.

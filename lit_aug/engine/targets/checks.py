@@ -1,6 +1,6 @@
 """Refuses targets that do not fit the image."""
 
-import warnings
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,25 +12,24 @@ from torch import Tensor
 from lit_aug.compat.tv_tensors import canvas_size
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.images import can_read, plain
 from lit_aug.core.left_behind import check_nothing_left_behind
 from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Ragged
 from lit_aug.engine.frame import size_text
-from lit_aug.engine.targets.formats import box_format
+from lit_aug.engine.targets.formats import box_format, to_corners
+
+_MAX_OVERHANG = 0.25  # of the image's side, by which a box may reach beyond it
+_MAX_SHARE = 1.5  # coordinates in 0..1 may overhang too
 
 
-def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool) -> dict[Key, int]:
+def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool, moves: bool) -> dict[Key, int]:
     """Refuse what does not fit the image or would be left behind. Returns the scale of each larger picture."""
     shape = parts.image.shape
-    check_nothing_left_behind(parts, tuple(shape[2:]), shape[0], may_read)
-    for key in parts.keys("boxes", "keypoints"):
-        name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
-        check_coordinates(name, parts.variants.get(key, parts.roles[key]), target, shape)
-        _check_canvas(name, target, sizes)
-        if may_read:
-            _warn_of_other_units(name, parts.variants.get(key, parts.roles[key]), target, sizes)
-        if flip_pairs and parts.roles[key] == "keypoints":
-            _check_joints(name, target, flip_pairs)
+    check_values(parts, sizes, may_read, moves)
+    for key in parts.keys("keypoints"):
+        if flip_pairs:
+            _check_joints(f"the keypoints at {key!r}", parts.items[key], flip_pairs)
     scales = {}
     for key in parts.keys("mask", "paired"):
         name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
@@ -39,6 +38,25 @@ def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool)
             _scale_of_list(name, target, sizes) if is_listed else _scale(name, parts.roles[key], target, shape)
         )
     return {key: scale for key, scale in scales.items() if scale > 1}
+
+
+def check_values(parts: Parts, sizes: NDArray, may_read: bool = False, moves: bool = True) -> None:
+    """The checks that look at values: on the host always, and on a device if `may_read`. They need no pixel."""
+    shape = parts.image.shape
+    for key in parts.keys("boxes", "keypoints"):
+        check_points(parts, key, sizes, may_read)
+    check_nothing_left_behind(parts, tuple(shape[2:]), shape[0], may_read, moves)
+    parts.is_checked = True
+
+
+def check_points(parts: Parts, key: Key, sizes: NDArray, may_read: bool) -> None:
+    """Refuse boxes or keypoints in another shape, format or scale than their role says."""
+    name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
+    role = parts.variants.get(key, parts.roles[key])
+    check_coordinates(name, role, target, parts.image.shape)
+    _check_canvas(name, target, sizes)
+    if can_read(target if isinstance(target, Tensor) else target[0], may_read):
+        _check_units(name, role, target, sizes)
 
 
 def check_second_image(key: Key, second: Any, image: Any) -> None:
@@ -93,18 +111,34 @@ def _check_canvas(name: str, target: Any, sizes: NDArray) -> None:
             )
 
 
-def _warn_of_other_units(name: str, role: str, target: Any, sizes: NDArray) -> None:
-    """This reads from the device, so it is done for the first batch only."""
-    dims, samples = sizes.shape[1], target if isinstance(target, list | tuple) else [target]
-    width = dims if role == "keypoints" else 2 * dims
-    values = np.concatenate([each.detach().cpu().double().numpy()[..., :width].reshape(-1, width) for each in samples])
-    if 0 < values.max(initial=0) <= 1 and (values % 1).any() and sizes.min() > 4:
-        warnings.warn(f"{name} all lie in 0..1, but are taken as pixels; multiply them by the size", stacklevel=2)
-    elif role == "boxes" and box_format(target, role) == "XYXY" and (values[:, dims:] < values[:, :dims]).any():
-        warnings.warn(
-            f"some of {name} end before they begin, and become zeros. They are taken as corners; other formats have "
-            "the roles 'boxes_xywh' and 'boxes_cxcywh'",
-            stacklevel=2,
+def _check_units(name: str, role: str, target: Any, sizes: NDArray) -> None:
+    dims = sizes.shape[1]
+    if isinstance(target, Tensor):
+        values, counts = plain(target), [math.prod(target.shape[1:-1])] * len(target)
+    else:
+        values, counts = torch.cat(list(map(plain, target))), [math.prod(each.shape[:-1]) for each in target]
+    if not values.numel():
+        return
+    values = values.detach().flatten(0, -2)[:, : dims if role == "keypoints" else 2 * dims].cpu().float()
+    if values.max() < _MAX_SHARE and sizes.min() > 4 and (values.frac() > 0).any():
+        raise InputError(f"{name} all lie in 0..1, but must be pixels; multiply them by the image's width and height")
+    if role == "keypoints":  # which keep their place outside the picture
+        return
+    layout, sides = box_format(target, role), torch.from_numpy(sizes.repeat(counts, axis=0))
+    low, high = to_corners(values, layout, 1).chunk(2, 1)
+    is_reversed, overhang = high < low, torch.maximum(-low, high - sides)
+    wrong = is_reversed | (overhang > _MAX_OVERHANG * sides)
+    if not wrong.any():
+        return
+    is_padding = (values == values[:, :1]).all(1)  # such as a row of -1
+    if len(rows := (wrong.any(1) & ~is_padding).nonzero()):
+        row = int(rows[0])
+        fault = f"reaches far beyond its image of size {size_text(np.array(sides[row].tolist()))}"
+        raise InputError(
+            f"{name} are taken as {layout.lower()} in pixels, but {[round(each, 2) for each in values[row].tolist()]} "
+            f"{'ends before it begins' if is_reversed[row].any() else fault}. The roles 'boxes', 'boxes_xywh' and "
+            "'boxes_cxcywh' name their format. If it is right, scale them with the image, and in the dataset clamp "
+            "them to it and drop the broken ones"
         )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
+from lit_aug.core.images import can_read
 from lit_aug.core.nested import Key
 from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine.steps.batches import Labels, Mix
@@ -16,9 +17,10 @@ from lit_aug.engine.transfer import upload
 
 
 def mix_labels(parts: Parts, steps: Sequence[Mix], checked: set[str]) -> None:
-    """Replace the labels by float32 `(B, classes)` weights. No two of `steps` mix the same sample.
+    """Replace the labels by float32 `(B, classes)` weights, or binary targets by `(B,)`.
 
-    A GPU is asked once for its labels' range, which `checked` notes. After that its own check stops a wrong label.
+    No two of `steps` mix the same sample. A GPU is asked once for its labels' range, which `checked` notes. After that
+    its own check stops a wrong class number.
     """
     found: dict[Key, tuple[int, list[Mix]]] = {}
     for step in steps:
@@ -29,12 +31,16 @@ def mix_labels(parts: Parts, steps: Sequence[Mix], checked: set[str]) -> None:
             if are_numbers and not (labels.is_cpu or labels.is_meta or f"labels below {classes}" in checked):
                 check_class_numbers(labels, classes)
                 checked.add(f"labels below {classes}")
+            if labels.ndim == 1 and not are_numbers and can_read(labels, "binary labels" not in checked):
+                _check_binary(labels, step.labels.name)
+                checked.add("binary labels")
             found.setdefault(key, (classes, []))[1].append(step)
     for key, (classes, own) in found.items():
         partner, share = own[0].parameters[0], own[0].share
         for step in own[1:]:
             partner, share = np.where(step.share > 0, step.parameters[0], partner), share + step.share
         parts.items[key] = _mixed(parts.items[key], classes, partner, share, parts.image.device)
+        parts.given.add(key)  # geometry after opaque code need not ask what they are
 
 
 def _label_keys(parts: Parts, rule: Labels) -> list[Key]:
@@ -63,7 +69,9 @@ def _class_count(labels: Any, count: int, rule: Labels) -> int:
         if classes not in (None, labels.shape[1]):
             raise InputError(f"labels must have num_classes={classes} columns, got {labels.shape[1]}")
         return labels.shape[1]
-    if labels.is_floating_point() or (labels.dtype == torch.bool and classes is None):
+    if labels.is_floating_point():
+        return classes or 1
+    if labels.dtype == torch.bool and classes is None:
         return 2
     if classes is None:
         raise InputError(f"{rule.name} needs num_classes for labels that are class numbers, got None")
@@ -71,11 +79,13 @@ def _class_count(labels: Any, count: int, rule: Labels) -> int:
 
 
 def _can_mix(labels: Tensor, classes: int | None) -> bool:
-    """A vector of floats is the second class's probability, which only `num_classes=2` can say."""
-    return labels.ndim == 2 or (labels.ndim == 1 and (not labels.is_floating_point() or classes == 2))
+    """A vector of floats is a binary target."""
+    return labels.ndim == 2 or (labels.ndim == 1 and (not labels.is_floating_point() or classes in (None, 1, 2)))
 
 
 def _mixed(labels: Tensor, classes: int, partner: np.ndarray, share: np.ndarray, device: torch.device) -> Tensor:
+    if labels.ndim == 1 and classes == 1 and labels.is_floating_point():
+        return _mixed(labels[:, None], classes, partner, share, device)[:, 0]
     if is_column(labels, classes):
         labels = labels.flatten()
         labels = torch.stack([1 - labels, labels], 1) if labels.is_floating_point() else labels
@@ -97,6 +107,15 @@ def _mixed(labels: Tensor, classes: int, partner: np.ndarray, share: np.ndarray,
 def is_column(labels: Tensor, classes: int | None) -> bool:
     """Whether there is one number for each sample: a class, or the probability of the second of two."""
     return labels.shape[1:] in ((), (1,)) and (classes == 2 or not labels.is_floating_point())
+
+
+def _check_binary(labels: Tensor, name: str) -> None:
+    low, high = map(float, labels.detach().aminmax())
+    if not 0 <= low <= high <= 1:
+        raise InputError(
+            f"{name} takes a vector of floats as binary targets in 0..1, got {low:g}..{high:g}. Give class numbers as "
+            "whole numbers with num_classes=, and values to regress in shape (B, 1)"
+        )
 
 
 def check_class_numbers(labels: Tensor, classes: int) -> None:
