@@ -72,7 +72,7 @@ class PerceptualLoss(nn.Module):
         self.weights = None if weights is None else checks.numbers("weights", weights, 0)
         if self.layers and self.weights:
             checks.weights("weights", weights, len(self.layers))
-        normalize = T.Normalize(mean, std)
+        normalize = T.Normalize(mean, std, any_range=True)  # an untrained network's output may lie anywhere
         self.mean, self.std = normalize.mean, normalize.std
         count = max(len(self.mean), len(self.std))
         self.in_channels = count if in_channels is None else checks.integer("in_channels", in_channels, 1)

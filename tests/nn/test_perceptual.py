@@ -148,3 +148,7 @@ IMAGES = torch.zeros(1, 3, 9, 9)
 def test_bad_input(action, message):
     with pytest.raises(InputError, match=message):
         action()
+
+
+def test_a_prediction_may_lie_far_outside_the_unit_range():
+    assert PerceptualLoss(backbone())(5 * torch.randn(2, 3, 16, 16), torch.rand(2, 3, 16, 16)).isfinite()
