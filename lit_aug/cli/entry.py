@@ -1,7 +1,6 @@
 """Runs the command, and turns a user's mistake into a short message."""
 
 import argparse
-import logging
 import os
 import re
 import sys
@@ -32,8 +31,6 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.path.append(str(Path.cwd()))  # a class_path may name a module beside the config, as with `python -m`
     debug, usual_format = os.environ.get("LIT_AUG_DEBUG"), warnings.formatwarning
     warnings.formatwarning = usual_format if debug else _brief_warning
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    logger.addFilter(_is_worth_saying)
     try:
         with warnings.catch_warnings():
             _run(sys.argv[1:] if args is None else list(args))
@@ -48,7 +45,6 @@ def main(args: Sequence[str] | None = None) -> None:
         raise SystemExit(2) from None
     finally:
         warnings.formatwarning = usual_format
-        logger.removeFilter(_is_worth_saying)
 
 
 def _run(args: list[str]) -> None:
@@ -66,10 +62,6 @@ def _run(args: list[str]) -> None:
     new, old = refusals
     both = f"with lightning.pytorch, {new}\nWith pytorch_lightning, {old}\nThe two cannot be mixed; use one throughout"
     raise InputError(new if new == old else both)
-
-
-def _is_worth_saying(record: logging.LogRecord) -> bool:
-    return not any(words in record.getMessage() for words in ("Tip:", "TPU available: False", "to estimate number"))
 
 
 def _brief_warning(message: Warning | str, *where: Any, **more: Any) -> str:

@@ -2,13 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
-from lit_aug.compat.cli import PARSERS_LOADER, intercepted_reading
+from lit_aug.compat.cli import PARSERS_LOADER, intercepted_reading, watched_interpolations
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
 from lit_aug.core.yaml_text import check_yaml, with_plain_spaces
+
+_MAX_REFERENCES = 2_000
+_MAX_CHARACTERS = 500_000
 
 
 class _Refusal(BaseException):
@@ -18,15 +22,24 @@ class _Refusal(BaseException):
 @contextlib.contextmanager
 def checked_reading() -> Iterator[None]:
     paths: dict[str, str] = {}  # by their text
+    references = characters = 0
+
+    def count(value: Any) -> None:
+        nonlocal references, characters
+        references, characters = references + 1, characters + len(str(value))
+        if references > _MAX_REFERENCES or characters > _MAX_CHARACTERS:
+            raise _Refusal(
+                f"the config's interpolations repeat more than {_MAX_REFERENCES:,} values or {_MAX_CHARACTERS:,} "
+                "characters"
+            )
 
     def read_file(path: str) -> str:
-        paths[text := read_text(path)] = path
+        paths[text := with_plain_spaces(read_text(path))] = path
         return text
 
     def before_loading(text: str) -> str:
-        name, text = (paths[text], with_plain_spaces(text)) if text in paths else (f"the value {_start(text)}", text)
         try:
-            check_yaml(text, name, PARSERS_LOADER)
+            check_yaml(text, paths.get(text, f"the value {_start(text)}"), PARSERS_LOADER)
         except DataError as error:
             raise _Refusal(str(error)) from None
         except yaml.YAMLError:  # the parser knows whether it had to be YAML
@@ -34,10 +47,12 @@ def checked_reading() -> Iterator[None]:
         return text
 
     try:
-        with intercepted_reading(read_file, before_loading):
+        with intercepted_reading(read_file, before_loading), watched_interpolations(count):
             yield
     except _Refusal as refusal:
         raise DataError(str(refusal)) from None
+    except RecursionError:
+        raise DataError("the config's interpolations refer to each other in a circle, or nest too deeply") from None
 
 
 def _start(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import jsonargparse
 import lightning.pytorch
+import omegaconf
 import yaml
 from jsonargparse import _loaders_dumpers, _paths
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -115,6 +116,22 @@ def intercepted_reading(read_file: Callable[[str], str], before_loading: Callabl
     finally:
         jsonargparse.set_loader(PARSER_MODE, load, (yaml.YAMLError,))
         _paths.Path.read_text = read  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def watched_interpolations(watch: Callable[[Any], None]) -> Iterator[None]:
+    """Inside, `watch` gets the value of every `${...}` that OmegaConf resolves. It has no limit of its own."""
+    resolve = omegaconf.Container.resolve_parse_tree
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        watch(value := resolve(*args, **kwargs))
+        return value
+
+    omegaconf.Container.resolve_parse_tree = watched  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        omegaconf.Container.resolve_parse_tree = resolve  # type: ignore[method-assign]
 
 
 # What a later Lightning writes into a run's config and an earlier one refuses, with the values that change nothing.

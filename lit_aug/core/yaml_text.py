@@ -13,18 +13,13 @@ from lit_aug.core.text import read_text
 _OCTAL_OR_BASE_60 = re.compile(r"[-+]?0+[1-7][0-7]+|.*:.*")  # 010 is 8, and a ratio of 3:4 is 184
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML by itself takes `1e-3` for text."""
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]*\d[eE][-+]?\d+$"), "-+.0123456789")
-
-
 def read_yaml(path: Path, keys: str) -> dict[Any, Any]:
     """The mapping in a file. `keys` are examples, for the error if it holds none."""
+    from jsonargparse import get_loader  # slow to import
+
     text = read_yaml_text(path, keys)
     try:
-        return yaml.load(text, _Loader)
+        return get_loader("yaml")(text)  # as the command line reads it; PyYAML takes 1e-3 for text
     except (yaml.YAMLError, ValueError) as error:
         raise DataError(f"{path} cannot be read as YAML: {error}") from error
 
@@ -45,8 +40,7 @@ def read_yaml_text(path: Path, keys: str) -> str:
 
 def with_plain_spaces(text: str) -> str:
     """Text pasted from a web page has no-break spaces where YAML needs plain ones."""
-    text = re.sub(r"(?m)(^|(?<=[-:,]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
-    return "\n".join(line.rstrip(" \t\xa0") for line in text.split("\n"))
+    return "\n".join(line.rstrip(" \t") for line in text.replace("\xa0", " ").split("\n"))
 
 
 def check_yaml(text: str, name: str, loader: Any = yaml.SafeLoader) -> yaml.Node | None:

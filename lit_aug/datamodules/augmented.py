@@ -118,7 +118,7 @@ class AugmentedDataModule(DataModule):
             predict_transform=predict_transform,
         )
         self.load_size = load_size
-        self.repeats = checks.integer("repeats", repeats, 1)
+        self.repeats = checks.count("repeats", repeats, 1, 10_000)
         self.cache: Any = checked_cache(cache)
         self._sources = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         for split, source in self._sources.items():
@@ -126,7 +126,7 @@ class AugmentedDataModule(DataModule):
                 source = getattr(source, "iterables", source)
                 given.check_keys(split, source if isinstance(source, Mapping) else [None])
         self.batch_size = checks.integer("batch_size", batch_size, 1)
-        self.num_workers = None if num_workers is None else checks.integer("num_workers", num_workers, 0)
+        self.num_workers = None if num_workers is None else checks.count("num_workers", num_workers, 0, 1_000)
         if collate_fn is not None and not callable(collate_fn):
             raise InputTypeError(f"collate_fn must be a function from samples to a batch, got {collate_fn!r}")
         self.collate_fn = collate_fn

@@ -54,7 +54,9 @@ class FolderDataModule(AugmentedDataModule):
     columns = Setting(lambda _, value: checked_columns(value))
     splits = Setting(lambda _, value: checked_splits(value))
     encoding = Setting(lambda _, value: checked_encoding(value))
-    image_size = Setting(partial(checks.integer, low=1), lambda data: data._training_side() or _DEFAULT_SIZE)
+    image_size = Setting(
+        partial(checks.count, low=1, limit=16_384), lambda data: data._training_side() or _DEFAULT_SIZE
+    )
     val_fraction = Setting(settings.fraction, 0.1)
     apply_profile = Setting(settings.flag, False)
     value_range = Setting(lambda _, value: checked_value_range(value))
@@ -218,7 +220,7 @@ class FolderDataModule(AugmentedDataModule):
 
     @property
     def _listing(self) -> Listing:
-        key = [getattr(self, name) for name in (*LAYOUT, "multilabel")]
+        key = [getattr(self, name) for name in (*LAYOUT, "multilabel")] + [self._known_classes()]
         return self._memo("listing", key, partial(self._list, self._labelled))
 
     @property

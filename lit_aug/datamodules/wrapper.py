@@ -96,7 +96,7 @@ class DataModuleWrapper(DataModule):
             predict_transform=predict_transform,
         )
         self._load_size = checked_load_size(load_size)
-        self._repeats = checks.integer("repeats", repeats, 1)
+        self._repeats = checks.count("repeats", repeats, 1, 10_000)
         self._cache = checked_cache(cache)
         self._stages_set_up: set[str] = set()
         del self.prepare_data_per_node  # the inner module's counts

@@ -9,7 +9,7 @@ from lit_aug.core import checks
 
 def lengths(name: str, value: Any) -> tuple[int, ...]:
     """One whole number above zero, or several."""
-    return tuple(checks.integer(name, each, 1) for each in checks.numbers(name, value))
+    return tuple(checks.count(name, each, 1, 16_384) for each in checks.numbers(name, value))
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

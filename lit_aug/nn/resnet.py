@@ -46,10 +46,10 @@ class SmallResNet(nn.Module):
         in_channels: int = 3,
     ) -> None:
         super().__init__()
-        self.num_classes = checks.integer("num_classes", num_classes, 1)
+        self.num_classes = checks.count("num_classes", num_classes, 1, 10_000_000)
         self.widths = lengths("widths", widths)
-        self.stem_stride = checks.integer("stem_stride", stem_stride, 1)
-        self.in_channels = checks.integer("in_channels", in_channels, 1)
+        self.stem_stride = checks.count("stem_stride", stem_stride, 1, 1_000)
+        self.in_channels = checks.count("in_channels", in_channels, 1)
         self.stem = conv_block(in_channels, self.widths[0], stem_stride + 2, stem_stride)
         self.stages = nn.Sequential(
             *(

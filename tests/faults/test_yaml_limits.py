@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 import jsonargparse
@@ -146,3 +147,38 @@ def test_other_parsers_are_left_as_they_were(capsys):
     parser = jsonargparse.ArgumentParser(parser_mode="omegaconf+")
     parser.add_argument("--modes", type=list[int])
     assert parser.parse_args(["--modes=[010]"]).modes == [8]
+
+
+def multiplied(level, first="a", count=12):
+    return {"k0": first} | {f"k{n + 1}": level("${trainer.logger.dict_kwargs.k%d}" % n) for n in range(count)}  # noqa: UP031
+
+
+INTERPOLATIONS = {
+    "lists": (multiplied(lambda last: [last] * 10), "repeat more than"),
+    "text": (multiplied(lambda last: last * 10), "repeat more than"),
+    "long text": (multiplied(lambda last: last * 30, "x" * 50_000, 2), "repeat more than"),
+    "a resolver": (
+        multiplied(lambda last: last.replace("trainer.logger.dict_kwargs", "oc.select:") * 10),
+        "repeat more than",
+    ),
+    "a circle": (multiplied(lambda last: [last], ["${trainer.logger.dict_kwargs.k1}"], 1), "(?i)circle|recurs"),
+}
+
+
+@pytest.mark.parametrize(("values", "said"), INTERPOLATIONS.values(), ids=INTERPOLATIONS)
+def test_interpolations_that_multiply(capsys, values, said):
+    logger = {"class_path": "CSVLogger", "init_args": {"save_dir": "x"}, "dict_kwargs": values}
+    Path("own.yaml").write_text(yaml.safe_dump({"trainer": {"logger": logger}}))
+    assert re.search(said, refusal(capsys, "fit", "--config=classification", "--config=own.yaml", "--print_config"))
+
+
+@pytest.mark.parametrize("argument", ["num_classes", "widths", "stem_stride", "in_channels"])
+def test_an_absurd_count_in_a_networks_config(argument):
+    with pytest.raises(ValueError, match=f"{argument} must be between 1 and"):
+        from_config({"class_path": "lit_aug.nn.SmallResNet", "init_args": {argument: 10**12}})
+
+
+@pytest.mark.parametrize("argument", ["repeats", "num_workers", "image_size"])
+def test_an_absurd_count_on_the_command_line(capsys, argument):
+    options = "--data=lit_aug.ClassificationDataModule", f"--data.{argument}={10**9}"
+    assert f"{argument} must be between" in refusal(capsys, "preview", *options)
