@@ -2,8 +2,10 @@
 
 import bisect
 import contextlib
+import copy
 import itertools
 import os
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
+from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError, InputError, LitAugError
 from lit_aug.core.random import preserved_rng
@@ -69,8 +72,36 @@ def class_names(dataset: Any, roles: Roles | None = None) -> list[str] | None:
     if getattr(dataset, "target_transform", None) is not None:  # it may number the classes anew
         return None
     column = _label_column(dataset, roles)
-    names = getattr(dataset, "classes", None) if column is None else getattr(dataset.features[column], "names", None)
+    if column is None:
+        names = getattr(dataset, "classes", None)
+    else:
+        names = getattr(dataset.features[column], "names", None) or _listed_classes(dataset, column, roles)
     return [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else None
+
+
+def label_list_width(dataset: Any, roles: Roles | None) -> int:
+    """The number of classes, if each sample's label is a list of Hugging Face `ClassLabel`s; else 0."""
+    if isinstance(dataset, ConcatDataset):
+        return max(label_list_width(part, roles) for part in dataset.datasets)
+    if isinstance(dataset, Subset):
+        return label_list_width(dataset.dataset, roles)
+    features = getattr(dataset, "features", None)
+    if not isinstance(features, Mapping) or not any(hasattr(each, "feature") for each in features.values()):
+        return 0
+    column = _label_column(dataset, roles)
+    return 0 if column is None else len(_listed_classes(dataset, column, roles))
+
+
+def label_flags(numbers: Any, width: int) -> NDArray:
+    """A row of 0 and 1 for a list of class numbers."""
+    given = [int(each) for each in checks.items(numbers)]
+    if len(given) == width > 2 and set(given) <= {0, 1}:  # `map` keeps the column's type when it makes such rows
+        return np.array(given, np.float32)
+    if len(set(given)) < len(given) or not all(0 <= each < width for each in given):
+        raise InputError(f"a list of ClassLabels must hold different numbers in 0..{width - 1}, got {given}")
+    flags = np.zeros(width, np.float32)
+    flags[given] = 1
+    return flags
 
 
 def check_same_classes(named: dict[str, list[str]]) -> None:
@@ -123,7 +154,7 @@ def _label_column(dataset: Any, roles: Roles | None) -> str | None:
     if column is None or getattr(dataset, "format", {}).get("type") != "custom":
         return column if not given or column in given else None
     # A `with_transform` may number the classes anew, so it is tried on one sample of some of them.
-    labels = _stored_labels(dataset, column)
+    labels = _column(dataset, column)
     rows = list({str(label): row for row, label in enumerate(labels)}.values())[:_CLASSES_TRIED]
     with contextlib.suppress(InputError):
         if all(np.array_equal(_label(dataset[row], roles), labels[row]) for row in rows):
@@ -146,6 +177,7 @@ def _confirmed_labels(dataset: Any, roles: Roles | None) -> Any:
             return None
     are_flags = labels.ndim == 2 and labels.shape[1] > 1
     first_of_each_class = labels.argmax(0) if are_flags else np.unique(labels, return_index=True)[1]
+    dataset = copy.copy(dataset)  # which takes any file that it opens, so that workers do not share one
     for row in sorted(set(first_of_each_class.tolist())):
         with contextlib.suppress(OSError, LitAugError):  # a damaged file is reported when training reaches it
             if not np.array_equal(_label(dataset[row], roles).ravel(), labels[row].ravel()):
@@ -153,7 +185,23 @@ def _confirmed_labels(dataset: Any, roles: Roles | None) -> Any:
     return labels
 
 
+def _listed_classes(dataset: Any, column: str, roles: Roles | None) -> list[str]:
+    """Of a column that lists the picture's classes. Beside other lists it may be about boxes or words instead."""
+    features, given = dataset.features, roles or {}
+    lists = [key for key, each in features.items() if hasattr(each, "feature") or isinstance(each, dict | list)]
+    has_objects = any(given.get(key, key).startswith(("boxes", "keypoints")) for key in features)
+    if has_objects or (lists != [column] and given.get(column) != "label"):
+        return []
+    return getattr(getattr(features[column], "feature", None), "names", [])
+
+
 def _stored_labels(dataset: Any, column: str) -> list[Any]:
+    labels = _column(dataset, column)
+    width = len(_listed_classes(dataset, column, {column: "label"}))
+    return [label_flags(each, width) for each in labels] if width else labels
+
+
+def _column(dataset: Any, column: str) -> list[Any]:
     return dataset.with_format(None).select_columns(column)[:][column]
 
 

@@ -21,6 +21,7 @@ from lit_aug.datasets.images.collate import InColour, gather, unread
 from lit_aug.datasets.images.objects import with_empty_objects
 from lit_aug.datasets.images.samples import holds_encoded, loaded
 from lit_aug.datasets.images.unread import read_pictures
+from lit_aug.datasets.metadata import label_flags, label_list_width
 
 
 class ReadOptions(NamedTuple):
@@ -44,7 +45,9 @@ class Collator:
     If the loader pins, `pins` has the pictures put straight into pinned memory, which saves a copy.
     """
 
-    def __init__(self, reading: ReadOptions, collate_fn: Callable | None, pins: bool = False) -> None:
+    def __init__(
+        self, reading: ReadOptions, collate_fn: Callable | None, pins: bool = False, dataset: Any = None
+    ) -> None:
         self.split, self.roles, self.load_size = reading.split, reading.roles, reading.load_size
         # A user's own transfer would not tell when the device is done with a buffer.
         self.pool = Pool(pins and reading.is_for_cuda and not reading.is_raw)
@@ -52,6 +55,7 @@ class Collator:
         self.is_default = collate_fn in (None, default_collate)
         self.always_gathers, self.takes_any_channels = collate_fn is None, reading.takes_any_channels
         self._has_met_colour = False
+        self._label_width = label_list_width(dataset, self.roles) if self.is_default else 0
 
     def __call__(self, samples: Any) -> Envelope:
         """For a stream, which is in colour from its first colour picture on."""
@@ -87,6 +91,10 @@ class Collator:
         return envelope.holding(read_pictures(envelope.contents, windows, whole, self.pool.take))
 
     def _prepared(self, sample: Any, index: int | None) -> Any:
+        if self._label_width:
+            parts = Parts(sample, self.roles, is_sample=True)
+            parts.items |= {key: label_flags(parts.items[key], self._label_width) for key in parts.keys("label")[:1]}
+            sample = parts.rebuild()
         # A collate_fn of the user's that is given bytes expects them.
         if self.load_size is None and not (self.is_default and self._is_encoded(sample)):
             return sample

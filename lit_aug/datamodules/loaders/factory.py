@@ -184,7 +184,7 @@ def _collating(loader: Any, reading: ReadOptions) -> Any:
         return loader
     is_ours_to_change = iterates_as_usual(loader) and loader.batch_sampler is not None
     if is_ours_to_change and (collate_fn is default_collate or reading.load_size is not None):
-        return with_collate_fn(loader, Collator(reading, collate_fn, loader.pin_memory))
+        return with_collate_fn(loader, Collator(reading, collate_fn, loader.pin_memory, loader.dataset))
     if reading.load_size is not None:
         raise InputError(
             f"load_size shrinks single samples, but the {reading.split} loader gives whole batches "

@@ -88,7 +88,7 @@ class IndexedData:
     def __init__(self, spec: LoaderSpec, reading: ReadOptions, seed: int, held_count: int = 0) -> None:
         self.spec, self.split, self.seed = spec, reading.split, seed
         self.load_size = reading.load_size or (spec.dataset.load_size if isinstance(spec.dataset, Photos) else None)
-        collator = Collator(reading, spec.collate_fn, spec.options.get("pin_memory", False))
+        collator = Collator(reading, spec.collate_fn, spec.options.get("pin_memory", False), spec.dataset)
         self.batch_reader, self.pool, self.watch = (
             BatchReader(spec.dataset, collator),
             collator.pool,

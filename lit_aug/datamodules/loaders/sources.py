@@ -74,7 +74,7 @@ class LoaderOptions:
         options |= {
             "batch_size": self.batch_size,
             "generator": torch.Generator().manual_seed(seed),
-            "collate_fn": Collator(reading, self.collate_fn, options["pin_memory"]),
+            "collate_fn": Collator(reading, self.collate_fn, options["pin_memory"], dataset),
         }
         if self.drop_last and reading.split == "train":
             options["drop_last"] = True
