@@ -17,7 +17,8 @@ from lit_aug.datamodules.pipelines import LoadSize, Pipeline
 from lit_aug.datamodules.settings import Setting
 from lit_aug.datasets import DemoScenes
 from lit_aug.datasets.images.depth import ValueRange
-from lit_aug.datasets.listing.splits import Entry, class_names, class_numbers, label_rows, listed, warn_if_continuous
+from lit_aug.datasets.listing.classes import in_order
+from lit_aug.datasets.listing.splits import Entry, class_numbers, label_rows, listed
 from lit_aug.recipes import from_timm
 
 
@@ -37,7 +38,8 @@ class ClassificationDataModule(FolderDataModule):
         val_fraction: The share of each class that is held out when there is no validation split; by default 0.1.
         train_transform: Replaces the default: a random resized crop, a flip and ImageNet's `Normalize`.
         eval_transform: Replaces the default: a resize, a centre crop and ImageNet's `Normalize`.
-        classes: The class names in label order; by default those of the training split, sorted.
+        classes: The class names in label order; by default those of the training split, sorted, and whole numbers
+            by value. An empty class folder or column counts.
         load_size: Larger photographs are shrunk, uncropped, to this short side in pixels as they are decoded.
             `"auto"` halves them while they keep twice the size of the pipeline's opening resize, if it has one.
         inputs: The files and folders to predict; by default every image under `root`, or in the manifest.
@@ -47,7 +49,7 @@ class ClassificationDataModule(FolderDataModule):
         columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`. By default they are detected.
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
             manifest's split column. By default they are detected from their names.
-        encoding: The manifest's text encoding, such as `"cp1251"`. By default it is detected.
+        encoding: The manifest's text encoding, such as `"cp1252"`. By default it must be Unicode.
         apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB.
         value_range: The values of black and white in every file of deep, signed or float samples, such as
             `(0, 4095)`. By default they are the ends of the type, and a file that would lose its levels is refused.
@@ -164,8 +166,8 @@ class ClassificationDataModule(FolderDataModule):
         """A model that trains anew on its own classes keeps their numbers."""
         if self.root is None:
             return list(DemoScenes.classes)
-        found, earlier = self._memo("classes", self._listing, self._find_classes), self._record.classes
-        return earlier if earlier and set(earlier) == set(found) else found
+        (found, with_images), earlier = self._memo("classes", self._listing, self._find_classes), self._record.classes
+        return earlier if earlier and with_images <= set(earlier) <= set(found) else found
 
     def _class_names(self) -> list[str]:
         return self.classes
@@ -184,25 +186,20 @@ class ClassificationDataModule(FolderDataModule):
     def _known_classes(self) -> Collection[str]:
         return self._given.get("classes") or self._stored_settings().get("classes") or ()
 
-    def _find_classes(self) -> list[str]:
-        """Those of training, or if there is no such split, of the others."""
+    def _find_classes(self) -> tuple[list[str], set[str]]:
+        """Those of training, or if there is no such split, of the others; and those of them that have an image."""
         listing = self._listing
         others = [split for split in ("val", "test") if listing.has(split, labelled=True)]
         splits = ["train"] if listing.has("train", labelled=False) else others or list(listing.splits)
         entries = [entry for split in splits for entry in self._listed(split)]
         if not entries:
             raise DataError(self._missing("train"))
-        table = listing.tables.get(splits[0])
-        classes = class_names(entries, by_value=table is not None)
-        if table is not None and not listing.has_several_labels:
-            warn_if_continuous(entries, table)
-        if len(classes) == 1 and not self.has_several_labels():
-            warnings.warn(
-                f"{self.root} has the one class {classes[0]!r}, so every prediction will be right. "
-                "If the classes are folders inside that one, give it as root",
-                stacklevel=3,
-            )
-        return classes
+        names = listing.checked_classes(entries, listing.tables.get(splits[0]), self.multilabel)
+        if empty := sorted(listing.declared - names):
+            warnings.warn(f"These classes of {self.root} have no training image: {listed(empty)}", stacklevel=3)
+        elif len(names) == 1 and not self.has_several_labels():
+            warnings.warn(f"{self.root} has the one class {min(names)!r}, so every prediction is right", stacklevel=3)
+        return in_order(names | listing.declared), names
 
     def _labels(self, entries: list[Entry]) -> Any:
         return (label_rows if self.has_several_labels() else class_numbers)(entries, self.classes)

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from PIL import Image, ImageColor
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
-from lit_aug.datasets.listing.tables import Columns, Row, find_table, first_line, heading_key, named_columns
+from lit_aug.datasets.listing.tables import Row, find_table, first_line, heading_key, named_columns
 
 _COLUMNS = {
     "x": (),
@@ -25,6 +25,7 @@ _COLUMNS = {
     "b": ("blue",),
     "file": ("filename", "filepath", "path", "image", "photo", "picture"),
 }
+_OTHER_UNIT = re.compile(r"%|[(\[](?!\s*(px|pixels?)\s*[)\]])", re.IGNORECASE)
 
 
 class Hint(NamedTuple):
@@ -58,7 +59,7 @@ def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
 
     Args:
         path: The file.
-        encoding: Its text encoding. By default a file that is not Unicode is read as Windows-1252, with a warning.
+        encoding: Its text encoding. By default it must be Unicode.
 
     Returns:
         The hints in the file's order, with their colours as `(r, g, b)` in 0..255.
@@ -73,14 +74,18 @@ def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
         >>> read_hints("hints.json")
         [Hint(x=120.0, y=45.0, color=(0, 128, 128), file='cat.jpg', place='hints.json, hint 1')]
     """
-    text = read_text(path, encoding, option="encoding='cp1251' or the like (--encoding of lit-aug colorize)")
+    text = read_text(path, encoding, option="encoding='cp1252' or the like (--encoding of lit-aug colorize)")
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
-    return [_hint(row) for row in (_json_rows if is_json else _csv_rows)(text, str(path))]
+    hints = [_hint(row) for row in (_json_rows if is_json else _csv_rows)(text, str(path))]
+    coordinates = {each for hint in hints for each in (hint.x, hint.y)}
+    if coordinates - {0, 1} and all(0 <= each <= 1 for each in coordinates):
+        raise DataError(f"{path} must give x and y in pixels, but all lie in 0..1, as shares of the size would")
+    return hints
 
 
 def read_layer(path: str | os.PathLike[str]) -> Image.Image | None:
     """The hints that are painted on a transparent picture, or None if the file is not named as a picture."""
-    if Path(path).suffix.lower() not in Image.registered_extensions():
+    if not _is_picture(path):
         return None
     try:
         with Image.open(Path(path).expanduser()) as layer:
@@ -156,19 +161,31 @@ def _hint(row: Row) -> Hint:
     file = row.cells.get("file")
     if file is not None and not (isinstance(file, str) and _parts(file)):
         raise DataError(f"{row.place}: file must be a file name, got {file!r}")
-    return Hint(x, y, parse_color(color, row.place), file, row.place)
+    return Hint(x, y, parse_color(color, row.place), file and file.replace("\xa0", " "), row.place)
 
 
-def _columns(headings: Sequence[str]) -> Columns:
+def _meanings(headings: Sequence[str], values_of: Callable[[str], list[Any]], path: str) -> list[str | None]:
+    """Each heading's column. One that would move the hints, or give them to other photographs, is not ignored."""
     keys = {heading: heading_key(heading) for heading in headings}
-    return {name: [each for each in keys if keys[each] in (name, *others)] for name, others in _COLUMNS.items()}
+    columns = {name: [each for each in keys if keys[each] in (name, *others)] for name, others in _COLUMNS.items()}
+    meanings = named_columns(headings, columns, path)
+    for heading in keys:
+        if keys[heading] in ("x", "y") and _OTHER_UNIT.search(unicodedata.normalize("NFKC", heading)):
+            raise DataError(f"{path} must give x and y in pixels, but has the column {heading!r}")
+        if not columns["file"] and any(_is_picture(str(each)) for each in values_of(heading)):
+            raise DataError(f"{path} names photographs under {heading!r}; call that column 'file'")
+    return meanings
+
+
+def _is_picture(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in Image.registered_extensions()
 
 
 def _csv_rows(text: str, path: str) -> Iterator[Row]:
     table = find_table(text, path, lambda cells: {"x", "y"} <= set(map(heading_key, cells)))
     if table is None:
         raise DataError(f"{path} must have a header row with the columns x, y, but {first_line(text)}")
-    yield from table.rows(named_columns(table.header, _columns(table.header), path))
+    yield from table.rows(_meanings(table.header, table.values, path))
 
 
 class _Pairs(tuple):
@@ -188,8 +205,8 @@ def _json_rows(text: str, path: str) -> Iterator[Row]:
         place = f"{path}, hint {number}"
         if not isinstance(entry, _Pairs):
             raise DataError(f'{place} must be like {{"x": 10, "y": 20, "color": "red"}}, got {str(entry)[:40]}')
-        keys = [key for key, _ in entry]
-        names = named_columns(keys, _columns(keys), path)
+        values = {key: [] if file else [value] for key, value in entry}
+        names = _meanings([key for key, _ in entry], values.__getitem__, path)
         cells = {name: value for name, (_, value) in zip(names, entry, strict=True) if name and value not in (None, "")}
         yield Row(place, cells if file is None else {"file": file} | cells)
 

@@ -27,7 +27,7 @@ def test_a_printed_preset_loads_again(capsys, name):
     assert yaml.safe_load(printed(capsys, "fit", "--config", "again.yaml", "--print_config")) == yaml.safe_load(first)
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\n")])
 def test_a_config_reads_the_same_from_any_editor(capsys, encoding, newline):
     text = "model: lit_aug.Colorizer\ntrainer:\n  default_root_dir: café\n  max_epochs: ${seed_everything}\n"
     Path("own.yaml").write_text(text + "seed_everything:\xa07\n", encoding=encoding, newline=newline)
@@ -80,6 +80,7 @@ def test_help_lists_the_presets(capsys):
         ([*DEMO, "--data.image_size=${data.init_args.side}"], "side"),
         (["fit", "--config", "broken.yaml"], "broken.yaml, line 2"),
         (["fit", "--config", "twice.yaml"], "line 3: the key 'trainer' appears twice"),
+        (["fit", "--config", "western.yaml"], "save it as UTF-8"),
         (["preview", "--config", "{}"], "no data section"),
         (["validate", "--config", "classification"], "--ckpt_path"),
         (["predict", "empty"], "--ckpt_path"),
@@ -94,6 +95,7 @@ def test_help_lists_the_presets(capsys):
 )
 def test_a_mistake_is_named_briefly(capsys, args, named):
     Path("empty").mkdir()
+    Path("western.yaml").write_text("trainer: {default_root_dir: café}", encoding="cp1252")
     Path("broken.yaml").write_text("trainer:\n\tmax_epochs: [1\n")
     Path("twice.yaml").write_text("trainer:\n  max_epochs: 1\ntrainer:\n  devices: 1\n")
     torch.save({"weight": torch.ones(1)}, "weights.pt")

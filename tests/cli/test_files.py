@@ -77,3 +77,13 @@ def test_a_checkpoint_keeps_how_its_manifest_is_read_and_tests_without_the_train
     Path("photos/red/0.png").rename("photos/red/2.png")
     lit_aug(*test)
     assert "test/loss" in capsys.readouterr().out
+
+
+def test_inspect_takes_the_options_that_its_messages_name(capsys):
+    class_folders("photos", ["red"], 3)
+    Path("photos/list.csv").write_text("path,label\nred/0.png,a\nred/1.png,a b\nred/2.png,b\n")
+    assert "multilabel=True" in refusal(capsys, "inspect", "photos/list.csv")
+    assert "a;b 1" in report(capsys, "photos/list.csv", "--multilabel=true")
+    Path("photos/list.csv").write_text("path,label\nred/0.png,0.5\nred/1.png,1.5\n")
+    assert "continuous target" in report(capsys, "photos/list.csv")
+    assert "Warnings: none" in report(capsys, "photos/list.csv", "--classes=['0.5', '1.5']")

@@ -57,6 +57,11 @@ def test_every_way_of_saving_gives_the_same_hints(content):
         ("x,y,color,fille\n1,2,red,a.jpg\n", "did you mean 'file'"),
         ("x,y,color,colour\n1,2,red,blue\n", "one color column"),
         ('x,y,color,file\n1,2,red,"a.jpg\n3,4,blue,b.jpg\n', "line 2: a quote is not closed"),
+        ("x,y,color\n0.25,0.5,red\n1,0.1,red\n", "in pixels"),
+        ("x (%),y (%),color\n25,50,red\n", "in pixels"),
+        ("x [mm],y [mm],color\n25,50,red\n", "in pixels"),
+        ("x,y,color,scan\n1,2,red,a.JPG\n", "call that column 'file'"),
+        ('[{"x": 1, "y": 2, "color": "red", "scan": "a.png"}]', "call that column 'file'"),
         (b"PK\x03\x04...", "workbook"),
         ('[{"x": 1, "y": 2, "color": [1.0, 0, 0]}]', "hint 1: color must be .* 0..255"),
         ('[{"x": 1, "y": 2, "color": "red"},]', "not valid JSON"),
@@ -69,11 +74,15 @@ def test_what_is_unclear_is_named(content, cause):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_guessed_encoding_is_told_and_a_given_one_is_not():
-    with pytest.warns(UserWarning, match="encoding is a guess.*'café/a.jpg'.*--encoding") as told:
-        assert read(CLEAN.encode("cp1252")) == EXPECTED
-    assert len(told) == 1
+def test_a_code_page_is_asked_for():
+    with pytest.raises(LitAugError, match="--encoding"):
+        read(CLEAN.encode("cp1252"))
     assert read(CLEAN.replace("café", "кафе").encode("cp1251"), encoding="cp1251")[0][3] == "кафе/a.jpg"
+
+
+@pytest.mark.parametrize("x", ["1,300.0", "1.300,00", "1 300,0", "1\u202f300"])
+def test_thousands_that_are_no_decimals(x):
+    assert read(f"x;y;color\n{x};2;red\n")[0][0] == 1300
 
 
 def test_a_file_named_twice_in_json_keeps_both_lists():

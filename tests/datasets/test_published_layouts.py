@@ -85,23 +85,24 @@ def test_the_vehicle_is_a_class_among_splits(place):
     ("layout", "classes"),
     [
         ("{cat,dog,test}/", ["cat", "dog", "test"]),
+        ("{cat,dog,holdout}/", ["cat", "dog", "holdout"]),
         ("{meta,train}/", ["meta", "train"]),
         ("{bullet_train,test_tube}/", ["bullet_train", "test_tube"]),
         ("{entrenamiento,prueba}/{gato,perro}/", ["entrenamiento", "prueba"]),
     ],
 )
-def test_a_doubtful_class_is_told_with_ways_out(layout, classes):
+def test_a_doubtful_class_is_refused_with_ways_out(layout, classes):
     tree(layout)
-    with pytest.warns(UserWarning, match=f"may be splits: .*{classes[-1]}.*splits="):
-        assert module().classes == classes
+    with pytest.raises(DataError, match=f"may be splits: .*{classes[-1]}.*splits="):
+        module().source("train")
     assert module(splits={"train": "."}).classes == classes
     assert set(files_of(module(classes=classes), "train").values()) == set(classes)
 
 
 def test_classes_that_are_taken_for_splits_have_a_way_out():
     tree("{car,train}/{new,old}/")
-    with pytest.warns(UserWarning, match=r"4 images are outside the split folders.*splits=\{'train': '.'\}"):
-        assert module().classes == ["new", "old"]
+    with pytest.raises(DataError, match=r"outside the split folders.*splits=\{'train': '.'\}"):
+        module().source("train")
     assert module(splits={"train": "."}).classes == ["car", "train"]
 
 
@@ -126,16 +127,17 @@ def test_classes_may_lie_beside_the_test_folder(test):
     assert files_of(module(), "train") == expected("*")
 
 
-def test_other_folders_are_left_out_aloud():
-    tree("set/{Train,Test}/{cat,dog}/", "set/Meta/", "previews/", "cover.png")
+def test_what_holds_no_samples_is_left_out_aloud():
+    tree("set/{Train,Test}/{cat,dog}/", "set/Meta/", "train_masks/", "cover.png")
     with pytest.warns(UserWarning, match="5 images are outside the split folders"):
         assert files_of(module(), "train") == expected("set/Train/*")
 
 
 def test_folders_of_a_split_and_a_class_each():
     tree("{train,test}_{cat,dog}/")
-    with pytest.warns(UserWarning, match="are all read as"):
-        assert files_of(module(), "test") == expected("test_*")
+    with pytest.raises(DataError, match="may all be test data.*list cat, dog in classes"):
+        module().source("test")
+    assert files_of(module(classes=["cat", "dog"]), "test") == expected("test_*")
 
 
 def test_several_data_sets_are_not_classes():
@@ -183,9 +185,9 @@ def test_tiny_imagenet():
     assert files_of(module(), "val") == {"tiny/val/images/val_0.JPEG": "n02", "tiny/val/images/val_1.JPEG": "n01"}
 
     annotations.write_text("val_0.JPEG 65\nval_1.JPEG 970\n")
-    with pytest.warns(UserWarning, match="is not used|2 images are without a class") as told:
-        assert all("/train/" in name for name in files_of(module(val_fraction=0.5), "val"))
-    assert len(told) == 2
+    with pytest.raises(DataError, match="does not fit the folders.*leave val out of splits"):
+        module(val_fraction=0.5).source("val")
+    assert module(splits={"train": "tiny/train"}).source("val") is None
 
 
 def test_a_table_labels_the_flat_test_folder_of_gtsrb():
@@ -259,5 +261,5 @@ def test_the_held_out_files_stay_those_of_the_first_release():
 
 def test_a_copy_of_the_data_set_beside_its_classes_is_noticed():
     tree("{sick,well}/{0,1}.png", "cell_pictures/{sick,well}/{0,1}.png")
-    with pytest.warns(UserWarning, match="cell_pictures.* holds the other classes again"):
+    with pytest.raises(DataError, match="cell_pictures.* holds the other classes again"):
         files_of(module(), "train")

@@ -118,11 +118,12 @@ def test_test_ids_without_their_folder_do_not_get_the_training_files():
 
 
 @pytest.mark.parametrize("values", [["0.5", "1.25", "2"], ['"0,5"', "1e-3"], [str(7 * each) for each in range(30)]])
-def test_a_continuous_target_is_told(values):
+def test_a_continuous_target_is_asked_about(values):
     tree(*(f"{number}.png" for number in range(len(values))))
     content = "id,target\n" + "".join(f"{number},{value}\n" for number, value in enumerate(values))
-    with pytest.warns(UserWarning, match="continuous target"):
-        classes = module(content).classes
+    with pytest.raises(DataError, match="continuous target.*list them in classes"):
+        module(content).source("train")
+    classes = [value.strip('"') for value in values]
     assert len(module(content, classes=classes).source("train")) == len(values)
 
 
@@ -132,13 +133,11 @@ def test_numbered_classes_are_no_continuous_target():
 
 
 @pytest.mark.parametrize(("encoding", "labels"), [("cp1251", ["кошка", "собака"]), ("cp1252", ["café", "thé"])])
-def test_a_guessed_encoding_shows_a_label_and_a_given_one_settles_it(encoding, labels):
+def test_a_code_page_is_asked_for(encoding, labels):
     tree("{a,b}.png")
     content = "path,label\na,{}\nb,{}\n".format(*labels).encode(encoding)
-    with pytest.warns(UserWarning, match="encoding is a guess.*encoding=") as told:
-        guessed = module(content).classes
-    assert repr(guessed[0]) in str(told[0].message)
-    assert encoding != "cp1252" or guessed == labels
+    with pytest.raises(DataError, match="encoding="):
+        module(content).source("train")
     assert module(content, encoding=encoding).classes == labels
 
 

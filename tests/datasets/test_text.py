@@ -20,17 +20,20 @@ def test_unicode_is_no_guess(encoding, end):
     assert read(TEXT.replace("\n", end).encode(encoding)) == TEXT
 
 
-@pytest.mark.parametrize("text", ["", "a", "a: +AGE-\n"])
+@pytest.mark.parametrize("text", ["", "a", "a: +AGE-\n", "BMI,path\n"])
 def test_ascii_is_no_guess(text):
     assert read(text.encode()) == read(text.encode() + b"\x1a") == text
 
 
-@pytest.mark.parametrize("word", ["café", "niño", "Größe", "£5", "þorskur", "maçã"])
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("café", "cp1252"), ("£5", "cp1252"), ("кошка", "cp1251"), ("狗", "gbk"), ("いぬ", "cp932")]
+)
 @pytest.mark.parametrize("rows_before", [0, 30_000])
-def test_windows_1252_is_read_and_told(word, rows_before):
+def test_a_code_page_is_asked_for(word, encoding, rows_before):
     text = "a.png,dog\n" * rows_before + f"b.png,{word}\n"
-    with pytest.warns(UserWarning, match=f"encoding is a guess.*'{word}'"):
-        assert read(text.encode("cp1252")) == text
+    with pytest.raises(DataError, match="save it as UTF-8"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
 
 
 def test_a_given_encoding_is_used_and_checked():

@@ -126,7 +126,7 @@ def test_manifests_that_only_resemble_those():
     assert rows_of("path,cat,dog\na.png,0,1\nb.png,1,0\n") == (["cat", "dog"], [1, 0])
     assert rows_of("path,label\na.png,pit bull\nb.png,bull\n") == (["bull", "pit bull"], [1, 0])
     assert rows_of("path,label\na.png,a;b\nb.png,a\n", classes=["a", "a;b"])[1] == [1, 0]
-    with pytest.warns(UserWarning, match="look like lists"):
+    with pytest.raises(DataError, match="look like lists.*multilabel=True"):
         rows_of("path,label\na.png,cat\nb.png,cat dog\nc.png,dog\n")
     with pytest.raises(DataError, match="line 4: dog must be 0 or 1, got '-1'"):
         rows_of("path,cat,dog\na.png,0,1\nb.png,1,0\nc.png,1,-1\n")
@@ -177,9 +177,10 @@ def test_flags_and_columns_that_could_be_misread():
     assert rows_of("path,label\na.png,[1 0 0]\nb.png,[0 0 1]\nc.png,[0 1 0]\n") == (["0", "1", "2"], [0, 2, 1])
     text = "path,label\na.png,red car\na.png,blue sky\nb.png,red bus\n"
     assert rows_of(text, multilabel=True)[0] == ["blue sky", "red bus", "red car"]
-    with pytest.warns(UserWarning, match="ignoring 'is_valid'; known: path, split, cat, dog"):
-        assert rows_of("path,cat,dog,is_valid\na.png,1,1,0\nb.png,0,1,1\n")[0] == ["cat", "dog"]
-    with pytest.warns(UserWarning, match="so 'bird.dog' is one class"):
+    text = "path,cat,dog,is_valid\na.png,1,1,0\nb.png,0,1,1\n"
+    with pytest.warns(UserWarning, match="ignoring 'is_valid'; known: path, cat, dog"):
+        assert rows_of(text, columns={"split": None})[0] == ["cat", "dog"]
+    with pytest.raises(DataError, match="if 'bird.dog' is one class"):
         rows_of("path,label\na.png,cat;dog\nb.png,bird|dog\n", multilabel=True)
     with pytest.raises(ValueError, match="dog must be 0 or 1, got '-1.0'"):
         rows_of("path,cat,dog\na.png,1,-1.0\nb.png,0,1\n")

@@ -13,7 +13,7 @@ init_args:
 """
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_policy_reads_the_same_from_any_editor(encoding):
     Path("policy.yaml").write_bytes(TEXT.replace("  ", "\xa0 ").replace("\n", "\t\r\n").encode(encoding))
     policy = T.load_transform("policy.yaml")

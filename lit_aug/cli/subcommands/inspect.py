@@ -10,13 +10,13 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.cli.subcommands.base import Subcommand
+from lit_aug.core.errors import DataError
 from lit_aug.core.text import checked_encoding
 from lit_aug.datasets.images.depth import ValueRange, checked_value_range
 from lit_aug.datasets.listing.columns import checked_columns
 from lit_aug.datasets.listing.manifest import ManifestOptions, locate
 from lit_aug.datasets.listing.names import checked_splits
 from lit_aug.datasets.listing.source import list_files
-from lit_aug.datasets.listing.splits import warn_if_continuous
 from lit_aug.datasets.listing.survey import Finding, duplicates, survey
 
 _SHOWN = 20  # of each kind of problem
@@ -40,6 +40,8 @@ class Inspect(Subcommand):
         )
         parser.add_argument("--encoding", type=str | None, help="The CSV's encoding, such as cp1251.")
         parser.add_argument("--value_range", type=ValueRange, help="Black and white of deep files, as in [0, 4095].")
+        parser.add_argument("--classes", type=list[str] | None, help="Names that are classes, whatever they look like.")
+        parser.add_argument("--multilabel", type=bool | None, help="Whether the CSV's labels are lists.")
         parser.add_argument("--all", action="store_true", help=f"List every problem, not the first {_SHOWN} of a kind.")
 
     def run(self, command: Any, options: Namespace) -> None:
@@ -52,9 +54,15 @@ def _report(options: Namespace) -> None:
     chosen = checked_columns(options.columns), checked_splits(options.splits), checked_encoding(options.encoding)
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", UserWarning)
-        listing = list_files(root, manifest, None, ManifestOptions((), True, *chosen))
-        if "train" in listing.tables:
-            warn_if_continuous(listing.splits["train"], listing.tables["train"])
+        listing = list_files(
+            root, manifest, None, ManifestOptions(options.classes or (), True, *chosen, options.multilabel)
+        )
+    doubts = []
+    if not options.classes and (labelled := [each for each in listing.splits.get("train", []) if each.label]):
+        try:
+            listing.checked_classes(labelled, listing.tables.get("train"), options.multilabel)
+        except DataError as error:  # only a classifier would refuse them
+            doubts = [str(error)]
     findings = survey(listing.splits, root, checked_value_range(options.value_range))
     readable = [each for each in findings if each.problem is None]
     copies = duplicates(findings)
@@ -65,7 +73,7 @@ def _report(options: Namespace) -> None:
         "Unreadable files": [each.problem for each in findings if each.problem],
         "Duplicates across splits": list(map(_copies, across)),
         "Duplicates within a split": list(map(_copies, within)),
-        "Warnings": [*(str(note.message) for note in notes), *_class_warnings(findings)],
+        "Warnings": [*(str(note.message) for note in notes), *doubts, *_class_warnings(findings)],
     }
     lines = [f"{manifest or root}: {len(readable):,} readable images", "", *_counts(readable), "", *_sizes(readable)]
     if manifest is None:

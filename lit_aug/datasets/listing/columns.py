@@ -32,6 +32,7 @@ _IDS = {
 _VAGUE = {"path": "id name", "label": "level grade"}
 _TIERS = (_USUAL, _PUBLISHED, _IDS, _VAGUE)
 _DIVIDING = re.compile(r"is(train|val|valid|test)\w*|val(id\w*)?|test|k?fold\d*")  # "train" alone may be the vehicle
+_SPLIT_FLAG = re.compile(r"(is|for|in)?(train(ing)?|val(id|idation)?|test(ing)?|holdout)(set|data|im(g|age))?")
 _ADVICE = "name the columns with columns={'path': HEADING, 'label': HEADING}"
 
 
@@ -57,7 +58,10 @@ def manifest_rows(
             if classes or needed == wanted:
                 columns = {**columns, **{f"class {number}": [each] for number, each in enumerate(classes)}}
                 columns = {name: each for name, each in columns.items() if name != "label" or not classes}
-                return table.rows(named_columns(table.header, columns, place, advice=_ADVICE, quiet=quiet)), classes
+                meanings = named_columns(table.header, columns, place, advice=_ADVICE, quiet=quiet)
+                if "split" not in given and "split" not in meanings:
+                    _refuse_ignored_splits(table, meanings)
+                return table.rows(meanings), classes
     names = ", ".join(repr(given[name]) if given.get(name) else name for name in _USUAL if name in wanted)
     raise HeaderError(f"{place} must have a header row with the columns {names}, but {first_line(text)}; {_ADVICE}")
 
@@ -73,7 +77,28 @@ def _class_columns(table: Table, columns: Columns, listed: Any) -> list[str]:
         for heading, own in values.items()
         if 2 * sum(mark(cell) is not None or is_minus_one(cell) for cell in own) > len(own)
     ]
-    return listed or (marked if len(marked) > 1 else [])
+    if len(marked) < 2:
+        return listed or []
+    empty = [heading for heading, own in values.items() if not own]
+    if empty and all(mark(cell) for heading in marked for cell in values[heading]):  # an empty cell means no
+        raise DataError(
+            f"the empty column {empty[0]!r} of {table.place} may be a class; list the classes' headings in "
+            "columns={'label': [...]}"
+        )
+    return marked
+
+
+def _refuse_ignored_splits(table: Table, meanings: list[str | None]) -> None:
+    """Validation and test rows would be trained on."""
+    for heading in (each for each, name in zip(table.header, meanings, strict=True) if each and name is None):
+        key, values = heading_key(heading), set(table.values(heading))
+        are_flags = _SPLIT_FLAG.fullmatch(key) and all(mark(each) is not None for each in values)
+        splits = {named.split if (named := split_name(each)) and not named.stem else None for each in values}
+        if values and (are_flags or "split" in key or (None not in splits and splits != {"train"})):
+            raise DataError(
+                f"the column {heading!r} of {table.place} may divide the rows into splits. Pass columns={{'split': "
+                f"{heading!r}}}, with splits= for values such as 0 and 1, or columns={{'split': None}}"
+            )
 
 
 def checked_columns(columns: Any) -> dict[str, Any] | None:

@@ -3,7 +3,6 @@
 import contextlib
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -11,10 +10,11 @@ from lit_aug.core.errors import DataError
 from lit_aug.datasets.listing.columns import HeaderError
 from lit_aug.datasets.listing.manifest import ManifestOptions, read_label_file
 from lit_aug.datasets.listing.names import folded, is_no_class, split_name, words
-from lit_aug.datasets.listing.splits import Entry, Problems, Splits, listed
+from lit_aug.datasets.listing.splits import Entry, Found, Problems, Splits, listed
 
 _SUFFIXES = (".csv", ".tsv", ".txt")
 _OF_ANY_SPLIT = re.compile(r"labels?|annotations?|metadata|groundtruth|truth|gt")
+_ROBOFLOW = "_classes"  # a plain classes.csv lists classes, and not images
 _PLAIN_STEM = re.compile(r"(labels?|annotations?)?")
 
 
@@ -23,13 +23,15 @@ class LabelFiles:
 
     Attributes:
         used: The table that each split has its labels from.
+        declared: The classes that training's table or folders declare.
         unfit: Why the first table that might have served a split did not.
     """
 
-    def __init__(self, root: Path, splits: Splits, options: ManifestOptions, problems: Problems) -> None:
+    def __init__(self, root: Path, splits: Found, options: ManifestOptions, problems: Problems) -> None:
         self.root, self.splits, self.options, self.problems = root, dict(splits), options, problems
         self.used: dict[str, Path] = {}
         self.unfit: dict[str, str] = {}
+        self.declared = splits.declared
         self._folders = splits
         self._everywhere = {entry.path for entries in splits.values() for entry in entries}
         self._classes = {entry.label for entry in splits.get("train", []) if entry.label}
@@ -66,7 +68,7 @@ class LabelFiles:
                 self._take(table, found, problems, split, files)
                 return
 
-    def _read(self, table: Path, split: str) -> tuple[Splits, Problems] | None:
+    def _read(self, table: Path, split: str) -> tuple[Found, Problems] | None:
         problems = Problems(deferred=True)
         try:
             found = read_label_file(table, split, self.options, problems)
@@ -75,7 +77,7 @@ class LabelFiles:
             return None
         return (found, problems) if problems.first or any(entry.label for entry in found.get(split, [])) else None
 
-    def _take(self, table: Path, found: Splits, problems: Problems, split: str, files: list[Entry]) -> None:
+    def _take(self, table: Path, found: Found, problems: Problems, split: str, files: list[Entry]) -> None:
         own, base = {entry.path for entry in files}, table.parent.relative_to(self.root).as_posix()
         splits: Splits = {}
         for name in found if split == "train" else found.keys() & {split}:
@@ -84,10 +86,13 @@ class LabelFiles:
             if name == split or name not in self._folders:
                 splits[name] = [entry for entry in entries if entry.path in own or entry.path not in self._everywhere]
         if split == "val" and "train" not in self.used and self._classes:
-            unknown = sorted({str(entry.label) for entry in splits.get(split, [])} - self._classes)
+            unknown = sorted({str(entry.label) for entry in splits.get(split, [])} - self._classes - self.declared)
             if reason := problems.first.get(split) or (unknown and f"it has the class {unknown[0]!r}"):
-                warnings.warn(f"{table} is not used, since it does not fit the folders: {reason}", stacklevel=2)
-                return
+                raise DataError(
+                    f"{table} does not fit the folders: {reason}. To do without it, leave val out of splits"
+                )
+        if split == "train":
+            self.declared = found.declared
         for name, error in problems.first.items():
             if name == split or name not in self._folders:
                 self.problems.add(error, name)
@@ -124,7 +129,7 @@ class LabelFiles:
                     continue
                 if named and named.split == split:
                     groups[0 if _PLAIN_STEM.fullmatch(folded(named.stem)) else 1].append(table)
-                elif is_own and not named and any(map(_OF_ANY_SPLIT.fullmatch, parts)):
+                elif is_own and not named and (table.stem == _ROBOFLOW or any(map(_OF_ANY_SPLIT.fullmatch, parts))):
                     groups[2].append(table)
         yield from groups
 

@@ -1,35 +1,36 @@
 """Reads classes and splits from how a folder is laid out.
 
 A name alone proves little, since "train" and "test_tube" are fine classes. What lies beside and inside a folder
-decides. Where that leaves a doubt, a message names the `splits` option, which settles it.
+decides. Where that leaves a doubt, an error names the option that settles it.
 """
 
 import posixpath
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from lit_aug.core.errors import DataError, MissingDataError
-from lit_aug.datasets.listing.files import image_files, no_images
+from lit_aug.datasets.listing.files import _is_clutter, all_files, image_files, no_images
 from lit_aug.datasets.listing.names import (
     SPLIT_NAMES,
     GivenSplits,
     SplitName,
     folded,
+    is_annotation,
     is_container,
     is_no_class,
     split_name,
 )
-from lit_aug.datasets.listing.splits import Entry, Problems, Splits, listed, warn_left_out
+from lit_aug.datasets.listing.splits import Entry, Found, Problems, Splits, listed, warn_left_out
 
 SPLITS_ADVICE = (
     "Name the split folders with splits={'train': FOLDER, 'val': FOLDER, 'test': FOLDER}, or pass "
     "splits={'train': '.'} if all folders are classes"
 )
 _MOST_SPLITS = 4
+_OF_WINDOWS = ("thumbs.db", "desktop.ini")
 
 
 @dataclass
@@ -73,7 +74,7 @@ def read_folder(
     known: Collection[str] = (),
     given: GivenSplits | None = None,
     problems: Problems | None = None,
-) -> Splits:
+) -> Found:
     """The files of each split. Without split folders, all are for training.
 
     Args:
@@ -88,13 +89,13 @@ def read_folder(
     paths = image_files(root, unlistable)
     if not paths:
         raise next(iter(unlistable.values()), no_images(root))
-    layout = _Layout(root, labelled, set(known))
+    layout = _Layout(root, labelled, set(known), problems)
     # A folder that cannot be listed stands in for its files, so that its error goes to their split.
     tree = _tree([*paths, *unlistable])
     if given is None:
         layout.detect(tree)
     else:
-        layout.take(tree, given, problems)
+        layout.take(tree, given)
     for path in unlistable.keys() & layout.places.keys():
         problems.add(unlistable[path], layout.places[path][0])
 
@@ -104,20 +105,20 @@ def read_folder(
             split, label = layout.places[path]
             splits[split].append(Entry(path, label))
     if given is None:
-        outside = [path for path in [*paths, *unlistable] if path not in layout.places]
-        warn_left_out(outside, f"outside the split folders of {root}", SPLITS_ADVICE)
-    return dict(splits)
+        layout.check_outside(tree)
+    return Found(splits, layout.declared)
 
 
 class _Layout:
     """Gives each file its split and its class."""
 
-    def __init__(self, root: Path, labelled: bool, known: set[str]) -> None:
-        self.root, self.labelled, self.known = root, labelled, known
+    def __init__(self, root: Path, labelled: bool, known: set[str], problems: Problems) -> None:
+        self.root, self.labelled, self.known, self.problems = root, labelled, known, problems
+        self.declared: set[str] = set()  # training's class folders without an image
         self.places: dict[str, tuple[str, str | None]] = {}
         self._classes = set(known)  # with those of the splits so far
 
-    def take(self, tree: _Folder, given: GivenSplits, problems: Problems) -> None:
+    def take(self, tree: _Folder, given: GivenSplits) -> None:
         """The folders that the user named. One inside another keeps its own split."""
         named = [(_parts(name), name, split) for split, names in given.items() for name in names]
         for parts, name, split in sorted(named, key=lambda each: (len(each[0]), each[2] != "train")):
@@ -127,7 +128,7 @@ class _Layout:
             if folder is None:
                 inside = listed(sorted(tree.folders)) or "no folders"
                 message = f"splits names {name!r}, but {self.root} has no such folder with images (it has {inside})"
-                problems.add(MissingDataError(message), split)
+                self.problems.add(MissingDataError(message), split)
             else:
                 self._add_split(folder, split)
 
@@ -136,7 +137,21 @@ class _Layout:
             self._add_classes(tree, self._holders(tree))
         elif not self._find_splits(tree):
             self._add_classes(tree, {})
-            self._warn_of_false_classes(tree)
+            self._check_classes(tree)
+
+    def check_outside(self, tree: _Folder) -> None:
+        """Masks, and pictures that lie loose beside the split folders, are no samples. Another folder may hold some."""
+        used = {each for folder in set(map(posixpath.dirname, self.places)) for each in _and_above(folder)}
+        outside = sorted(path for path in tree.all_files() if path not in self.places)
+        for folder in sorted(set(map(posixpath.dirname, outside))):
+            unused = [each.name for each in _and_above(folder) if each not in used]
+            if unused and not any(map(is_annotation, unused)):
+                self._ask(f"{self.root / folder} has images, but is outside the split folders. {SPLITS_ADVICE}")
+                return
+        warn_left_out(outside, f"outside the split folders of {self.root}")
+
+    def _ask(self, question: str, split: str = "train") -> None:
+        self.problems.add(DataError(question), split)
 
     def _find_splits(self, folder: _Folder) -> bool:
         """Look in `folder`, in the folders that wrap the splits, and in each class."""
@@ -200,15 +215,18 @@ class _Layout:
             if inside <= {each.name for each in others}:
                 for each in others:
                     self._add(each, "train", each.name)
+                self._declare(folder)
+                self._check_classes(_Folder(folder.path, [], {each.name: each for each in others}), among_splits=True)
         for split in ("train", "val", "test", "predict"):
             names = [name for name in chosen if chosen[name] == split]
             found = [named for name in names if (named := split_name(name))]
-            are_classes = len({folded(each.stem) for each in found}) > 1  # as in train_cats and train_dogs
-            if len(names) > 1 and found[0].rank and split != "predict":
-                warnings.warn(
-                    f"{listed(names)} in {self.root / folder.path} are all read as {split} data. {SPLITS_ADVICE}",
-                    stacklevel=2,
-                )
+            stems = sorted({each.stem for each in found})
+            are_classes = len(set(map(folded, stems))) > 1  # as in train_cats and train_dogs
+            if len(names) > 1 and found[0].rank and split != "predict" and not set(stems) <= self.known:
+                advice = SPLITS_ADVICE
+                if are_classes and self.labelled and not any(folder.folders[name].classes() for name in names):
+                    advice = f"If they are, list {listed(stems)} in classes"
+                self._ask(f"{listed(names)} in {self.root / folder.path} may all be {split} data. {advice}", split)
             for name, own in zip(names, found, strict=True):
                 self._add_split(folder.folders[name], split, own.stem if are_classes else None)
                 if split == "train":
@@ -221,10 +239,10 @@ class _Layout:
         if len(set(chosen.values())) > 1 and (are_no_classes or any(train.folders[name].classes() for name in chosen)):
             for path in train.all_files():
                 del self.places[path]
-            self._classes = set(self.known)
+            self._classes, self.declared = set(self.known), set()
             self._add_splits(train, chosen)
         else:
-            self._warn_of_false_classes(train, among_splits=True)
+            self._check_classes(train, among_splits=True)
 
     def _add_holders(self, folder: _Folder, holders: dict[str, _Folder]) -> None:
         """Each is a class that has its own splits, or a whole data set."""
@@ -236,23 +254,18 @@ class _Layout:
             self._find_splits(*holders.values())
             return
         place, names = self.root / folder.path, listed(sorted(holders), 5)
-        if self.labelled and len(set(inner)) == 1 and len(inner[0]) > 1:
-            raise DataError(
-                f"{place} holds several data sets, each with its own splits and classes ({names}). Give one of them "
-                "as root, or list them in classes if they are the classes"
-            )
         is_unusual = any(inner) or len(holders) < len(folder.folders) or any(map(is_no_class, holders))
-        if self.labelled and is_unusual:
-            warnings.warn(
-                f"The folders of {place} are read as classes, with splits inside {names}; images outside a split are "
-                f"for training. If one of them is the data set, give it as root. {SPLITS_ADVICE}",
-                stacklevel=2,
+        if self.labelled and is_unusual and not {each.name for each in folder.folders.values()} <= self.known:
+            self._ask(
+                f"{place} may hold several data sets, each with its own splits ({names}). Give one of them as root, "
+                "or list its folders in classes if they are the classes"
             )
         self._add_classes(folder, holders)
 
     def _add_classes(self, folder: _Folder, holders: dict[str, _Folder]) -> None:
         """Each subfolder as a class. Its files are for training, unless it has splits of its own."""
         self.places |= dict.fromkeys(folder.files, ("train", None))
+        self._declare(folder)
         for name, each in folder.folders.items():
             self._add(each, "train", each.name)
             if holders:
@@ -268,30 +281,47 @@ class _Layout:
 
     def _add_split(self, folder: _Folder, split: str, label: str | None = None) -> None:
         self._add(folder, split, label)
-        for each in folder.unwrapped(self._classes).folders.values():
+        inner = folder.unwrapped(self._classes)
+        if split == "train":
+            self._declare(inner)
+        for each in inner.folders.values():
             self._add(each, split, each.name)
             self._classes.add(each.name)
+
+    def _declare(self, folder: _Folder) -> None:
+        """Beside classes, an empty folder is one. In a split's folder, so is one that has only other files."""
+        if not (self.labelled and folder.folders):
+            return
+        for path in (self.root / folder.path).iterdir():
+            name = unicodedata.normalize("NFC", path.name)
+            is_split = (named := split_name(name)) and not named.stem
+            if path.name in folder.folders or is_split or is_no_class(name) or _is_clutter(name):
+                continue
+            if path.is_symlink() or not path.is_dir():
+                continue
+            unlistable: dict[str, DataError] = {}
+            files = [each for each in all_files(path, unlistable) if each.lower() not in _OF_WINDOWS]
+            if not unlistable and (not files or split_name(folder.name)):
+                self.declared.add(name)
 
     def _add(self, folder: _Folder, split: str, label: str | None) -> None:
         self.places |= dict.fromkeys(folder.all_files(), (split, label))
 
-    def _warn_of_false_classes(self, folder: _Folder, among_splits: bool = False) -> None:
-        inside = {each.name: each.classes() for each in folder.folders.values()}
-        copies = [name for name, own in inside.items() if len(own & inside.keys() - {name}) > 1]
-        if self.labelled and (names := sorted(set(copies) - self.known)):
-            warnings.warn(
-                f"{listed(names)} in {self.root / folder.path} is read as a class, but holds the other classes again. "
-                "If it is a copy of the data set, give it as root; if not, list it in classes",
-                stacklevel=2,
-            )
-        suspects = _suspects(folder) or ([] if among_splits else _with_the_same_folders(folder))
-        if self.labelled and (names := sorted({each.name for each in suspects} - self.known)):
+    def _check_classes(self, folder: _Folder, among_splits: bool = False) -> None:
+        place, inside = self.root / folder.path, {each.name: each.classes() for each in folder.folders.values()}
+        suspects = _suspects(folder)
+        if self.labelled and not (suspects or among_splits):
+            suspects = _with_the_same_folders(folder)
+        if (self.labelled or not among_splits) and (names := sorted({each.name for each in suspects} - self.known)):
             advice = "If they are classes, list them in classes" if among_splits else SPLITS_ADVICE
-            warnings.warn(
-                f"These folders of {self.root / folder.path} are read as classes, but may be splits: {listed(names)}. "
-                f"{advice}",
-                stacklevel=2,
-            )
+            self._ask(f"these folders of {place} may be splits: {listed(names)}. {advice}")
+        for name in sorted(inside.keys() - self.known):
+            again = {each for each in inside[name] if each in inside and each != name}
+            if self.labelled and again and (len(again) > 1 or again == inside[name]):
+                self._ask(
+                    f"{place / name} holds the other classes again. If it is a split, name it in splits; if it is a "
+                    "copy of the data set, give it as root; if it is a class, list it in classes"
+                )
 
 
 def _likely_splits(folder: _Folder) -> dict[str, SplitName]:
@@ -326,7 +356,8 @@ def _suspects(folder: _Folder) -> list[_Folder]:
     # The two words that are common as classes.
     is_vehicle = set(map(folded, likely)) == {"train"} and not all(map(is_no_class, others))
     is_verdict = set(map(folded, likely)) == {"valid"} and "invalid" in others
-    return [] if is_vehicle or is_verdict else [folder.folders[name] for name in likely]
+    weak = {name for name, each in named.items() if each.is_weak and not each.stem}  # such as "holdout"
+    return [folder.folders[name] for name in (weak if is_vehicle or is_verdict else weak | likely)]
 
 
 def _with_the_same_folders(folder: _Folder) -> list[_Folder]:
@@ -342,6 +373,10 @@ def _with_the_same_folders(folder: _Folder) -> list[_Folder]:
 def _says_it_is_a_split(name: str) -> bool:
     """Whether it has a word such as "set" or "images" after the split's."""
     return folded(name).strip("0123456789_- ") not in SPLIT_NAMES
+
+
+def _and_above(folder: str) -> list[PurePosixPath]:
+    return [PurePosixPath(folder), *PurePosixPath(folder).parents]
 
 
 def _parts(path: str) -> list[str]:

@@ -6,29 +6,30 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
+from lit_aug.datasets.listing.classes import MISSING_VALUES, as_whole_number, spelling_key
 from lit_aug.datasets.listing.columns import GivenColumns, HeaderError, manifest_rows
 from lit_aug.datasets.listing.files import existing_folder
 from lit_aug.datasets.listing.multilabel import MultiLabel, from_class_columns, from_lists, names_in
 from lit_aug.datasets.listing.names import SPLIT_NAMES, GivenSplits, folded, split_name
 from lit_aug.datasets.listing.resolver import PathResolver
-from lit_aug.datasets.listing.splits import Entry, Problems, Splits
+from lit_aug.datasets.listing.splits import Entry, Found, Problems, Splits
 from lit_aug.datasets.listing.tables import Row
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")  # a workbook is told to become a CSV
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
-_ENCODING_OPTION = "encoding='cp1251' or the like"
+_ENCODING_OPTION = "encoding='cp1252' or the like"
 _NAME_AND_LABEL = re.compile(r"(\S+\.\w+)[\t ,;]+([^\t,;]+).*")
 
 
 class ManifestOptions(NamedTuple):
-    """The arguments of `read_manifest` that the user chooses."""
+    """What the user chooses, as `ClassificationDataModule` describes it. `known` are the given classes."""
 
     known: Collection[str] = ()
-    allow_missing: bool = False
+    allow_missing: bool = False  # keep a file that does not exist, for the loader to report
     columns: GivenColumns | None = None
     splits: GivenSplits | None = None
     encoding: str | None = None
@@ -43,62 +44,48 @@ def locate(root: Path, manifest: Path | None) -> tuple[Path, Path | None]:
 
 
 def read_manifest(
-    path: Path,
-    root: Path,
-    labelled: bool | None = True,
-    known: Collection[str] = (),
-    allow_missing: bool = False,
-    *,
-    columns: GivenColumns | None = None,
-    splits: GivenSplits | None = None,
-    encoding: str | None = None,
-    multilabel: bool | None = None,
-    problems: Problems | None = None,
-) -> Splits:
+    path: Path, root: Path, labelled: bool | None = True, problems: Problems | None = None, **chosen: Any
+) -> Found:
     """The files of each split, sorted as those of a folder are. Without a split column, all are for training.
 
-    Args:
-        path: The CSV, with the columns path, label and optionally split.
-        root: The folder that its paths start from.
-        labelled: Whether labels are needed. Test rows may lack theirs. None takes those that there are.
-        known: Class names that are meant to differ, however alike they are.
-        allow_missing: Keep a file that does not exist, for the loader to report.
-        columns: The headings of those columns that have no usual one.
-        splits: The values of the split column that mean each split. "." stands for a file without that column.
-        encoding: By default it is detected.
-        multilabel: Whether an image has any number of labels. By default the columns and cells tell.
-        problems: Takes the errors that concern one split.
+    Test rows may lack their labels even if `labelled`, and None takes those that there are.
     """
-    text = read_text(path, encoding, option=_ENCODING_OPTION)
-    options, problems = ManifestOptions(known, allow_missing, columns, splits, None, multilabel), problems or Problems()
-    rows = _rows(text, path, options, labelled, quiet=False)
-    found = _entries(path, root, _by_split(path, rows, splits, "train"), labelled, options, problems)
+    options, problems = ManifestOptions(**chosen), problems or Problems()
+    text = read_text(path, options.encoding, option=_ENCODING_OPTION)
+    rows, declared = _rows(text, path, options, labelled, quiet=False)
+    found = _entries(path, root, _by_split(path, rows, options.splits, "train"), labelled, options, problems)
     if not found and not problems.first:
         raise DataError(f"{path} must list image files below its header, but has none that can be read")
-    return found
+    return Found(found, declared)
 
 
-def read_label_file(path: Path, split: str, options: ManifestOptions, problems: Problems) -> Splits:
+def read_label_file(path: Path, split: str, options: ManifestOptions, problems: Problems) -> Found:
     """A manifest that lies beside the images of `split`. It may be bare lines of a file name and a label."""
     text = read_text(path, options.encoding, option=_ENCODING_OPTION)
     try:
-        rows = _rows(text, path, options, True, quiet=True)
+        rows, declared = _rows(text, path, options, True, quiet=True)
     except HeaderError:
         lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         matches = {number: match for number, line in lines if (match := _NAME_AND_LABEL.fullmatch(line))}
         if len(matches) < len(lines):
             raise
         rows = [Row(f"{path}, line {number}", {"path": each[1], "label": each[2]}) for number, each in matches.items()]
-    return _entries(path, path.parent, _by_split(path, rows, None, split), True, options, problems)
+        declared = []
+    return Found(_entries(path, path.parent, _by_split(path, rows, None, split), True, options, problems), declared)
 
 
-def _rows(text: str, path: Path, options: ManifestOptions, labelled: bool | None, quiet: bool) -> list[Row]:
+def _rows(
+    text: str, path: Path, options: ManifestOptions, labelled: bool | None, quiet: bool
+) -> tuple[list[Row], list[str]]:
+    """And the classes that have a column or a flag of their own."""
     rows, classes = manifest_rows(text, str(path), options.columns or {}, labelled, quiet)
     if labelled is False:
-        return rows
+        return rows, []
     if classes:
-        return from_class_columns(rows, classes, options.multilabel)
-    return from_lists(rows, options.multilabel, options.known, str(path))
+        rows = from_class_columns(rows, classes, options.multilabel)
+    else:
+        rows, classes = from_lists(rows, options.multilabel, options.known, str(path))
+    return rows, [as_whole_number(_tidied(name)) for name in classes]
 
 
 def _by_split(path: Path, rows: list[Row], given: GivenSplits | None, default: str) -> list[tuple[str, Row]]:
@@ -106,7 +93,7 @@ def _by_split(path: Path, rows: list[Row], given: GivenSplits | None, default: s
     if given is None:
         return [(_split(row) if has_column else default, row) for row in rows]
     meanings = {folded(value): split for split, values in given.items() for value in values}
-    values = [folded(_as_whole_number(row.required("split"))) if has_column else "." for row in rows]
+    values = [folded(as_whole_number(row.required("split"))) if has_column else "." for row in rows]
     if rows and not meanings.keys() & values:
         has = f"its split column has {', '.join(sorted(set(values))[:5])}" if has_column else "it has no split column"
         raise DataError(f"splits names {', '.join(meanings)}, but no row of {path} has one of them: {has}")
@@ -182,14 +169,13 @@ class _LabelSpellings:
         return self._checked(given, row)
 
     def _checked(self, written: str, row: Row) -> str:
-        label = " ".join(unicodedata.normalize("NFC", written).split())
+        label = _tidied(written)
         if _SPREADSHEET_ERROR.fullmatch(label):
             raise DataError(f"{row.place}: label is the spreadsheet error {label}")
-        if label in ("NaN", "nan", "<NA>") and label not in self._known:
+        if label in MISSING_VALUES and label not in self._known:
             raise DataError(f"{row.place}: label is {label}, which marks a missing value; if not, list it in classes")
-        label = label if label in self._known else _as_whole_number(label)
-        key = re.sub(r"^'?0*(\d+)$", r"\1", folded(label))
-        first, first_row = self._first.setdefault(key, (label, row))
+        label = label if label in self._known else as_whole_number(label)
+        first, first_row = self._first.setdefault(spelling_key(label), (label, row))
         if first != label and label not in self._known:
             raise DataError(
                 f"{row.place}: the label {label!r} is spelt {first!r} in {_line(first_row)}; spell them alike, or "
@@ -198,15 +184,8 @@ class _LabelSpellings:
         return label
 
 
-def _as_whole_number(label: str) -> str:
-    """A spreadsheet may save the class 10 as "10.0", "10,00" or "1.00E+01", and 1000 as "1 000"."""
-    text = unicodedata.normalize("NFKC", label)
-    if re.fullmatch(r"-?[1-9]\d{0,2}( \d{3})+([.,]00?)?", text, re.ASCII):
-        text = text.replace(" ", "")
-    if re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]00?)?|-?\d([.,]\d+)?[eE]\+0\d", text, re.ASCII):
-        value = float(text.replace(",", "."))
-        return str(round(value)) if value.is_integer() else label
-    return label
+def _tidied(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def _split(row: Row) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Self
@@ -14,6 +13,7 @@ from lit_aug.datasets.listing.tables import Row
 
 _MARKS = {**dict.fromkeys(("1", "true", "yes", "x"), True), **dict.fromkeys(("0", "false", "no", ""), False)}
 _BRACKETS = re.compile(r"\[(.*)\]|\((.*,.*)\)|\{(.*)\}", re.S)
+_QUOTED_LIST = re.compile(r"[\[({]\s*['\"]")
 
 
 class MultiLabel(str):
@@ -57,7 +57,10 @@ def from_class_columns(rows: list[Row], headings: Sequence[str], multilabel: boo
             for name, cell in zip(headings, own, strict=True)
         }
         if name := next((name for name, each in marks.items() if each is None), None):
-            raise DataError(f"{row.place}: {name} must be 0 or 1, got {row.cells[f'class {headings.index(name)}']!r}")
+            raise DataError(
+                f"{row.place}: {name} must be 0 or 1, got {own[headings.index(name)]!r}; if it is no class, list those "
+                "that are in columns={'label': [...]}"
+            )
         is_blank = not any(key.startswith("class ") for key in row.cells)
         found.append(None if is_blank else [name for name, each in marks.items() if each])
     is_single = not multilabel and all(len(each) == 1 for each in found if each is not None)
@@ -68,34 +71,53 @@ def from_class_columns(rows: list[Row], headings: Sequence[str], multilabel: boo
     return [_with_label(row, label) for row, label in zip(rows, labels, strict=True)]
 
 
-def from_lists(rows: list[Row], multilabel: bool | None, known: Collection[str], place: str) -> list[Row]:
-    """With `multilabel=None`, only what can hardly be one name is split."""
+def from_lists(
+    rows: list[Row], multilabel: bool | None, known: Collection[str], place: str
+) -> tuple[list[Row], list[str]]:
+    """With `multilabel=None`, only what can hardly be one name is split. Flags also give their classes."""
     cells = {row.cells["label"] for row in rows if "label" in row.cells}
-    if multilabel is False or not cells or any(isinstance(each, MultiLabel) for each in cells):
-        return rows
+    if multilabel is False or not cells:
+        return rows, []
     unknown = cells - set(known)
-    separator = next((each for each in ";|," if any(each in cell for cell in unknown)), " ")
-    lists = {cell: _split(cell, separator) if cell in unknown else [cell] for cell in cells}
+    separator, lists = _as_lists(cells, unknown)
     are_bracketed = all(_BRACKETS.fullmatch(cell) for cell in cells) and bool(unknown)
     if (multilabel or are_bracketed) and _are_flags(list(lists.values())):
         return _from_flags(rows, lists, list(known), multilabel)
-    uses = Counter(name for names in lists.values() for name in set(names))
-    is_shared = any(len(names) > 1 and any(uses[name] > 1 for name in names) for names in lists.values())
     has_row_for_each_label = len({row.cells.get("path") for row in rows}) < len(rows)
-    if multilabel and separator == " " and (has_row_for_each_label or not is_shared):
+    if multilabel and separator == " " and (has_row_for_each_label or not _share_a_name(lists)):
         lists |= {cell: [cell] for cell in cells if not _BRACKETS.fullmatch(cell)}  # names of several words
-    elif not multilabel and not (are_bracketed or (is_shared and separator in ";|")):
-        if separator in ";|" or (is_shared and len(uses) < len(cells)):
-            example = max(sorted(cells), key=lambda cell: len(lists[cell]))
-            warnings.warn(
-                f"The labels in {place} look like lists, such as {example!r}, but each is taken as one class. Pass "
-                "multilabel=True to split them, or multilabel=False",
-                stacklevel=2,
-            )
-        return rows
-    if odd := sorted(name for cell in unknown for name in lists[cell] if re.search("[;|,]", name)):
-        warnings.warn(f"The lists in {place} are split at {separator!r}, so {odd[0]!r} is one class", stacklevel=2)
-    return [_with_label(row, MultiLabel(lists[row.cells["label"]]) if "label" in row.cells else None) for row in rows]
+    elif not multilabel and not (are_bracketed or (separator in ";|" and _share_a_name(lists))):
+        refuse_lists(cells, unknown, place, "Pass multilabel=True to split them")
+        return rows, []
+    unquoted = (name for cell in unknown if not _QUOTED_LIST.match(cell) for name in lists[cell])
+    if odd := sorted(name for name in unquoted if re.search("[;|,]", name) and name not in known):
+        raise DataError(
+            f"the lists in {place} are split at {separator!r}; if {odd[0]!r} is one class, list it in classes"
+        )
+    labels = (MultiLabel(lists[row.cells["label"]]) if "label" in row.cells else None for row in rows)
+    return list(map(_with_label, rows, labels)), []
+
+
+def refuse_lists(labels: set[str], unknown: set[str], place: object, advice: str) -> None:
+    """Labels of several parts may be lists, or names such as "red car"."""
+    separator, lists = _as_lists(labels, unknown)
+    has_few_parts = len({name for names in lists.values() for name in names}) < len(labels)
+    if separator in ";|" or (_share_a_name(lists) and (separator == "," or has_few_parts)):
+        example = max(sorted(labels), key=lambda label: len(lists[label]))
+        raise DataError(
+            f"the labels in {place} look like lists, such as {example!r}. {advice}, or multilabel=False if each is one "
+            "class"
+        )
+
+
+def _as_lists(labels: set[str], unknown: set[str]) -> tuple[str, dict[str, list[str]]]:
+    separator = next((each for each in ";|," if any(each in label for label in unknown)), " ")
+    return separator, {label: _split(label, separator) if label in unknown else [label] for label in labels}
+
+
+def _share_a_name(lists: dict[str, list[str]]) -> bool:
+    uses = Counter(name for names in lists.values() for name in set(names))
+    return any(len(names) > 1 and any(uses[name] > 1 for name in names) for names in lists.values())
 
 
 def _are_flags(lists: list[list[str]]) -> bool:
@@ -105,7 +127,9 @@ def _are_flags(lists: list[list[str]]) -> bool:
     return len(set(map(frozenset, lists))) < len(lists) or any(len(set(names)) < len(names) for names in lists)
 
 
-def _from_flags(rows: list[Row], lists: dict[str, list[str]], known: list[str], multilabel: bool | None) -> list[Row]:
+def _from_flags(
+    rows: list[Row], lists: dict[str, list[str]], known: list[str], multilabel: bool | None
+) -> tuple[list[Row], list[str]]:
     count = len(next(iter(lists.values())))
     names = known if known and not all(map(str.isdigit, known)) else [str(place) for place in range(count)]
     if len(names) != count:
@@ -113,7 +137,7 @@ def _from_flags(rows: list[Row], lists: dict[str, list[str]], known: list[str], 
     flags = (enumerate(lists.get(row.cells.get("label", ""), ())) for row in rows)
     columns = ({f"class {place}": flag for place, flag in own} for own in flags)
     rows = [row._replace(cells=row.cells | own) for row, own in zip(rows, columns, strict=True)]
-    return from_class_columns(rows, names, multilabel)
+    return from_class_columns(rows, names, multilabel), names
 
 
 def _split(cell: str, separator: str) -> list[str]:

@@ -27,7 +27,8 @@ _WEAK_NAMES = {
 }
 _WORDS = SPLIT_NAMES | _WEAK_NAMES | {"trainval": "train"}
 _GENERIC = r"(?:sets?|data|images?|imgs?|pics?|pictures?|photos?|files?|folder|dir|split|part|samples?|jpe?g|png|tiff?)"
-_COMPANIONS = {"meta", "metadata", "masks", "labels", "annotations", "extra", "examples", "submission"}
+_ANNOTATIONS = {"meta", "metadata", "masks", "labels", "annotations"}
+_COMPANIONS = _ANNOTATIONS | {"extra", "examples", "submission"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_a-zA-Z]+")
 _SPLIT_WORD = re.compile(rf"{_GENERIC}*({'|'.join(_WORDS)}){_GENERIC}*")
 
@@ -68,6 +69,12 @@ def is_container(name: str) -> bool:
 def is_no_class(name: str) -> bool:
     """Whether it is a container, or a folder such as "masks" that data sets have beside their splits."""
     return is_container(name) or folded(name) in _COMPANIONS
+
+
+def is_annotation(name: str) -> bool:
+    """Whether it says that its pictures are no samples, as "masks" and "train_masks" do."""
+    named = split_name(name)
+    return folded(named.stem if named else name) in _ANNOTATIONS
 
 
 def words(name: str) -> list[str]:

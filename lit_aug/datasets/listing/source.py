@@ -1,15 +1,17 @@
 """One listing of a folder or a manifest, for the data modules and for `lit-aug inspect`."""
 
 import functools
-import warnings
+import math
+import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lit_aug.core.errors import DataError
+from lit_aug.datasets.listing.classes import refuse_measurements, refuse_misspelt
 from lit_aug.datasets.listing.label_files import LabelFiles
 from lit_aug.datasets.listing.layout import SPLITS_ADVICE, read_folder
 from lit_aug.datasets.listing.manifest import ManifestOptions, read_manifest
-from lit_aug.datasets.listing.multilabel import MultiLabel
+from lit_aug.datasets.listing.multilabel import MultiLabel, names_in, refuse_lists
 from lit_aug.datasets.listing.splits import Entry, Problems, Splits, warn_left_out
 
 
@@ -20,6 +22,7 @@ class Listing:
     place: Path  # for messages
     splits: Splits
     problems: Problems
+    declared: set[str]  # classes with a column or a folder, which may lack an image
     tables: dict[str, Path] = field(default_factory=dict)  # of the splits whose labels are not folders' names
     unfit_tables: dict[str, str] = field(default_factory=dict)
 
@@ -42,6 +45,22 @@ class Listing:
         self.warn_of_unlabelled(split)
         return [entry for entry in entries if entry.label]
 
+    def checked_classes(self, entries: list[Entry], table: Path | None, multilabel: bool | None) -> set[str]:
+        """Those of `entries`, for a user who has not listed them. A table's spelling was checked as it was read."""
+        names = {name for entry in entries for name in names_in(entry.label)}
+        if table is None:
+            refuse_misspelt(names | self.declared, self.place)
+            if multilabel is not False:
+                refuse_lists(names, names, self.place, "Give lists in a manifest")
+            if len(names) == 1 and len({posixpath.dirname(entry.path) for entry in entries}) > 1:
+                raise DataError(
+                    f"{self.place} has the one class {min(names)!r}, with folders inside. If those are the classes, "
+                    "give their folder as root; if not, list it in classes"
+                )
+        if table is None or not self.declared:
+            refuse_measurements(names, math.inf if self.has_several_labels else len(entries), table or self.place)
+        return names
+
     def warn_of_unlabelled(self, split: str) -> None:
         unlabelled = [entry.path for entry in self.splits.get(split, []) if not entry.label]
         warn_left_out(unlabelled, f"without a class in {self.place}")
@@ -61,12 +80,11 @@ def list_files(root: Path, manifest: Path | None, labelled: bool | None, options
     """The files of `manifest`, or else of `root`. `labelled=None` takes the labels that there are."""
     problems = Problems(deferred=True)
     if manifest is not None:
-        splits = read_manifest(manifest, root, labelled, **options._asdict(), problems=problems)
-        return Listing(manifest, splits, problems, dict.fromkeys(splits, manifest))
-    splits = read_folder(root, labelled is not False, options.known, options.splits, problems)
-    labels = LabelFiles(root, splits, options._replace(splits=None), problems)
-    if labelled is not False:
-        splits = labels.apply()
-    if options.columns and not labels.used and not labels.unfit:
-        warnings.warn(f"columns is not used, since {root} is read by its folders; give a CSV as manifest", stacklevel=2)
-    return Listing(root, splits, problems, labels.used, labels.unfit)
+        found = read_manifest(manifest, root, labelled, **options._asdict(), problems=problems)
+        return Listing(manifest, found, problems, found.declared, dict.fromkeys(found, manifest))
+    found = read_folder(root, labelled is not False, options.known, options.splits, problems)
+    labels = LabelFiles(root, found, options._replace(splits=None), problems)
+    splits = found if labelled is False else labels.apply()
+    if options.columns and not (labels.used or labels.unfit or problems.first):
+        raise DataError(f"columns is for a CSV, but {root} is read by its folders; give the CSV as manifest")
+    return Listing(root, splits, problems, labels.declared, labels.used, labels.unfit)

@@ -1,9 +1,8 @@
 """The files of each split, their classes, and the share that is held out."""
 
 import contextlib
-import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,6 @@ from numpy.typing import NDArray
 
 from lit_aug.core.errors import DataError
 from lit_aug.datasets.listing.multilabel import names_in
-
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"-?\d{1,18}")
-_MANY_CLASSES = 20
 
 
 class Entry(NamedTuple):
@@ -25,6 +20,14 @@ class Entry(NamedTuple):
 
 
 Splits = dict[str, list[Entry]]
+
+
+class Found(Splits):
+    """With the classes that are `declared` by a column or a folder, whether or not they have an image."""
+
+    def __init__(self, splits: Splits, declared: Collection[str] = ()) -> None:
+        super().__init__(splits)
+        self.declared = set(declared)
 
 
 class Problems:
@@ -52,12 +55,6 @@ class Problems:
             raise self.first[split]
 
 
-def class_names(entries: list[Entry], by_value: bool = False) -> list[str]:
-    """Sorted. With `by_value`, classes that are all whole numbers are sorted as numbers."""
-    classes = sorted({name for entry in entries for name in names_in(entry.label)})
-    return sorted(classes, key=int) if by_value and all(map(_WHOLE_NUMBER.fullmatch, classes)) else classes
-
-
 def class_numbers(entries: list[Entry], classes: Sequence[str]) -> list[int]:
     numbers = {name: number for number, name in enumerate(classes)}
     if unknown := next((entry for entry in entries if entry.label not in numbers), None):
@@ -73,25 +70,9 @@ def label_rows(entries: list[Entry], classes: Sequence[str]) -> NDArray:
     return rows
 
 
-def warn_if_continuous(entries: list[Entry], place: object) -> None:
-    """Labels from a table may be measurements, of which each value would become a class."""
-    values = sorted({entry.label for entry in entries if entry.label})
-    if not all(map(_NUMBER.fullmatch, values)):
-        return
-    fractional = [value for value in values if not _WHOLE_NUMBER.fullmatch(value)]
-    if fractional or len(values) > max(_MANY_CLASSES, len(entries) / 2):
-        warnings.warn(
-            f"The labels in {place} look like a continuous target ({listed(fractional or values, 3)}), but each of the "
-            f"{len(values)} values becomes a class. For regression, give AugmentedDataModule a dataset of your own; "
-            "if they are classes, list them in classes",
-            stacklevel=2,
-        )
-
-
-def warn_left_out(paths: list[str], where: str, advice: str = "") -> None:
+def warn_left_out(paths: list[str], where: str) -> None:
     if paths:
-        message = f"{len(paths)} images are {where}, and are left out; the first is {paths[0]}"
-        warnings.warn(f"{message}. {advice}" if advice else message, stacklevel=3)
+        warnings.warn(f"{len(paths)} images are {where}, and are left out; the first is {paths[0]}", stacklevel=3)
 
 
 def listed(names: Sequence[str], most: int = 20, separator: str = ", ") -> str:

@@ -42,6 +42,10 @@ class Row(NamedTuple):
                 f"{self.place}: {column} is {text!r}, which may have a decimal or a thousands separator; write it "
                 "without a thousands separator, and with more or fewer than three decimals"
             )
+        if grouped := re.fullmatch(
+            r"[+-]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*(?!\1)[.,]\d+|[+-]?[1-9]\d{0,2}( \d{3})+", text
+        ):
+            text = text.replace(grouped[1] or " ", "")
         try:
             value = float(text.replace(",", "."))
         except ValueError:
@@ -74,9 +78,10 @@ class Table(NamedTuple):
             rows.append(Row(place, named, self.separator))
         return rows
 
-    def values(self, heading: str) -> set[str]:
+    def values(self, heading: str) -> list[str]:
+        """Without the empty ones."""
         position = self.header.index(heading)
-        return {cell for _, cells in self._body() for cell in cells[position : position + 1] if cell}
+        return [cell for _, cells in self._body() for cell in cells[position : position + 1] if cell]
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
         try:
@@ -125,9 +130,7 @@ def named_columns(
         if meant := difflib.get_close_matches(heading_key(heading), absent, n=1, cutoff=0.75):
             way_out = f" If not, pass columns={{{meant[0]!r}: None}}" if advice else ""
             raise DataError(f"{place} has the unknown column {heading!r}; did you mean {meant[0]!r}?{way_out}")
-    if quiet:  # a column that divides the rows matters all the same
-        unknown = [each for each in unknown if re.search("train|test|valid|^(is)?val$|split", heading_key(each))]
-    if unknown:
+    if unknown and not quiet:
         known = (min(columns[name]) if name.startswith("class ") else name for name in columns)
         warnings.warn(f"{place}: ignoring {', '.join(map(repr, unknown))}; known: {', '.join(known)}", stacklevel=2)
     return names
