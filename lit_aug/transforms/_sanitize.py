@@ -98,7 +98,7 @@ class SanitizeBoundingBoxes(Transform):
                 cut = cutter.cut(item, dims + 1 if role == "mask" else 1)
                 if cutter.is_sure:
                     parts.items[each] = cut
-                elif cut is not item and sum(counts):
+                elif cut is not item and any(counts):
                     raise InputError(self._doubt(each, has_one_owner))
             parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
 
