@@ -73,7 +73,7 @@ def _walk(
     try:
         identity = _identity(folder)
         with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not _is_clutter(entry.name)]
+            entries = [entry for entry in listing if not is_clutter(entry.name)]
     except OSError as error:
         reason = "it is a link that leads nowhere" if isinstance(error, FileNotFoundError) else error.strerror
         problem = DataError(f"{folder} cannot be listed: {reason}")
@@ -101,5 +101,5 @@ def _is_dead_link(entry: os.DirEntry[str]) -> bool:
     return entry.is_symlink() and not os.path.exists(entry.path)  # noqa: PTH110  # Path's raises on some
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from lit_aug.core.errors import DataError, MissingDataError
-from lit_aug.datasets.listing.files import _is_clutter, all_files, image_files, no_images
+from lit_aug.datasets.listing.files import all_files, image_files, is_clutter, no_images
 from lit_aug.datasets.listing.names import (
     SPLIT_NAMES,
     GivenSplits,
@@ -295,7 +295,7 @@ class _Layout:
         for path in (self.root / folder.path).iterdir():
             name = unicodedata.normalize("NFC", path.name)
             is_split = (named := split_name(name)) and not named.stem
-            if path.name in folder.folders or is_split or is_no_class(name) or _is_clutter(name):
+            if path.name in folder.folders or is_split or is_no_class(name) or is_clutter(name):
                 continue
             if path.is_symlink() or not path.is_dir():
                 continue
