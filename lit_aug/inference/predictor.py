@@ -270,7 +270,7 @@ class Predictor:
     def _check_range(self, pixels: Tensor) -> None:
         """A pipeline that begins by normalizing with statistics in 0..1 was made for such values."""
         first = next((each for each in self.transform.leaves() if each.rescales is not False), None)
-        if isinstance(first, T.Normalize) and 0 < min(first.mean) <= max(first.mean) < 1:
+        if isinstance(first, T.Normalize) and not first.any_range and 0 < min(first.mean) <= max(first.mean) < 1:
             check_unit_range(pixels, "The predictor")
 
     def _require_classifier(self, name: str) -> None:
