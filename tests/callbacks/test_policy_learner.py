@@ -272,7 +272,9 @@ class Stream(IterableDataset):
 
 
 def regression():
-    return data(train=TensorDataset(colours()[0], torch.randn(80, 3)))
+    module = data(train=TensorDataset(colours()[0], torch.randn(80, 3)))
+    module.train_transform = T.Compose(list(module.train_transform), roles={1: "label"})
+    return module
 
 
 @pytest.mark.parametrize(

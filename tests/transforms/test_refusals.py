@@ -110,7 +110,6 @@ def test_a_normalized_batch_is_not_normalized_again(before, mean, std):
         [T.Denormalize(0.5, 0.001), T.Normalize(0.5, 0.25)],
         [T.Lambda(torch.sigmoid), T.Normalize(0.5, 0.25)],
     ],
-    ids=str,
 )
 def test_scans_are_still_normalized(steps):
     T.Compose(steps, backend="torch")(torch.randn(2, 1, 16, 16) * 100)
