@@ -50,10 +50,10 @@ def note_decodes(patch=setattr):
     """Each process appends the files that it opens."""
     open_photo, log = photos.open_photo, Path("decoded").absolute()
 
-    def noting(path, *options):
+    def noting(path, *args, **options):
         with log.open("a") as file:
             print(path, file=file)
-        return open_photo(path, *options)
+        return open_photo(path, *args, **options)
 
     log.touch()
     patch(photos, "open_photo", noting)
