@@ -83,7 +83,7 @@ def profile(names: list[str], rounds: int) -> str:
     for name in names:
         run = _call_of(name)
         shares = [_kernel_times(run) for _ in range(WARM_UP_ROUNDS + 4 * rounds)][WARM_UP_ROUNDS:]
-        medians = {part: statistics.median(each[part] for each in shares) for part in sum(shares, Counter())}
+        medians = {part: statistics.median(each[part] for each in shares) for part in set().union(*shares)}
         whole, python = medians.pop("all"), medians.pop("python")
         kernels = ", ".join(f"{part} {ms:.1f}" for part, ms in Counter(medians).most_common() if ms >= 0.15)
         rows.append((name, f"{whole:.1f}", f"{python:.1f}", kernels))
