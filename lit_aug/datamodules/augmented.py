@@ -144,7 +144,7 @@ class AugmentedDataModule(DataModule):
             raise InputError("compute_statistics fills in a Normalize, but no pipeline has one; add T.Normalize(0, 1)")
         self._scale = statistics.common_scale(self._augmenter.all_of(*SPLITS)) if compute_statistics else set()
         if val is not None or test is not None:
-            self._augmenter.warn_if_scales_differ()
+            self._augmenter.compare_scales()
         if type(self) is AugmentedDataModule:  # a subclass may find its data later
             self._expose_dataloader("val", val is not None)
 

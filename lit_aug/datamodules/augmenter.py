@@ -9,6 +9,7 @@ import torch
 
 from lit_aug.core import checks
 from lit_aug.core.config import Config, to_config
+from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.roles import Roles
 from lit_aug.datamodules import pipelines
@@ -113,19 +114,23 @@ class Augmenter:
             given["predict_transform"] = self.predict_transform
         return {name: self.config(each) if isinstance(each, Compose) else None for name, each in given.items()}
 
-    def warn_if_scales_differ(self) -> None:
-        trained, evaluated = (
-            " and ".join(sorted(set(map(repr, normalizers(self.all_of(split)))))) for split in ("train", "val")
-        )
+    def compare_scales(self) -> None:
+        """A `Normalize` on one side alone is a slip, unless a step that is not ours may stand in for it."""
+        sides = self.all_of("train"), self.all_of("val")
+        trained, evaluated = (" and ".join(sorted(set(map(repr, normalizers(side))))) for side in sides)
         has_both = self.train_transform is not None and (
             self.eval_transform is not None or self.is_given("eval_transform")
         )
-        if trained != evaluated and has_both:
-            warnings.warn(
-                f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}: the model will "
-                "be evaluated on another scale than it learned. Give train_transform and eval_transform the same one",
-                stacklevel=3,
+        if trained == evaluated or not has_both:
+            return
+        found = f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}"
+        without = [leaf for pipeline in sides[bool(trained)] for leaf in pipeline.leaves()]
+        if not (trained and evaluated) and without and all(leaf.rescales is False for leaf in without):
+            raise InputError(
+                f"{found}, so the model would be evaluated on another scale than it learned. Give both pipelines the "
+                "same one, or add Normalize(0, 1) where the data is normalized already"
             )
+        warnings.warn(f"{found}: unless the data makes up for that, their scales differ", stacklevel=3)
 
     def config(self, pipeline: Compose) -> Config | None:
         # The back end suits this run's device, and the checkpoint may be opened on another.

@@ -435,7 +435,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
             remember(trainer.lightning_module, record)
         self._use_record(record)
         if self._is_fitting() and self._augmenter.is_given("train_transform") and not record.statistics:
-            self._augmenter.warn_if_scales_differ()
+            self._augmenter.compare_scales()
 
     def _remember(self, trainer: Trainer) -> None:
         if trainer.global_step:  # a Tuner has undone its steps

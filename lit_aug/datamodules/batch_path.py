@@ -19,7 +19,6 @@ from lit_aug.datamodules.hooks import BatchHooks
 from lit_aug.datamodules.loaders.factory import LoaderFactory
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.loaders.streams import Stream
-from lit_aug.datamodules.notices import Notices
 from lit_aug.datamodules.pipelines import ByLoader
 from lit_aug.datamodules.sending import moved
 from lit_aug.transforms import Compose
@@ -46,7 +45,6 @@ class BatchPath:
     _augmenter = Augmenter()
     _hides_padding = False  # of the current batch, as its envelope says
     _factory: LoaderFactory
-    _notices: Notices
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -198,13 +196,7 @@ class BatchPath:
         self._update_pipelines(envelope.split)
         pipeline, roles = self.pipeline_for(envelope, epoch), self.roles_for(envelope.split, envelope.loader)
         if envelope.load_size and self._load_size_is_auto() and pipelines.lacks_pixels(pipeline, envelope.load_size):
-            self._notices.warn_once(
-                "load size",
-                f"The {envelope.split} pipeline has changed since its loader chose to shrink pictures to "
-                f"{int(envelope.load_size)} pixels, and now needs more. A dataset gets them from the next epoch on, "
-                "and a stream when its loader is made again. Give all the pipeline's forms in a Schedule, or set "
-                "load_size",
-            )
+            envelope = envelope.read_larger()
         envelope = envelope.with_an_id_for_each_row(roles)
         envelope.pipeline, envelope.roles = pipeline, roles
         return envelope

@@ -81,6 +81,7 @@ class Envelope:
     channels: int | None = None  # of pictures that our own collation has stacked
     # From the training process:
     reader: Callable[[SampleIds, Cut | None], "Envelope"]  # of a batch with a cut
+    larger_reader: Callable[[SampleIds], "Envelope"] | None = None  # of a batch that `load_size="auto"` shrank
     is_sent = False
     _arrival: Arrival | None = None
     # From the hook:
@@ -136,7 +137,20 @@ class Envelope:
         assert self.cut is not None
         assert self.ids is not None
         _, pictures = next(leaves_in(self.contents, Ragged))
-        again = self.reader(self.ids, None if windows is None else Cut(windows, self.cut.whole)).to(pictures.device)
+        return self._like(self.reader(self.ids, None if windows is None else Cut(windows, self.cut.whole)), pictures)
+
+    def read_larger(self) -> "Envelope":
+        """For a pipeline that has come to need more pixels than were read."""
+        if self.larger_reader is None:
+            raise InputError(
+                f"the {self.split} pipeline has changed since its stream chose to shrink pictures to "
+                f"{self.load_size:d} pixels, and now needs more. Give all its forms in a Schedule, or set load_size"
+            )
+        assert self.ids is not None
+        return self._like(self.larger_reader(self.ids), next(leaves_in(self.contents, Picture))[1])
+
+    def _like(self, again: "Envelope", beside: Tensor | Ragged) -> "Envelope":
+        again = again.to(beside.device)
         other = self.holding(again.contents)
         other.ids, other.sizes, other.cut, other.job = again.ids, again.sizes, again.cut, None
         return other

@@ -121,7 +121,7 @@ class FolderDataModule(AugmentedDataModule):
             )
             self._kept.pop(f"readable {split}", None)
         if stage == "fit" and not self.compute_statistics:
-            self._augmenter.warn_if_scales_differ()
+            self._augmenter.compare_scales()
         super().setup(stage)
 
     # The record, and the pipelines that are not given

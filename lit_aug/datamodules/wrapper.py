@@ -103,7 +103,7 @@ class DataModuleWrapper(DataModule):
         self.datamodule: Any = datamodule
         self._expose_inner_dataloaders()
         if is_overridden("val_dataloader", datamodule) or is_overridden("test_dataloader", datamodule):
-            self._augmenter.warn_if_scales_differ()
+            self._augmenter.compare_scales()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "datamodule" not in vars(self):

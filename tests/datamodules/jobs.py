@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 
 import lightning as L
+import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
@@ -135,7 +136,9 @@ def on_two(ranks):
     torch.manual_seed(int(os.environ["LOCAL_RANK"]))
     fit("constant", ranks, data(Numbered(2, constant=True), seed=None))
     fit("uneven", ranks, data(Flow(5), val=Flow(5)))
-    fit("copies", ranks, data(Flow(4, sharded=False)))
+    fit("copies", ranks, data(val=Flow(4, sharded=False)))
+    with pytest.raises(lit_aug.InputError, match="train data hands every rank the same samples"):
+        fit("refused", ranks, data(Flow(4, sharded=False)))
     fit("opaque", ranks, data(val=DataLoader(Numbered(5), 2, sampler=Backwards())))
 
 

@@ -36,10 +36,17 @@ def test_spacing_stays_on_the_host():
     assert batch["spacing"].tolist() == [[3, 1, 1]] * 2
 
 
-@pytest.mark.parametrize("normalize", [[], [T.Normalize(0.5, 0.5)]])
-def test_training_and_evaluation_on_different_scales_is_warned_about(normalize):
-    with pytest.warns(UserWarning, match="evaluated on another scale"):
-        lit_aug.ClassificationDataModule(eval_transform=[T.Resize((16, 16)), *normalize]).setup("fit")
+@pytest.mark.parametrize("name", ["train_transform", "eval_transform"])
+def test_a_normalize_on_one_side_alone_is_refused(name):
+    both = dict.fromkeys(("train_transform", "eval_transform"), (T.Resize((16, 16)), T.Normalize(0.5, 0.5)))
+    with pytest.raises(lit_aug.InputError, match=r"another scale than it learned.*Normalize\(0, 1\)"):
+        lit_aug.ClassificationDataModule(**both | {name: [T.Resize((16, 16))]}).setup("fit")
+
+
+@pytest.mark.parametrize("own", [T.Normalize(0, 1), T.Lambda(lambda images: images * 2 - 1)])
+def test_scales_that_may_be_meant_to_differ_are_pointed_out(own):
+    with pytest.warns(UserWarning, match="their scales differ"):
+        lit_aug.ClassificationDataModule(eval_transform=[T.Resize((16, 16)), own]).setup("fit")
 
 
 def test_a_panorama_keeps_enough_rows_and_one_class_is_warned_about(tmp_path):

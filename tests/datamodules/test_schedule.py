@@ -2,11 +2,13 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import lit_aug
@@ -192,10 +194,40 @@ def test_the_load_size_serves_the_largest_phase_and_follows_an_assignment():
     schedule = Schedule({0: T.RandomResizedCrop(2), 5: T.RandomResizedCrop(4)})
     data = lit_aug.ClassificationDataModule(class_folders("photos"), train_transform=schedule, batch_size=1)
     assert data.source("train").load_size == 8
-    next(running := data.batches())  # a pass that has not begun would take the new size
     data.train_transform = T.RandomResizedCrop(16)
     assert data.source("train").load_size == 32
-    with pytest.warns(UserWarning, match="shrink pictures to 8 pixels, and now needs more"):
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("kind", ["files", "dataset"])
+def test_a_pipeline_assigned_inside_an_epoch_gets_the_pixels_that_it_needs(kind, workers):
+    pictures = torch.randint(256, (4, 3, 64, 64), dtype=torch.uint8)
+    for number, picture in enumerate(pictures):
+        (folder := Path("photos", "train", str(number % 2))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture.permute(1, 2, 0).numpy()).save(folder / f"{number}.png")
+
+    def module(transform):
+        options = {"train_transform": transform, "batch_size": 1, "num_workers": workers, "seed": 0}
+        if kind == "files":
+            return lit_aug.ClassificationDataModule("photos", val_fraction=0, **options)
+        return AugmentedDataModule([(each, 0) for each in pictures], load_size="auto", **options)
+
+    data = module(T.RandomResizedCrop(4))
+    next(running := data.batches())
+    data.train_transform = T.RandomCrop(48)
+    for (images, _), (expected, _) in zip(running, list(module(T.RandomCrop(48)).batches())[1:], strict=True):
+        assert images.equal(expected)
+
+
+def test_a_stream_that_cannot_give_more_pixels_says_so():
+    class Pictures(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(torch.randint(256, (4, 3, 64, 64), dtype=torch.uint8))
+
+    data = AugmentedDataModule(Pictures(), train_transform=T.RandomResizedCrop(4), load_size="auto", batch_size=1)
+    next(running := data.batches())
+    data.train_transform = T.RandomCrop(48)
+    with pytest.raises(lit_aug.InputError, match="shrink pictures to 8 pixels, and now needs more"):
         next(running)
 
 

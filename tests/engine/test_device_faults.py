@@ -78,10 +78,14 @@ def of_policy(interpolation, photos, device):
     return run
 
 
+def _target(name, shape):
+    return torch.rand(shape) if name == "image" else (8 * torch.rand(shape)).sort().values
+
+
 def of_targets(dims, photos, device):
     steps = [T.RandomRotation(30, fill=0.5), T.RandomResizedCrop(6), T.ElasticTransform(), T.GaussianBlur(3)]
     shapes = {"image": (2, 1, *[8] * dims), "keypoints": (2, 3, dims), "boxes": (2, 3, 2 * dims)}
-    batch = {name: leaf(torch.rand(shape), device) for name, shape in shapes.items()}
+    batch = {name: leaf(_target(name, shape), device) for name, shape in shapes.items()}
     return partial(T.Compose(steps), batch | {"mask": torch.zeros(2, *[8] * dims, device=device).long()}, seed=0)
 
 

@@ -185,12 +185,13 @@ class IndexedLoader(RequestingLoader):
     number = 0  # among combined training loaders
     # If set, a batch of nothing but damaged files is left out, and this is given their errors.
     on_left_out: Callable[[list[DataError]], None] | None = None
-    # If set, it is asked before each pass for the same samples at another `load_size`.
+    # If set, it gives the same samples at a larger `load_size`, where the pipeline has come to need that.
     reloaded: Callable[[int | None], IndexedData | None] | None = None
     # If set, it starts each batch's copy to the device, one step before the model needs it.
     send: Callable[[Envelope], Envelope] | None = None
     requests: Requests
     _channels: int | None = None
+    _larger: IndexedData | None = None
 
     def __iter__(self) -> Iterator[Envelope]:  # type: ignore[override]
         # A generator: Lightning asks for the iterator before it has restored its place or set the epoch.
@@ -201,9 +202,9 @@ class IndexedLoader(RequestingLoader):
 
     def _begin_pass(self) -> bool:
         """Whether there is anything to read."""
-        if self.reloaded is not None and (other := self.reloaded(self.data.load_size)) is not None:
-            self.data = other
-            replace_dataset(self, other.batch_reader)
+        if (larger := self._larger_data()) is not self.data:
+            self.data = larger
+            replace_dataset(self, larger.batch_reader)
         if self.data.watch.has_changed() | self.data.batch_reader.has_other_samples():
             replace_dataset(self, self.data.batch_reader)
         if (size := len(self.data.batch_reader)) != self.dataset_size:
@@ -227,6 +228,7 @@ class IndexedLoader(RequestingLoader):
         step = 0
         for envelope in super().__iter__():
             envelope.loader, envelope.load_size, envelope.reader = self.key, self.data.load_size, self._read_again
+            envelope.larger_reader = self.reloaded and self._read_larger
             self._channels = check_channels(envelope, self._channels)
             if envelope.skipped and self.on_left_out is not None:
                 is_kept = envelope.ids.real.any()
@@ -240,18 +242,26 @@ class IndexedLoader(RequestingLoader):
             yield envelope
         self.data.pool.forget_ended_workers()
 
-    def _read_again(self, ids: SampleIds, cut: Cut | None) -> Envelope:
+    def _larger_data(self) -> IndexedData:
+        latest = self._larger or self.data
+        self._larger = (self.reloaded and self.reloaded(latest.load_size)) or latest
+        return self._larger
+
+    def _read_larger(self, ids: SampleIds) -> Envelope:
+        """The workers go on at the old size until the pass ends."""
+        return self._read_again(ids, None, self._larger_data())
+
+    def _read_again(self, ids: SampleIds, cut: Cut | None, source: IndexedData | None = None) -> Envelope:
         """For a batch whose pipeline has changed since a worker read it."""
+        reader = (source or self.data).batch_reader
         self.requests.stale += 1
         request = Request(zip(*(column.tolist() for column in ids), strict=True))
         request.cut = cut
         if not self.num_workers or type(self.data.spec.dataset) in (Photos, CachedPhotos, list, tuple):
-            return self.data.batch_reader.__getitems__(request)
+            return reader.__getitems__(request)
         # Read here, a dataset might open a file that later workers would share. It may also need its `worker_init_fn`.
         options = {name: getattr(self, name) for name in ("worker_init_fn", "multiprocessing_context", "collate_fn")}
-        (envelope,) = DataLoader(
-            self.dataset, batch_sampler=[request], num_workers=1, generator=torch.Generator(), **options
-        )
+        (envelope,) = DataLoader(reader, batch_sampler=[request], num_workers=1, generator=torch.Generator(), **options)
         return envelope
 
     @property

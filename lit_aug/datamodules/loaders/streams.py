@@ -165,11 +165,13 @@ class Stream(StandsForLoader):
                 "torch.utils.data.get_worker_info(), or set num_workers=0"
             )
         if in_step and ranks.all_equal(first_digest) and first_digest is not None:
-            warnings.warn(
-                f"The {self.split} data hands every rank the same samples (their first batches are identical), so each "
-                "is seen several times in an epoch. Split it in __iter__ by torch.distributed.get_rank()",
-                stacklevel=2,
+            copies = (
+                f"the {self.split} data hands every rank the same samples (their first batches are identical), so each "
+                "would be seen several times. Split it in __iter__ by torch.distributed.get_rank(), or use one device"
             )
+            if self.split in ("train", "predict"):
+                raise InputError(copies)
+            warnings.warn(f"{copies}. The scores are those of one copy", stacklevel=2)
         while first:
             yield first.pop(0)
         yield from batches
