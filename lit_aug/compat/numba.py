@@ -1,18 +1,18 @@
-"""What the kernels need from below numba's documented extension API. Importing this imports numba."""
+"""Helpers on numba's extension API. Importing this imports numba."""
 
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit, types
+from llvmlite import binding
+from numba import config
 from numba.core import cgutils, event
-from numba.core.registry import cpu_target
-
-from lit_aug.compat.numba_pipeline import RoutineCompiler
 
 
 def cpu_features() -> list[str]:
     """Those that numba compiles for, as LLVM names them: `"+avx2"`, `"-avx512bw"`."""
-    return cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    given = config.CPU_FEATURES  # type: ignore[attr-defined]
+    features = (binding.get_host_cpu_features().flatten() if given is None else given).split(",")
+    return [each for each in features if config.ENABLE_AVX or not each.startswith("+avx")]  # type: ignore[attr-defined]
 
 
 def on_compile(callback: Callable[[Callable[..., Any]], None]) -> None:
@@ -26,19 +26,6 @@ def on_compile(callback: Callable[[Callable[..., Any]], None]) -> None:
             pass
 
     event.register("numba:compile", Listener())
-
-
-def for_linking(function: Callable[..., Any], **options: Any) -> Any:
-    """`njit` for a function that only compiled code calls, which saves most of its compile.
-
-    It is compiled once for each type that it is called with, and not for each constant: LLVM folds those anyway.
-    """
-    compiled = njit(no_cpython_wrapper=True, pipeline_class=RoutineCompiler, **options)(function)
-    compiled._insert = lambda *entry: None  # into the table of calls from Python
-    if hasattr(compiled, "get_call_template"):  # not with NUMBA_DISABLE_JIT
-        template = compiled.get_call_template
-        compiled.get_call_template = lambda kinds, named: template(tuple(map(types.unliteral, kinds)), named)
-    return compiled
 
 
 def declared_function(builder: Any, signature: Any, name: str) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 
 @contextlib.contextmanager
-def cache_manager(manager: Callable[[Path], Any]) -> Iterator[None]:
-    """Inside, each cache entry is `manager(folder)`. A manager that the user has set stays."""
+def cache_manager(version: str, manager: Callable[[Path], Any]) -> Iterator[None]:
+    """Inside, each cache entry is `manager(folder)`, apart for each `version`. A user's own manager stays."""
     from triton import knobs
     from triton.runtime.cache import FileCacheManager
 
@@ -17,7 +17,9 @@ def cache_manager(manager: Callable[[Path], Any]) -> Iterator[None]:
         return
 
     def for_key(key: str, **debugging: bool) -> Any:
-        return FileCacheManager(key, **debugging) if debugging else manager(Path(knobs.cache.dir, "lit_aug", key))
+        if debugging:
+            return FileCacheManager(key, **debugging)
+        return manager(Path(knobs.cache.dir, "lit_aug", version, key))
 
     knobs.cache.manager_class = for_key
     try:

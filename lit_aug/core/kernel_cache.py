@@ -1,13 +1,38 @@
 """The files that hold compiled kernels. Whatever is wrong with one costs a compile, which then replaces it."""
 
+import functools
 import hashlib
 import logging
 from pathlib import Path
+
+from torch.utils.data import get_worker_info
 
 from lit_aug.core.files import write_atomically
 
 _CHECKSUM_LENGTH = hashlib.sha256().digest_size
 _reported = False
+# What a kernel can reach beside its own file. The constants of these modules become part of the machine code.
+_SOURCES = ("compat/numba*.py", "core/*.py", "functional/*.py", "engine/*.py", "engine/steps/*.py")
+_SOURCES += ("engine/planner/*.py", "engine/backends/numba/*.py")
+
+
+def sources() -> list[Path]:
+    return sorted(path for pattern in _SOURCES for path in Path(__file__).parents[1].glob(pattern))
+
+
+@functools.cache
+def source_digest() -> str:
+    """Kernels that were compiled under another are not used."""
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources())).hexdigest()[:16]
+
+
+@functools.cache
+def announce_compiling(device: str) -> None:
+    """Say once why a batch takes so long."""
+    if get_worker_info() is None:
+        logging.getLogger(__name__).warning(
+            "lit_aug is compiling its %s kernels, and keeps them for later runs.", device
+        )
 
 
 def load(path: Path) -> bytes | None:

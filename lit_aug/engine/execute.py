@@ -24,7 +24,6 @@ from lit_aug.engine.program import (
     MixLabels,
     MovePoints,
     PaintHints,
-    Program,
 )
 from lit_aug.engine.steps.base import Call, OpenView, Pair
 from lit_aug.engine.steps.deformations import Deform
@@ -85,10 +84,7 @@ class Run:
     def prepare(self, description: Description, device: torch.device | None = None) -> Plan:
         """For the batch where it is, or once it is on `device`."""
         image, forms = self._views[-1].parts.image, [view.form() for view in self._views]
-        program = program_for(description, forms, self._backend, image, device)
-        if device is None:  # with the planner
-            _compile(program, image)
-        return Plan(program, description.entries)
+        return Plan(program_for(description, forms, self._backend, image, device), description.entries)
 
     def execute(self, plan: Plan) -> Picture:
         """Returns the image."""
@@ -101,7 +97,6 @@ class Run:
             self._check_values(image, program.unit_input_for, entries[0].frame.sizes, _FOR_NORMALIZE)
         if program.layouts:
             choice.require_usable(self._backend, image)
-        _compile(program, image)
         on_trial = self._backend == "auto" and trial.is_new(program, image.device)
         for instruction in program.instructions:
             view = self._views[-1]
@@ -186,11 +181,6 @@ class Run:
                 items[key] = torch.from_numpy(spacing[:, ::-1].astype(np.float32))
         if len(self._views) > 1:
             self._views[-2].finished.append(self._views.pop().parts)
-
-
-def _compile(program: Program, image: Picture) -> None:
-    if program.runs_on_numba and image.device.type == "cpu":
-        choice.load("numba").prepare(program)
 
 
 def _plan_for(chain: Chain, plan: Plan, scale: int, rows: np.ndarray | None) -> Plan:

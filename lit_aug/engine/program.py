@@ -205,7 +205,3 @@ class Program:
     def unit_input_for(self) -> str | None:
         """A `Normalize` for which the input must be in 0..1."""
         return next((each.name for each in self.key.signatures if each.needs_unit_input), None)
-
-    @functools.cached_property
-    def runs_on_numba(self) -> bool:
-        return any(isinstance(each, Chain) and each.backend == "numba" for each in self.instructions)

@@ -75,9 +75,9 @@ class RandomFlip(Transform):
     Examples:
         >>> import torch
         >>> import lit_aug.transforms as T
-        >>> volume = torch.tensor([1.0, 2, 3]).view(1, 1, 3, 1, 1)
+        >>> volume = torch.tensor([1.0, 2]).view(1, 1, 2, 1, 1)
         >>> T.RandomFlip(axis=0, p=1)(volume).flatten()
-        tensor([3., 2., 1.])
+        tensor([2., 1.])
     """
 
     def __init__(self, axis: int | Sequence[int], p: float = 0.5) -> None:

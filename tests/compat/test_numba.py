@@ -1,12 +1,9 @@
-import gc
-
 import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
 from lit_aug.compat import numba as compat
-from lit_aug.compat.numba_pipeline import KernelCompiler
 
 
 def test_features_are_those_of_the_processor():
@@ -15,12 +12,11 @@ def test_features_are_those_of_the_processor():
     assert {each[1:] for each in compat.cpu_features()} == {each[1:] for each in host}
 
 
-def test_a_function_is_compiled_once_for_all_constants_and_that_is_seen():
-    seen, double = [], compat.for_linking(lambda number: 2 * number)
+def test_a_compile_is_seen():
+    seen, double = [], numba.njit(lambda number: 2 * number)
     compat.on_compile(seen.append)
-    assert numba.njit(pipeline_class=KernelCompiler)(lambda: double(1) + double(2))() == 6
-    assert gc.isenabled()
-    assert seen.count(double.py_func) == len(double.signatures) == 1
+    assert double(1) + double(2) == 6
+    assert seen.count(double.py_func) == 1
 
 
 @intrinsic
@@ -47,18 +43,3 @@ def fourth_root(typing, number):
 
 def test_intrinsics_borrow_arrays_and_declare_functions():
     assert numba.njit(lambda numbers: fourth_root(second_half(numbers).sum()))(np.array([1.0, 2, 7, 9])) == 2
-
-
-def test_indexing_is_numpys():
-    def shuffle(cube, flags, out):
-        for plane in range(len(cube)):
-            for row in range(np.uintp(cube.shape[1])):
-                line = cube[plane, row]
-                flags[plane, row] = line[1] > cube[plane][row][0]
-                out[plane][row] = line.sum() + cube[1, 2, np.uint8(3)] + cube[plane].size + flags[plane, row]
-        return cube[1]
-
-    cube = np.random.default_rng(0).integers(99, size=(2, 3, 4)).astype(np.int32)
-    own, theirs = ((cube, np.zeros((2, 3), bool), np.zeros((2, 3), np.float32)) for _ in range(2))
-    assert np.array_equal(numba.njit(pipeline_class=KernelCompiler)(shuffle)(*own), shuffle(*theirs))
-    assert all(map(np.array_equal, own, theirs))

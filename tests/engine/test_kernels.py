@@ -73,11 +73,10 @@ def test_memory_is_reused_only_after_its_last_view_is_gone():
     assert flip(images).data_ptr() == address
 
 
-def test_a_terminal_is_told_of_compiling_but_not_of_loading(tmp_path):
+def test_compiling_is_announced_and_loading_is_not(tmp_path):
     code = """
-        import sys, numpy
+        import numpy
         from lit_aug.core.random import Draw
-        sys.stderr.isatty = lambda: True
         Draw(numpy.zeros(2, "u8")).fork("another kernel").uniform()
     """
     counts = [run_python(code, NUMBA_CACHE_DIR=str(tmp_path)).stderr.count("is compiling") for _ in range(2)]

@@ -1,7 +1,9 @@
 """On a tiny kernel. Declaring it again stands for a new process, since only the disk is shared."""
 
+import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,8 @@ import numba
 import numpy as np
 import pytest
 
+import lit_aug
+from lit_aug.core import kernel_cache
 from lit_aug.core.compiler import kernel
 from tests.faults.limits import disk_full_after, killed_after
 from tests.processes import ENVIRONMENT
@@ -79,6 +83,31 @@ def test_an_edited_kernel_is_compiled_again():
     assert is_compiled_for(3)
     Path("tiny.py").write_text(SOURCE.replace("2", "20"))
     assert declared()(3) == 60
+
+
+def test_a_change_to_any_code_that_kernels_reach_compiles_again(monkeypatch):
+    assert [is_compiled_for(3), is_compiled_for(3)] == [True, False]
+    monkeypatch.setattr(kernel_cache, "source_digest", lambda: "of another release")
+    assert [is_compiled_for(3), is_compiled_for(3)] == [True, False]
+    assert len(files()) == 1
+
+
+def test_the_digest_covers_all_that_kernels_import():
+    package, covered = Path(lit_aug.__file__).parent, set(kernel_cache.sources())
+    texts = {path: path.read_text() for path in package.rglob("*.py")}
+    compiled = [path for path, text in texts.items() if "core.compiler import" in text or "@triton.jit" in text]
+    assert len(compiled) > 20
+    for path in compiled:
+        for name in re.findall(r"^from lit_aug\.([\w.]+) import", texts[path], re.M):
+            module = Path(importlib.util.find_spec(f"lit_aug.{name}").origin)
+            assert module in covered or module.parent.name == "triton", (path, name)  # Triton hashes its own
+
+
+def test_kernels_run_if_numbas_cache_changes_inside(monkeypatch):
+    from numba.core.caching import Cache
+
+    monkeypatch.delattr(Cache, "_index_key")
+    assert [is_compiled_for(3), is_compiled_for(3)] == [True, True]
 
 
 def test_a_file_that_can_be_neither_read_nor_replaced():

@@ -13,7 +13,7 @@ from lit_aug.core.files import write_atomically
 
 def checked_cache() -> AbstractContextManager[None]:
     """For the launches that may compile. Other people's kernels keep Triton's own cache."""
-    return cache_manager(_Entry)
+    return cache_manager(kernel_cache.source_digest(), _Entry)
 
 
 class _Entry:
@@ -41,10 +41,12 @@ class _Entry:
         return str(path)
 
     def get_group(self, filename: str) -> dict[str, str | None] | None:
-        if (names := kernel_cache.load(self.folder / f"{filename}.group")) is None:
-            return None
-        group = {name: self.get_file(name) for name in json.loads(names)}
-        return group if all(group.values()) else None
+        names = kernel_cache.load(self.folder / f"{filename}.group")
+        group = {name: self.get_file(name) for name in json.loads(names or "[]")}
+        if group and all(group.values()):
+            return group
+        kernel_cache.announce_compiling("GPU")
+        return None
 
     def put_group(self, filename: str, group: dict[str, str]) -> None:
         kernel_cache.save(self.folder / f"{filename}.group", json.dumps(list(group)).encode())

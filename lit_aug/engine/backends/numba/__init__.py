@@ -13,14 +13,13 @@ from lit_aug.core.threads import run_all
 from lit_aug.engine import ops
 from lit_aug.engine.backends.numba import lab, mixing, slots, values
 from lit_aug.engine.backends.numba.buffers import Buffer, Work, buffer_of, new_buffer, new_pixels, picture_of
-from lit_aug.engine.backends.numba.preparing import prepare
 from lit_aug.engine.backends.numba.resampling import resample
 from lit_aug.engine.backends.numba.slots import lacks
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import Chain, Kernel, PaintHints
 from lit_aug.engine.table import ALIGNED, EXACT, UNMOVED
 
-__all__ = ["CONVERTS", "lacks", "paint_hints", "prepare", "run", "runs_on", "takes"]
+__all__ = ["CONVERTS", "lacks", "paint_hints", "run", "runs_on", "takes"]
 
 CONVERTS = False  # the kernels write contiguous float32
 
