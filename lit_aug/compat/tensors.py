@@ -7,9 +7,14 @@ from torch import Tensor
 _MPS_LACKS_BORDER = torch.__version__ < "2.13"
 
 
+def is_under_func() -> bool:
+    """Whether a transform of `torch.func` is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def needs_derivative(values: Tensor) -> bool:
     """Backward, forward, or under `torch.func`, where a tensor does not show it."""
-    if (values.requires_grad and torch.is_grad_enabled()) or torch._C._are_functorch_transforms_active():
+    if (values.requires_grad and torch.is_grad_enabled()) or is_under_func():
         return True
     return values.is_floating_point() and torch.autograd.forward_ad.unpack_dual(values).tangent is not None
 

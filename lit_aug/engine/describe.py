@@ -35,6 +35,7 @@ class Signature(NamedTuple):
     border: tuple[str, int] | None = None  # its mode, and a number that it shares with equal borders
     axis: int = 0
     keeps_size: bool = True
+    has_kernel: bool = True
     # Of a step that changes values:
     ops: tuple[Op, ...] = ()  # none if it is a `TorchStep`
     needs_unit_range: bool = False
@@ -92,7 +93,8 @@ class Description:
         elif isinstance(step, Deform):
             self._check_bicubic(step.interpolation, name, self.frame.is_mixed)
             self._check_fill(step.padding, name)
-            self._append(step, Signature(type(step), name, filter=Filter(step.interpolation, False)))
+            filter = Filter(step.interpolation, False)
+            self._append(step, Signature(type(step), name, self.frame.value_scale, filter, has_kernel=step.has_kernel))
         elif isinstance(step, Barrier):
             self.stop_fusion(name)
         elif isinstance(step, Call):

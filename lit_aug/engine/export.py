@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_aug.engine.ops import KEY, LENGTHS, POINT, Kind
 from lit_aug.engine.steps.geometry import Border, Filter
-from lit_aug.engine.steps.values import FirstChannel, Repeat, Slot
+from lit_aug.engine.steps.values import Slot
 from lit_aug.engine.table import INTERPOLATIONS
 
 
@@ -108,11 +108,11 @@ def with_values(image: Tensor, step: Any, count: int) -> Tensor:
     """After a prepared step that was described for `count` samples, all of which must have got the same."""
     if step.rows is not None and not step.rows.all():
         raise NotExportable("it is random")
-    if isinstance(step, Repeat | FirstChannel):
-        return step.apply(image, None)
     if not isinstance(step, Slot) or step.codes is not None:
         raise NotExportable("it is random, or no exported op does it")
     op, channels, parameters = step.ops[0], image.shape[1], []
+    if op.kind is Kind.CHANNELS or (op.kind is Kind.STATISTIC and not op.parameters):  # nothing is drawn
+        return op.reference(image, *step.parameters, None)
     if (op.kind is not Kind.POINTWISE and not op.is_colour_matrix) or {KEY, POINT, LENGTHS} & set(op.parameters):
         raise NotExportable("it is random, or no exported op does it")
     for kind, given in zip(op.parameters, step.parameters, strict=False):

@@ -26,6 +26,7 @@ class Kind(enum.Enum):
     STATISTIC = "a statistic of the whole sample"
     STENCIL = "the pixels around"
     MIX = "another sample"
+    CHANNELS = "another channel, since their number changes"
 
 
 class Parameter(enum.Enum):
@@ -35,15 +36,18 @@ class Parameter(enum.Enum):
     KEY = enum.auto()  # of dense noise
     POINT = enum.auto()  # one for each axis, in (x, y, z) order
     LENGTHS = enum.auto()  # likewise, but whole and the same for all samples: a reference gets them as ints
+    COUNT = enum.auto()  # whole and the same for all samples: a reference gets it as an int
+    FRACTION = enum.auto()  # see `functional._intensity.fraction_digits`
     PIXEL = enum.auto()  # one for each channel
     MATRIX = enum.auto()  # channels by channels
 
     def shape(self, channels: int, dims: int) -> tuple[int, ...]:
-        shapes = {"NUMBER": (), "KEY": (2,), "PIXEL": (channels,), "MATRIX": (channels, channels)}
+        shapes: dict[str, tuple[int, ...]] = {"NUMBER": (), "COUNT": (), "KEY": (2,), "FRACTION": (2,)}
+        shapes |= {"PIXEL": (channels,), "MATRIX": (channels, channels)}
         return shapes.get(self.name, (dims,))
 
 
-NUMBER, KEY, POINT, LENGTHS, PIXEL, MATRIX = Parameter
+NUMBER, KEY, POINT, LENGTHS, COUNT, FRACTION, PIXEL, MATRIX = Parameter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -214,3 +218,31 @@ def cutmix(image: Tensor, partner: Tensor, start: Tensor, stop: Tensor, sizes: T
 
 hsv_hue = _op(Kind.POINTWISE, NUMBER)(_tones.hsv_hue)
 solarize_add = _op(Kind.POINTWISE, NUMBER)(_tones.solarize_add)
+scale_about_mean = _op(Kind.STATISTIC, NUMBER, unit_range=False)(_intensity.scale_about_mean)
+gamma_between_extremes = _op(Kind.STATISTIC, NUMBER, unit_range=False)(_intensity.gamma_between_extremes)
+
+
+@_op(Kind.STATISTIC, unit_range=False)
+def standardize(image: Tensor, sizes: Tensor | None) -> Tensor:
+    return _intensity.z_score(image, False, sizes)
+
+
+@_op(Kind.STATISTIC, unit_range=False)
+def standardize_nonzero(image: Tensor, sizes: Tensor | None) -> Tensor:
+    return _intensity.z_score(image, True, sizes)
+
+
+@_op(Kind.STATISTIC, FRACTION, FRACTION, NUMBER, unit_range=False)
+def percentiles(image: Tensor, lower: Tensor, upper: Tensor, clips: Tensor, sizes: Tensor | None) -> Tensor:
+    return _intensity.between_quantiles(image, lower, upper, clips, sizes, channel_wise=False)
+
+
+@_op(Kind.STATISTIC, FRACTION, FRACTION, NUMBER, unit_range=False)
+def channel_percentiles(image: Tensor, lower: Tensor, upper: Tensor, clips: Tensor, sizes: Tensor | None) -> Tensor:
+    return _intensity.between_quantiles(image, lower, upper, clips, sizes, channel_wise=True)
+
+
+@_op(Kind.CHANNELS, COUNT, unit_range=False)
+def repeat_first_channel(image: Tensor, count: int, sizes: Tensor | None) -> Tensor:
+    """Nothing is copied until a later step writes."""
+    return image[:, :1].contiguous().expand(-1, count, *image.shape[2:])

@@ -12,10 +12,10 @@ from lit_aug.core.errors import InputError
 from lit_aug.core.lazy import compiled
 from lit_aug.engine.describe import Entry
 from lit_aug.engine.ops import Op
-from lit_aug.engine.program import Chain, Fill, Kernel, PaintHints, Program, Resampling, SlotAt
+from lit_aug.engine.program import Chain, Deformation, Fill, Kernel, PaintHints, Program, Resampling, SlotAt
 from lit_aug.engine.steps.batches import Hints
 from lit_aug.engine.steps.fills import fill_of
-from lit_aug.engine.table import SLOT_HEADER
+from lit_aug.engine.table import DEFORMATION_LENGTH, SLOT_HEADER
 from lit_aug.engine.targets.checks import checked_mask_fill
 from lit_aug.engine.transfer import BITS
 from lit_aug.functional import _options
@@ -79,6 +79,12 @@ class Plan:
             )
         return scaled
 
+    def knots(self, deformation: Deformation) -> NDArray:
+        """Of a field, `(B, n * knots)`. A homography has none."""
+        if not deformation.is_field:
+            return np.zeros((len(self.table), 1))
+        return self.entries[deformation.step].step.knots.reshape(len(self.table), -1)
+
     def mask_fill(self, kernel: Kernel) -> float:
         assert kernel.fill is not None
         step = self.entries[kernel.fill.step].step
@@ -92,6 +98,8 @@ class Plan:
     def _write_kernel(self, kernel: Kernel, role: str) -> None:
         if kernel.resampling is not None and kernel.resampling.at not in self.routes:
             self._write_passes(kernel.resampling)
+        if kernel.deformation is not None:
+            self._write_deformation(kernel.deformation)
         if (fill := kernel.fill) is not None and fill.at is not None:
             self.table[:, fill.at : fill.at + kernel.channels] = self.fill(fill, kernel.channels, role)
         for slot in kernel.slots:
@@ -109,6 +117,12 @@ class Plan:
         columns = resampling.at, resampling.bounds, -1 if resampling.first_at is None else resampling.first_at
         arguments = columns, resampling.rules, (0,) * dims, resampling.kinds, active, terms, sizes
         self.routes[resampling.at] = Routes(*compiled(_PLANNER).plan_passes(self.table, *arguments))
+
+    def _write_deformation(self, deformation: Deformation) -> None:
+        step, at = self.entries[deformation.step].step, deformation.at
+        self.table[:, at] = True if step.rows is None else step.rows
+        if step.has_kernel:
+            step.write_terms(self.table[:, at + 1 : at + DEFORMATION_LENGTH])
 
     def _write_slot(self, slot: SlotAt, entry: Entry) -> None:
         step, table, at = entry.step, self.table, slot.at

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lit_aug.core.nested import Key
 from lit_aug.engine.describe import Signature
 from lit_aug.engine.ops import Kind, Op
+from lit_aug.engine.steps.geometry import STRETCH
 from lit_aug.engine.table import INTERPOLATIONS, PADDINGS
 
 FinalForm = tuple[torch.dtype, torch.memory_format | None]
@@ -66,8 +67,23 @@ class Resampling:
         return INTERPOLATIONS[self.rules[0]]
 
     @property
+    def may_turn(self) -> bool:
+        """Whether a sample's axes may stop following the source's."""
+        return bool((self.kinds[:, 0] > STRETCH).any())
+
+    @property
     def padding(self) -> str | None:
         return PADDINGS[self.rules[2]]
+
+
+class Deformation(NamedTuple):
+    """A `Deform` step in the table."""
+
+    step: int
+    at: int
+    radius: int  # of the filter
+    is_field: bool  # and not a homography
+    clamps: bool  # a photograph's overshoot
 
 
 class Fill(NamedTuple):
@@ -94,15 +110,16 @@ class SlotAt(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One sweep over a picture: a resampling or none, then slots. Only a first slot, without one, may read around."""
+    """One sweep over a picture: a resampling or none, then slots. An op that is not pointwise must begin it."""
 
     stage: int
     source_dtype: torch.dtype
-    channels: int  # of its source
+    source_channels: int
+    channels: int
     source_at: int  # layouts
     target_at: int
     resampling: Resampling | None = None
-    deformation: int | None = None  # a step
+    deformation: Deformation | None = None
     fill: Fill | None = None
     slots: tuple[SlotAt, ...] = ()
 
@@ -113,6 +130,15 @@ class Kernel:
     @property
     def mixes(self) -> bool:
         return bool(self.slots) and self.slots[0].has(Kind.MIX)
+
+    @property
+    def sets_channels(self) -> bool:
+        return bool(self.slots) and self.slots[0].has(Kind.CHANNELS)
+
+    @property
+    def keeps_places(self) -> bool:
+        """Whether each value of the result may take the place of its source."""
+        return not (self.moves or self.mixes or self.sets_channels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +155,8 @@ class Chain:
 
     @functools.cached_property
     def parts(self) -> list["Chain"]:
-        """The chain, cut before each kernel that moves or mixes. Within a part, a sample stays in its place."""
-        starts = [n for n, kernel in enumerate(self.kernels) if n == 0 or kernel.moves or kernel.mixes]
+        """The chain, cut before each kernel that needs a buffer of its own."""
+        starts = [n for n, kernel in enumerate(self.kernels) if n == 0 or not kernel.keeps_places]
         spans = zip(starts, [*starts[1:], None], strict=True)
         return [
             replace(self, kernels=self.kernels[start:end], final=None if end else self.final) for start, end in spans

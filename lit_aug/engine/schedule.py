@@ -19,6 +19,7 @@ from lit_aug.engine.program import (
     BatchForm,
     Chain,
     Control,
+    Deformation,
     Fill,
     FinalForm,
     Finalize,
@@ -36,9 +37,10 @@ from lit_aug.engine.program import (
 )
 from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, OpenView, Pair
 from lit_aug.engine.steps.batches import Hints, Mix
-from lit_aug.engine.steps.deformations import Deform
+from lit_aug.engine.steps.deformations import Deform, Displace
 from lit_aug.engine.steps.geometry import Geometric
 from lit_aug.engine.steps.values import PixelStep
+from lit_aug.engine.table import DEFORMATION_LENGTH, INTERPOLATIONS
 
 _CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
@@ -183,8 +185,7 @@ class _Scheduler:
             first = self.signatures[slots[0].steps[0]] if slots else None
             fill = self._fill(item, resampling, first.name if first and first.needs_unit_range else None)
             kernel = self._kernel(item, source_at, target_at, resampling=resampling, fill=fill)
-            scale = self.signatures[resampling.steps[0]].value_scale
-            is_photograph = scale > 1 if item.takes_every_step else item.dtype == torch.uint8
+            is_photograph = _is_photograph(item, self.signatures[resampling.steps[0]])
             if is_photograph and resampling.interpolation == "bicubic":  # which overshoots
                 slots = [SlotAt((), (ops.clamp,), "clamp"), *slots]
             reason = self.choice.lacks(resampling, item)
@@ -198,14 +199,15 @@ class _Scheduler:
                 kernel, reason = self._kernel(item, target_at, target_at), own_reason
             elif own_reason and own_reason not in str(reason):
                 reason = f"{reason}; {own_reason}"
-            kernel = dataclasses.replace(kernel, slots=(*kernel.slots, self.columns.slot(slot, item.channels)))
+            placed = self.columns.slot(slot, item.channels)
             item = _working(item, self.signatures[slot.steps[0]] if slot.steps and item.takes_every_step else None)
+            kernel = dataclasses.replace(kernel, slots=(*kernel.slots, placed), channels=item.channels)
         if kernel is not None:
             self._chain(item, kernel, reason)
 
     def _kernel(self, source: ItemForm, source_at: int, target_at: int, **work: Any) -> Kernel:
         assert source.dtype is not None
-        return Kernel(len(self.stages), source.dtype, source.channels, source_at, target_at, **work)
+        return Kernel(len(self.stages), source.dtype, source.channels, source.channels, source_at, target_at, **work)
 
     def _fill(self, item: ItemForm, resampling: Resampling, unit_range_for: str | None) -> Fill | None:
         if resampling.padding != "constant":
@@ -244,10 +246,16 @@ class _Scheduler:
         at, self.moves_targets = self._layout(step), True
         if self.view.with_role("boxes", "keypoints"):
             self.instructions.append(MovePoints((step,)))
+        signature, record = self.signatures[step], self.columns.take(DEFORMATION_LENGTH)
+        assert signature.filter is not None
         for item in self.view.with_role("image", "paired", "mask"):
-            fill = Fill(step, None, self._has_own_scale(item))
-            kernel = self._kernel(item, at, at, deformation=step, fill=fill)
-            self._chain(_working(item), kernel, self.choice.lacks(self.signatures[step].name, item))
+            is_mask = item.role == "mask"
+            radius = 0 if is_mask else INTERPOLATIONS.index(signature.filter.interpolation)
+            clamps = radius == 2 and _is_photograph(item, signature)
+            deformation = Deformation(step, record, radius, issubclass(signature.kind, Displace), clamps)
+            fill = Fill(step, None if is_mask else self.columns.take(item.channels), self._has_own_scale(item))
+            reason = self.choice.lacks(None if signature.has_kernel else signature.name, item)
+            self._chain(_working(item), self._kernel(item, at, at, deformation=deformation, fill=fill), reason)
         self.stages.append(Stage((), (), alone=step))
 
     def _add_hints(self, step: int, signature: Signature) -> None:
@@ -318,6 +326,11 @@ class _Scheduler:
                 self.stages.append(Stage((), ()))
             if chains := self.chains.get(key):
                 chains[-1] = dataclasses.replace(chains[-1], final=form)
+
+
+def _is_photograph(item: ItemForm, step: Signature) -> bool:
+    """Whether `step` meets it in 0..1, since it came as whole numbers."""
+    return step.value_scale > 1 if item.takes_every_step else item.dtype == torch.uint8
 
 
 def _are_exclusive(first: Signature, second: Signature) -> bool:

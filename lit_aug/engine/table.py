@@ -6,6 +6,9 @@ A layout says where a sample lies in a flat buffer: its width, height and depth,
 
 A slot holds a sample's op: its code, the slot's own length, and then the op's parameters.
 
+A deformation begins with whether the sample takes it. A homography's matrix follows, from output to source points. A
+field has instead the picture's scale against the one that it was drawn for, its knots' spacing, and their counts.
+
 A pass is one resampling, with n axes and K bounds:
 
     route    1            the bits below
@@ -23,6 +26,7 @@ from numpy.typing import NDArray
 
 LAYOUT_LENGTH, DIGIT = 5, 2**20
 SLOT_HEADER = 2
+DEFORMATION_LENGTH = 10
 
 ALIGNED = 1  # each source axis follows the same output axis, so the filter is separable
 EXACT = 2  # each output pixel is one source pixel, or fill

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.compat.tensors import is_under_func
 from lit_aug.core.errors import InputTypeError
 from lit_aug.engine.frame import changed
 
@@ -50,7 +51,7 @@ def tap_dtype(device: torch.device) -> torch.dtype:
 
 def upload(array: NDArray, device: torch.device, dtype: torch.dtype) -> Tensor:
     """`send` for one array, with less work for the host."""
-    if device.type != "cuda" or torch.compiler.is_exporting():
+    if device.type != "cuda" or _is_recorded():
         return torch.from_numpy(array.astype(_HOST_DTYPES[dtype], order="C")).to(device)
     host = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=True)
     host.numpy()[...] = array
@@ -69,7 +70,7 @@ def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
         places.append((dtype, total))
         total += -(-array.size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
 
-    if torch.compiler.is_exporting():  # ONNX cannot read bytes as another dtype
+    if _is_recorded():
         return map_arrays(lambda array: upload(array, device, dtypes[array.dtype.kind]), tree)
     # From pinned memory the copy does not wait, and torch keeps the block until it is done.
     pinned = device.type == "cuda"
@@ -90,3 +91,8 @@ def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
         return typed[dtype].as_strided(array.shape, strides, offset)
 
     return map_arrays(unpack, tree)
+
+
+def _is_recorded() -> bool:
+    """A tracer would miss what NumPy writes into a tensor, and under `torch.func` a new tensor has no memory."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing() or is_under_func()

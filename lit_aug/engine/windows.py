@@ -33,8 +33,8 @@ def narrow(plan: Plan) -> NDArray | None:
     for each, rows, _ in reads:
         corner, window = low[rows], np.clip(each.window[rows], low[rows, None], high[rows, None])
         # An aligned pass tells padding by its extent, and a general one stops at its window.
-        is_aligned = each.route[rows, None, None] & ALIGNED > 0
-        each.extent[rows] = np.where(is_aligned, each.extent[rows], window) - corner[:, None]
+        is_padded = (each.route[rows, None, None] & ALIGNED > 0) & (each.extent[rows] != each.window[rows])
+        each.extent[rows] = np.where(is_padded, each.extent[rows], window) - corner[:, None]
         each.window[rows] = window - corner[:, None]
         each.matrix[rows, :, -1] -= corner
     for at in {kernel.source_at for kernel in kernels}:

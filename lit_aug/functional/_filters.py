@@ -17,7 +17,7 @@ from lit_aug.functional._options import Size
 from lit_aug.functional._taps import Taps, fold_into, resample_axes
 
 SMALLEST_SIGMA = math.ulp(1) ** 0.5
-BLUR_REACH = 6  # sigmas, beyond which a tap is lost in float32's rounding
+BLUR_REACH = 5  # sigmas. The taps beyond weigh a millionth together.
 
 
 @image_function

@@ -9,7 +9,9 @@ from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import PerSample, per_sample, unsqueeze_like, within
 from lit_aug.functional._call import image_function, require_real
-from lit_aug.functional._pixelwise import true_pixels
+from lit_aug.functional._pixelwise import flat_pixels, mean_pixel, rounding_of, true_pixels
+
+DIGIT_BITS = 20
 
 
 @image_function
@@ -115,9 +117,46 @@ def z_score(image: Tensor, nonzero: bool, sizes: Tensor | None = None) -> Tensor
     for _ in range(2):  # the second round removes the rounding of the first, which is all a constant image has
         centred = (centred - centred.where(counted, 0).sum(axes, keepdim=True) / count).where(counted, 0)
     variance = (centred * centred.conj()).real.sum(axes, keepdim=True) / count
-    rounding = torch.finfo(variance.dtype).eps * image.detach().abs().where(counted, 0).amax(axes, keepdim=True)
-    varies = variance > (rounding / 16).square()
+    reach, peak = (each.detach().abs().where(counted, 0).amax(axes, keepdim=True) for each in (centred, image))
+    varies = (reach > rounding_of(image) * peak) & (variance > 0)  # a resize leaves a flat picture that much noise
     return centred * (variance.where(varies, 1).rsqrt() * varies)
+
+
+def scale_about_mean(image: Tensor, factor: Tensor, sizes: Tensor | None) -> Tensor:
+    mean = unsqueeze_like(mean_pixel(image, sizes), image)
+    return mean + (image - mean) * unsqueeze_like(factor, image)
+
+
+def gamma_between_extremes(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
+    low = unsqueeze_like(flat_pixels(image, sizes, torch.inf).amin((1, 2)), image)
+    span = unsqueeze_like(flat_pixels(image, sizes, -torch.inf).amax((1, 2)), image) - low
+    return low + span * power((image - low) / span.where(span > 0, 1), gamma, torch.ones_like(gamma))
+
+
+def fraction_digits(fraction: float) -> tuple[int, int]:
+    """A number in 0..1 as two digits of `DIGIT_BITS`. float32 alone could not name one voxel of a large volume."""
+    return divmod(round(fraction * 4**DIGIT_BITS), 2**DIGIT_BITS)
+
+
+def between_quantiles(
+    image: Tensor, lower: Tensor, upper: Tensor, clips: Tensor, sizes: Tensor | None, channel_wise: bool
+) -> Tensor:
+    """`lower` and `upper` are `(B, 2)` `fraction_digits`."""
+    values = flat_pixels(image, sizes, torch.inf)
+    ordered = (values if channel_wise else values.flatten(1)[:, None]).sort(dim=2).values
+    planes = 1 if channel_wise else image.shape[1]
+    last = (ordered.shape[2] if sizes is None else sizes.long().prod(1, keepdim=True) * planes) - 1
+    coarse, fine = torch.stack([lower, upper], 1).long().unbind(2)
+    place = last * coarse + (last * fine + 2 ** (DIGIT_BITS - 1)) // 2**DIGIT_BITS
+    below, rest = place // 2**DIGIT_BITS, place % 2**DIGIT_BITS
+    ranks = below, below + (rest > 0)
+    first, second = (ordered.gather(2, each[:, None].expand(-1, ordered.shape[1], -1)) for each in ranks)
+    share = rest[:, None].to(image.dtype) / 2**DIGIT_BITS
+    low, high = (unsqueeze_like(each, image) for each in (first + (second - first) * share).unbind(2))
+    noise, above = rounding_of(image) * torch.maximum(low.abs(), high.abs()), image - low
+    varies = high - low > noise
+    scaled = above.where(varies | ~(above.abs() <= noise), 0) / (high - low).where(varies, 1)
+    return scaled.clamp(0, 1).where(unsqueeze_like(clips > 0, image), scaled)
 
 
 def window(image: Tensor, center: Tensor, width: Tensor) -> Tensor:

@@ -3,10 +3,26 @@
 import torch
 from torch import Tensor
 
+from lit_aug.compat.tensors import needs_derivative
 from lit_aug.functional._arrays import unsqueeze_like
 
 # Resampling often lands exactly between two levels. The nudge settles that the same way on every back end.
 HALF_LEVEL = 0.5 + 2**-10
+# How far a filter's rounding may move a float32 value, as a share of it. It is a quarter of a 16-bit level.
+ROUNDING = 2**-18
+
+
+def rounding_of(image: Tensor) -> float:
+    return ROUNDING * torch.finfo(image.dtype).eps / torch.finfo(torch.float32).eps
+
+
+def with_exact_white(filtered: Tensor) -> Tensor:
+    """A filter's weights add up to 1 only within rounding, and losses refuse a target above 1. It may work in place."""
+    values, slack = filtered.detach(), rounding_of(filtered)
+    is_white = (values > 1 - slack).logical_and_(values < 1 + slack)
+    if needs_derivative(filtered):
+        return filtered + (1 - values).where(is_white, 0)
+    return filtered.masked_fill_(is_white, 1)
 
 
 def inside_boxes(start: Tensor, stop: Tensor, image: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn.functional import grid_sample
 
 from lit_aug.compat.tensors import can_grid_sample
 from lit_aug.functional._arrays import real_dtype, unsqueeze_like
+from lit_aug.functional._pixelwise import with_exact_white
 from lit_aug.functional._taps import cubic_weight
 
 
@@ -90,7 +91,7 @@ def sample_at(image: Tensor, coordinates: Tensor, sizes: Tensor, mode: str, fill
     if mode == "nearest":
         return fill_uncovered(pick_at(image, inside), (depths >= 0.5).all(1, keepdim=True), fill)
     smooth = interpolate_at(image, normalized(inside, image), mode)
-    return fill_uncovered(smooth, product(depths.clamp(0, 1)), fill)
+    return with_exact_white(fill_uncovered(smooth, product(depths.clamp(0, 1)), fill))
 
 
 def affine_at(matrix: Tensor, points: Tensor) -> Tensor:

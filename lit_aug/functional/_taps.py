@@ -13,6 +13,7 @@ from torch.nn.functional import embedding_bag
 
 from lit_aug.core.images import to_working
 from lit_aug.functional._arrays import arange
+from lit_aug.functional._pixelwise import with_exact_white
 
 Span = tuple[Tensor, Tensor]  # per sample, the first pixel and the one past the last: two (B,) tensors
 
@@ -123,7 +124,7 @@ def filter_axes(image: Tensor, axes: Sequence[Bags], fill: Tensor | None) -> Ten
             index.flatten(0, 1), image.flatten(2).flatten(0, 1), per_sample_weights=weight.flatten(0, 1), mode="sum"
         )
         image = image.view(shape).movedim(1, -1 - axis)
-    return fill_outside(image.contiguous(), axes, fill)
+    return with_exact_white(fill_outside(image.contiguous(), axes, fill))
 
 
 def resample_axes(image: Tensor, axes: Sequence[Taps], fill: Tensor | None) -> Tensor:

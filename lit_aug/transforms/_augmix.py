@@ -20,6 +20,7 @@ from lit_aug.engine.steps.values import Slot
 from lit_aug.engine.transfer import send
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import unsqueeze_like
+from lit_aug.functional._pixelwise import with_exact_white
 from lit_aug.transforms import _op_table
 from lit_aug.transforms._arguments import Fill, fills, interpolations
 from lit_aug.transforms._base import Transform
@@ -110,7 +111,7 @@ def mixture(chain: Chain, draw: Draw, width: int, alpha: float) -> Iterator[Step
         for number, weight in enumerate(others):
             seed = torch.from_numpy(draw.fork("chain", number).keys[rows].view(np.int64))
             result = result.addcmul(_Chain(chain)(images, seed=seed), unsqueeze_like(weight, images))
-        return result
+        return with_exact_white(result)
 
     yield Slot((ops.brightness,), (1,))  # changes nothing, and has the range of values checked
     yield Call(blend, moves_pixels=True)

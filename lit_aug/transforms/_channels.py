@@ -8,7 +8,7 @@ import numpy as np
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, Recolor, Step, ops
-from lit_aug.engine.steps.values import FirstChannel, Repeat, Slot
+from lit_aug.engine.steps.values import RepeatFirstChannel, Slot
 from lit_aug.functional._call import require_colour
 from lit_aug.transforms._base import Transform
 
@@ -38,7 +38,7 @@ class Grayscale(Transform):
         require_colour(self.name, frame.channels)
         yield Slot((ops.saturation,), (0,))
         if frame.channels != self.num_output_channels:
-            yield Repeat(3) if frame.channels == 1 else FirstChannel()
+            yield RepeatFirstChannel(self.num_output_channels)
 
     def example_hints(self) -> dict[str, Any]:
         return {"channels": 3}

@@ -13,6 +13,7 @@ from lit_aug.engine import Apply, Draw, Erase, Frame
 from lit_aug.engine.frame import size_text
 from lit_aug.functional import _jpeg, _options
 from lit_aug.functional._call import require_colour, require_flat, require_real
+from lit_aug.functional._pixelwise import with_exact_white
 from lit_aug.transforms._arguments import Range, unwrapped
 from lit_aug.transforms._base import Transform
 
@@ -93,7 +94,7 @@ def _convolved(image: Tensor, kernels: Tensor) -> Tensor:
         before, after = (padded.narrow(axis, start, reach).flip(axis) for start in (1, -1 - reach))
         padded = torch.cat([before, padded, after], axis)
     weights = kernels[:, None].expand(-1, image.shape[1], -1, -1).flatten(0, 1)[:, None]
-    return conv2d(padded.flatten(0, 1)[None], weights, groups=len(weights)).view(image.shape)
+    return with_exact_white(conv2d(padded.flatten(0, 1)[None], weights, groups=len(weights)).view(image.shape))
 
 
 class CoarseDropout(Transform):

@@ -13,10 +13,9 @@ from lit_aug.core.random import Draw, sample_keys
 from lit_aug.engine import Border, Frame
 from lit_aug.engine.describe import Description
 from lit_aug.engine.export import LazyResize, NotExportable, as_number, with_values
-from lit_aug.engine.frame import changed
 from lit_aug.engine.steps.base import Barrier
 from lit_aug.engine.steps.values import PixelStep
-from lit_aug.functional import _intensity, _options
+from lit_aug.functional import _options
 from lit_aug.transforms import _libraries as libraries
 from lit_aug.transforms._base import Context
 from lit_aug.transforms._fixed_crops import PLACES
@@ -81,9 +80,6 @@ class _Exporter:
             return own.cropped([-each for each in before], size, self._border(transform))
         if isinstance(transform, T.RandomHorizontalFlip | T.RandomVerticalFlip):
             return LazyResize(self._finished(picture).flip(3 if isinstance(transform, T.RandomHorizontalFlip) else 2))
-        if isinstance(transform, T.Standardize):
-            self.frame = changed(self.frame, value_scale=1, rescaled_by=transform.name)
-            return LazyResize(_intensity.z_score(self._finished(picture), transform.nonzero))
         if isinstance(transform, T.Lambda):
             return LazyResize(self._called(transform, self._finished(picture)))
         return self._with_values(transform, picture)

@@ -1,16 +1,11 @@
 """Brightness, contrast and gamma for scans, whose values have any range. Nothing here clamps unasked."""
 
-import torch
-from torch import Tensor
-
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, Step, ops
-from lit_aug.engine.steps.values import ApplyByRows, Slot
-from lit_aug.functional._arrays import unsqueeze_like
+from lit_aug.engine.steps.values import Remap, Slot
 from lit_aug.functional._call import require_real
-from lit_aug.functional._intensity import power
-from lit_aug.functional._pixelwise import flat_pixels, mean_pixel
+from lit_aug.functional._intensity import fraction_digits
 from lit_aug.transforms._arguments import Range, positive_range
 from lit_aug.transforms._base import Transform
 
@@ -62,16 +57,7 @@ class RandomIntensityScale(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
         factor = draw.uniform(*self.factor, shape=(1,))
-        return (
-            ApplyByRows(_about_mean, (factor,), takes_sizes=True)
-            if self.keep_mean
-            else Slot((ops.rescale,), (factor, 0))
-        )
-
-
-def _about_mean(image: Tensor, factor: Tensor, sizes: Tensor | None) -> Tensor:
-    mean = unsqueeze_like(mean_pixel(image, sizes), image)
-    return mean + (image - mean) * unsqueeze_like(factor, image)
+        return Slot((ops.scale_about_mean,), (factor[:, 0],)) if self.keep_mean else Slot((ops.rescale,), (factor, 0))
 
 
 class RandomIntensityGamma(Transform):
@@ -94,13 +80,7 @@ class RandomIntensityGamma(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
-        return ApplyByRows(_gamma_between_extremes, (draw.uniform(*self.gamma),), takes_sizes=True)
-
-
-def _gamma_between_extremes(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
-    low = unsqueeze_like(flat_pixels(image, sizes, torch.inf).amin((1, 2)), image)
-    span = unsqueeze_like(flat_pixels(image, sizes, -torch.inf).amax((1, 2)), image) - low
-    return low + span * power((image - low) / span.where(span > 0, 1), gamma, torch.ones_like(gamma))
+        return Slot((ops.gamma_between_extremes,), (draw.uniform(*self.gamma),))
 
 
 class ScaleByPercentiles(Transform):
@@ -132,18 +112,5 @@ class ScaleByPercentiles(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
-        last = frame.sizes.prod(axis=1, keepdims=True) * (1 if self.channel_wise else frame.channels) - 1
-        below, share = divmod(last * (self.lower, self.upper) / 100, 1)  # in doubles: a volume has many voxels
-        parameters = below.astype(int), (below + (share > 0)).astype(int), share, self.channel_wise, self.clip
-        return ApplyByRows(_scaled, parameters, takes_sizes=True, result_range="unit" if self.clip else "other")
-
-
-def _scaled(
-    image: Tensor, below: Tensor, above: Tensor, share: Tensor, channel_wise: bool, clip: bool, sizes: Tensor | None
-) -> Tensor:
-    values = flat_pixels(image, sizes, torch.inf)
-    ordered = (values if channel_wise else values.flatten(1)[:, None]).sort(dim=2).values
-    first, second = (ordered.gather(2, each[:, None].expand(-1, ordered.shape[1], -1)) for each in (below, above))
-    low, high = (unsqueeze_like(each, image) for each in (first + (second - first) * share[:, None]).unbind(2))
-    scaled = (image - low) / (high - low).where(high > low, 1)
-    return scaled.clamp(0, 1) if clip else scaled
+        parameters = fraction_digits(self.lower / 100), fraction_digits(self.upper / 100), self.clip
+        return Remap((ops.channel_percentiles if self.channel_wise else ops.percentiles,), parameters, clamps=self.clip)

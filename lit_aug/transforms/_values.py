@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core import checks
-from lit_aug.engine import Apply, Draw, Erase, Frame, Rescale, Step, ops
-from lit_aug.engine.steps.values import ApplyByRows, NormalizeUnit, Repeat, Slot, Window
+from lit_aug.engine import Draw, Erase, Frame, Rescale, Step, ops
+from lit_aug.engine.steps.values import NormalizeUnit, Remap, RepeatFirstChannel, Slot, Window
 from lit_aug.functional import _intensity, _options
 from lit_aug.transforms._arguments import Range, random_box, unwrapped
 from lit_aug.transforms._base import Transform
@@ -137,8 +137,8 @@ class Standardize(Transform):
         super().__init__()
         self.nonzero = bool(nonzero)
 
-    def describe(self, draw: Draw, frame: Frame) -> Apply:
-        return ApplyByRows(_intensity.z_score, (self.nonzero,), takes_sizes=True, result_range="other")
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        return Remap((ops.standardize_nonzero if self.nonzero else ops.standardize,))
 
 
 class IntensityWindow(Transform):
@@ -170,7 +170,7 @@ class IntensityWindow(Transform):
 
 
 class RepeatChannels(Transform):
-    """Repeat the only channel, as for a network that expects RGB. Before `Normalize` it costs no memory of its own.
+    """Repeat the only channel, as for a network that expects RGB.
 
     Args:
         channels: The number of copies.
@@ -191,8 +191,9 @@ class RepeatChannels(Transform):
     def example_hints(self) -> dict[str, Any]:
         return {"channels": 1}
 
-    def describe(self, draw: Draw, frame: Frame) -> Repeat:
-        return Repeat(self.channels)
+    def describe(self, draw: Draw, frame: Frame) -> Step:
+        _intensity.require_one_channel(self.name, frame.channels, frame.spatial_dims)
+        return RepeatFirstChannel(self.channels)
 
 
 class RandomErasing(Transform):

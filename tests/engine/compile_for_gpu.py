@@ -44,6 +44,19 @@ def others():
         rgb,
     )
     yield T.Compose(warps, backend="triton"), {"image": volume, "mask": volume.long()}
+    for interpolation in ("nearest", "bilinear", "bicubic"):
+        deformations = [T.RandomPerspective(interpolation=interpolation), T.ElasticTransform(9, 2, interpolation)]
+        yield T.Compose(deformations, backend="triton"), {"image": rgb, "mask": rgb[:, 0]}
+    scans = [
+        T.ElasticTransform(),
+        T.RandomIntensityScale(keep_mean=True),
+        T.RandomIntensityGamma(),
+        T.Standardize(True),
+    ]
+    scans += [T.ScaleByPercentiles(), T.RandomBrightnessContrast(0.1, 0.1, False), T.RepeatChannels(), T.Standardize()]
+    yield T.Compose(scans, backend="triton"), {"image": volume, "mask": volume}
+    yield T.Compose([T.Pad(2), T.Resize(9, "bicubic", antialias=False), T.Grayscale()], backend="triton"), rgb
+    yield T.Compose([T.RandomAffine(20), T.Resize((4, 5, 6))], backend="triton"), volume.expand(-1, 2, -1, -1, -1)
     yield T.Compose(turned, backend="triton", channels_last=True), {"image": rgb, "mask": rgb > 0}
 
 

@@ -30,7 +30,7 @@ class Choice(NamedTuple):
     reason: str | None = None  # why it is torch, unless that was asked for
 
     def lacks(self, work: Resampling | SlotAt | str | None, item: ItemForm) -> str | None:
-        """Why `work` on `item` falls to torch, if it does. It may also be a deformation's name, or a plain sweep."""
+        """Why `work` on `item` falls to torch, if it does. A name is of a step without a kernel."""
         if self.backend == "torch":
             return self.reason
         if isinstance(work, str):

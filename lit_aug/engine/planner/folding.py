@@ -68,7 +68,8 @@ def fold(
                 move[axis, dims] += TIE_BREAK
         if count:
             _carry_bounds(to, count, move)
-        if moves.kinds[k, 2] and not whole and not (kind == CROP_OR_PAD and _fits(moves, k, b, dims)):
+        has_border = moves.kinds[k, 2] and moves.active[k, b]
+        if has_border and not whole and not (kind == CROP_OR_PAD and _fits(moves, k, b, dims)):
             _add_bounds(to, count, move, moves.sizes[k, b], antialias)
             count += dims
         for axis in range(dims):

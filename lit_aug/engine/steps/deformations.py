@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.compat.tensors import needs_derivative
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.geometry import Border
 from lit_aug.engine.transfer import send, tap_dtype
@@ -30,6 +32,14 @@ class Deform(Step):
         """The map of the samples numbered `rows`, on the device and in the precision of `like`."""
         raise NotImplementedError
 
+    @property
+    def has_kernel(self) -> bool:
+        raise NotImplementedError
+
+    def write_terms(self, terms: NDArray) -> None:
+        """For kernels: what follows the first number of each sample's record. See `engine.table`."""
+        raise NotImplementedError
+
     def inverse(self) -> Self:
         return dataclasses.replace(self, inverted=not self.inverted)
 
@@ -47,6 +57,14 @@ class Project(Deform):
 
     def point_map(self, rows: NDArray, like: Tensor) -> Homography:
         return Homography(tensor_like(like, self.matrix[torch.from_numpy(rows)]))
+
+    @property
+    def has_kernel(self) -> bool:
+        return not needs_derivative(self.matrix)
+
+    def write_terms(self, terms: NDArray) -> None:
+        matrix = self.matrix.detach().numpy()
+        terms[...] = (np.linalg.inv(matrix) if self.inverted else matrix).reshape(terms.shape)
 
 
 @dataclass(eq=False)
@@ -66,6 +84,15 @@ class Displace(Deform):
         spacing = send(self.knot_spacing[rows], like.device, tap_dtype(like.device))
         axes = [_spline(side, self.scale, spacing[:, axis], like.dtype) for axis, side in enumerate(self.size)]
         return Displacement(resample_axes(send(self.knots[rows], like.device, like.dtype), axes, None))
+
+    @property
+    def has_kernel(self) -> bool:
+        return not self.inverted  # which takes an iteration
+
+    def write_terms(self, terms: NDArray) -> None:
+        dims = len(self.size)
+        terms[:, 0], terms[:, 1 : 1 + dims] = self.scale, self.knot_spacing
+        terms[:, 1 + dims : 1 + 2 * dims] = self.knots.shape[:1:-1]
 
 
 def _spline(side: int, scale: int, spacing: Tensor, dtype: torch.dtype) -> Taps:

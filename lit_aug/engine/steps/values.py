@@ -16,7 +16,6 @@ from lit_aug.engine.steps.base import Step
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
 from lit_aug.functional._call import require_real, require_rgb
-from lit_aug.functional._intensity import require_one_channel
 
 
 class PixelStep(Step):
@@ -265,36 +264,36 @@ class FromLab(PixelStep):
 
 
 @dataclass(eq=False)
-class Repeat(TorchStep):
-    """Show the one channel `count` times. Nothing is copied until a later step writes."""
+class RepeatFirstChannel(PixelStep):
+    """The result has `count` channels, which all show the first."""
 
     count: int
 
-    def prepare(self, frame: Frame, name: str) -> Self:
-        require_one_channel(name, frame.channels, frame.spatial_dims)
+    def prepare(self, frame: Frame, name: str) -> Slot:
         self.require_all_rows(name)
-        return self
+        return Slot((ops.repeat_first_channel,), (self.count,))
 
     def after(self, frame: Frame, name: str) -> Frame:
         return changed(frame, channels=self.count)
 
-    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
-        return image.expand(-1, self.count, *image.shape[2:])
-
 
 @dataclass(eq=False)
-class FirstChannel(TorchStep):
-    """Drop the other channels."""
+class Remap(Slot):
+    """A slot whose result has a scale of its own: 0..1 if it `clamps`, and else one that colour ops do not take."""
 
-    def prepare(self, frame: Frame, name: str) -> Self:
-        self.require_all_rows(name)
-        return self
+    clamps: bool = False
+
+    @property
+    def gives_unit_range(self) -> bool:
+        return self.clamps
 
     def after(self, frame: Frame, name: str) -> Frame:
-        return changed(frame, channels=1)
+        return _on_new_scale(frame, name, self.clamps)
 
-    def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
-        return image[:, :1].contiguous()
+
+def _on_new_scale(frame: Frame, name: str, is_unit: bool) -> Frame:
+    windowed_by, rescaled_by = (name, None) if is_unit else (None, name)
+    return changed(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
 
 
 @dataclass(eq=False)
@@ -361,10 +360,7 @@ class Apply(TorchStep):
     def after(self, frame: Frame, name: str) -> Frame:
         if self.result_is_complex is not None:
             frame = changed(frame, is_complex=self.result_is_complex)
-        if self.result_range is None:
-            return frame
-        windowed_by, rescaled_by = (name, None) if self.gives_unit_range else (None, name)
-        return changed(frame, value_scale=1, rescaled_by=rescaled_by, windowed_by=windowed_by)
+        return frame if self.result_range is None else _on_new_scale(frame, name, self.gives_unit_range)
 
     def apply(self, image: Tensor, sizes: Tensor | None) -> Tensor:
         result = self.function(image, *self.parameters, **({"sizes": sizes} if self.takes_sizes else {}))

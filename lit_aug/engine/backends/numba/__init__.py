@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_aug.core.ragged import Picture
 from lit_aug.core.threads import run_all
 from lit_aug.engine import ops
-from lit_aug.engine.backends.numba import lab, mixing, slots, values
+from lit_aug.engine.backends.numba import deformations, lab, mixing, slots, values
 from lit_aug.engine.backends.numba.buffers import Buffer, Work, buffer_of, new_buffer, new_pixels, picture_of
 from lit_aug.engine.backends.numba.resampling import resample
 from lit_aug.engine.backends.numba.slots import lacks
@@ -44,13 +44,20 @@ def run(chain: Chain, source: Picture, plan: Plan, may_overwrite: bool) -> Pictu
     for part in chain.parts:
         head, own = part.kernels[0], [slot for kernel in part.kernels for slot in kernel.slots]
         bounded, new = buffer.pixels.dtype == np.uint8, partial(new_buffer, head, plan, buffer if is_mask else None)
-        in_place = is_ours and head.source_at == head.target_at
+        in_place = is_ours and head.source_at == head.target_at and not (head.deformation or head.sets_channels)
         if head.resampling is not None:
             in_place = in_place and bool(plan.routes[head.resampling.at].taken >> (ALIGNED | EXACT | UNMOVED) & 1)
-        rescale_at = own.pop(0).at if own and own[0].ops == (ops.rescale,) and not in_place else -1
+        if head.sets_channels:
+            own.pop(0)  # which the conversion does
+        rescales = own and own[0].ops == (ops.rescale,) and not (in_place or head.deformation)
+        rescale_at, fill = own.pop(0).at if rescales else -1, _mask_fill(head, plan, buffer) if is_mask else None
         if head.resampling is not None:
-            out, fill = buffer if in_place else new(), _mask_fill(head, plan, buffer) if is_mask else None
+            out = buffer if in_place else new()
             works += resample(head, buffer, out, plan, rescale_at, fill)
+            buffer = out
+        elif head.deformation is not None:
+            out = new()
+            works.append(_deformation(head, buffer, out, plan, fill))
             buffer = out
         elif not in_place and not (head.mixes and (is_mask or not bounded)):
             out = new()
@@ -85,6 +92,17 @@ def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Ten
     run_all([partial(lab.hint, *arguments, row) for row in range(count)])
     shape = count, -1, height, width
     return torch.from_numpy(inputs.reshape(shape)), torch.from_numpy(target.reshape(shape))
+
+
+def _deformation(kernel: Kernel, source: Buffer, out: Buffer, plan: Plan, mask_fill: np.ndarray | None) -> Work:
+    deformation, fill = kernel.deformation, kernel.fill
+    assert deformation is not None
+    assert fill is not None
+    spec = deformation.at, plan.dims, deformation.radius, int(deformation.is_field), int(deformation.clamps)
+    arguments = plan.table, (*spec, fill.at or 0), plan.knots(deformation).astype(np.float32), *source[:2], *out[:2]
+    if mask_fill is None:
+        return partial(deformations.deform, *arguments)
+    return partial(deformations.deform_labels, *arguments, mask_fill)
 
 
 def _mask_fill(kernel: Kernel, plan: Plan, like: Buffer) -> np.ndarray:

@@ -1,19 +1,23 @@
 """Small formulas on lanes that several kernels share."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import allocating, inlined
-from lit_aug.engine.backends.numba.lanes import LANES, lane, where
+from lit_aug.engine.backends.numba.lanes import LANES, absolute, floats, floor, ints, lane, reinterpret, where
 from lit_aug.engine.backends.numba.loads import holds_bytes
+from lit_aug.functional._pixelwise import ROUNDING
 
 Vector = Any  # lanes
 
 # 1/255 in two parts. A byte times the first is exact, so the sum rounds as the division would.
 _COARSE = 257 / 65536
 _FINE = 1 / 255 - _COARSE
+_ROOT_OF_HALF = 0x3F3504F3  # as the bits of a float
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(7, -1, -1))
 
 
 @inlined
@@ -56,6 +60,40 @@ def within(value: Vector, high: float) -> Vector:
 def blend(first: Vector, second: Vector, share: Vector) -> Vector:
     """Exact at both ends."""
     return first * (1 - share) + second * share
+
+
+@inlined
+def lerp(first: Vector, second: Vector, share: Vector) -> Vector:
+    """Exact where both are equal."""
+    return first + (second - first) * share
+
+
+@inlined
+def exact_white(filtered: Vector) -> Vector:
+    """`functional._pixelwise.with_exact_white` is the reference."""
+    return where(absolute(filtered - 1) < ROUNDING, 1, filtered)
+
+
+@inlined
+def log(value: Vector) -> Vector:
+    """The exponent's bits, and a short series for what is left between the roots of a half and of two."""
+    bits = reinterpret(value) - _ROOT_OF_HALF
+    rest = reinterpret((bits & 0x7FFFFF) + _ROOT_OF_HALF)
+    ratio = (rest - 1) / (rest + 1)
+    square = ratio * ratio
+    series = (((square * (2 / 7) + 2 / 5) * square + 2 / 3) * square + 2) * ratio
+    return floats(bits & -0x800000) * (math.log(2) / 2**23) + series
+
+
+@inlined
+def exp(value: Vector) -> Vector:
+    """Within float32's normal numbers: whole doublings go into the exponent's bits, and a series does the rest."""
+    value = smaller(larger(value, -87), 87)
+    doublings = floor(value * (1 / math.log(2)) + 0.5)
+    rest, series = value - doublings * math.log(2), floats(0)
+    for term in _EXP_SERIES:
+        series = series * rest + term
+    return series * reinterpret(ints(doublings) + 127 << 23)
 
 
 @inlined

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
-from lit_aug.engine.backends.numba.arithmetic import Vector, padded, within
+from lit_aug.engine.backends.numba.arithmetic import Vector, exact_white, padded, within
 from lit_aug.engine.backends.numba.edges import fill_outside, row_start, span_of
 from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, ints
 from lit_aug.engine.backends.numba.loads import gather_fours, load, load_padded, store, store_padded
@@ -44,17 +44,22 @@ def _add_border(plane: NDArray, width: int, height: int, out: NDArray) -> None:
 
 
 @inlined
+def cubic_weights(past: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """For a position that is `past` the second of four taps."""
+    ahead = 1 - past
+    outer = _A * past * ahead
+    second, third = ((_A + 2) * past - (_A + 3)) * past * past + 1, ((_A + 2) * ahead - (_A + 3)) * ahead * ahead + 1
+    return outer * ahead, second, third, outer * past
+
+
+@inlined
 def _taps(plane: NDArray, side: int, x: int, y: int, weights: NDArray, at: int) -> Vector:
     """Along one axis: each lane's first tap. The weights of all four are stored from `at` on."""
     position = within(floats(counting() + x) * plane[0] + (row_start(plane, y, 0) - 0.5), side - 1.0)
     cell = ints(position)
-    past = position - floats(cell)
-    ahead = 1 - past
-    outer = _A * past * ahead
-    store_padded(weights, at, outer * ahead)
-    store_padded(weights, at + LANES, ((_A + 2) * past - (_A + 3)) * past * past + 1)
-    store_padded(weights, at + 2 * LANES, ((_A + 2) * ahead - (_A + 3)) * ahead * ahead + 1)
-    store_padded(weights, at + 3 * LANES, outer * past)
+    own = cubic_weights(position - floats(cell))
+    for tap in range(4):
+        store_padded(weights, at + tap * LANES, own[tap])
     return cell
 
 
@@ -85,5 +90,5 @@ def _sample(
                     line += taps[2] * load_padded(weights, 8 * x + 2 * LANES)
                     line += taps[3] * load_padded(weights, 8 * x + 3 * LANES)
                     value += line * load_padded(weights, 8 * x + (4 + down) * LANES)
-                store(out[c], at + x, value * terms[c, 0] + terms[c, 1])
+                store(out[c], at + x, exact_white(value) * terms[c, 0] + terms[c, 1])
         fill_outside(out, at, size[0], terms, span, own.bounds, own.reach, y, 0)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core.compiler import allocating, inlined, kernel, routine
 from lit_aug.engine import ops
+from lit_aug.engine.backends.numba.arithmetic import exact_white
 from lit_aug.engine.backends.numba.lanes import LANES
 from lit_aug.engine.backends.numba.loads import load, load_padded, store, store_padded
 from lit_aug.engine.backends.numba.records import Place, sample_of
@@ -94,5 +95,5 @@ def _weigh(source: NDArray, offsets: NDArray, weights: NDArray, out: NDArray) ->
             before, after = offsets[0, k] + x, offsets[1, k] + x
             first += (load_padded(source, before) + load_padded(source, after)) * weights[k]
             second += (load_padded(source, before + LANES) + load_padded(source, after + LANES)) * weights[k]
-        store(out, x, first)
-        store(out, x + LANES, second)
+        store(out, x, exact_white(first))
+        store(out, x + LANES, exact_white(second))

@@ -47,7 +47,7 @@ def buffer_of(picture: Picture, kernel: Kernel, plan: Plan, is_mask: bool) -> Bu
     is_padded = not isinstance(picture, Ragged) and plan.layouts[kernel.source_at].pixels != len(picture) * math.prod(
         canvas
     )
-    place = kernel.source_at, kernel.channels, 0, *((*canvas, 1)[:3] if is_padded else (0, 0, 0))
+    place = kernel.source_at, kernel.source_channels, 0, *((*canvas, 1)[:3] if is_padded else (0, 0, 0))
     return Buffer(values.contiguous().numpy().reshape(-1), place, canvas[1])  # type: ignore[arg-type]
 
 
@@ -59,8 +59,9 @@ def new_buffer(kernel: Kernel, plan: Plan, like: Buffer | None) -> Buffer:
 
 
 def picture_of(buffer: Buffer, source: Picture, plan: Plan, is_mask: bool) -> Picture:
-    """A result, with the leading axes of its `source`."""
-    (sizes, _, is_mixed), leading, pixels = plan.layouts[buffer.place[0]], source.shape[1 : -plan.dims], buffer.pixels
+    """A result. A mask has the leading axes of its `source`."""
+    (sizes, _, is_mixed), pixels = plan.layouts[buffer.place[0]], buffer.pixels
+    leading = source.shape[1 : -plan.dims] if is_mask else buffer.place[1:2]
     values = torch.from_numpy(pixels if is_mixed else pixels.reshape(len(sizes), *leading, *sizes[0, ::-1].tolist()))
     values = values.view(source.dtype) if is_mask else values
     return Ragged(values, leading, sizes) if is_mixed else values

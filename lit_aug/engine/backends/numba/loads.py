@@ -17,7 +17,7 @@ _SHUFFLES = (
     ("+avx2", 32, "llvm.x86.avx2.pshuf.b"),
     ("+ssse3", 16, "llvm.x86.ssse3.pshuf.b.128"),
 )
-_SUFFIXES = {types.uint8: "i8", types.int32: "i32", types.float32: "f32"}
+_SUFFIXES = {types.uint8: "i8", types.int16: "i16", types.int32: "i32", types.int64: "i64", types.float32: "f32"}
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any = None) -> Any:

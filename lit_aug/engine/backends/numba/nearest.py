@@ -1,12 +1,15 @@
 """Kernels that pick the nearest pixel: for any pass of a mask, and for an image's under a general matrix."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
-from lit_aug.engine.backends.numba.arithmetic import larger, padded, smaller
+from lit_aug.engine.backends.numba.arithmetic import Vector, larger, on_working_scale, padded, smaller
+from lit_aug.engine.backends.numba.edges import span_of
 from lit_aug.engine.backends.numba.lanes import LANES, counting, doubles, floats, ints, where
-from lit_aug.engine.backends.numba.loads import holds_bytes, load_padded, store_padded
+from lit_aug.engine.backends.numba.loads import gather, load_padded, store, store_padded
 from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of
 from lit_aug.engine.backends.numba.taps import cover_of_bounds, line_of, make_table
 from lit_aug.engine.table import ALIGNED, UNBOUNDED, Pass
@@ -30,9 +33,8 @@ def pick_labels(
             continue
         (mask, source_size), (result, size) = sample_of(source, table, source_place, b), sample_of(out, table, place, b)
         own, length = pass_of(table[b], spec), padded(max(size))
-        places = np.empty(length, np.int32)
-        index = np.empty((3, 1, length), np.int32)
-        cover = np.empty((4, length), np.float32)
+        places, shown = np.empty(length, np.int32), np.empty(length, np.float32)
+        index, cover = np.empty((3, 1, length), np.int32), np.empty((4, length), np.float32)
         index[2, 0, 0], cover[2, 0] = 0, 1
         along = np.empty((len(own.matrix) + len(own.reach), length), np.float32)
         _terms_of_x(own, size[0], along)
@@ -43,45 +45,46 @@ def pick_labels(
             for y in range(size[1]):
                 if own.route & ALIGNED:
                     start = (index[2, 0, z] * source_size[1] + index[1, 0, y]) * source_size[0]
-                    _along(index[0, 0], cover[0], start, cover[2, z] * cover[1, y], size[0], places)
+                    for x in range(0, size[0], LANES):
+                        store_padded(places, x, load_padded(index[0, 0], x) + start)
+                        store_padded(shown, x, load_padded(cover[0], x) * (cover[2, z] * cover[1, y]))
                 else:
-                    _locate(own, source_size, size[0], y, z, along, places)
-                for c in range(len(result)):
-                    plane, line, empty = mask[c], result[c, (z * size[1] + y) * size[0] :], fill[0]
-                    for x in range(np.uintp(size[0])):
-                        label = plane[np.uintp(max(places[x], 0))]  # read in any case, which needs no branch
-                        line[x] = label if places[x] >= 0 else empty
+                    _locate(own, source_size, size[0], y, z, along, places, shown)
+                pick_row(mask, places, shown, fill[0], result, (z * size[1] + y) * size[0], size[0])
+
+
+@inlined
+def pick_row(mask: NDArray, places: NDArray, shown: NDArray, fill: Any, out: NDArray, at: int, width: int) -> None:
+    """Every place is read, also where it is not shown."""
+    for c in range(len(out)):
+        plane, result = mask[c], out[c]
+        for x in range(0, width, LANES):
+            store(result, at + x, where(load_padded(shown, x) > 0, gather(plane, 0, places, x), fill))
 
 
 @kernel
 def sample_nearest(
     table: NDArray, spec: Spec, source: NDArray, source_place: Place, out: NDArray, place: Place, first: int, last: int
 ) -> None:
-    terms, top = np.empty((place[1], 3), np.float32), np.float32(255 if holds_bytes(source) else 1)
+    terms = np.empty((place[1], 3), np.float32)
     for b in range(first, last):
         if not is_for(table, spec, b):
             continue
         image, source_size = sample_of(source, table, source_place, b)
         result, size = sample_of(out, table, place, b)
-        own, places = pass_of(table[b], spec), np.empty(padded(size[0]), np.int32)
-        along = np.empty((len(own.matrix) + len(own.reach), len(places)), np.float32)
+        own, length = pass_of(table[b], spec), padded(size[0])
+        places, shown = np.empty(length, np.int32), np.empty(length, np.float32)
+        along = np.empty((len(own.matrix) + len(own.reach), length), np.float32)
         read_terms(table[b], spec[8], spec[9], terms)
         _terms_of_x(own, size[0], along)
         for z in range(size[2]):
             for y in range(size[1]):
-                _locate(own, source_size, size[0], y, z, along, places)
+                _locate(own, source_size, size[0], y, z, along, places, shown)
                 for c in range(len(result)):
-                    plane, line, (scale, shift, fill) = image[c], result[c, (z * size[1] + y) * size[0] :], terms[c]
-                    for x in range(np.uintp(size[0])):
-                        line[x] = (
-                            np.float32(plane[np.uintp(places[x])]) / top if places[x] >= 0 else fill
-                        ) * scale + shift
-
-
-@inlined
-def _along(columns: NDArray, cover: NDArray, start: int, shown: float, width: int, places: NDArray) -> None:
-    for x in range(0, width, LANES):
-        store_padded(places, x, where(load_padded(cover, x) * shown > 0, load_padded(columns, x) + start, -1))
+                    plane, at, (scale, shift, fill) = image[c], (z * size[1] + y) * size[0], terms[c]
+                    for x in range(0, size[0], LANES):
+                        value = on_working_scale(floats(gather(plane, 0, places, x)), plane)
+                        store(result[c], at + x, where(load_padded(shown, x) > 0, value, fill) * scale + shift)
 
 
 @routine
@@ -100,21 +103,36 @@ def _terms_of_row(plane: NDArray, sign: float, reach: float, y: int, z: int) -> 
     return (down + shift, 0.0) if len(plane) == 3 else (down, sign * plane[2] * (z + 0.5) + shift)
 
 
+@inlined
+def _line(own: Pass, axis: int, y: int, z: int) -> tuple[Vector, ...]:
+    down, behind = _terms_of_row(own.matrix[axis], 1.0, 0.0, y, z)
+    return floats(down), floats(behind), floats(own.window[0, axis]), floats(own.window[1, axis] - 1)
+
+
+@inlined
+def _pixel(line: tuple, terms: NDArray, x: int) -> Vector:
+    return ints(smaller(larger(load_padded(terms, x) + line[0] + line[1], line[2]), line[3]))
+
+
 @routine
-def _locate(own: Pass, source_size: Size, width: int, y: int, z: int, along: NDArray, places: NDArray) -> None:
-    """Each pixel of a row: its place in a source plane, or -1 for fill."""
-    dims, stride = len(own.matrix), 1
-    for axis in range(dims):
-        (down, behind), terms = _terms_of_row(own.matrix[axis], 1.0, 0.0, y, z), along[axis]
-        low, high = floats(own.window[0, axis]), floats(own.window[1, axis] - 1)
-        for x in range(0, width, LANES):
-            found = ints(smaller(larger(load_padded(terms, x) + down + behind, low), high)) * stride
-            store_padded(places, x, found + load_padded(places, x) if axis else found)
-        stride *= source_size[axis]
+def _locate(
+    own: Pass, source_size: Size, width: int, y: int, z: int, along: NDArray, places: NDArray, shown: NDArray
+) -> None:
+    """Each pixel of a row: its place in a source plane, and 1 if it shows that and not fill."""
+    dims, area = len(own.matrix), source_size[0] * source_size[1]
+    across, down, behind = _line(own, 0, y, z), _line(own, 1, y, z), _line(own, dims - 1, y, z)
+    for x in range(0, width, LANES):
+        found = _pixel(across, along[0], x) + _pixel(down, along[1], x) * source_size[0]
+        store_padded(places, x, found + _pixel(behind, along[2], x) * area if dims == 3 else found)
+        store_padded(shown, x, floats(1))
+    span = span_of(own.bounds, own.reach, y, z, width)
     for k in range(len(own.reach)):
         bound, reach, terms = own.bounds[k], own.reach[k], along[dims + k]
+        if reach == UNBOUNDED:
+            continue
         ahead, back = _terms_of_row(bound, 1.0, reach, y, z), _terms_of_row(bound, -1.0, reach, y, z)
-        for x in range(0, width if reach != UNBOUNDED else 0, LANES):
-            term = load_padded(terms, x)
-            inside = (term + ahead[0] + ahead[1] >= 0.5) & (back[0] - term + back[1] >= 0.5)
-            store_padded(places, x, where(inside, load_padded(places, x), -1))
+        for start, stop in ((0, span.solid_begin), (span.solid_end, width)):
+            for x in range(start, stop, LANES):
+                term = load_padded(terms, x)
+                inside = (term + ahead[0] + ahead[1] >= 0.5) & (back[0] - term + back[1] >= 0.5)
+                store_padded(shown, x, where(inside, load_padded(shown, x), 0))

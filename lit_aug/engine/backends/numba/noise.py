@@ -1,14 +1,12 @@
 """The kernel for dense noise, in place. `functional._noise` is the reference."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine import ops
-from lit_aug.engine.backends.numba.arithmetic import Vector, blend, unit
-from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, reinterpret, sqrt
+from lit_aug.engine.backends.numba.arithmetic import Vector, blend, log, unit
+from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, sqrt
 from lit_aug.engine.backends.numba.loads import load, store
 from lit_aug.engine.backends.numba.records import Place, box_at, sample_of
 from lit_aug.engine.table import SLOT_HEADER
@@ -16,7 +14,6 @@ from lit_aug.functional._noise import COSINE, FIRST_FACTOR, NEXT_STREAM, SECOND_
 
 OPS = ops.add_noise, ops.add_clipped_noise, ops.blend_with_noise, ops.erase_with_noise
 _ADD, _ADD_CLIPPED, _BLEND, _ERASE = (op.code for op in OPS)
-_ROOT_OF_HALF = 0x3F3504F3  # as the bits of a float
 
 
 @kernel
@@ -64,20 +61,9 @@ def _uniform(words: Vector) -> Vector:
 
 
 @inlined
-def _log(value: Vector) -> Vector:
-    """The exponent's bits, and a short series for what is left between the roots of a half and of two."""
-    bits = reinterpret(value) - _ROOT_OF_HALF
-    rest = reinterpret((bits & 0x7FFFFF) + _ROOT_OF_HALF)
-    ratio = (rest - 1) / (rest + 1)
-    square = ratio * ratio
-    series = (((square * (2 / 7) + 2 / 5) * square + 2 / 3) * square + 2) * ratio
-    return floats(bits & -0x800000) * (math.log(2) / 2**23) + series
-
-
-@inlined
 def _normal(words: Vector) -> Vector:
     turns = _uniform(_mixed(words + NEXT_STREAM)) - 0.5
     square, cosine = turns * turns, floats(COSINE[0])
     for term in COSINE[1:]:
         cosine = cosine * square + term
-    return sqrt(_log(1 - _uniform(words)) * -2) * cosine
+    return sqrt(log(1 - _uniform(words)) * -2) * cosine

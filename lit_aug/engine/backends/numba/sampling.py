@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
-from lit_aug.engine.backends.numba.arithmetic import Vector, blend, on_working_scale, padded, smaller, within
+from lit_aug.engine.backends.numba.arithmetic import Vector, lerp, on_working_scale, padded, smaller, within
 from lit_aug.engine.backends.numba.edges import Span, fill_outside, row_start, span_of
 from lit_aug.engine.backends.numba.lanes import LANES, counting, floats, ints
 from lit_aug.engine.backends.numba.loads import AHEAD, gather, gather_pairs, load_padded, prefetch, store, store_padded
@@ -83,13 +83,22 @@ def _along_x(plane: NDArray, offset: int, right: int, corners: NDArray, shares: 
     if not right:
         return floats(gather(plane, offset, corners, x))
     first, second = gather_pairs(plane, offset, corners, x)
-    return blend(floats(first), floats(second), load_padded(shares[0], x))
+    return lerp(floats(first), floats(second), load_padded(shares[0], x))
 
 
 @inlined
 def _bilinear(plane: NDArray, offset: int, steps: Size, corners: NDArray, shares: NDArray, x: int) -> Vector:
     upper = _along_x(plane, offset, steps[0], corners, shares, x)
-    return blend(upper, _along_x(plane, offset + steps[1], steps[0], corners, shares, x), load_padded(shares[1], x))
+    return lerp(upper, _along_x(plane, offset + steps[1], steps[0], corners, shares, x), load_padded(shares[1], x))
+
+
+@inlined
+def interpolated(plane: NDArray, offset: int, steps: Size, corners: NDArray, shares: NDArray, x: int) -> Vector:
+    """Between the taps at `corners` and those `steps` further along each axis."""
+    value = _bilinear(plane, offset, steps, corners, shares, x)
+    if steps[2]:
+        return lerp(value, _bilinear(plane, offset + steps[2], steps, corners, shares, x), load_padded(shares[2], x))
+    return value
 
 
 @routine
@@ -119,10 +128,7 @@ def _sample(
                     if exact:
                         value = floats(gather(plane, origin, corners, x))
                     else:
-                        value = _bilinear(plane, origin, steps, corners, shares, x)
-                    if steps[2] and not exact:
-                        further = _bilinear(plane, origin + steps[2], steps, corners, shares, x)
-                        value = blend(value, further, load_padded(shares[2], x))
+                        value = interpolated(plane, origin, steps, corners, shares, x)
                     prefetch(result, at + x + AHEAD)
                     store(result, at + x, on_working_scale(value, plane) * scale + shift)
             fill_outside(out, at, size[0], terms, span, bounds, reach, y, z)

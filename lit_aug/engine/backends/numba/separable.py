@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
-from lit_aug.engine.backends.numba.arithmetic import Vector, aligned, on_working_scale, padded, smaller
+from lit_aug.engine.backends.numba.arithmetic import Vector, aligned, exact_white, on_working_scale, padded, smaller
 from lit_aug.engine.backends.numba.lanes import LANES, any_of, counting, floats, lane, swapped, where
 from lit_aug.engine.backends.numba.loads import (
     AHEAD,
@@ -240,11 +240,12 @@ def _blend_rows(
             value += weights[tap, y] * unit * load_padded(ring, (rows[tap, y] & (_RING - 1)) * stride + x)
         if taps > 2:
             value += last_weight * load_padded(ring, last + x)
+        value = exact_white(value) * scale + shift
         if streams:
-            store_past_cache(out, x, value * scale + shift)
+            store_past_cache(out, x, value)
         else:
             prefetch(out, x + AHEAD)
-            store(out, x, value * scale + shift)
+            store(out, x, value)
 
 
 @routine
@@ -273,4 +274,4 @@ def _filter_x_last(
                 for tap in range(x_taps):
                     value += load_padded(tables.weight[0, np.uintp(tap)], x) * _read(line, tables, tap, x)
                 value = on_working_scale(value, plane) + fill * (1 - share * load_padded(tables.cover[0], x))
-                store(out, at + x, value * scale + shift)
+                store(out, at + x, exact_white(value) * scale + shift)

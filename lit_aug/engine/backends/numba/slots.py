@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from lit_aug.engine import ops
-from lit_aug.engine.backends.numba import blurring, colours, lab, mixing, noise, tones, values
+from lit_aug.engine.backends.numba import blurring, colours, intensities, lab, mixing, noise, tones, values
 from lit_aug.engine.backends.numba.buffers import Buffer, Work
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.program import ItemForm, SlotAt
@@ -17,6 +17,7 @@ KERNELS = {
     for family, kernel in (
         (values.OPS, values.change_values),
         (tones.OPS, tones.change_tones),
+        (intensities.OPS, intensities.change_intensities),
         (noise.OPS, noise.make_noise),
         (blurring.OPS, blurring.blur),
         (lab.OPS, lab.convert),
@@ -27,11 +28,9 @@ KERNELS = {
 
 def lacks(op: ops.Op, item: ItemForm) -> str | None:
     """What there is no kernel for, if anything."""
-    if op in KERNELS or op in mixing.OPS:
-        return None
-    if op in colours.OPS:
-        return None if item.channels == 3 else f"a colour matrix on {item.channels} channels"
-    return op.name
+    if op in (ops.recolor, ops.recolor_by_mean) and item.channels not in (1, 3):
+        return f"a colour matrix on {item.channels} channels"
+    return None if op in KERNELS or op in mixing.OPS or op is ops.repeat_first_channel else op.name
 
 
 def works_for(slots: Sequence[SlotAt], out: Buffer, plan: Plan, bounded: bool) -> list[Work]:

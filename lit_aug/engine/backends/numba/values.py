@@ -14,10 +14,9 @@ from lit_aug.functional.matrices import LUMA
 
 # Saturation and hue leave one channel as it is. On RGB, `colours` does all of these in fewer sweeps.
 LINEAR_OPS = ops.brightness, ops.contrast, ops.invert, ops.saturation, ops.hue, ops.hsv_hue
-OPS = *LINEAR_OPS, ops.clamp, ops.window, ops.rescale, ops.erase
-_BRIGHTNESS, _CONTRAST, _INVERT, _SATURATION, _HUE, _HSV_HUE, _CLAMP, _WINDOW, _RESCALE, _ERASE = (
-    op.code for op in OPS
-)
+OPS = *LINEAR_OPS, ops.clamp, ops.window, ops.rescale, ops.erase, ops.recolor, ops.recolor_by_mean
+_BRIGHTNESS, _CONTRAST, _INVERT, _SATURATION, _HUE, _HSV_HUE = (op.code for op in LINEAR_OPS)
+_CLAMP, _WINDOW, _RESCALE, _ERASE, _RECOLOR, _RECOLOR_BY_MEAN = (op.code for op in OPS[len(LINEAR_OPS) :])
 _BLOCK = 1024  # pixels that are added up in single precision
 
 
@@ -32,14 +31,19 @@ def convert(
     first: int,
     last: int,
 ) -> None:
-    """Copy to the working scale, and rescale on the way."""
+    """Copy to the working scale, and rescale on the way. If the channels change, all get the first."""
     terms = np.empty((place[1], 3), np.float32)
     for b in range(first, last):
         (image, canvas), (result, size) = sample_of(source, table, source_place, b), sample_of(out, table, place, b)
         read_terms(table[b], -1, rescale_at, terms)
         width, lines = (size[0], size[1] * size[2]) if canvas != size else (result.shape[1], 1)
         for c in range(len(result)):
-            plane, target, scale, shift = image[c], result[c], terms[c, 0], terms[c, 1]
+            plane, target, scale, shift = (
+                image[c if len(image) == len(result) else 0],
+                result[c],
+                terms[c, 0],
+                terms[c, 1],
+            )
             for line in range(lines):
                 start = (line // size[1] * canvas[1] + line % size[1]) * canvas[0]
                 for x in range(0, width, LANES):
@@ -61,6 +65,9 @@ def change_values(table: NDArray, at: int, dims: int, out: NDArray, place: Place
                 _erase(image[c], size, box_at(terms, 0, dims), terms[2 * dims + c])
             elif code == _RESCALE:
                 scale_plane(image[c], terms[c], terms[len(image) + c], False)
+            elif len(image) == 1 and code in (_RECOLOR, _RECOLOR_BY_MEAN):
+                shift = terms[1] + (terms[2] * mean_grey(image) if code == _RECOLOR_BY_MEAN else 0)
+                scale_plane(image[c], terms[0], shift, True)
             elif code == _WINDOW:
                 _window(image[c], terms[0] - terms[1] / 2, terms[1])
             elif is_linear and code in (_BRIGHTNESS, _CONTRAST):

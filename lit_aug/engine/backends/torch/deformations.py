@@ -1,7 +1,6 @@
 """Resampling by a perspective change or an elastic field, in torch."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -18,7 +17,7 @@ def deform(kernel: Kernel, role: str, image: Tensor, plan: Plan, rows: NDArray |
     """`image` holds the samples `rows`, or all. A mask's values are only copied, and keep their dtype."""
     assert kernel.deformation is not None
     assert kernel.fill is not None
-    step, frame, _ = plan.entries[kernel.deformation]
+    step, frame, _ = plan.entries[kernel.deformation.step]
     is_mask, rows = role == "mask", np.arange(len(image)) if rows is None else rows
     if is_mask:
         whole, fill = image, np.array([plan.mask_fill(kernel)])
@@ -31,7 +30,6 @@ def deform(kernel: Kernel, role: str, image: Tensor, plan: Plan, rows: NDArray |
         coordinates = step.mover(rows[places], sizes, forward=False)(_sampling.pixel_centres(part))
         mode = "nearest" if is_mask else step.interpolation
         part = _sampling.sample_at(part, coordinates, sizes, mode, values.to(part.dtype))
-        is_photograph = frame.value_scale > 1 if role == "image" else image.dtype == torch.uint8
-        part = part.clamp(0, 1) if mode == "bicubic" and is_photograph else part
+        part = part.clamp(0, 1) if kernel.deformation.clamps else part
         whole = part if step.rows is None else whole.index_copy(0, index, part)
     return whole if is_mask else join_complex(whole, image)

@@ -12,6 +12,7 @@ from lit_aug.core.images import to_working
 from lit_aug.engine.table import UNBOUNDED, Pass
 from lit_aug.functional import _sampling
 from lit_aug.functional._arrays import Array, real_dtype
+from lit_aug.functional._pixelwise import with_exact_white
 
 # Keeps rounding in grid_sample from giving a sliver of weight to a pixel outside the window.
 _WINDOW_MARGIN = 2.0**-21
@@ -73,7 +74,7 @@ def sample(image: Tensor, grid: Grid, fill: Tensor | None, is_mask: bool) -> Ten
     sides = grid.planes[:, dims:]
     for planes in () if fill is None or not sides.shape[1] else sides.split(2, dim=1) if dims == 3 else [sides]:
         image = _sampling.fill_uncovered(image, _cover(_at_pixels(planes, grid.size, dtype), grid), fill)  # type: ignore[arg-type]
-    return image
+    return image if grid.interpolation == "nearest" else with_exact_white(image)
 
 
 def _at_pixels(planes: Tensor, size: tuple[int, ...], dtype: torch.dtype) -> Tensor:

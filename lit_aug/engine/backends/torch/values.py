@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core.images import to_working
-from lit_aug.engine.ops import LENGTHS, Op
+from lit_aug.engine.ops import COUNT, LENGTHS, Op, Parameter
 from lit_aug.engine.plan import Plan, parameter_columns
 from lit_aug.engine.program import SlotAt
 from lit_aug.engine.steps.values import TorchStep
@@ -101,10 +101,13 @@ def mix(slot: SlotAt, role: str, image: Tensor, source: Tensor, plan: Plan, rows
 
 def _parameters(op: Op, slot: SlotAt, table: NDArray, channels: int, dims: int) -> list[Any]:
     places = zip(op.parameters, parameter_columns((op,), slot.at, channels, dims), strict=True)
-    return [
-        tuple(map(int, table[0, start:stop])) if kind is LENGTHS else table[:, start:stop].reshape(len(table), *shape)
-        for kind, (start, stop, shape) in places
-    ]
+    return [_parameter(kind, table[:, start:stop], shape) for kind, (start, stop, shape) in places]
+
+
+def _parameter(kind: Parameter, columns: NDArray, shape: tuple[int, ...]) -> Any:
+    if kind is COUNT:
+        return int(columns[0, 0])
+    return tuple(map(int, columns[0])) if kind is LENGTHS else columns.reshape(len(columns), *shape)
 
 
 def _steps(slots: Sequence[SlotAt], plan: Plan, rows: NDArray | None) -> Iterator[TorchStep]:

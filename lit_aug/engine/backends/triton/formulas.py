@@ -24,11 +24,6 @@ def level_of(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def from_level(level: tl.tensor) -> tl.tensor:
-    return tl.math.div_rn(level.to(tl.float32), 255.0)
-
-
-@triton.jit
 def grey_weight(channel: tl.tensor, channels: tl.tensor) -> tl.tensor:
     luma = tl.where(channel == 0, LUMA[0], tl.where(channel == 1, LUMA[1], LUMA[2]))
     return tl.where(channels == 3, luma, 1.0 / channels.to(tl.float32))

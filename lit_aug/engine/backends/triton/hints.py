@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from lit_aug.engine.backends.triton.formulas import to_lab
-from lit_aug.engine.backends.triton.records import block_of, kernel, load_pixel
+from lit_aug.engine.backends.triton.records import kernel, load_pixel
 from lit_aug.functional import _lab
 
 _L_MIDDLE, _L_SCALE, _AB_SCALE = map(tl.constexpr, (_lab.L_MIDDLE, _lab.L_SCALE, _lab.AB_SCALE))
@@ -38,7 +38,7 @@ def make_hints(
     sample, block = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
     record, zero = table + sample * row_length + at, width * 0
     picture, lanes = (source + sample * batch_stride, channel_stride.to(tl.int64)), (zero, zero + 1, zero + 2)
-    x, y, _, place, exists = block_of(block, width, height, count, 2, BLOCK)
+    x, y, place, exists = _block_of(block, width, count, BLOCK)
     lightness, a, b = _lab_at(picture, lanes, x * x_stride + y * y_stride)
 
     revealed = tl.load(record + 2) != 0
@@ -54,7 +54,7 @@ def make_hints(
         if (top * width < (block + 1) * BLOCK) & ((top + side) * width > block * BLOCK):
             sum_a, sum_b = tl.full([_PATCH_BLOCK], 0, tl.float32), tl.full([_PATCH_BLOCK], 0, tl.float32)
             for part in range((side * side + (_PATCH_BLOCK - 1)) // _PATCH_BLOCK):
-                across, down, _zero, _place, counted = block_of(part, side, side, side * side, 2, _PATCH_BLOCK)
+                across, down, _place, counted = _block_of(part, side, side * side, _PATCH_BLOCK)
                 _lightness, own_a, own_b = _lab_at(picture, lanes, (left + across) * x_stride + (top + down) * y_stride)
                 sum_a, sum_b = sum_a + tl.where(counted, own_a, 0.0), sum_b + tl.where(counted, own_b, 0.0)
             covered = (x >= left) & (x < left + side) & (y >= top) & (y < top + side)
@@ -72,6 +72,14 @@ def make_hints(
     truth = target + sample * count * 2 + (place * 2 if CHANNELS_LAST else place)
     tl.store(truth, a, exists)
     tl.store(truth + step, b, exists)
+
+
+@triton.jit
+def _block_of(block: tl.tensor, width: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """Some pixels' x, y and place, and whether they exist. Those that do not repeat the last."""
+    places = tl.arange(0, BLOCK) + block * BLOCK
+    place = tl.minimum(places, count - 1)
+    return place % width, place // width, place, places < count
 
 
 @triton.jit

@@ -1,22 +1,35 @@
-"""The kernels that make images and masks. `programs` of them share the blocks of one sample, whatever its size."""
+"""The kernels that make images and masks. `programs` of them share the tiles of one sample, whatever its size."""
 
 from __future__ import annotations
 
 import triton.language as tl
 
-from lit_aug.engine.backends.triton.neighbours import BLUR, CUTMIX, MIXUP, SHARPEN, blurred, mixed, offset_of, sharpened
+from lit_aug.engine.backends.triton.deformations import colour_at, nearest_to, sources_of
+from lit_aug.engine.backends.triton.neighbours import (
+    BLUR,
+    CUTMIX,
+    FIRST_CHANNEL,
+    MIXUP,
+    SHARPEN,
+    blurred,
+    mixed,
+    sharpened,
+)
 from lit_aug.engine.backends.triton.records import (
     SLOT_HEADER,
-    block_of,
     find_flat,
     find_sample,
     in_box,
     kernel,
     load_pixel,
+    offset_of,
+    op_at,
     read_layout,
+    tile_count,
+    tile_of,
 )
 from lit_aug.engine.backends.triton.resampling import STAGED, nearest, resample
-from lit_aug.engine.backends.triton.values import STATISTICS, apply_slots
+from lit_aug.engine.backends.triton.values import STATISTICS, apply_slots, takes_an_op
 
 
 @kernel
@@ -30,21 +43,26 @@ def make_images(
     y_stride: tl.tensor,
     z_stride: tl.tensor,
     source_at: tl.tensor,
-    channels: tl.tensor,
+    source_channels: tl.tensor,
     programs: tl.tensor,
     target: tl.tensor,
     staged: tl.tensor,
+    extra: tl.tensor,
     target_at: tl.tensor,
     staged_at: tl.tensor,
     head_at: tl.tensor,
     bounds: tl.tensor,
+    channels: tl.tensor,
     fill_at: tl.tensor,
     slots_at: tl.tensor,
     slots_end: tl.tensor,
-    statistics: tl.tensor,
+    is_in_place: tl.tensor,
     RADIUS: tl.constexpr,
     ANTIALIAS: tl.constexpr,
     PADDING: tl.constexpr,
+    TURNS: tl.constexpr,
+    DEFORMATION: tl.constexpr,
+    CLAMPS: tl.constexpr,
     HAS_STAGED: tl.constexpr,
     BLUR_AXIS: tl.constexpr,
     OPS: tl.constexpr,
@@ -55,62 +73,63 @@ def make_images(
 ) -> None:
     """Get each pixel by the record at `head_at`, apply the slots from `slots_at` up to `slots_end`, and store it.
 
-    That record is a pass if `RADIUS` is 0 or more, and else the first slot. `staged` holds what an earlier launch has
-    made of the samples that needed one: a first pass, or the blur along the axes before `BLUR_AXIS`.
+    That record is a `DEFORMATION`, or a pass if `RADIUS` is 0 or more, and else the first slot. `staged` holds what an
+    earlier launch has made of the samples that needed one: a first pass, or the blur along the axes before `BLUR_AXIS`.
+    `extra` holds the statistics for the first slot, or the knots of a field.
     """
     sample, strides = tl.program_id(0) // programs, (batch_stride, channel_stride, x_stride, y_stride, z_stride)
     row, channel = table + sample.to(tl.int64) * row_length, tl.program_id(1) * 3
     lanes = channel, tl.minimum(channel + 1, channels - 1), tl.minimum(channel + 2, channels - 1)
-    width, height, depth, before = read_layout(row + target_at)
-    count, size, head = width * height * depth, (width, height, depth), row + head_at
-    own = find_sample(source, strides, row + source_at, sample, channels)
+    size, before = read_layout(row + target_at)
+    count, tiles, head, fill = size[0] * size[1] * size[2], tile_count(size, BLOCK), row + head_at, row + fill_at
+    own = find_sample(source, strides, row + source_at, sample, source_channels)
+    earlier = find_flat(staged, row + staged_at, channels) if HAS_STAGED else own
     code, terms = tl.load(head).to(tl.int32), head + SLOT_HEADER
-    bit, blocks = (code * 0 + 1) << code, (count + (BLOCK - 1)) // BLOCK
-    if BLUR & OPS != 0 and BLUR_AXIS < DIMS - 1:
-        blocks = tl.where(bit == BLUR, blocks, 0)
+    if RADIUS < 0 and OPS != 0:
+        bit = op_at(head)
+        if BLUR & OPS != 0 and BLUR_AXIS < DIMS - 1:
+            tiles = tl.where(bit == BLUR, tiles, 0)
+        elif is_in_place != 0:
+            tiles = tl.where(takes_an_op(row, slots_at, slots_end), tiles, 0)
 
-    for block in range(tl.program_id(0) % programs, blocks, programs):
-        pixels = block_of(block, width, height, count, DIMS, BLOCK)
-        if RADIUS >= 0:
+    for tile in range(tl.program_id(0) % programs, tiles, programs):
+        pixels = tile_of(tile, size, DIMS, BLOCK)
+        if DEFORMATION != 0:
+            if code != 0:
+                points = sources_of(pixels, size, head, extra, sample, DEFORMATION, DIMS)
+                colour = colour_at(own, lanes, points, size, fill, RADIUS, CLAMPS, DIMS, LANES)
+            else:
+                colour = load_pixel(own, lanes, offset_of(own, pixels), LANES)
+        elif RADIUS >= 0:
             if HAS_STAGED and code & STAGED != 0:
-                first = find_flat(staged, row + staged_at, channels)
-                red, green, blue = resample(
-                    first, lanes, pixels, head, bounds, row + fill_at, RADIUS, ANTIALIAS, PADDING, DIMS, LANES
+                colour = resample(
+                    earlier, lanes, pixels, head, bounds, fill, RADIUS, ANTIALIAS, PADDING, TURNS, DIMS, LANES
                 )
             else:
-                red, green, blue = resample(
-                    own, lanes, pixels, head, bounds, row + fill_at, RADIUS, ANTIALIAS, PADDING, DIMS, LANES
+                colour = resample(
+                    own, lanes, pixels, head, bounds, fill, RADIUS, ANTIALIAS, PADDING, TURNS, DIMS, LANES
                 )
+        elif FIRST_CHANNEL & OPS != 0:
+            colour = load_pixel(own, (channel * 0, channel, channel), offset_of(own, pixels), 1)
         elif BLUR & OPS != 0 and bit == BLUR:
-            if HAS_STAGED:
-                red, green, blue = blurred(
-                    find_flat(staged, row + staged_at, channels), lanes, pixels, size, terms, BLUR_AXIS, DIMS, LANES
-                )
-            else:
-                red, green, blue = blurred(own, lanes, pixels, size, terms, BLUR_AXIS, DIMS, LANES)
+            colour = blurred(earlier, lanes, pixels, size, terms, BLUR_AXIS, DIMS, LANES)
         else:
-            red, green, blue = load_pixel(own, lanes, offset_of(own, pixels), LANES)
+            colour = load_pixel(own, lanes, offset_of(own, pixels), LANES)
             if SHARPEN & OPS != 0 and bit == SHARPEN:
-                red, green, blue = sharpened((red, green, blue), own, lanes, pixels, size, terms, LANES)
+                colour = sharpened(colour, own, lanes, pixels, size, terms, LANES)
             if (MIXUP | CUTMIX) & OPS != 0 and code != 0:
                 other = tl.load(terms).to(tl.int32)
-                partner = find_sample(
-                    source, strides, table + other.to(tl.int64) * row_length + source_at, other, channels
-                )
-                red, green, blue = mixed((red, green, blue), partner, lanes, pixels, bit, terms, OPS, DIMS, LANES)
+                layout = table + other.to(tl.int64) * row_length + source_at
+                partner = find_sample(source, strides, layout, other, channels)
+                colour = mixed(colour, partner, lanes, pixels, bit, terms, OPS, DIMS, LANES)
         if OPS != 0:
-            facts = channels, count, statistics + sample.to(tl.int64) * channels * STATISTICS
-            red, green, blue = apply_slots(
-                (red, green, blue), row, slots_at, slots_end, lanes, pixels, facts, OPS, DIMS, LANES
-            )
+            facts = channels, count, extra + sample.to(tl.int64) * channels * STATISTICS
+            colour = apply_slots(colour, row, slots_at, slots_end, lanes, pixels, facts, OPS, DIMS, LANES)
 
-        place = pixels[3].to(tl.int64)
-        out = target + before * channels + (place * channels if CHANNELS_LAST else place)
-        step = (count * 0 + 1 if CHANNELS_LAST else count).to(tl.int64)
-        tl.store(out + lanes[0] * step, red, pixels[4])
-        if LANES == 3:
-            tl.store(out + lanes[1] * step, green, pixels[4])
-            tl.store(out + lanes[2] * step, blue, pixels[4])
+        out, step = target + before * channels, (count * 0 + 1 if CHANNELS_LAST else count).to(tl.int64)
+        place = pixels[3].to(tl.int64) * channels if CHANNELS_LAST else pixels[3]
+        for lane in tl.static_range(LANES):
+            tl.store(out + lanes[lane] * step + place, colour[lane], pixels[4])
 
 
 @kernel
@@ -128,6 +147,7 @@ def make_masks(
     programs: tl.tensor,
     target: tl.tensor,
     staged: tl.tensor,
+    knots: tl.tensor,
     target_at: tl.tensor,
     staged_at: tl.tensor,
     head_at: tl.tensor,
@@ -135,28 +155,35 @@ def make_masks(
     fill: tl.tensor,
     PASTES: tl.constexpr,
     PADDING: tl.constexpr,
+    TURNS: tl.constexpr,
+    DEFORMATION: tl.constexpr,
     HAS_STAGED: tl.constexpr,
     DIMS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Copy values of any dtype as their bits: by the pass at `head_at`, or if it `PASTES` by the CutMix there."""
+    """Copy values of any dtype as their bits, by the record at `head_at`: a pass, a `DEFORMATION` or a CutMix."""
     sample, strides = tl.program_id(0) // programs, (batch_stride, channel_stride, x_stride, y_stride, z_stride)
     row = table + sample.to(tl.int64) * row_length
-    width, height, depth, before = read_layout(row + target_at)
-    count, code = width * height * depth, tl.load(row + head_at).to(tl.int32)
-    own = find_sample(source, strides, row + source_at, sample, channels)
+    size, before = read_layout(row + target_at)
+    count, head = size[0] * size[1] * size[2], row + head_at
+    own, code = find_sample(source, strides, row + source_at, sample, channels), tl.load(head).to(tl.int32)
     if HAS_STAGED and code & STAGED != 0:
         own = find_flat(staged, row + staged_at, channels)
 
-    for block in range(tl.program_id(0) % programs, (count + (BLOCK - 1)) // BLOCK, programs):
-        pixels = block_of(block, width, height, count, DIMS, BLOCK)
+    for tile in range(tl.program_id(0) % programs, tile_count(size, BLOCK), programs):
+        pixels = tile_of(tile, size, DIMS, BLOCK)
         if PASTES:
-            terms = row + head_at + SLOT_HEADER
-            other = tl.where(code != 0, tl.load(terms).to(tl.int32), sample)
+            other = tl.where(code != 0, tl.load(head + SLOT_HEADER).to(tl.int32), sample)
             partner = find_sample(source, strides, table + other.to(tl.int64) * row_length + source_at, other, channels)
-            offset, shown = offset_of(own, pixels), ~in_box(terms + 1, pixels, DIMS)
+            offset, shown = offset_of(own, pixels), ~in_box(head + SLOT_HEADER + 1, pixels, DIMS)
+        elif DEFORMATION == 0:
+            offset, shown = nearest(own, pixels, head, bounds, PADDING, TURNS, True, DIMS)
+        elif code != 0:
+            offset, shown = nearest_to(
+                own, sources_of(pixels, size, head, knots, sample, DEFORMATION, DIMS), size, DIMS
+            )
         else:
-            offset, shown = nearest(own, pixels, row + head_at, bounds, PADDING, DIMS)
+            offset, shown = offset_of(own, pixels), pixels[4]
         for channel in range(channels):
             value = tl.load(own[0] + own[1] * channel + offset)
             if PASTES:

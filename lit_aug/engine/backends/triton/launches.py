@@ -6,15 +6,23 @@ from typing import Any, NamedTuple
 import torch
 
 from lit_aug.engine import ops
+from lit_aug.engine.backends.triton.deformations import FIELD, HOMOGRAPHY
 from lit_aug.engine.backends.triton.kernels import make_images, make_masks
+from lit_aug.engine.backends.triton.values import EQUALIZE, PERCENTILES, STANDARDIZE, STATISTICS
 from lit_aug.engine.program import Kernel
 from lit_aug.engine.table import LAYOUT_LENGTH
 
-BLOCK = 512  # pixels that a program makes at a time: four for each thread of Triton's default four warps
-_FILTERED_BLOCK = 256  # a filter's taps need more registers for each pixel
-_MEASURED_BLOCK = 1024  # larger, because one program goes through a whole plane
-# Left to itself, the assembler spills a few values to fit one more block on a processor. Only NVIDIA's has the option.
-OPTIONS = {} if torch.version.hip else {"maxnreg": 128}
+BLOCK = 1024  # pixels that a program makes at a time: eight for each thread of Triton's default four warps
+_SMALL_BLOCK = 512  # where each pixel needs many registers
+OPTIONS: dict[str, Any] = {"enable_fp_fusion": True}
+if not torch.version.hip:  # left to itself, NVIDIA's assembler spills a few values to fit one more program
+    OPTIONS["maxnreg"] = 168
+
+
+class Statistic(NamedTuple):
+    at: int  # the column of the slot to measure for
+    steps: int
+    constants: dict[str, Any]
 
 
 class Sweep(NamedTuple):
@@ -28,29 +36,9 @@ class Sweep(NamedTuple):
 
 
 class Launches(NamedTuple):
-    statistic: tuple[int, dict[str, Any]] | None  # the column of the slot to measure for, and the constants
+    statistic: Statistic | None
     sweeps: list[Sweep]
     may_be_in_place: bool
-
-
-@functools.lru_cache(1024)
-def launches_of(kernel: Kernel, dims: int, is_mask: bool, channels_last: bool) -> Launches:
-    first = kernel.slots[0].ops if kernel.slots else ()
-    measured = _bits(op for op in first if op.kind is ops.Kind.STATISTIC)
-    statistic = (
-        (kernel.slots[0].at, {"OPS": measured, "DIMS": dims, "BLOCK": _MEASURED_BLOCK, **OPTIONS}) if measured else None
-    )
-    # A blur's last sweep reads around in what the one before has made, and not in the source.
-    reads_around = (
-        kernel.moves or kernel.mixes or any(op.kind is ops.Kind.STENCIL and op is not ops.blur for op in first)
-    )
-    heads = _heads(kernel, dims)
-    sweeps = (
-        [_mask_sweep(kernel, dims, *head) for head in heads]
-        if is_mask
-        else _image_sweeps(kernel, dims, heads, channels_last)
-    )
-    return Launches(statistic, sweeps, not reads_around)
 
 
 class _Head(NamedTuple):
@@ -60,53 +48,83 @@ class _Head(NamedTuple):
     staged_at: int | None
     at: int
     bounds: int = 0
+    turns: bool = False
+
+
+@functools.lru_cache(1024)
+def launches_of(kernel: Kernel, dims: int, is_mask: bool, channels_last: bool) -> Launches:
+    heads = _heads(kernel, dims)
+    if is_mask:
+        sweeps = [_mask_sweep(kernel, dims, head) for head in heads]
+    else:
+        sweeps = _image_sweeps(kernel, dims, heads, channels_last)
+    # A blur's last sweep reads around in what the one before has made, and not in the source.
+    sharpens = any(ops.sharpen in slot.ops for slot in kernel.slots)
+    return Launches(_statistic(kernel, dims), sweeps, kernel.keeps_places and not sharpens)
+
+
+def _statistic(kernel: Kernel, dims: int) -> Statistic | None:
+    if not (kernel.slots and kernel.slots[0].has(ops.Kind.STATISTIC)):
+        return None
+    measured = _bits(op for op in kernel.slots[0].ops if op.kind is ops.Kind.STATISTIC)
+    if measured & PERCENTILES.value:  # a histogram for each of four values, and a round for each byte of them
+        rounds, part_tiles, partial = 4, 4, 4 * STATISTICS.value
+    else:
+        rounds, part_tiles = 2 if measured & STANDARDIZE.value else 1, 64
+        partial = STATISTICS.value if measured & EQUALIZE.value else 8
+    constants = {"OPS": measured, "PART_TILES": part_tiles, "PARTIAL": partial, "DIMS": dims, "BLOCK": BLOCK}
+    return Statistic(kernel.slots[0].at, 2 * rounds, constants | OPTIONS)
 
 
 def _heads(kernel: Kernel, dims: int) -> list[_Head]:
     target_at, resampling = kernel.target_at, kernel.resampling
     if resampling is not None:
         first_at = resampling.first_at
-        last = _Head(target_at, first_at, resampling.at, resampling.bounds)
+        last = _Head(target_at, first_at, resampling.at, resampling.bounds, resampling.may_turn)
         return [last] if first_at is None else [_Head(first_at, None, first_at + LAYOUT_LENGTH), last]
+    if kernel.deformation is not None:
+        return [_Head(target_at, None, kernel.deformation.at)]
     if not kernel.slots:
         return [_Head(target_at, None, target_at)]
     axes = dims if ops.blur in kernel.slots[0].ops else 1
     return [_Head(target_at, target_at if axis else None, kernel.slots[0].at) for axis in range(axes)]
 
 
+def _shared_constants(kernel: Kernel, dims: int, head: _Head) -> dict[str, Any]:
+    deformation = 0
+    if kernel.deformation is not None:
+        deformation = (FIELD if kernel.deformation.is_field else HOMOGRAPHY).value
+    padding = kernel.resampling.rules[2] if kernel.resampling else 0
+    staged = head.staged_at is not None
+    return {"PADDING": padding, "TURNS": head.turns, "DEFORMATION": deformation, "HAS_STAGED": staged, "DIMS": dims}
+
+
 def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: bool) -> list[Sweep]:
-    radius, antialias, padding = kernel.resampling.rules if kernel.resampling else (-1, 0, 0)
+    radius, antialias, _ = kernel.resampling.rules if kernel.resampling else (-1, 0, 0)
+    radius = kernel.deformation.radius if kernel.deformation else radius
     fill_at, sweeps = 0 if kernel.fill is None else kernel.fill.at, []
-    for number, (target_at, staged_at, at, bounds) in enumerate(heads):
+    for number, head in enumerate(heads):
         is_last = number == len(heads) - 1
         slots = (kernel.slots[0].at, kernel.slots[-1].end) if kernel.slots and is_last else (0, 0)
-        constants = {
+        is_crowded = (head.turns and dims == 3) or kernel.deformation is not None
+        constants = _shared_constants(kernel, dims, head) | {
             "RADIUS": radius,
             "ANTIALIAS": antialias,
-            "PADDING": padding,
-            "HAS_STAGED": staged_at is not None,
+            "CLAMPS": kernel.deformation is not None and kernel.deformation.clamps,
             "BLUR_AXIS": 0 if kernel.resampling else number,
             "OPS": _bits(op for slot in kernel.slots for op in slot.ops if is_last or op is ops.blur),
             "CHANNELS_LAST": channels_last and is_last,
-            "DIMS": dims,
             "LANES": 1 if kernel.channels == 1 else 3,
-            "BLOCK": _FILTERED_BLOCK if radius > 0 or any(ops.sharpen in slot.ops for slot in kernel.slots) else BLOCK,
+            "BLOCK": _SMALL_BLOCK if is_crowded else BLOCK,
         }
-        columns = target_at, staged_at or 0, at, bounds, fill_at or 0, *slots
+        columns = head.target_at, head.staged_at or 0, head.at, head.bounds, kernel.channels, fill_at or 0, *slots
         sweeps.append(Sweep(make_images, -(-kernel.channels // 3), columns, constants | OPTIONS, set()))
     return sweeps
 
 
-def _mask_sweep(kernel: Kernel, dims: int, target_at: int, staged_at: int | None, at: int, bounds: int) -> Sweep:
-    padding = kernel.resampling.rules[2] if kernel.resampling else 0
-    constants = {
-        "PASTES": kernel.mixes,
-        "PADDING": padding,
-        "HAS_STAGED": staged_at is not None,
-        "DIMS": dims,
-        "BLOCK": BLOCK,
-    }
-    return Sweep(make_masks, 1, (target_at, staged_at or 0, at, bounds), constants | OPTIONS, set())
+def _mask_sweep(kernel: Kernel, dims: int, head: _Head) -> Sweep:
+    constants = _shared_constants(kernel, dims, head) | {"PASTES": kernel.mixes, "BLOCK": BLOCK}
+    return Sweep(make_masks, 1, (head.target_at, head.staged_at or 0, head.at, head.bounds), constants | OPTIONS, set())
 
 
 def _bits(members: Any) -> int:

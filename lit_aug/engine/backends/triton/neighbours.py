@@ -4,18 +4,14 @@ import triton
 import triton.language as tl
 
 from lit_aug.engine import ops
-from lit_aug.engine.backends.triton.records import in_box, load_pixel, number, unit
-from lit_aug.engine.backends.triton.resampling import mirrored
+from lit_aug.engine.backends.triton.filters import exact_white, mirrored
+from lit_aug.engine.backends.triton.records import in_box, load_pixel, meets_box, number, offset_of, unit
 from lit_aug.engine.backends.triton.values import bits
 from lit_aug.functional import _filters
 
 SHARPEN, BLUR, MIXUP, CUTMIX = map(bits, (ops.sharpen, ops.blur, ops.mixup, ops.cutmix))
+FIRST_CHANNEL = bits(ops.repeat_first_channel)
 _SMALLEST_SIGMA, _BLUR_REACH = map(tl.constexpr, (_filters.SMALLEST_SIGMA, _filters.BLUR_REACH))
-
-
-@triton.jit
-def offset_of(source: tl.tuple, pixels: tl.tuple) -> tl.tensor:
-    return pixels[0] * source[2] + pixels[1] * source[3] + pixels[2] * source[4]
 
 
 @triton.jit
@@ -53,25 +49,29 @@ def blurred(
 ) -> tl.tuple:
     """Along one axis."""
     sigma, own, last = tl.maximum(number(terms + AXIS), _SMALLEST_SIGMA), pixels[AXIS], size[AXIS] - 1
-    radius = tl.minimum(number(terms + DIMS + AXIS) / 2, sigma * _BLUR_REACH + 1).to(tl.int32)
-    offset, zero, whole = offset_of(source, pixels), own.to(tl.float32) * 0, sigma * 0
-    red, green, blue = zero, zero, zero
-    for tap in range(2 * radius + 1):
-        away = (tap - radius).to(tl.float32) / sigma
-        weight, position = tl.exp(away * away * -0.5), own + (tap - radius)
-        # Mostly one reflection is enough, which needs no division.
-        if radius <= last:  # noqa: SIM108
-            position = last - tl.abs(last - tl.abs(position))
+    radius = tl.minimum(number(terms + DIMS + AXIS) / 2, sigma * _BLUR_REACH).to(tl.int32)
+    offset, stride, whole = offset_of(source, pixels), source[2 + AXIS], sigma * 0
+    red = tl.full(offset.shape, 0, tl.float32)
+    green, blue, first, end = red, red, pixels[5][0], pixels[5][1]
+    is_inner = (first[AXIS] >= radius) & (end[AXIS] + radius <= size[AXIS])
+    tl.assume(radius >= 0)
+    for tap in range(-radius, radius + 1):
+        away = (last * 0 + tap).to(tl.float32) / sigma
+        weight = tl.exp(away * away * -0.5)
+        if is_inner:
+            moved = source[0] + tap * stride, source[1]
+            other = load_pixel(moved, lanes, offset, LANES)
         else:
-            position = mirrored(position, last * 0, last, 0)
-        other = load_pixel(source, lanes, offset + (position - own) * source[2 + AXIS], LANES)
-        red, green, blue, whole = (
-            red + other[0] * weight,
-            green + other[1] * weight,
-            blue + other[2] * weight,
-            whole + weight,
-        )
-    return red / whole, green / whole, blue / whole
+            if radius <= last:
+                position = last - tl.abs(last - tl.abs(own + tap))
+            else:
+                position = mirrored(own + tap, last * 0, last, 0)
+            other = load_pixel(source, lanes, offset + (position - own) * stride, LANES)
+        red, green, blue = red + other[0] * weight, green + other[1] * weight, blue + other[2] * weight
+        whole += weight
+    scale = 1 / whole
+    colour = red * scale, green * scale, blue * scale
+    return exact_white(colour, False) if AXIS == DIMS - 1 else colour
 
 
 @triton.jit
@@ -87,19 +87,16 @@ def mixed(
     LANES: tl.constexpr,
 ) -> tl.tuple:
     red, green, blue = colour
-    other = load_pixel(partner, lanes, offset_of(partner, pixels), LANES)
     if MIXUP & OPS != 0 and bit == MIXUP:
-        share = number(terms + 1)
-        red, green, blue = (
-            red + (other[0] - red) * share,
-            green + (other[1] - green) * share,
-            blue + (other[2] - blue) * share,
-        )
-    if CUTMIX & OPS != 0 and bit == CUTMIX:
-        pasted = in_box(terms + 1, pixels, DIMS)
-        red, green, blue = (
-            tl.where(pasted, other[0], red),
-            tl.where(pasted, other[1], green),
-            tl.where(pasted, other[2], blue),
-        )
+        other, share = load_pixel(partner, lanes, offset_of(partner, pixels), LANES), number(terms + 1)
+        red, green = red + (other[0] - red) * share, green + (other[1] - green) * share
+        blue += (other[2] - blue) * share
+    if CUTMIX & OPS != 0 and bit == CUTMIX:  # noqa: SIM102
+        if meets_box(terms + 1, pixels, DIMS):
+            other, pasted = (
+                load_pixel(partner, lanes, offset_of(partner, pixels), LANES),
+                in_box(terms + 1, pixels, DIMS),
+            )
+            red, green = tl.where(pasted, other[0], red), tl.where(pasted, other[1], green)
+            blue = tl.where(pasted, other[2], blue)
     return red, green, blue

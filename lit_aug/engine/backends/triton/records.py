@@ -2,6 +2,9 @@
 
 A program takes three channels at a time, as `red`, `green` and `blue` whatever they hold. Where fewer are left, the
 last one stands in for the others. With `LANES` of 1 there is only `red`.
+
+It takes a tile of `BLOCK` pixels at a time, which is as wide as a warp. So each thread stays in one column, and a warp
+reads and writes along a row.
 """
 
 import inspect
@@ -14,6 +17,9 @@ import triton.language as tl
 from lit_aug.engine import table
 
 DIGIT, SLOT_HEADER = tl.constexpr(table.DIGIT), tl.constexpr(table.SLOT_HEADER)
+COLUMNS, QUAD = tl.constexpr(32), tl.constexpr(4)  # a tile's width, and how many of a thread's rows are neighbours
+# 1/255 in two parts. A byte times the first is exact, so the sum rounds as the division would, which is slower.
+_COARSE, _FINE = tl.constexpr(257 / 65536), tl.constexpr(1 / 255 - 257 / 65536)
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -25,9 +31,9 @@ def kernel(function: Callable[..., None]) -> Any:
 
 @triton.jit
 def read_layout(record: tl.tensor) -> tl.tuple:
-    """A sample's width, height and depth, and the pixels before it."""
+    """A sample's size as width, height and depth, and the pixels before it."""
     before = tl.load(record + 3).to(tl.int64) * DIGIT + tl.load(record + 4).to(tl.int64)
-    return tl.load(record).to(tl.int32), tl.load(record + 1).to(tl.int32), tl.load(record + 2).to(tl.int32), before
+    return (tl.load(record).to(tl.int32), tl.load(record + 1).to(tl.int32), tl.load(record + 2).to(tl.int32)), before
 
 
 @triton.jit
@@ -35,7 +41,8 @@ def find_sample(
     pixels: tl.tensor, strides: tl.tuple, record: tl.tensor, sample: tl.tensor, channels: tl.tensor
 ) -> tl.tuple:
     """Its first value, and its strides along channels, x, y and z. A negative batch stride means a flat buffer."""
-    width, height, depth, before = read_layout(record)
+    size, before = read_layout(record)
+    width, height, depth = size
     is_flat = strides[0] < 0
     return (
         pixels + tl.where(is_flat, before * channels, sample.to(tl.int64) * strides[0]),
@@ -49,21 +56,46 @@ def find_sample(
 @triton.jit
 def find_flat(pixels: tl.tensor, record: tl.tensor, channels: tl.tensor) -> tl.tuple:
     """`find_sample` in a buffer that is known to be flat."""
-    width, height, depth, before = read_layout(record)
+    size, before = read_layout(record)
+    width, height, depth = size
     return pixels + before * channels, (width * height * depth).to(tl.int64), width * 0 + 1, width, width * height
 
 
 @triton.jit
-def block_of(
-    block: tl.tensor, width: tl.tensor, height: tl.tensor, count: tl.tensor, DIMS: tl.constexpr, BLOCK: tl.constexpr
-) -> tl.tuple:
-    """Some pixels' x, y, z and place in their plane, and whether they exist. Those that do not repeat the last."""
-    places = tl.arange(0, BLOCK) + block * BLOCK
-    place = tl.minimum(places, count - 1)
-    line = place // width
-    if DIMS == 2:
-        return place - line * width, line, line * 0, place, places < count
-    return place - line * width, line % height, line // height, place, places < count
+def tile_count(size: tl.tuple, BLOCK: tl.constexpr) -> tl.tensor:
+    return tl.cdiv(size[0], COLUMNS) * tl.cdiv(size[1], BLOCK // COLUMNS) * size[2]
+
+
+@triton.jit
+def tile_of(tile: tl.tensor, size: tl.tuple, DIMS: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
+    """Its pixels' x, y, z and place in their plane, whether they exist, and the tile's two corners.
+
+    Those that do not exist repeat the picture's edge. z is one number for the whole tile.
+    """
+    ROWS: tl.constexpr = BLOCK // COLUMNS
+    across = tl.cdiv(size[0], COLUMNS)
+    band, z = tile // across, across * 0
+    left = (tile - band * across) * COLUMNS
+    if DIMS == 3:
+        z = band // tl.cdiv(size[1], ROWS)
+        band -= z * tl.cdiv(size[1], ROWS)
+    quarter, thread = tl.arange(0, BLOCK) // (BLOCK // QUAD), tl.arange(0, BLOCK) & (BLOCK // QUAD - 1)
+    columns, rows = left + (thread & (COLUMNS - 1)), band * ROWS + thread // COLUMNS * QUAD + quarter
+    x, y = tl.minimum(columns, size[0] - 1), tl.minimum(rows, size[1] - 1)
+    corners = (left, band * ROWS, z), (left + COLUMNS, band * ROWS + ROWS, z + 1)
+    return x, y, z, y * size[0] + (x + z * size[1] * size[0]), (columns < size[0]) & (rows < size[1]), corners
+
+
+@triton.jit
+def offset_of(source: tl.tuple, pixels: tl.tuple) -> tl.tensor:
+    return pixels[1] * source[3] + (pixels[0] * source[2] + pixels[2] * source[4])
+
+
+@triton.jit
+def op_at(slot: tl.tensor) -> tl.tensor:
+    """The bit of the sample's op."""
+    code = tl.load(slot).to(tl.int64)
+    return (code * 0 + 1) << code
 
 
 @triton.jit
@@ -79,14 +111,19 @@ def load_pixel(source: tl.tuple, lanes: tl.tuple, offset: tl.tensor, LANES: tl.c
 @triton.jit
 def working(value: tl.tensor) -> tl.tensor:
     if value.dtype == tl.uint8:
-        return tl.math.div_rn(value.to(tl.float32), 255.0)
+        return from_level(value)
     return value.to(tl.float32)
+
+
+@triton.jit
+def from_level(level: tl.tensor) -> tl.tensor:
+    return level.to(tl.float32) * _COARSE + level.to(tl.float32) * _FINE
 
 
 @triton.jit
 def unit(value: tl.tensor) -> tl.tensor:
     """Clamped to 0..1. NaN stays, as in torch."""
-    return tl.where(value < 0, 0.0, tl.where(value > 1, 1.0, value))
+    return tl.clamp(value, 0.0, 1.0, tl.PropagateNan.ALL)
 
 
 @triton.jit
@@ -102,3 +139,13 @@ def in_box(corners: tl.tensor, pixels: tl.tuple, DIMS: tl.constexpr) -> tl.tenso
         start, stop = tl.load(corners + axis).to(tl.int32), tl.load(corners + DIMS + axis).to(tl.int32)
         inside = inside & (pixels[axis] >= start) & (pixels[axis] < stop)
     return inside
+
+
+@triton.jit
+def meets_box(corners: tl.tensor, pixels: tl.tuple, DIMS: tl.constexpr) -> tl.tensor:
+    """Whether any of the tile lies in the box."""
+    first, end = pixels[5]
+    meets = end[0] > 0
+    for axis in tl.static_range(DIMS):
+        meets = meets & (end[axis] > number(corners + axis)) & (first[axis] < number(corners + DIMS + axis))
+    return meets

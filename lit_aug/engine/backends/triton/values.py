@@ -12,7 +12,6 @@ from lit_aug.engine.backends.triton.formulas import (
     LUMA,
     cosine,
     from_lab,
-    from_level,
     grey_weight,
     level_of,
     noise_words,
@@ -22,8 +21,8 @@ from lit_aug.engine.backends.triton.formulas import (
     to_lab,
     uniform_noise,
 )
-from lit_aug.engine.backends.triton.records import SLOT_HEADER, in_box, number, unit
-from lit_aug.functional import _tones
+from lit_aug.engine.backends.triton.records import SLOT_HEADER, from_level, in_box, meets_box, number, op_at, unit
+from lit_aug.functional import _pixelwise, _tones
 
 KNOWN_OPS: set[ops.Op] = set()
 
@@ -46,7 +45,15 @@ _ACROSS_CHANNELS = bits(
     ops.saturation, ops.hue, ops.hsv_hue, ops.recolor, ops.recolor_by_mean, ops.to_lab, ops.from_lab
 )
 
-STATISTICS = tl.constexpr(256)  # numbers for each channel of a sample: its mean, its ends, or a curve over the levels
+ABOUT_MEAN, BETWEEN_EXTREMES = bits(ops.scale_about_mean), bits(ops.gamma_between_extremes)
+STANDARDIZE, NONZERO = bits(ops.standardize, ops.standardize_nonzero), bits(ops.standardize_nonzero)
+PERCENTILES, POOLED_PERCENTILES = bits(ops.percentiles, ops.channel_percentiles), bits(ops.percentiles)
+USES_EXTREMES = bits(ops.autocontrast, ops.gamma_between_extremes, ops.standardize)
+NO_OP = tl.constexpr(1 << ops.SKIP)
+
+STATISTICS = tl.constexpr(256)  # numbers for each channel of a sample: a curve over the levels, or these:
+MEAN, LOW, HIGH, SCALE, SHIFT = map(tl.constexpr, range(5))
+_FLAT_SPAN, _ROUNDING = tl.constexpr(_tones.FLAT_SPAN), tl.constexpr(_pixelwise.ROUNDING)
 _THRESHOLD_SLACK, _UPPER_HALF = tl.constexpr(_tones.THRESHOLD_SLACK), tl.constexpr(_tones.UPPER_HALF)
 _ONLY_CLAMPS_GREY = bits(ops.clamp, ops.saturation, ops.hue, ops.hsv_hue)
 
@@ -67,17 +74,31 @@ def apply_slots(
     """The slots from the column `at` up to `end`. `sample` is its channels, its pixels and its statistics."""
     red, green, blue = colour
     while at < end:
-        code, terms = tl.load(row + at).to(tl.int32), row + at + SLOT_HEADER
-        bit = (code * 0 + 1) << code
+        bit, terms = op_at(row + at), row + at + SLOT_HEADER
         if LANES == 3 and _ACROSS_CHANNELS & OPS != 0 and bit & _ACROSS_CHANNELS != 0:
             red, green, blue = _change_colour(red, green, blue, bit, terms, sample[2], OPS)
-        elif code != 0:
+        elif RESCALE & OPS != 0 and bit == RESCALE:
+            red, green = _rescaled(red, terms + lanes[0], sample[0]), _rescaled(green, terms + lanes[1], sample[0])
+            blue = _rescaled(blue, terms + lanes[2], sample[0])
+        elif bit != NO_OP:
             red = _change_value(red, lanes[0], bit, terms, pixels, sample, OPS, DIMS)
             if LANES == 3:
                 green = _change_value(green, lanes[1], bit, terms, pixels, sample, OPS, DIMS)
                 blue = _change_value(blue, lanes[2], bit, terms, pixels, sample, OPS, DIMS)
         at += tl.load(row + at + 1).to(tl.int32)
     return red, green, blue
+
+
+@triton.jit
+def takes_an_op(row: tl.tensor, at: tl.tensor, end: tl.tensor) -> tl.tensor:
+    while (at < end) & (tl.load(row + at, at < end, 0) == 0):
+        at += tl.load(row + at + 1).to(tl.int32)
+    return at < end
+
+
+@triton.jit
+def _rescaled(value: tl.tensor, terms: tl.tensor, channels: tl.tensor) -> tl.tensor:
+    return value * number(terms) + number(terms + channels)
 
 
 @triton.jit
@@ -93,15 +114,21 @@ def _change_value(
 ) -> tl.tensor:
     channels, count, statistics = sample
     own, places = statistics + channel * STATISTICS, pixels[3].to(tl.int64) + channel.to(tl.int64) * count
-    if RESCALE & OPS != 0 and bit == RESCALE:
-        value = value * number(terms + channel) + number(terms + channels + channel)
     if BRIGHTNESS & OPS != 0 and bit == BRIGHTNESS:
         value = unit(value * number(terms))
-    if (CONTRAST | ROUNDED_CONTRAST) & OPS != 0 and bit & (CONTRAST | ROUNDED_CONTRAST) != 0:
-        mean = tl.load(statistics) * 0
+    if CONTRAST & OPS != 0 and bit == CONTRAST:
+        mean = tl.load(statistics + MEAN) * 0
         for each in range(channels):
-            mean += tl.load(statistics + each * STATISTICS) * grey_weight(channels * 0 + each, channels)
+            mean += tl.load(statistics + each * STATISTICS + MEAN) * grey_weight(channels * 0 + each, channels)
         value = unit(mean + (value - mean) * number(terms))
+    if ROUNDED_CONTRAST & OPS != 0 and bit == ROUNDED_CONTRAST:
+        level = from_level(level_of(tl.load(statistics + MEAN) / 255))
+        value = unit(level + (value - level) * number(terms))
+    if RECOLOR & OPS != 0 and bit & RECOLOR != 0:  # of one channel
+        value = value * number(terms) + number(terms + 1)
+        if BY_MEAN & OPS != 0 and bit == BY_MEAN:
+            value += number(terms + 2) * tl.load(own + MEAN)
+        value = unit(value)
     if INVERT & OPS != 0 and bit == INVERT:
         value = unit(1 - value)
     if _ONLY_CLAMPS_GREY & OPS != 0 and bit & _ONLY_CLAMPS_GREY != 0:
@@ -113,23 +140,60 @@ def _change_value(
     if SOLARIZE_ADD & OPS != 0 and bit == SOLARIZE_ADD:
         value = tl.where(value < _UPPER_HALF, tl.minimum(value + number(terms), 1.0), value)
     if AUTOCONTRAST & OPS != 0 and bit == AUTOCONTRAST:
-        value = unit((value - tl.load(own)) / tl.load(own + 1))
+        span = tl.load(own + HIGH) - tl.load(own + LOW)
+        value = unit(tl.where(span > _FLAT_SPAN, (value - tl.load(own + LOW)) / span, value))
     if EQUALIZE & OPS != 0 and bit == EQUALIZE:
         equalized = tl.load(own + level_of(value))
         value = tl.where(equalized < 0, value, equalized)
     if GAMMA & OPS != 0 and bit == GAMMA:
-        value = unit(tl.where(value > 0, power(value, number(terms)), value * 0))
+        value = _raised(value, number(terms))
     if WINDOW & OPS != 0 and bit == WINDOW:
         value = unit((value - (number(terms) - number(terms + 1) / 2)) / number(terms + 1))
     if ERASE & OPS != 0 and bit == ERASE:
         value = tl.where(in_box(terms, pixels, DIMS), number(terms + 2 * DIMS + channel), value)
-    if ERASE_WITH_NOISE & OPS != 0 and bit == ERASE_WITH_NOISE:
-        value = tl.where(in_box(terms, pixels, DIMS), normal_noise(noise_words(places, terms + 2 * DIMS)), value)
+    if ERASE_WITH_NOISE & OPS != 0 and bit == ERASE_WITH_NOISE:  # noqa: SIM102
+        if meets_box(terms, pixels, DIMS):
+            value = tl.where(in_box(terms, pixels, DIMS), normal_noise(noise_words(places, terms + 2 * DIMS)), value)
     if ADD_NOISE & OPS != 0 and bit & ADD_NOISE != 0:
         value = value + number(terms + 3) + normal_noise(noise_words(places, terms + 1)) * number(terms)
         value = tl.where(bit == CLIPS_NOISE, unit(value), value)
     if BLEND_WITH_NOISE & OPS != 0 and bit == BLEND_WITH_NOISE:
         value = value * (1 - number(terms)) + uniform_noise(noise_words(places, terms + 1)) * number(terms)
+    return _change_intensity(value, own, bit, terms, sample, OPS)
+
+
+@triton.jit
+def _raised(value: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    return unit(tl.where(value > 0, power(value, exponent), value * 0))
+
+
+@triton.jit
+def _change_intensity(
+    value: tl.tensor, own: tl.tensor, bit: tl.tensor, terms: tl.tensor, sample: tl.tuple, OPS: tl.constexpr
+) -> tl.tensor:
+    """The ops for scans, each of which has a slot to itself. `own` are the channel's statistics."""
+    channels, _, statistics = sample
+    if ABOUT_MEAN & OPS != 0 and bit == ABOUT_MEAN:
+        value = tl.load(own + MEAN) + (value - tl.load(own + MEAN)) * number(terms)
+    if STANDARDIZE & OPS != 0 and bit & STANDARDIZE != 0:
+        score = (value - tl.load(own + MEAN)) * tl.load(own + SCALE) + tl.load(own + SHIFT)
+        value = tl.where(value == 0, 0.0, score) if NONZERO & OPS != 0 else score
+    if BETWEEN_EXTREMES & OPS != 0 and bit == BETWEEN_EXTREMES:
+        low, high = tl.load(own + LOW), tl.load(own + HIGH)
+        for each in range(channels):
+            low = tl.minimum(low, tl.load(statistics + each * STATISTICS + LOW))
+            high = tl.maximum(high, tl.load(statistics + each * STATISTICS + HIGH))
+        value = low + (high - low) * _raised((value - low) / tl.where(high > low, high - low, 1.0), number(terms))
+    if PERCENTILES & OPS != 0 and bit & PERCENTILES != 0:
+        found = statistics if POOLED_PERCENTILES & OPS != 0 else own
+        black, white = tl.load(found + LOW), tl.load(found + HIGH)
+        noise = tl.maximum(tl.abs(black), tl.abs(white)) * _ROUNDING
+        value -= black
+        if white - black > noise:
+            value = tl.math.div_rn(value, tl.broadcast_to(white - black, value.shape))
+        else:
+            value = tl.where(tl.abs(value) <= noise, 0.0, value)
+        value = tl.where(number(terms + 4) != 0, unit(value), value)
     return value
 
 
