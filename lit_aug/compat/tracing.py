@@ -24,6 +24,10 @@ def inside_compiled(module: nn.Module) -> nn.Module | None:
     return module._modules.get("_orig_mod")
 
 
+def has_compiled_part(module: nn.Module) -> bool:
+    return any(inside_compiled(each) is not None or each._compiled_call_impl is not None for each in module.modules())
+
+
 def uncompile(module: nn.Module) -> None:
     """Undo `module.compile()`."""
     vars(module)["_compiled_call_impl"] = None

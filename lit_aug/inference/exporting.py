@@ -84,6 +84,8 @@ def export(predictor: Any, declared: str | None, path: Path, image_size: Sequenc
             _check_preprocessing(predictor.transform, images)
         with _explained("the network cannot take pictures of any size; give image_size, or a pipeline that resizes"):
             expected = [model(images) for images in examples]
+        if isinstance(predictor.model, Classifier):  # it checks that its network gives logits
+            predictor.probabilities(examples[0])
         model.as_logits = _settled(outputs)
         metadata = {"classes": json.dumps(predictor.names(expected[0].shape[1]), ensure_ascii=False)}
         metadata["task"] = "multilabel" if predictor.is_multilabel else "classification"

@@ -39,7 +39,7 @@ class Classifier(Task):
 
     Args:
         network: Any module that gives logits, as a tensor or in a tuple, dict or object; or the name of a timm model.
-            By default a `SmallResNet`.
+            By default a `SmallResNet`. One that ends in a softmax or a sigmoid is refused.
         num_classes: Needed unless `network` is a module. The command line takes it from the data.
         pretrained: Whether a timm model starts from its published weights.
         lr: The peak learning rate of AdamW, between a linear warm-up and a cosine decay; by default 0.005.
@@ -114,6 +114,7 @@ class Classifier(Task):
         self.channels: int | None = None  # of the images that it has trained on
         self._weights: Tensor | None = None
         self._outputs_checked = False
+        self._modes_checked: set[bool] = set()  # the values of `training` in which the network has given logits
         self._invalid: Any = 0  # invalid rows of labels, counted on the device until the epoch ends
         self._note_hyperparameters()
 
@@ -198,6 +199,14 @@ class Classifier(Task):
             self._set_task(record["labels"])
 
     def _logits(self, images: Tensor) -> Tensor:
+        # Some networks add their softmax only in evaluation.
+        if torch.compiler.is_compiling() or self.training in self._modes_checked:
+            return self._network_logits(images)
+        logits = networks.checked_logits(self.network, lambda: self._network_logits(images))
+        self._modes_checked.add(self.training)
+        return logits
+
+    def _network_logits(self, images: Tensor) -> Tensor:
         output, count = self.network(images), self.num_classes
         if (
             count is None

@@ -364,3 +364,49 @@ def test_padding_that_cannot_be_told_apart_is_refused_in_evaluation(ask):
     module = SimpleNamespace(tickets=ids, _hides_padding=ask is valid_rows)
     with pytest.raises(InputError, match="would count the padding.*devices=1"):
         ask(SimpleNamespace(datamodule=module, training=False, world_size=2))
+
+
+class EndsIn(nn.Module):
+    def __init__(self, last, modes=(True, False)):
+        super().__init__()
+        self.scale, self.last, self.modes = nn.Parameter(torch.ones(())), last, modes
+
+    def forward(self, images):
+        scores = self.scale * images.flatten(1)
+        return self.last(scores) if self.training in self.modes else scores
+
+
+@pytest.mark.parametrize(
+    ("task", "last", "name"),
+    [
+        ("classification", nn.Softmax(1), "softmax"),
+        ("classification", lambda scores: {"out": scores[..., None, None].softmax(1)}, "softmax"),
+        ("binary", lambda scores: torch.sigmoid(scores).squeeze(1), "sigmoid"),
+        ("multilabel", nn.Sigmoid(), "sigmoid"),
+    ],
+)
+def test_a_classifier_refuses_a_network_that_gives_probabilities(task, last, name):
+    logits, _, labels = problem(task)
+    for modes in ([True], [False]):
+        with pytest.raises(InputError, match=f"ends in a {name}"):
+            trainer().fit(Classifier(EndsIn(last, modes), task=task), data(logits, labels))
+    predictor = Predictor(Classifier(EndsIn(last), task=task), T.Compose([]))
+    predictor.model.channels = WIDTHS[task]
+    with pytest.raises(InputError, match=f"ends in a {name}"):
+        predictor.predict(logits[0, :, None, None])
+
+
+def test_a_classifier_that_gives_probabilities_is_not_exported():
+    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Softmax(1))
+    with pytest.raises(InputError, match="ends in a softmax"):
+        Predictor(Classifier(network), T.Compose([])).export("model.pt2")
+
+
+@pytest.mark.parametrize(
+    "last",
+    [nn.LogSoftmax(1), lambda x: x * x.sigmoid(), lambda x: x.softmax(1).log(), lambda x: x.sigmoid().logit_()],
+)
+def test_a_softmax_or_a_sigmoid_before_the_end_is_no_fault(last):
+    logits, _, labels = problem("classification")
+    logged = validated(Classifier(EndsIn(last)), logits, labels)
+    assert logged["val/loss"] == pytest.approx(float(cross_entropy(last(logits), labels)), abs=1e-5)
