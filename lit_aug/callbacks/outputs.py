@@ -1,5 +1,6 @@
 """What a run's model gives and which label does not count, as all who read its outputs agree on them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -30,9 +31,12 @@ def ignore_index_of(trainer: Trainer) -> int:
     return _agreed(trainer, "ignore_index", IGNORE_INDEX)
 
 
-def check_outputs(outputs: Outputs, trainer: Trainer) -> None:
-    """Every rank must call this."""
-    outputs.check(from_all_ranks(outputs.verdicts()) if trainer.world_size > 1 else ())
+def check_outputs(outputs: Outputs, trainer: Trainer, of_stages: Iterable[Outputs] = ()) -> None:
+    """Every rank must call this. Stages may differ only by a softmax, since logits can lie in 0..1 too."""
+    kinds = outputs.verdicts()
+    if kinds and not outputs.add_up_to_one:
+        kinds = kinds.union(*(each.verdicts() for each in of_stages if not each.add_up_to_one))
+    outputs.check(from_all_ranks(kinds) if trainer.world_size > 1 else [kinds])
 
 
 def _agreed(trainer: Trainer, name: str, default: Any) -> Any:

@@ -410,3 +410,30 @@ def test_a_softmax_or_a_sigmoid_before_the_end_is_no_fault(last):
     logits, _, labels = problem("classification")
     logged = validated(Classifier(EndsIn(last)), logits, labels)
     assert logged["val/loss"] == pytest.approx(float(cross_entropy(last(logits), labels)), abs=1e-5)
+
+
+class Learns(Own):
+    def __init__(self, task):
+        super().__init__(task)
+        self.unused = nn.Parameter(torch.zeros(()))
+
+    def training_step(self, batch, batch_idx):
+        return 0 * (self(batch[0]).sum() + self.unused)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.parametrize("task", WIDTHS)
+def test_small_logits_in_validation_are_not_taken_for_probabilities(task):
+    logits, shares, labels = problem(task)
+    sets = (TensorDataset(each[..., None, None], labels) for each in (logits, shares))
+    stages, tracker = AugmentedDataModule(*sets, batch_size=24, num_workers=0), MetricTracker()
+    if task == "classification":  # rows that add up to 1 leave no doubt
+        trainer(tracker).fit(Learns(task), stages)
+        assert tracker.last["val/calibration_error"] == pytest.approx(tracker.last["train/calibration_error"], abs=1e-5)
+        return
+    with pytest.raises(InputError, match="outputs='logits' or"):
+        trainer(tracker).fit(Learns(task), stages)
+    trainer(tracker := MetricTracker(outputs="logits")).fit(Learns(task), stages)
+    assert tracker.last["val/accuracy"] == pytest.approx(sk.accuracy_score(labels, (shares > 0).squeeze(1)))

@@ -188,7 +188,7 @@ class MetricTracker(PredictionObserver, OutputReader):
         self._recorder.stop()
         if (stage := stage_of(trainer)) not in self.stages:
             return
-        check_outputs(self._outputs[stage], trainer)
+        check_outputs(self._outputs[stage], trainer, self._outputs.values())
         scorers = self._finished_scorers(trainer, stage)
         if scorers:
             self._scored.add(stage)
