@@ -9,6 +9,7 @@ from typing import Any
 from lit_aug.core.errors import InputError, InputTypeError
 
 MAX_SIDE = 100_000
+MAX_CLASSES = 10_000_000
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -34,6 +35,11 @@ def integer(name: str, value: Any, low: float = -math.inf, high: float = math.in
 def count(name: str, value: Any, low: float, limit: int = MAX_SIDE) -> int:
     """A whole number from `low` up, by default a length in pixels. One beyond `limit` would only hang the machine."""
     return integer(name, integer(name, value, low), low, limit)
+
+
+def class_count(value: Any) -> int | None:
+    """An optional `num_classes`."""
+    return None if value is None else count("num_classes", value, 1, MAX_CLASSES)
 
 
 def positive(name: str, value: Any) -> float:

@@ -53,8 +53,8 @@ def refuse_bad_labels(count: int, num_classes: int, multilabel: bool = False) ->
     if count:
         raise InputError(
             f"labels must lie in 0..{num_classes - 1} and soft labels must sum to 1, but {count} are not so. A label "
-            f"that does not count must be {IGNORE_INDEX}, or MetricTracker's ignore_index=. For several labels per "
-            "sample, pass task='multilabel'"
+            f"that does not count must be {IGNORE_INDEX}; MetricTracker's ignore_index= changes that, except for "
+            "a Classifier's training loss. For several labels per sample, pass task='multilabel'"
         )
 
 

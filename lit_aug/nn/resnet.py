@@ -46,7 +46,7 @@ class SmallResNet(nn.Module):
         in_channels: int = 3,
     ) -> None:
         super().__init__()
-        self.num_classes = checks.count("num_classes", num_classes, 1, 10_000_000)
+        self.num_classes = checks.count("num_classes", num_classes, 1, checks.MAX_CLASSES)
         self.widths = lengths("widths", widths)
         self.stem_stride = checks.count("stem_stride", stem_stride, 1, 1_000)
         self.in_channels = checks.count("in_channels", in_channels, 1)

@@ -88,7 +88,7 @@ class Classifier(Task):
         self.label_smoothing = checks.number(
             "label_smoothing", self._defaults["label_smoothing"] if label_smoothing is None else label_smoothing, 0, 1
         )
-        self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
+        self.num_classes = checks.class_count(num_classes)
         self._given_task = None if task is None else checks.one_of("task", task, _TASKS)
         self.task = self._given_task or self.task
         if task == "binary" and self.num_classes not in (None, 1, 2):

@@ -30,7 +30,7 @@ class _Mix(Transform):
     ) -> None:
         super().__init__(p)
         self.alpha = checks.positive("alpha", alpha)
-        self.num_classes = None if num_classes is None else checks.count("num_classes", num_classes, 1, 10**7)
+        self.num_classes = checks.class_count(num_classes)
         if labels_getter != "default" and not callable(labels_getter):
             raise InputError(f"labels_getter must be 'default' or a function of the batch, got {labels_getter!r}")
         self.labels_getter: str | Callable = labels_getter

@@ -437,3 +437,9 @@ def test_small_logits_in_validation_are_not_taken_for_probabilities(task):
         trainer(tracker).fit(Learns(task), stages)
     trainer(tracker := MetricTracker(outputs="logits")).fit(Learns(task), stages)
     assert tracker.last["val/accuracy"] == pytest.approx(sk.accuracy_score(labels, (shares > 0).squeeze(1)))
+
+
+def test_an_absurd_number_of_classes_is_refused():
+    for make in (lambda **count: Classifier(nn.Flatten(), **count), MetricTracker):
+        with pytest.raises(InputError, match="num_classes must be between"):
+            make(num_classes=10**12)

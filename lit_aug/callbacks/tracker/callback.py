@@ -97,7 +97,7 @@ class MetricTracker(PredictionObserver, OutputReader):
         self.prefix = arguments.text("prefix", prefix, "a string")
         self.stages = arguments.stages(stages)
         self.classes = None if classes is None else [str(name) for name in checks.items(classes)]
-        self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
+        self.num_classes = checks.class_count(num_classes)
         self.outputs = checked_kind(outputs)
         self.ignore_index = checks.integer("ignore_index", ignore_index)
         self.summary = summary
