@@ -1,5 +1,6 @@
 """Builds a predictor from what a checkpoint holds."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -12,10 +13,10 @@ from lit_aug.checkpoint import HAND_BUILT, read_checkpoint, record_of
 from lit_aug.checkpoint.record import HOOKS, Record
 from lit_aug.compat.lightning import is_overridden
 from lit_aug.compat.tracing import renamed_for
-from lit_aug.core.config import from_config
+from lit_aug.core.config import Config, from_config
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.logits import OutputKind
-from lit_aug.datamodules.pipelines import useful_size
+from lit_aug.datamodules.pipelines import lacks_pixels, useful_size
 from lit_aug.datamodules.schedule import as_compose
 from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.inference.predictor import Predictor
@@ -40,7 +41,8 @@ def load(
         path: The checkpoint.
         device: Where the model runs.
         network: The untrained network, if it was built by hand. For a LightningModule of your own, that module.
-        transform: Replaces the stored pipeline of prediction, for instance by one with several views.
+        transform: Replaces the stored pipeline of prediction, for instance by one with several views. A stored
+            `load_size` grows if this one resizes to more than that and than the stored pipeline.
         classes: Replace the stored names.
         outputs: Whether the model gives `"logits"` or `"probabilities"`, as for `Predictor`.
         value_range: Replaces the stored values of black and white in deep images.
@@ -86,15 +88,26 @@ def load(
         model.to(device),
         pipeline,
         record.classes if classes is None else classes,
-        load_size=useful_size([pipeline], record.resizes_on_load)
-        if isinstance(size := record.load_size, str)
-        else size,
+        load_size=_load_size(record, pipeline, stored),
         apply_profile=record.settings.get("apply_profile", False),
         value_range=record.settings.get("value_range") if value_range is None else value_range,
         photographs="root" in record.settings,
         task=record.task,
         outputs=outputs,
     )
+
+
+def _load_size(record: Record, pipeline: T.Compose, stored: Config | None) -> int | None:
+    """A stored number holds, unless another pipeline would enlarge what was shrunk to it."""
+    size, useful = record.load_size, useful_size([pipeline], record.resizes_on_load)
+    if isinstance(size, str):
+        return useful
+    if size is None or useful is None or stored is None or not lacks_pixels(pipeline, size):
+        return size
+    with contextlib.suppress(DataError):  # `transform` may stand in for code that is gone
+        if useful > (useful_size([cast(T.Compose, from_config(stored))]) or 0):
+            return useful
+    return size
 
 
 def _model(checkpoint: dict[str, Any], path: str | Path, network: nn.Module | None) -> nn.Module:

@@ -14,7 +14,7 @@ from lit_aug.checkpoint import record_of
 from lit_aug.checkpoint.record import Record, remembered
 from lit_aug.compat.lightning import attached_trainer
 from lit_aug.core import checks
-from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.errors import DataError, InputError, InputTypeError
 from lit_aug.core.images import to_working
 from lit_aug.core.logits import averaged, logits_in
 from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule
@@ -134,8 +134,9 @@ class Classifier(Task):
             data.take_preprocessing(None if record and stage != "fit" else networks.preprocessing_of(self.network))
             if record and stage == "fit" and self.task == "multilabel":  # the new data says what its labels are
                 self.task = self._given_task or "classification"
-            if stage != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
-                self._set_task("multilabel")
+            # A checkpoint that is restored later may say how to list the files. If none does, the loaders raise.
+            with contextlib.suppress(DataError):
+                self._follow_labels()
         super().setup(stage)
 
     def forward(self, images: Tensor | Sequence[Tensor]) -> Tensor:
@@ -197,6 +198,17 @@ class Classifier(Task):
         self.channels = record.get("channels")
         if record.get("labels", "classification") != "classification":
             self._set_task(record["labels"])
+        elif self.task == "multilabel":  # as the files seemed without the stored settings
+            self.task = self._given_task or "classification"
+        self._follow_labels()
+
+    def _follow_labels(self) -> None:
+        """In a run, data with several labels for an image makes that the task."""
+        data, trainer = self._datamodule(), attached_trainer(self)
+        if not isinstance(data, ClassificationDataModule) or trainer.state.status != "running":
+            return
+        if trainer.state.fn != "predict" and data.has_several_labels(expected=self.task == "multilabel"):
+            self._set_task("multilabel")
 
     def _logits(self, images: Tensor) -> Tensor:
         # Some networks add their softmax only in evaluation.

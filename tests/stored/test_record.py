@@ -410,3 +410,41 @@ trainer.save_checkpoint("model.ckpt")
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
     assert evaluation_of() == repr(ClassificationDataModule(image_size=8).eval_transform)
+
+
+@pytest.mark.parametrize(
+    ("header", "tail", "settings"),
+    [
+        ("scan,finding", "", {"columns": {"path": "scan", "label": "finding"}}),
+        ("path,label", "é", {"encoding": "cp1252"}),
+        ("path,label", ";small", {"multilabel": False}),
+        ("path,finding,label", ",a;b", {"columns": {"label": "finding"}}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*ignoring")
+def test_a_trainers_ckpt_path_says_how_to_read_the_manifest(header, tail, settings):
+    rows = [f"{path.relative_to('photos')},{path.parent.name}{tail}" for path in class_folders("photos").glob("*/*")]
+    Path("photos/list.csv").write_text("\n".join([header, *rows]), encoding="cp1252")
+    data = ClassificationDataModule("photos/list.csv", image_size=8, **LOADING, **settings)
+    expected = scored(trained(data), data)
+    later, model = ClassificationDataModule("photos/list.csv", **LOADING), classifier()
+    assert scored(model, later, ckpt_path="model.ckpt") == expected
+    assert model.task == "classification"
+    later = ClassificationDataModule("photos/list.csv", **LOADING)
+    quiet_trainer(max_epochs=2).fit(classifier(), later, ckpt_path="model.ckpt")
+    assert files_of(later, "val") == files_of(data, "val")
+
+
+def test_a_manifest_that_no_checkpoint_explains_is_still_refused():
+    Path(class_folders("photos"), "list.csv").write_text("scan,finding\nred/0.png,red")
+    with pytest.raises(DataError, match="columns="):
+        trained(ClassificationDataModule("photos/list.csv", **LOADING))
+
+
+def test_a_larger_transform_for_load_is_not_given_shrunk_pictures():
+    model = trained(ClassificationDataModule(class_folders("photos"), image_size=8, load_size=6, **LOADING)).eval()
+    photo, larger = "photos/red/3.png", T.Compose([T.Resize(20), T.CenterCrop(20)])
+    for pipeline, size in ((larger, None), (lit_aug.load("model.ckpt").transform, 6)):
+        expected = model(pipeline(lit_aug.datasets.read_image(photo, load_size=size)[None])).softmax(1)
+        found = lit_aug.load("model.ckpt", transform=pipeline).probabilities(photo)
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-6)
