@@ -217,3 +217,12 @@ def test_a_mask_keeps_its_values(dtype, byteorder):
     tifffile.imwrite(file, mask, byteorder=byteorder, compression="zlib", extratags=[(274, "H", 1, 6)])
     with decode.opened(file.getvalue()) as image:
         assert np.array_equal(np.array(image), np.rot90(mask, -1))
+
+
+def test_an_unmarked_fourth_band_is_not_taken_for_alpha():
+    cv2 = pytest.importorskip("cv2")
+    cv2.imwrite("a.tif", np.dstack([NOISE[..., ::-1], np.full_like(NOISE[..., 0], 255)]))
+    assert np.array_equal(read("a.tif"), NOISE)
+    cv2.imwrite("a.tif", np.dstack([NOISE, NOISE[..., 0]]))
+    with pytest.raises(DataError, match="a.tif cannot be read: its fourth band is not marked"):
+        read("a.tif")

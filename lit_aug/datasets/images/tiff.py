@@ -65,6 +65,11 @@ class Tiff:
         page, samples, alpha = self._page, self._samples(), self._alpha_band()
         samples = samples.view(np.uint8) if samples.dtype == bool else samples
         opacity = None if alpha is None else opacity_of(samples[..., alpha], self._full_range)
+        if opacity is not None and not page.extrasamples and opacity.min() < 255:  # OpenCV writes any fourth band so
+            raise ValueError(
+                "its fourth band is not marked, and may be alpha or data such as infrared; save transparency as a "
+                "PNG, and read data in a dataset of your own"
+            )
         is_premultiplied = alpha is not None and page.extrasamples[:1] == (EXTRASAMPLE.ASSOCALPHA,)
         picture = self._colours(samples[..., : self._bands], value_range, opacity if is_premultiplied else None)
         if opacity is not None:
