@@ -95,26 +95,30 @@ def read_layer(path: str | os.PathLike[str]) -> Image.Image | None:
     return layer
 
 
-def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str]) -> dict[str, list[Hint]]:
-    """Each photograph's hints, in order. A hint's file is any end of one photograph's path."""
+def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str], may_skip: bool = False) -> dict[str, list[Hint]]:
+    """Each photograph's hints, in order. A hint's file is any end of one photograph's path.
+
+    One table may serve a whole album. So a file that is no input passes if it exists in or above the inputs' folders.
+    """
     by_name = defaultdict(list)
     for photo in photos:
         by_name[file_name(photo)].append(photo)
     found: dict[str, list[Hint]] = {photo: [] for photo in photos}
-    unmatched = []
+    others: dict[str, str] = {}  # the place of each file that is no input
     for hint in hints:
         owners = photos if hint.file is None else _owners(hint, by_name)
         for photo in owners:
             found[photo].append(hint)
         if not owners:
-            unmatched.append(hint)
-    if unmatched:
-        first = f"{unmatched[0].file!r} ({unmatched[0].place})"
-        if len(unmatched) == len(hints):
-            raise DataError(f"no hint's file is among the inputs; the first is {first}")
-        warnings.warn(
-            f"{len(unmatched)} hints are for files that are not among the inputs, such as {first}", stacklevel=2
-        )
+            others.setdefault(str(hint.file), hint.place)
+    folders = {Path.cwd(), *(folder for photo in photos for folder in Path(photo).absolute().parents)}
+    for file, place in others.items():
+        if not any(found.values()):
+            raise DataError(f"no hint's file is among the inputs; the first is {file!r} ({place})")
+        if not (may_skip or any(os.path.isfile(each / file.replace("\\", "/")) for each in folders)):  # noqa: PTH113
+            raise DataError(f"{place}: {file!r} is not among or near the inputs; correct it, or pass --on_error skip")
+    if others:
+        warnings.warn(f"{len(others)} files with hints are not among the inputs, such as {min(others)!r}", stacklevel=2)
     return found
 
 

@@ -134,3 +134,15 @@ def test_testing_prints_the_hint_curve_and_says_which_photographs_it_took(checkp
         lit_aug("test", "--ckpt_path", checkpoint, "--output", "report", *QUIET)
     assert re.search(r"CIEDE2000, hints: +0 +1 +10 +100\n +grey.*\n +nearest hint.*\n +model", capsys.readouterr().out)
     assert {each.name for each in Path("report").iterdir()} == {"val_hints.csv", "val_hints.png", "val_pictures.png"}
+
+
+def test_a_misspelt_file_does_not_lose_its_hints_in_silence(checkpoint, capsys):
+    for name in ("old/a.png", "old/garden.png"):
+        save_photo(name, "grey", (600, 400))
+    Path("h.csv").write_text("x,y,color,file\n9,9,red,a.png\n9,9,blue,gardn.png")
+    command = "colorize", "--ckpt_path", checkpoint, "old", "--hints", "h.csv"
+    assert "line 3: 'gardn.png' is not among" in refusal(capsys, *command)
+    assert not Path("colorized").exists()
+    with pytest.warns(UserWarning, match="gardn.png"):
+        lit_aug(*command, "--on_error=skip")
+    assert tint("colorized/a.png") == "r"

@@ -119,7 +119,11 @@ def test_any_damage_gives_hints_or_our_own_error(sample):
 def test_a_hint_finds_its_photograph_by_the_end_of_its_path():
     photos = ["old/a.jpg", "new/a.jpg", "new/b.jpg"]
     everywhere, old, b, stray = (Hint(0, 0, "red", file) for file in (None, r".\old\a.jpg", "B.JPG", "c.jpg"))
-    with pytest.warns(UserWarning, match="1 hints are for files that are not among the inputs, such as 'c.jpg'"):
+    with pytest.raises(LitAugError, match="'c.jpg' is not among or near the inputs"):
+        hints_by_photo([old, everywhere, b, stray], photos)
+    Path("new").mkdir()
+    Path("new/c.jpg").touch()
+    with pytest.warns(UserWarning, match="1 files with hints are not among the inputs, such as 'c.jpg'"):
         found = hints_by_photo([old, everywhere, b, stray], photos)
     assert found == {"old/a.jpg": [old, everywhere], "new/a.jpg": [everywhere], "new/b.jpg": [everywhere, b]}
     with pytest.raises(LitAugError, match="could be old/a.jpg or new/a.jpg"):

@@ -93,7 +93,7 @@ def _hints(options: Namespace, photos: list[str]) -> Mapping[str, Any]:
     written = read_hints(options.hints, encoding=options.encoding) if options.hints else []
     if options.hints and not written:
         warnings.warn(f"{options.hints} has no hints", stacklevel=1)
-    return hints_by_photo(written, photos)
+    return hints_by_photo(written, photos, options.on_error == "skip")
 
 
 def _targets(inputs: list[str], folder: Path | str, hints: str | None) -> tuple[dict[str, str], list[str]]:
