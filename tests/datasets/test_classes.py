@@ -213,3 +213,30 @@ def test_lists_that_may_be_about_something_else():
     assert batch(words, roles={"tags": "label"})["tags"].tolist() == [[0, 0, 1], [1, 1, 0]]
     with pytest.raises(InputError, match="different numbers in 0..2"):
         batch(tagged([[2, 2], [-1]]))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"{rank} of {suit}" for rank in ("ace", "king", "ten", "two") for suit in ("clubs", "hearts", "spades")],
+        [f"Apple {kind} {number}" for kind in ("Golden", "Red") for number in range(4)],
+        ["Potato, healthy", "Tomato, blight", "Tomato, healthy"],
+    ],
+)
+def test_class_folders_may_share_words(names):
+    assert module(tree(*(f"{each}/0.png" for each in names))).classes == names
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("label,mode", ["cat,train", "dog,test", "dog,unused"]),
+        ("label,train_test", ["cat,0", "dog,1"]),
+        ("cat,dog,training", ["1,0,0", "0,1,1"]),
+        ("cat,dog,holdout", ["1,0,0", "0,1,1"]),
+    ],
+)
+def test_a_column_of_splits_is_neither_ignored_nor_a_class(header, rows):
+    with pytest.raises(DataError, match="may divide the rows"):
+        module(manifest(header, *rows)).source("train")
+    assert module(manifest(header, *rows), columns={"split": None}).classes == ["cat", "dog"]

@@ -31,8 +31,9 @@ _IDS = {
 }
 _VAGUE = {"path": "id name", "label": "level grade"}
 _TIERS = (_USUAL, _PUBLISHED, _IDS, _VAGUE)
-_DIVIDING = re.compile(r"is(train|val|valid|test)\w*|val(id\w*)?|test|k?fold\d*")  # "train" alone may be the vehicle
-_SPLIT_FLAG = re.compile(r"(is|for|in)?(train(ing)?|val(id|idation)?|test(ing)?|holdout)(set|data|im(g|age))?")
+_SPLIT_FLAG = re.compile(r"((is|for|in|or)?(train(ing)?|val(id|idation)?|test(ing)?|holdout))+(set|data|im(g|age))?")
+# No class's heading. "train" alone may be the vehicle.
+_DIVIDING = re.compile(rf"(?!train$){_SPLIT_FLAG.pattern}|is(train|val|test)\w*|valid\w*|k?fold\d*")
 _ADVICE = "name the columns with columns={'path': HEADING, 'label': HEADING}"
 
 
@@ -94,7 +95,8 @@ def _refuse_ignored_splits(table: Table, meanings: list[str | None]) -> None:
         key, values = heading_key(heading), set(table.values(heading))
         are_flags = _SPLIT_FLAG.fullmatch(key) and all(mark(each) is not None for each in values)
         splits = {named.split if (named := split_name(each)) and not named.stem else None for each in values}
-        if values and (are_flags or "split" in key or (None not in splits and splits != {"train"})):
+        name_splits = len(splits - {None}) > 1 or not splits & {None, "train"}
+        if values and (are_flags or "split" in key or name_splits):
             raise DataError(
                 f"the column {heading!r} of {table.place} may divide the rows into splits. Pass columns={{'split': "
                 f"{heading!r}}}, with splits= for values such as 0 and 1, or columns={{'split': None}}"

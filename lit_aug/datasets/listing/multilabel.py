@@ -87,7 +87,7 @@ def from_lists(
     if multilabel and separator == " " and (has_row_for_each_label or not _share_a_name(lists)):
         lists |= {cell: [cell] for cell in cells if not _BRACKETS.fullmatch(cell)}  # names of several words
     elif not multilabel and not (are_bracketed or (separator in ";|" and _share_a_name(lists))):
-        refuse_lists(cells, unknown, place, "Pass multilabel=True to split them")
+        refuse_lists(cells, unknown, place)
         return rows, []
     unquoted = (name for cell in unknown if not _QUOTED_LIST.match(cell) for name in lists[cell])
     if odd := sorted(name for name in unquoted if re.search("[;|,]", name) and name not in known):
@@ -98,12 +98,16 @@ def from_lists(
     return list(map(_with_label, rows, labels)), []
 
 
-def refuse_lists(labels: set[str], unknown: set[str], place: object, advice: str) -> None:
+def refuse_lists(labels: set[str], unknown: set[str], place: object, are_folders: bool = False) -> None:
     """Labels of several parts may be lists, or names such as "red car"."""
     separator, lists = _as_lists(labels, unknown)
     has_few_parts = len({name for names in lists.values() for name in names}) < len(labels)
-    if separator in ";|" or (_share_a_name(lists) and (separator == "," or has_few_parts)):
+    is_doubtful = _share_a_name(lists) and (separator == "," or has_few_parts)
+    if are_folders:  # a folder is a class, such as "ace of clubs", unless its name only joins those of others
+        is_doubtful = any(len(names) > 1 and labels.issuperset(names) for names in lists.values())
+    if separator in ";|" or is_doubtful:
         example = max(sorted(labels), key=lambda label: len(lists[label]))
+        advice = "Give lists in a manifest" if are_folders else "Pass multilabel=True to split them"
         raise DataError(
             f"the labels in {place} look like lists, such as {example!r}. {advice}, or multilabel=False if each is one "
             "class"

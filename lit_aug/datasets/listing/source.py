@@ -51,7 +51,7 @@ class Listing:
         if table is None:
             refuse_misspelt(names | self.declared, self.place)
             if multilabel is not False:
-                refuse_lists(names, names, self.place, "Give lists in a manifest")
+                refuse_lists(names, names, self.place, are_folders=True)
             if len(names) == 1 and len({posixpath.dirname(entry.path) for entry in entries}) > 1:
                 raise DataError(
                     f"{self.place} has the one class {min(names)!r}, with folders inside. If those are the classes, "
