@@ -220,7 +220,6 @@ def test_lists_that_may_be_about_something_else():
     [
         [f"{rank} of {suit}" for rank in ("ace", "king", "ten", "two") for suit in ("clubs", "hearts", "spades")],
         [f"Apple {kind} {number}" for kind in ("Golden", "Red") for number in range(4)],
-        ["Potato, healthy", "Tomato, blight", "Tomato, healthy"],
     ],
 )
 def test_class_folders_may_share_words(names):

@@ -425,12 +425,12 @@ trainer.save_checkpoint("model.ckpt")
 def test_a_trainers_ckpt_path_says_how_to_read_the_manifest(header, tail, settings):
     rows = [f"{path.relative_to('photos')},{path.parent.name}{tail}" for path in class_folders("photos").glob("*/*")]
     Path("photos/list.csv").write_text("\n".join([header, *rows]), encoding="cp1252")
-    data = ClassificationDataModule("photos/list.csv", image_size=8, **LOADING, **settings)
+    data = ClassificationDataModule("photos", manifest="photos/list.csv", image_size=8, **LOADING, **settings)
     expected = scored(trained(data), data)
-    later, model = ClassificationDataModule("photos/list.csv", **LOADING), classifier()
+    later, model = ClassificationDataModule("photos", manifest="photos/list.csv", **LOADING), classifier()
     assert scored(model, later, ckpt_path="model.ckpt") == expected
     assert model.task == "classification"
-    later = ClassificationDataModule("photos/list.csv", **LOADING)
+    later = ClassificationDataModule("photos", manifest="photos/list.csv", **LOADING)
     quiet_trainer(max_epochs=2).fit(classifier(), later, ckpt_path="model.ckpt")
     assert files_of(later, "val") == files_of(data, "val")
 

@@ -103,7 +103,7 @@ def refuse_lists(labels: set[str], unknown: set[str], place: object, are_folders
     separator, lists = _as_lists(labels, unknown)
     has_few_parts = len({name for names in lists.values() for name in names}) < len(labels)
     is_doubtful = _share_a_name(lists) and (separator == "," or has_few_parts)
-    if are_folders:  # a folder is a class, such as "ace of clubs", unless its name only joins those of others
+    if are_folders and separator == " ":  # "ace of clubs" is a class, unless its words are all classes too
         is_doubtful = any(len(names) > 1 and labels.issuperset(names) for names in lists.values())
     if separator in ";|" or is_doubtful:
         example = max(sorted(labels), key=lambda label: len(lists[label]))
