@@ -21,7 +21,7 @@ def written_through(operation: Any, result: Tensor) -> Tensor | None:
 
 def inside_compiled(module: nn.Module) -> nn.Module | None:
     """The module that `torch.compile` wrapped, if `module` is such a wrapper."""
-    return module._modules.get("_orig_mod")
+    return dict(module.named_children()).get("_orig_mod")
 
 
 def has_compiled_part(module: nn.Module) -> bool:

@@ -213,7 +213,13 @@ class AugmentedDataModule(DataModule):
 
     def _expose_validation(self, stage: str | None) -> None:
         has_own_loader = type(self).val_dataloader is not DataModule.val_dataloader
-        self._expose_dataloader("val", stage != "fit" or has_own_loader or self.source("val") is not None)
+        try:
+            may_validate = stage != "fit" or has_own_loader or self.source("val") is not None
+        except DataError:
+            if self._running_trainer() is None:
+                raise
+            may_validate = True  # a checkpoint may yet say how to list the files; if none does, the loaders raise
+        self._expose_dataloader("val", may_validate)
 
     def _require_pipeline(self, split: str, consumer: Consumer) -> None:
         super()._require_pipeline(split, consumer)

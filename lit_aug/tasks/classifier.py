@@ -212,7 +212,7 @@ class Classifier(Task):
 
     def _logits(self, images: Tensor) -> Tensor:
         # Some networks add their softmax only in evaluation.
-        if torch.compiler.is_compiling() or self.training in self._modes_checked:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or self.training in self._modes_checked:
             return self._network_logits(images)
         logits = networks.checked_logits(self.network, lambda: self._network_logits(images))
         self._modes_checked.add(self.training)

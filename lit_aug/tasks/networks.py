@@ -1,4 +1,4 @@
-"""The networks that people bring: their published preprocessing, their last step, and batch norms that get one sample."""
+"""The networks that people bring: their preprocessing, their last step, and batch norms that get a batch of one."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping

@@ -443,3 +443,11 @@ def test_an_absurd_number_of_classes_is_refused():
     for make in (lambda **count: Classifier(nn.Flatten(), **count), MetricTracker):
         with pytest.raises(InputError, match="num_classes must be between"):
             make(num_classes=10**12)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_classifier_can_be_traced_and_takes_a_scripted_network():
+    logits, _, labels = problem("classification")
+    assert Classifier(nn.Flatten()).to_torchscript(method="trace", example_inputs=logits)(logits).equal(logits)
+    logged = validated(Classifier(torch.jit.script(nn.Flatten())), logits, labels)
+    assert logged["val/loss"] == pytest.approx(float(cross_entropy(logits, labels)))
