@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from lit_aug.datasets.listing.manifest import ManifestOptions
+from lit_aug.datasets.listing.source import list_files
+
 COLOURS = {"blue": (30, 60, 220), "green": (40, 200, 60), "red": (220, 40, 30), "grey": (120, 120, 120)}
 
 
@@ -70,3 +73,11 @@ def files_of(data, split):
     """Each file's class, as the data module gives them."""
     source = data.source(split)
     return {source.name(index): data.classes[source[index][1]] for index in range(len(source))}
+
+
+def listed_files(root, manifest=None, labelled=True, **options):
+    """Each split's entries. What is wrong with any split is raised."""
+    listing = list_files(root, manifest, labelled, ManifestOptions(**options))
+    for split in listing.problems.first:
+        listing.problems.check(split)
+    return listing.splits

@@ -7,8 +7,8 @@ from PIL import Image
 
 from lit_aug import ClassificationDataModule, DataError
 from lit_aug.datasets.listing.files import image_files
-from lit_aug.datasets.listing.layout import Entry, read_folder
-from tests.datasets.folders import save_photo
+from lit_aug.datasets.listing.layout import Entry
+from tests.datasets.folders import listed_files, save_photo
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,7 +24,7 @@ def folder_of(*names):
 @pytest.mark.parametrize("val", ["val", "Valid", "VALIDATION"])
 def test_splits_have_any_case_and_classes_any_script(val):
     root = folder_of("Train/猫 と犬/deep/er/жёлтый цвет.PNG", f"{val}/cafe\u0301/a.png", "TEST/x/a.png")
-    assert read_folder(root) == {
+    assert listed_files(root) == {
         "train": [Entry("Train/猫 と犬/deep/er/жёлтый цвет.PNG", "猫 と犬")],
         "val": [Entry(f"{val}/cafe\u0301/a.png", "café")],
         "test": [Entry("TEST/x/a.png", "x")],
@@ -37,7 +37,7 @@ def test_clutter_is_neither_a_sample_nor_a_class():
     for name in ("cat/Thumbs.db", "cat/desktop.ini", "cat/a.json", "LICENSE"):
         (root / name).write_text("BMW")
     os.mkfifo(root / "cat/pipe.png")
-    assert read_folder(root) == {"train": [Entry("cat/a.png", "cat")]}
+    assert listed_files(root) == {"train": [Entry("cat/a.png", "cat")]}
 
 
 def test_an_image_without_its_extension_is_found():

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from lit_aug import ClassificationDataModule, ColorizationDataModule, DataError, LitAugError
-from lit_aug.datasets.listing.manifest import read_manifest
 from lit_aug.datasets.listing.splits import Entry
-from tests.datasets.folders import assert_same_batches, class_folders, save_photo
+from tests.datasets.folders import assert_same_batches, class_folders, listed_files, save_photo
 
 CLEAN = "path,label,split\nold/café.png,sea lion,train\nold/b 1.png,dog,train\nnew/c.png,dog,val\n"
 EXPECTED = {
@@ -24,7 +23,7 @@ def _files(_fresh_start):
 
 def read(content, **options):
     Path("list.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_manifest(Path("list.csv"), Path.cwd(), **options)
+    return listed_files(Path.cwd(), Path("list.csv"), **options)
 
 
 @pytest.mark.filterwarnings("error")
@@ -135,13 +134,13 @@ def test_any_damage_gives_files_or_our_own_error(separator, allow_missing):
 def test_a_stray_quote_swallows_no_rows(last):
     Path("m.csv").write_text(f'path,label,note\na.png,x,"big\nb.png,x,\n{last}\n')
     with pytest.warns(UserWarning, match="note"), pytest.raises(DataError, match="line 2: a quote is not closed"):
-        read_manifest(Path("m.csv"), Path.cwd(), allow_missing=True)
+        listed_files(Path.cwd(), Path("m.csv"), allow_missing=True)
 
 
 def test_a_note_may_have_several_lines():
     Path("m.csv").write_text('path,label,note\na.png,x,"big\nred, 5"" wide" \nb.png,x,7" wide\n')
     with pytest.warns(UserWarning, match="note"):
-        splits = read_manifest(Path("m.csv"), Path.cwd(), allow_missing=True)
+        splits = listed_files(Path.cwd(), Path("m.csv"), allow_missing=True)
     assert splits == {"train": [Entry("a.png", "x"), Entry("b.png", "x")]}
 
 
@@ -150,4 +149,4 @@ def test_a_file_in_two_splits_is_noticed_however_it_is_reached(again):
     save_photo("twice/a.png")
     Path("m.csv").write_text(f"path,label,split\na.png,x,train\n{again.format(cwd=Path.cwd())},x,val\n")
     with pytest.raises(DataError, match="has the split 'val', but 'train' in line 2"):
-        read_manifest(Path("m.csv"), Path("twice"))
+        listed_files(Path("twice"), Path("m.csv"))

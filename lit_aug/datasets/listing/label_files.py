@@ -69,7 +69,7 @@ class LabelFiles:
                 return
 
     def _read(self, table: Path, split: str) -> tuple[Found, Problems] | None:
-        problems = Problems(deferred=True)
+        problems = Problems()
         try:
             found = read_label_file(table, split, self.options, problems)
         except HeaderError as error:

@@ -69,11 +69,7 @@ class _Folder:
 
 
 def read_folder(
-    root: Path,
-    labelled: bool = True,
-    known: Collection[str] = (),
-    given: GivenSplits | None = None,
-    problems: Problems | None = None,
+    root: Path, labelled: bool, known: Collection[str], given: GivenSplits | None, problems: Problems
 ) -> Found:
     """The files of each split. Without split folders, all are for training.
 
@@ -84,7 +80,6 @@ def read_folder(
         given: Each split's folders, from `root`. Nothing is guessed then.
         problems: Takes the errors that concern one split.
     """
-    problems = problems or Problems()
     unlistable: dict[str, DataError] = {}
     paths = image_files(root, unlistable)
     if not paths:

@@ -6,7 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
@@ -43,14 +43,11 @@ def locate(root: Path, manifest: Path | None) -> tuple[Path, Path | None]:
     return existing_folder(root), manifest
 
 
-def read_manifest(
-    path: Path, root: Path, labelled: bool | None = True, problems: Problems | None = None, **chosen: Any
-) -> Found:
+def read_manifest(path: Path, root: Path, labelled: bool | None, options: ManifestOptions, problems: Problems) -> Found:
     """The files of each split, sorted as those of a folder are. Without a split column, all are for training.
 
     Test rows may lack their labels even if `labelled`, and None takes those that there are.
     """
-    options, problems = ManifestOptions(**chosen), problems or Problems()
     text = read_text(path, options.encoding, option=_ENCODING_OPTION)
     rows, declared = _rows(text, path, options, labelled, quiet=False)
     found = _entries(path, root, _by_split(path, rows, options.splits, "train"), labelled, options, problems)

@@ -78,9 +78,9 @@ class Listing:
 
 def list_files(root: Path, manifest: Path | None, labelled: bool | None, options: ManifestOptions) -> Listing:
     """The files of `manifest`, or else of `root`. `labelled=None` takes the labels that there are."""
-    problems = Problems(deferred=True)
+    problems = Problems()
     if manifest is not None:
-        found = read_manifest(manifest, root, labelled, **options._asdict(), problems=problems)
+        found = read_manifest(manifest, root, labelled, options, problems)
         return Listing(manifest, found, problems, found.declared, dict.fromkeys(found, manifest))
     found = read_folder(root, labelled is not False, options.known, options.splits, problems)
     labels = LabelFiles(root, found, options._replace(splits=None), problems)

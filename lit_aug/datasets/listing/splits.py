@@ -31,15 +31,12 @@ class Found(Splits):
 
 
 class Problems:
-    """What is wrong with each split. If `deferred`, an error waits until its split is read."""
+    """What is wrong with each split. An error waits until its split is read."""
 
-    def __init__(self, deferred: bool = False) -> None:
-        self.deferred = deferred
+    def __init__(self) -> None:
         self.first: dict[str, DataError] = {}
 
     def add(self, error: DataError, *splits: str) -> None:
-        if not self.deferred:
-            raise error
         for split in splits:
             self.first.setdefault(split, error)
 
