@@ -16,6 +16,7 @@ from typing import Any, TypedDict
 
 import torch
 
+from lit_aug.checkpoint import migrations
 from lit_aug.core import files
 from lit_aug.core.config import class_path, plain_value
 from lit_aug.core.errors import DataError, MissingDataError
@@ -102,4 +103,7 @@ def read_checkpoint(path: str | Path, device: str = "meta", name: str = "ckpt_pa
         configs["hyper_parameters"] = hparams
     for key, config in configs.items():
         check_values(config, f"the {key} in {path}")
+    for owner, key in ((record_of(checkpoint), "config"), (checkpoint, "hyper_parameters")):
+        if key in configs:
+            owner[key] = migrations.with_earlier_meanings(owner[key])
     return checkpoint

@@ -7,11 +7,34 @@ from typing import Any
 from lit_aug.datasets.listing.holdout import Split, by_name, name_hash
 from lit_aug.datasets.listing.splits import Entry
 
+# A transform's arguments when it was stored, and the new one that keeps its meaning. Only a program writes them all.
+_EARLIER: dict[str, tuple[set[str], dict[str, Any]]] = {
+    "ScaleJitter": ({"target_size", "scale_range", "interpolation", "antialias", "p"}, {"size_order": "hw"}),
+    "ElasticTransform": ({"alpha", "sigma", "interpolation", "fill", "mask_fill", "p"}, {"per_axis": True}),
+    "ColorJitter": ({"brightness", "contrast", "saturation", "hue", "p"}, {"hue_mode": "rotation"}),
+}
+
+
+def with_earlier_meanings(config: Any, is_checkpoint: bool = True) -> Any:
+    """`config` with the defaults that its transforms had when it was stored. People write a whole `ColorJitter` too."""
+    if isinstance(config, list):
+        return [with_earlier_meanings(each, is_checkpoint) for each in config]
+    if not isinstance(config, dict):
+        return config
+    config = {key: with_earlier_meanings(each, is_checkpoint) for key, each in config.items()}
+    package, _, name = str(config.get("class_path")).rpartition(".")
+    if package.startswith("lit_aug.") and name in _EARLIER and (is_checkpoint or name != "ColorJitter"):
+        arguments, added = _EARLIER[name]
+        if set(config.get("init_args") or ()) == arguments:
+            config["init_args"] |= added
+    return config
+
 
 def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
     """A data module's state in the current format. Format 1 had no split, and its classes in `settings`."""
     if state["format_version"] > 1:
         return state
+    state = {key: with_earlier_meanings(each) if key.endswith("_transform") else each for key, each in state.items()}
     settings = dict(state.get("settings") or {})
     load_size = settings.pop("load_size", state.get("load_size"))
     added = {"classes": settings.pop("classes", None), "load_size": load_size, "resizes_on_load": load_size == "auto"}

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from lit_aug.checkpoint.migrations import with_earlier_meanings
 from lit_aug.compat.cli import PARSERS_LOADER, intercepted_reading, watched_interpolations
 from lit_aug.core.errors import DataError
 from lit_aug.core.text import read_text
@@ -43,8 +44,8 @@ def checked_reading() -> Iterator[None]:
         except DataError as error:
             raise _Refusal(str(error)) from None
         except yaml.YAMLError:  # the parser knows whether it had to be YAML
-            pass
-        return text
+            return text
+        return _upgraded(text) if "init_args" in text else text
 
     try:
         with intercepted_reading(read_file, before_loading), watched_interpolations(count):
@@ -53,6 +54,12 @@ def checked_reading() -> Iterator[None]:
         raise DataError(str(refusal)) from None
     except RecursionError:
         raise DataError("the config's interpolations refer to each other in a circle, or nest too deeply") from None
+
+
+def _upgraded(text: str) -> str:
+    stored = yaml.load(text, PARSERS_LOADER)
+    current = with_earlier_meanings(stored, is_checkpoint=False)
+    return text if current == stored else yaml.safe_dump(current, sort_keys=False)
 
 
 def _start(text: str) -> str:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working, value_scale
 from lit_aug.functional import _tones, matrices
@@ -77,14 +78,13 @@ def adjust_saturation(inpt: Tensor, saturation_factor: PerSample) -> Tensor:
 
 
 @image_function
-def adjust_hue(inpt: Tensor, hue_factor: PerSample) -> Tensor:
-    """Rotate the colours about the grey axis of RGB space, and clamp to 0..1.
-
-    torchvision shifts the hue in HSV instead. The two agree at multiples of a third.
+def adjust_hue(inpt: Tensor, hue_factor: PerSample, *, hue_mode: str = "hsv") -> Tensor:
+    """Shift the hue, and clamp to 0..1.
 
     Args:
         inpt: RGB or grey, `(B, C, H, W)` or `(B, C, D, H, W)`, in 0..1 or unsigned.
         hue_factor: -0.5 to 0.5 of a full circle; positive takes red toward green. One number, or a `(B,)` tensor.
+        hue_mode: `"hsv"` shifts it in HSV, as torchvision does. `"rotation"` rotates the colours about the grey axis.
 
     Returns:
         Images of the same shape, in 0..1.
@@ -98,10 +98,10 @@ def adjust_hue(inpt: Tensor, hue_factor: PerSample) -> Tensor:
     """
     image = _colour_input("adjust_hue", inpt)
     require_colour("adjust_hue", image.shape[1])
-    matrix = matrices.hue_rotation(per_sample("hue_factor", hue_factor, image, check=within(-0.5, 0.5)))
-    if image.shape[1] == 1:
-        return image.clamp(0, 1)
-    return mix_channels(image, matrix).clamp_(0, 1)
+    turns = per_sample("hue_factor", hue_factor, image, check=within(-0.5, 0.5))
+    if checks.one_of("hue_mode", hue_mode, ("hsv", "rotation")) == "hsv" or image.shape[1] == 1:
+        return _tones.hsv_hue(image, turns)
+    return mix_channels(image, matrices.hue_rotation(turns)).clamp_(0, 1)
 
 
 @image_function

@@ -26,8 +26,8 @@ class ColorJitter(Transform):
         contrast: A factor in the same forms as `brightness`; 0 gives the image's mean grey.
         saturation: A factor in the same forms as `brightness`; 0 gives each pixel's grey.
         hue: `(min, max)` within -0.5..0.5 of a full circle, or one number `h` for `(-h, h)`.
-        hue_mode: `"rotation"` rotates the colours about the grey axis. `"hsv"` shifts their hue in HSV, as torchvision
-            does and published recipes assume.
+        hue_mode: `"hsv"` shifts the hue in HSV, as torchvision does. `"rotation"` rotates the colours about the grey
+            axis, as DALI does.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -38,7 +38,7 @@ class ColorJitter(Transform):
     """
 
     counts_pixels = False
-    hue_mode = "rotation"  # also of one that was pickled without it
+    hue_mode = "rotation"  # of one that was pickled without it
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class ColorJitter(Transform):
         saturation: Range | None = None,
         hue: Range | None = None,
         *,
-        hue_mode: str = "rotation",
+        hue_mode: str = "hsv",
         p: float = 1.0,
     ) -> None:
         super().__init__(p)

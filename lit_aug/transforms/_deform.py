@@ -85,6 +85,7 @@ class ElasticTransform(Transform):
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         mask_fill: The value outside the image, for masks.
+        per_axis: With several `sigma`, divide each axis' move by its own. torchvision takes their geometric mean.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -96,6 +97,8 @@ class ElasticTransform(Transform):
         tensor(2.)
     """
 
+    per_axis = True  # of one that was pickled without it
+
     def __init__(
         self,
         alpha: Range = 50.0,
@@ -104,9 +107,11 @@ class ElasticTransform(Transform):
         fill: Fill = 0,
         *,
         mask_fill: float = 0,
+        per_axis: bool = False,
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
+        self.per_axis = bool(per_axis)
         self.alpha = checks.numbers("alpha", alpha, 0)
         self.sigma = checks.numbers("sigma", sigma, 0)
         self.interpolation = _options.interpolation_name(interpolation)
@@ -118,7 +123,8 @@ class ElasticTransform(Transform):
         dims, size = frame.spatial_dims, frame.sizes[0]
         alpha, sigma = (np.array(for_each_axis(name, getattr(self, name), dims)) for name in ("alpha", "sigma"))
         # torchvision blurs uniform noise, which gives this spread. A spline as wide as that blur needs few draws.
-        deviation = alpha / 2 / math.sqrt(3) / (2 * math.sqrt(math.pi) * sigma).clip(1) / frame.aspect
+        widths = (2 * math.sqrt(math.pi) * sigma).clip(1)
+        deviation = alpha / 2 / math.sqrt(3) / (widths if self.per_axis else widths.prod() ** (1 / dims)) / frame.aspect
         spacing = (math.sqrt(3) * sigma / frame.aspect).clip(1)
         counts = [Displace.knot_count(side, least) for side, least in zip(size, spacing.min(axis=0), strict=True)]
         reach = (deviation * math.sqrt(3 / _SPLINE_VARIANCE**dims)).reshape(-1, dims, *[1] * dims)

@@ -71,18 +71,21 @@ class ScaleJitter(_Resizing):
     The samples then differ in size, so a crop, a resize or padding to one size must follow.
 
     Args:
-        target_size: `(height, width)`.
+        target_size: `(width, height)`, as torchvision reads it.
         scale_range: `(min, max)` of the factor.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         antialias: Low-pass filter when shrinking.
+        size_order: `"wh"`, or `"hw"` for `(height, width)`, in which other transforms take their size.
         p: The probability of applying it, for each sample.
 
     Examples:
         >>> import torch
         >>> import lit_aug.transforms as T
-        >>> T.ScaleJitter((10, 10), scale_range=(2, 2))(torch.rand(1, 3, 20, 40)).shape
+        >>> T.ScaleJitter((10, 30), scale_range=(2, 2))(torch.rand(1, 3, 20, 40)).shape
         torch.Size([1, 3, 10, 20])
     """
+
+    size_order = "hw"  # of one that was pickled without it
 
     def __init__(
         self,
@@ -91,15 +94,20 @@ class ScaleJitter(_Resizing):
         interpolation: Any = "bilinear",
         antialias: bool | None = True,
         *,
+        size_order: str = "wh",
         p: float = 1.0,
     ) -> None:
         super().__init__(interpolation, antialias, p)
+        self.size_order = checks.one_of("size_order", size_order, ("wh", "hw"))
         self.target_size = checks.size("target_size", target_size)
         self.scale_range = checks.positive_interval("scale_range", scale_range, _options.MAX_COUNT)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
-        fit = (frame.sides("target_size", self.target_size) / frame.sizes).min(axis=1)
-        return self._stretch(frame.sizes * (fit * draw.uniform(*self.scale_range))[:, None])
+        size, real = self.target_size, np.dtype(np.float64)
+        if self.size_order == "wh":  # torchvision's rounding decides where a side would be whole
+            size, real = checks.items(size)[::-1], np.dtype(np.float32)
+        fit = (frame.sides("target_size", size) / frame.sizes).min(axis=1).astype(real)
+        return self._stretch(frame.sizes.astype(real) * (fit * draw.uniform(*self.scale_range).astype(real))[:, None])
 
 
 class RandomShortestSize(_Resizing):

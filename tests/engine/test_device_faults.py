@@ -2,8 +2,10 @@
 
 import copy
 import re
+import warnings
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,6 +14,7 @@ import lit_aug.functional as F
 import lit_aug.transforms as T
 from lit_aug import metrics, nn
 from lit_aug.core.nested import tensors_in
+from lit_aug.engine import transfer
 from lit_aug.metrics._classification import ClassificationScores
 from tests.functional.calls import CALLS
 from tests.transforms.examples import EXAMPLES, MIXES, example_input, name_of
@@ -195,3 +198,29 @@ def test_the_checks_find_what_they_look_for(deterministic):
         torch.nn.functional.avg_pool2d(image, 2)
         torch.nn.functional.grid_sample(image, image.movedim(1, -1), align_corners=False).sum().backward()
     assert len(faults.found) == 2
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_torch_func_and_tracing_get_the_drawn_numbers(device, photos):
+    steps = [T.RandomResizedCrop(9), T.RandomRotation(9), T.ColorJitter(0.2, 0.2, hue=0.1), T.Normalize(0.5, 0.25)]
+    run, images = partial(T.Compose(steps), seed=0), leaf(photos / 255, device)
+    (expected,) = torch.autograd.grad(run(images).square().sum(), images)
+    torch.testing.assert_close(torch.func.grad(lambda each: run(each).square().sum())(images.detach()), expected)
+    with warnings.catch_warnings(action="ignore"):  # that sizes become constants
+        traced = torch.jit.trace(lambda each: run(each), images.detach(), check_trace=False)
+    other = 1 - images.detach()
+    torch.testing.assert_close(traced(other), run(other), atol=1e-4, rtol=0)
+
+
+def test_nothing_is_pinned_where_a_tensor_may_have_no_memory(monkeypatch):
+    """The branch for CUDA, whose copy alone is left out."""
+    to = torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda self, device, **options: to(self, "cpu"))
+
+    def scaled(values):
+        factor = transfer.upload(np.full(2, 3.0), torch.device("cuda"), torch.float32)
+        return (values * factor + transfer.send([np.ones(2)], torch.device("cuda"), torch.float32)[0]).sum()
+
+    assert torch.func.grad(scaled)(torch.ones(2)).tolist() == [3, 3]
+    with warnings.catch_warnings(action="ignore"):
+        assert torch.jit.trace(scaled, torch.ones(2))(torch.zeros(2)) == 2

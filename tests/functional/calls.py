@@ -74,7 +74,7 @@ CALLS = [
     Call("adjust_brightness", (FACTORS,)),
     Call("adjust_contrast", (FACTORS,)),
     Call("adjust_gamma", (FACTORS + 0.3, each(1.0, 0.5, 0.9, 0.2))),
-    Call("adjust_hue", (each(0, 1 / 3, -1 / 3, 0),)),  # where a rotation equals a shift in HSV
+    Call("adjust_hue", (each(0, 0.13, -0.4, 0.5),)),
     Call("adjust_saturation", (FACTORS,)),
     Call("adjust_sharpness", (FACTORS,)),
     Call("affine", (ANGLES, PAIRS, each(0.7, 1, 1.2, 2), PAIRS * 2, BILINEAR), tolerance=0.01),  # the fade into fill

@@ -24,7 +24,13 @@ SIZES = [[20, 28], [13, 28], [20, 9], [17, 21], [20, 28], [11, 12]]
 NORMALIZE, FLIP = T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD), T.RandomHorizontalFlip()
 CROP = T.RandomResizedCrop(12)
 MIX = T.RandomChoice([T.MixUp(alpha=0.2, num_classes=CLASSES), T.CutMix(num_classes=CLASSES)])
-VIEW = [CROP, FLIP, T.ColorJitter(0.8, 0.8, 0.8, 0.2, p=0.8), T.RandomGrayscale(0.2), T.GaussianBlur(23, p=0.5)]
+VIEW = [
+    CROP,
+    FLIP,
+    T.ColorJitter(0.8, 0.8, 0.8, 0.2, hue_mode="rotation", p=0.8),
+    T.RandomGrayscale(0.2),
+    T.GaussianBlur(23, p=0.5),
+]
 BICUBIC = [T.RandomResizedCrop(12, interpolation="bicubic"), FLIP, T.RandAugment(2, 9, interpolation="bicubic")]
 
 # Each is (the kind of input, the transforms). Erasing is constant here, because dense noise is not held to a release.
@@ -44,7 +50,7 @@ CASES = {
     "CenteredFFT": ("complex", [T.CenteredFFT()]),
     "CenteredIFFT": ("complex", [T.CenteredIFFT()]),
     "ColorHints": ("rgb", [T.ColorHints(reveal=0.3)]),
-    "ColorJitter": ("rgb", [T.ColorJitter(0.4, 0.4, 0.4, 0.1)]),
+    "ColorJitter": ("rgb", [T.ColorJitter(0.4, 0.4, 0.4, 0.1, hue_mode="rotation")]),
     "Compose": ("rgb", [T.Compose([CROP, T.RandomRotation(20)], fuse=False)]),
     "CutMix": ("rgb", [T.CutMix(num_classes=CLASSES, p=0.8)]),
     "Denormalize": ("rgb", [T.Denormalize(0.5, 0.25)]),

@@ -18,6 +18,7 @@ OUTPUTS = np.load(STORED / "outputs.npz")
 SIGNATURES = json.loads((STORED / "signatures.json").read_text())
 # Each has its entry in the changelog.
 CHANGED_DEFAULTS = {("cache", "KEYWORD_ONLY", "None"): ["cache", "KEYWORD_ONLY", "'auto'"]}
+CHANGED_DEFAULTS["hue_mode", "KEYWORD_ONLY", "'rotation'"] = ["hue_mode", "KEYWORD_ONLY", "'hsv'"]
 # These now say with None that they are not given, and then have the value that they had.
 NOT_GIVEN = ("image_size", "val_fraction", "apply_profile", "keep_grey", "compute_statistics")
 NOT_GIVEN_TO_TASKS = ("lr", "weight_decay", "label_smoothing", "loss")

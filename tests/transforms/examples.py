@@ -75,7 +75,7 @@ EXAMPLES = [
     T.AugMix(),
     T.CLAHE(tile_grid_size=(3, 2)),
     T.CoarseDropout((1, 3)),
-    T.ColorJitter(0.4, 0.4, 0.4, 0.5, hue_mode="hsv"),
+    T.ColorJitter(0.4, 0.4, 0.4, 0.5, hue_mode="rotation"),
     T.FiveCrop(9),
     T.Grayscale(),
     T.JPEG((20, 80)),

@@ -36,7 +36,8 @@ CASES = [
     (T.ColorJitter(brightness=(1.6, 1.6)), "adjust_brightness", (1.6,), CLOSE),
     (T.ColorJitter(contrast=(1.7, 1.7)), "adjust_contrast", (1.7,), 2e-4),
     (T.ColorJitter(saturation=(0.3, 0.3)), "adjust_saturation", (0.3,), 2e-4),
-    (T.ColorJitter(hue=(1 / 3, 1 / 3)), "adjust_hue", (1 / 3,), CLOSE),
+    (T.ColorJitter(hue=(0.1, 0.1)), "adjust_hue", (0.1,), CLOSE),
+    (T.ColorJitter(hue=(1 / 3, 1 / 3), hue_mode="rotation"), "adjust_hue", (1 / 3,), CLOSE),
     (T.RandomGrayscale(1), "rgb_to_grayscale", (3,), 2e-4),
     (T.Normalize([0.1, 0.2, 0.3], [1, 2, 3]), "normalize", ([0.1, 0.2, 0.3], [1, 2, 3]), CLOSE),
 ]

@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_aug.core.ragged import Picture, Ragged, values_of
 from lit_aug.engine import ops
 from lit_aug.engine.backends.triton.hints import make_hints
-from lit_aug.engine.backends.triton.launches import OPTIONS, Statistic, Sweep, launches_of
+from lit_aug.engine.backends.triton.launches import Statistic, Sweep, launches_of, options
 from lit_aug.engine.backends.triton.records import COLUMNS
 from lit_aug.engine.backends.triton.statistics import MOST_PARTS, measure
 from lit_aug.engine.backends.triton.values import KNOWN_OPS, STATISTICS
@@ -133,7 +133,7 @@ def paint_hints(instruction: PaintHints, image: Tensor, plan: Plan) -> tuple[Ten
     arguments = table, table.shape[1], source, *strides[:4], width, height, instruction.at, patches, inputs, target
     constants = {"MASK": mask, "CHANNELS_LAST": layout != torch.contiguous_format, "BLOCK": _HINTS_BLOCK}
     with _current(image.device), checked_cache():
-        make_hints[(count * -(-height * width // _HINTS_BLOCK),)](*arguments, **constants, **OPTIONS)
+        make_hints[(count * -(-height * width // _HINTS_BLOCK),)](*arguments, **constants, **options())
     return inputs, target
 
 

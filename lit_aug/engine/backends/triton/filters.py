@@ -37,10 +37,8 @@ def _tap(line: tl.tuple, tap: tl.tensor, RADIUS: tl.constexpr, PADDING: tl.const
     centre, ends = line
     cell = tl.floor(centre)
     past, position = centre - cell, cell.to(tl.int32) + (tap + 1 - RADIUS)
-    if RADIUS == 1:
-        weight = past * (2 * tap - 1) + (1 - tap)
-    else:  # without antialiasing, torchvision follows OpenCV
-        weight = cubic(tl.abs(past + (1 - tap)), -0.75)
+    # Without antialiasing, torchvision's bicubic follows OpenCV.
+    weight = past * (2 * tap - 1) + (1 - tap) if RADIUS == 1 else cubic(tl.abs(past + (1 - tap)), -0.75)
     if PADDING != 0:
         position = tl.minimum(tl.maximum(position, ends[0]), ends[1])
     index = folded(position, ends[2], ends[3], PADDING)

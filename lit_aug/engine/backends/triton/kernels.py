@@ -52,7 +52,6 @@ def make_images(
     staged_at: tl.tensor,
     head_at: tl.tensor,
     bounds: tl.tensor,
-    channels: tl.tensor,
     fill_at: tl.tensor,
     slots_at: tl.tensor,
     slots_end: tl.tensor,
@@ -66,6 +65,7 @@ def make_images(
     HAS_STAGED: tl.constexpr,
     BLUR_AXIS: tl.constexpr,
     OPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
     DIMS: tl.constexpr,
     LANES: tl.constexpr,
@@ -78,7 +78,8 @@ def make_images(
     `extra` holds the statistics for the first slot, or the knots of a field.
     """
     sample, strides = tl.program_id(0) // programs, (batch_stride, channel_stride, x_stride, y_stride, z_stride)
-    row, channel = table + sample.to(tl.int64) * row_length, tl.program_id(1) * 3
+    row, channels = table + sample.to(tl.int64) * row_length, sample * 0 + CHANNELS
+    channel = tl.program_id(1) * (3 if CHANNELS > 3 else 0)
     lanes = channel, tl.minimum(channel + 1, channels - 1), tl.minimum(channel + 2, channels - 1)
     size, before = read_layout(row + target_at)
     count, tiles, head, fill = size[0] * size[1] * size[2], tile_count(size, BLOCK), row + head_at, row + fill_at

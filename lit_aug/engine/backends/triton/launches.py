@@ -14,9 +14,11 @@ from lit_aug.engine.table import LAYOUT_LENGTH
 
 BLOCK = 1024  # pixels that a program makes at a time: eight for each thread of Triton's default four warps
 _SMALL_BLOCK = 512  # where each pixel needs many registers
-OPTIONS: dict[str, Any] = {"enable_fp_fusion": True}
-if not torch.version.hip:  # left to itself, NVIDIA's assembler spills a few values to fit one more program
-    OPTIONS["maxnreg"] = 168
+
+
+def options(registers: int = 128) -> dict[str, Any]:
+    """Left to itself, NVIDIA's assembler spills a few values to fit one more program on a processor."""
+    return {"enable_fp_fusion": True} | ({} if torch.version.hip else {"maxnreg": registers})
 
 
 class Statistic(NamedTuple):
@@ -73,7 +75,7 @@ def _statistic(kernel: Kernel, dims: int) -> Statistic | None:
         rounds, part_tiles = 2 if measured & STANDARDIZE.value else 1, 64
         partial = STATISTICS.value if measured & EQUALIZE.value else 8
     constants = {"OPS": measured, "PART_TILES": part_tiles, "PARTIAL": partial, "DIMS": dims, "BLOCK": BLOCK}
-    return Statistic(kernel.slots[0].at, 2 * rounds, constants | OPTIONS)
+    return Statistic(kernel.slots[0].at, 2 * rounds, constants | options())
 
 
 def _heads(kernel: Kernel, dims: int) -> list[_Head]:
@@ -96,7 +98,14 @@ def _shared_constants(kernel: Kernel, dims: int, head: _Head) -> dict[str, Any]:
         deformation = (FIELD if kernel.deformation.is_field else HOMOGRAPHY).value
     padding = kernel.resampling.rules[2] if kernel.resampling else 0
     staged = head.staged_at is not None
-    return {"PADDING": padding, "TURNS": head.turns, "DEFORMATION": deformation, "HAS_STAGED": staged, "DIMS": dims}
+    constants = {
+        "PADDING": padding,
+        "TURNS": head.turns,
+        "DEFORMATION": deformation,
+        "HAS_STAGED": staged,
+        "DIMS": dims,
+    }
+    return constants | options(255 if dims == 3 and kernel.moves else 168)
 
 
 def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: bool) -> list[Sweep]:
@@ -113,18 +122,19 @@ def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: 
             "CLAMPS": kernel.deformation is not None and kernel.deformation.clamps,
             "BLUR_AXIS": 0 if kernel.resampling else number,
             "OPS": _bits(op for slot in kernel.slots for op in slot.ops if is_last or op is ops.blur),
+            "CHANNELS": kernel.channels,
             "CHANNELS_LAST": channels_last and is_last,
             "LANES": 1 if kernel.channels == 1 else 3,
             "BLOCK": _SMALL_BLOCK if is_crowded else BLOCK,
         }
-        columns = head.target_at, head.staged_at or 0, head.at, head.bounds, kernel.channels, fill_at or 0, *slots
-        sweeps.append(Sweep(make_images, -(-kernel.channels // 3), columns, constants | OPTIONS, set()))
+        columns = head.target_at, head.staged_at or 0, head.at, head.bounds, fill_at or 0, *slots
+        sweeps.append(Sweep(make_images, -(-kernel.channels // 3), columns, constants, set()))
     return sweeps
 
 
 def _mask_sweep(kernel: Kernel, dims: int, head: _Head) -> Sweep:
     constants = _shared_constants(kernel, dims, head) | {"PASTES": kernel.mixes, "BLOCK": BLOCK}
-    return Sweep(make_masks, 1, (head.target_at, head.staged_at or 0, head.at, head.bounds), constants | OPTIONS, set())
+    return Sweep(make_masks, 1, (head.target_at, head.staged_at or 0, head.at, head.bounds), constants, set())
 
 
 def _bits(members: Any) -> int:
