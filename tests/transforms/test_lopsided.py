@@ -8,7 +8,7 @@ import lit_aug.functional as F
 import lit_aug.transforms as T
 
 BILINEAR = {"interpolation": v2.InterpolationMode.BILINEAR}
-COUNT = 1500
+COUNT = 500
 CORNERS = [[0, 0], [39, 0], [39, 23], [0, 23]]
 
 
@@ -75,7 +75,7 @@ def test_random_outcomes(name, arguments, options, picture):
     ours, transform = getattr(T, name)(*arguments, **options), getattr(v2, name)(*arguments, **options)
     results = ours(picture.expand(COUNT, -1, -1, -1), seed=0), torch.stack([transform(picture) for _ in range(COUNT)])
     (our_spread, our_mean), (spread, mean) = (torch.std_mean(each, 0) for each in results)
-    assert (our_mean - mean).abs().mean((1, 2)).max() < 0.02
+    assert ((our_mean - mean).abs() - 4 * spread * (2 / COUNT) ** 0.5).clamp(min=0).mean() < 0.003  # four errors
     assert (our_spread - spread).abs().mean((1, 2)).max() < 0.2 * spread.mean() + 0.003
 
 

@@ -16,11 +16,15 @@ from lit_aug.functional.matrices import LUMA
 
 Pixel = tuple[Vector, Vector, Vector]
 
-OPS = ops.brightness, ops.contrast, ops.saturation, ops.hue, ops.invert, ops.recolor, ops.recolor_by_mean, ops.hsv_hue
+OPS = (
+    *(ops.brightness, ops.contrast, ops.saturation, ops.hue, ops.invert),
+    *(ops.recolor, ops.recolor_by_mean, ops.hsv_hue, ops.clamp),
+)
 _CODES = tuple(op.code for op in OPS)
-_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _INVERT, _RECOLOR, _RECOLOR_BY_MEAN, _HSV_HUE = _CODES
+_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _INVERT, _RECOLOR, _RECOLOR_BY_MEAN, _HSV_HUE, _CLAMP = _CODES
 _OFFSET, _MEAN = 3, 4  # in a row of a step: three factors on the pixel, the offset, three on the mean pixel
-_BLOCK = 512  # pixels whose sum is taken first, to keep the rounding small
+_PAIR = 2 * LANES
+_BLOCK = 2048  # pixels whose sum is taken first, to keep the rounding small
 _MIXES, _ENTRY = 12, 13  # an entry is three rows of three factors and an offset, then whether it mixes channels
 _IS_SHIFT = 2  # in the place of that flag: the entry is a shift in HSV, by its first number
 _SLACK = 1e-6  # rounding. The last step is clamped in any case.
@@ -45,7 +49,8 @@ def recolor(
 @routine
 def _read_step(code: int, terms: NDArray, step: NDArray) -> None:
     """An op as `(3, 7)` terms."""
-    own, ahead, behind, grey = -1.0 if code == _INVERT else terms[0], 0.0, 0.0, 0.0 if code == _INVERT else 1 - terms[0]
+    own = -1.0 if code == _INVERT else 1.0 if code == _CLAMP else terms[0]
+    ahead, behind, grey = 0.0, 0.0, 1 - own
     if code == _HUE:
         cos, sin = math.cos(2 * math.pi * terms[0]), math.sin(2 * math.pi * terms[0]) / math.sqrt(3)
         own, ahead, behind = (1 - cos) / 3 + cos, (1 - cos) / 3 + sin, (1 - cos) / 3 - sin
@@ -82,7 +87,7 @@ def _recolor(
             continue
         _read_step(code, row[at + SLOT_HEADER :], step)
         if _uses_mean(step):
-            mean = _sweep(image, entries[:end], rescaling, True)
+            mean = _change_and_measure(image, entries[:end], rescaling)
             for place in range(_ENTRY):
                 entries[place] = entries[end + place]
             end = 0
@@ -94,7 +99,7 @@ def _recolor(
     for c in range(3):
         changes |= (rescaling[c, 0] != 1) | (rescaling[c, 1] != 0)
     if end or gathering or changes:
-        _sweep(image, entries[: end + _ENTRY * gathering], rescaling, False)
+        _change_and_rescale(image, entries[: end + _ENTRY * gathering], rescaling)
 
 
 @inlined
@@ -180,40 +185,73 @@ def _plus(first: Pixel, second: Pixel) -> Pixel:
     return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 
+@inlined
+def _pixel_at(image: NDArray, x: int) -> Pixel:
+    return load_padded(image[0], x), load_padded(image[1], x), load_padded(image[2], x)
+
+
+@inlined
+def _changed_pair(entries: NDArray, first: Pixel, second: Pixel) -> tuple[Pixel, Pixel]:
+    """Two at a time share the loads of each matrix."""
+    for at in range(0, len(entries), _ENTRY):
+        kind = entries[np.uintp(at + _MIXES)]
+        if not kind:
+            first, second = _recolored(entries, at, first, False), _recolored(entries, at, second, False)
+        elif kind == _IS_SHIFT:
+            first, second = _shifted(first, entries[np.uintp(at)]), _shifted(second, entries[np.uintp(at)])
+        else:
+            first, second = _recolored(entries, at, first, True), _recolored(entries, at, second, True)
+    return first, second
+
+
+@inlined
+def _put(image: NDArray, x: int, pixel: Pixel) -> None:
+    store_padded(image[0], x, pixel[0])
+    store_padded(image[1], x, pixel[1])
+    store_padded(image[2], x, pixel[2])
+
+
+@inlined
+def _rescaled(pixel: Pixel, terms: NDArray) -> Pixel:
+    red, green = pixel[0] * terms[0, 0] + terms[0, 1], pixel[1] * terms[1, 0] + terms[1, 1]
+    return red, green, pixel[2] * terms[2, 0] + terms[2, 1]
+
+
 @routine
-def _sweep(image: NDArray, entries: NDArray, rescaling: NDArray, measures: bool) -> tuple:
-    """Apply `entries`. Then return the mean if it `measures`, else rescale."""
-    red, green, blue = image[0], image[1], image[2]
-    scale = rescaling[0, 0], rescaling[1, 0], rescaling[2, 0]
-    shift = rescaling[0, 1], rescaling[1, 1], rescaling[2, 1]
-    sums = zeros = floats(0), floats(0), floats(0)
-    count = image.shape[1]
-    for start in range(0, count, _BLOCK):
-        end, block_sums = min(start + _BLOCK, count), zeros
-        rest = start + (end - start) // (2 * LANES) * 2 * LANES
-        for x in range(start, rest, 2 * LANES):  # two at a time share the loads of each matrix
-            first = load_padded(red, x), load_padded(green, x), load_padded(blue, x)
-            second = load_padded(red, x + LANES), load_padded(green, x + LANES), load_padded(blue, x + LANES)
-            for at in range(0, len(entries), _ENTRY):
-                if entries[np.uintp(at + _MIXES)] == _IS_SHIFT:
-                    first, second = _shifted(first, entries[np.uintp(at)]), _shifted(second, entries[np.uintp(at)])
-                elif entries[np.uintp(at + _MIXES)]:
-                    first, second = _recolored(entries, at, first, True), _recolored(entries, at, second, True)
-                else:
-                    first, second = _recolored(entries, at, first, False), _recolored(entries, at, second, False)
-            if len(entries) or not measures:
-                for c in range(3):
-                    store_padded(image[c], x, first[c] if measures else first[c] * scale[c] + shift[c])
-                    store_padded(image[c], x + LANES, second[c] if measures else second[c] * scale[c] + shift[c])
+def _change_rest(image: NDArray, entries: NDArray, rescaling: NDArray, rescales: bool) -> Pixel:
+    """The pixels that make no whole pair of lanes. Returns their sum."""
+    count, sums = image.shape[1], (floats(0), floats(0), floats(0))
+    for x in range(count // _PAIR * _PAIR, count, LANES):
+        pixel, real = (load(image[0], x), load(image[1], x), load(image[2], x)), counting() < count - x
+        pixel = _changed_pair(entries, pixel, pixel)[0]
+        result = _rescaled(pixel, rescaling) if rescales else pixel
+        for c in range(3):
+            store(image[c], x, result[c])
+        sums = _plus(sums, (where(real, pixel[0], 0), where(real, pixel[1], 0), where(real, pixel[2], 0)))
+    return sums
+
+
+@routine
+def _change_and_measure(image: NDArray, entries: NDArray, rescaling: NDArray) -> tuple:
+    """Returns the mean. It goes backward, so that each sweep begins with what the last one left in the cache."""
+    count, sums = image.shape[1], _change_rest(image, entries, rescaling, False)
+    for end in range(count // _PAIR * _PAIR, 0, -_BLOCK):
+        block_sums = floats(0), floats(0), floats(0)
+        for x in range(max(end - _BLOCK, 0), end, _PAIR):
+            first, second = _changed_pair(entries, _pixel_at(image, x), _pixel_at(image, x + LANES))
+            if len(entries):
+                _put(image, x, first)
+                _put(image, x + LANES, second)
             block_sums = _plus(block_sums, _plus(first, second))
-        for x in range(rest, end, LANES):
-            pixel, real = (load(red, x), load(green, x), load(blue, x)), counting() < end - x
-            for at in range(0, len(entries), _ENTRY):
-                kind = entries[at + _MIXES]
-                pixel = _shifted(pixel, entries[at]) if kind == _IS_SHIFT else _recolored(entries, at, pixel, kind != 0)
-            for c in range(3):
-                store(image[c][:end], x, pixel[c] if measures else pixel[c] * scale[c] + shift[c])
-            pixel = where(real, pixel[0], 0), where(real, pixel[1], 0), where(real, pixel[2], 0)
-            block_sums = _plus(block_sums, pixel)
         sums = _plus(sums, block_sums)
     return total(sums[0]) / count, total(sums[1]) / count, total(sums[2]) / count
+
+
+@routine
+def _change_and_rescale(image: NDArray, entries: NDArray, rescaling: NDArray) -> None:
+    for x in range(0, image.shape[1] // _PAIR * _PAIR, _PAIR):
+        first, second = _changed_pair(entries, _pixel_at(image, x), _pixel_at(image, x + LANES))
+        first, second = _rescaled(first, rescaling), _rescaled(second, rescaling)
+        _put(image, x, first)
+        _put(image, x + LANES, second)
+    _change_rest(image, entries, rescaling, True)

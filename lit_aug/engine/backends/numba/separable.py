@@ -3,6 +3,7 @@
 Here and under a general matrix, a row's last lanes may spill into the next row, which is written afterwards.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from lit_aug.engine.table import EXACT, Pass
 Terms = tuple[float, float, float]  # one channel's fill, scale and shift
 
 _CACHED_VALUES = 2**22  # of a result that a processor's cache may hold
+_NUDGE = np.float32(1 + 2**-20)  # more than the weights lose by rounding
 _RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
@@ -92,7 +94,7 @@ def separable(
             if not radius:
                 _copy(plane, source_size, result, size, terms, tables, picks)
             elif holds_bytes(source) and picks:
-                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, streams)
+                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, (streams, radius == 1))
             else:
                 _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
     fence()
@@ -172,7 +174,7 @@ def _filter_x_first(
     tables: Taps,
     ring: NDArray,
     held: Any,
-    streams: bool,
+    modes: tuple,
 ) -> None:
     """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
     x_taps, y_taps, _ = tables.taps
@@ -196,13 +198,13 @@ def _filter_x_first(
                 else:
                     _narrow(source, source_size[0], tables, x_taps, narrowed, width)
         if y_taps == 2:
-            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
+            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
         elif y_taps == 3:
-            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
+            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
         elif y_taps == 4:
-            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
+            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
         else:
-            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
+            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
 
 
 @inlined
@@ -222,30 +224,33 @@ def _narrow(row: NDArray, source_width: int, tables: Taps, taps: int, narrowed: 
 
 @inlined
 def _blend_rows(
-    ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms, streams: bool
+    ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms, modes: tuple
 ) -> None:
-    (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
-    rows, weights, unit = tables.source[1], tables.weight[1], tables.weight[2, 0, 0] * np.float32(1 / 255)
-    share = tables.cover[2, 0] * tables.cover[1, y]
+    (fill, scale, shift), stride, across, (streams, is_linear) = terms, padded(width), tables.cover[0], modes
+    rows, weights = tables.source[1], tables.weight[1]
+    # Bytes must not come out above 1, nor white below it. A cubic filter is clamped later.
+    is_final = scale == 1 and shift == 0
+    top, gain = np.float32(1 if is_final and is_linear else math.inf), _NUDGE if is_final else scale
+    unit, share = tables.weight[2, 0, 0] * np.float32(1 / 255) * gain, tables.cover[2, 0] * tables.cover[1, y]
     first, first_weight = (rows[0, y] & (_RING - 1)) * stride, weights[0, y] * unit
     second, second_weight = (rows[1, y] & (_RING - 1)) * stride, weights[1, y] * unit
     third, third_weight = (rows[min(2, taps - 1), y] & (_RING - 1)) * stride, weights[min(2, taps - 1), y] * unit
     last, last_weight = (rows[taps - 1, y] & (_RING - 1)) * stride, weights[taps - 1, y] * unit
     for x in range(0, width, LANES):
-        value = fill * (1 - share * load_padded(across, x))
-        value = value + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
+        value = shift + first_weight * load_padded(ring, first + x) + second_weight * load_padded(ring, second + x)
         if taps > 3:
             value += third_weight * load_padded(ring, third + x)
         for tap in range(np.uintp(3), np.uintp(taps - 1)):
             value += weights[tap, y] * unit * load_padded(ring, (rows[tap, y] & (_RING - 1)) * stride + x)
         if taps > 2:
             value += last_weight * load_padded(ring, last + x)
-        value = exact_white(value) * scale + shift
+        if fill:
+            value += fill * scale * (1 - share * load_padded(across, x))
         if streams:
-            store_past_cache(out, x, value)
+            store_past_cache(out, x, smaller(top, value))
         else:
             prefetch(out, x + AHEAD)
-            store(out, x, value)
+            store(out, x, smaller(top, value))
 
 
 @routine

@@ -19,7 +19,6 @@ KERNELS = {
         (tones.OPS, tones.change_tones),
         (intensities.OPS, intensities.change_intensities),
         (noise.OPS, noise.make_noise),
-        (blurring.OPS, blurring.blur),
         (lab.OPS, lab.convert),
     )
     for op in family
@@ -30,7 +29,7 @@ def lacks(op: ops.Op, item: ItemForm) -> str | None:
     """What there is no kernel for, if anything."""
     if op in (ops.recolor, ops.recolor_by_mean) and item.channels not in (1, 3):
         return f"a colour matrix on {item.channels} channels"
-    return None if op in KERNELS or op in mixing.OPS or op is ops.repeat_first_channel else op.name
+    return None if op in KERNELS or op in (*mixing.OPS, ops.blur, ops.repeat_first_channel) else op.name
 
 
 def works_for(slots: Sequence[SlotAt], out: Buffer, plan: Plan, bounded: bool) -> list[Work]:
@@ -42,8 +41,9 @@ def works_for(slots: Sequence[SlotAt], out: Buffer, plan: Plan, bounded: bool) -
             run = [slot.at]
             while remaining and on_rgb.issuperset(remaining[0].ops):
                 run.append(remaining.pop(0).at)
-            rescale_at = remaining.pop(0).at if remaining and remaining[0].ops == (ops.rescale,) else -1
-            works.append(partial(colours.recolor, plan.table, np.array(run), rescale_at, bounded, *out[:2]))
+            works.append(partial(colours.recolor, plan.table, np.array(run), _rescaling(remaining), bounded, *out[:2]))
+        elif slot.ops == (ops.blur,):
+            works.append(partial(blurring.blur, plan.table, slot.at, _rescaling(remaining), plan.dims, *out[:2]))
         else:
             if on_rgb.intersection(slot.ops):
                 works.append(partial(colours.recolor, plan.table, np.array([slot.at]), -1, bounded, *out[:2]))
@@ -51,3 +51,8 @@ def works_for(slots: Sequence[SlotAt], out: Buffer, plan: Plan, bounded: bool) -
             works += [partial(kernel, plan.table, slot.at, plan.dims, *out[:2]) for kernel in kernels]
         bounded = slot.ops == (ops.clamp,)
     return works
+
+
+def _rescaling(remaining: list[SlotAt]) -> int:
+    """Takes the next slot if it is a rescaling, and gives its column, or else -1."""
+    return remaining.pop(0).at if remaining and remaining[0].ops == (ops.rescale,) else -1

@@ -72,7 +72,7 @@ def change_values(table: NDArray, at: int, dims: int, out: NDArray, place: Place
                 _window(image[c], terms[0] - terms[1] / 2, terms[1])
             elif is_linear and code in (_BRIGHTNESS, _CONTRAST):
                 scale_plane(image[c], terms[0], (1 - terms[0]) * mean, True)
-            elif is_linear or code == _CLAMP:
+            elif is_linear or (code == _CLAMP and len(image) != 3):
                 scale_plane(image[c], -1.0 if code == _INVERT else 1.0, 1.0 if code == _INVERT else 0.0, True)
 
 

@@ -61,8 +61,7 @@ def launches_of(kernel: Kernel, dims: int, is_mask: bool, channels_last: bool) -
     else:
         sweeps = _image_sweeps(kernel, dims, heads, channels_last)
     # A blur's last sweep reads around in what the one before has made, and not in the source.
-    sharpens = any(ops.sharpen in slot.ops for slot in kernel.slots)
-    return Launches(_statistic(kernel, dims), sweeps, kernel.keeps_places and not sharpens)
+    return Launches(_statistic(kernel, dims), sweeps, kernel.keeps_places and not _sharpens(kernel))
 
 
 def _statistic(kernel: Kernel, dims: int) -> Statistic | None:
@@ -105,7 +104,12 @@ def _shared_constants(kernel: Kernel, dims: int, head: _Head) -> dict[str, Any]:
         "HAS_STAGED": staged,
         "DIMS": dims,
     }
-    return constants | options(255 if dims == 3 and kernel.moves else 168)
+    is_crowded = head.turns or deformation or (dims == 3 and kernel.moves) or _sharpens(kernel)
+    return constants | options(255 if is_crowded else 168)
+
+
+def _sharpens(kernel: Kernel) -> bool:
+    return any(ops.sharpen in slot.ops for slot in kernel.slots)
 
 
 def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: bool) -> list[Sweep]:
