@@ -110,7 +110,8 @@ class CenterCrop(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
         size = frame.sides("size", self.size)
-        border = Border(self.fill, mask_fill=self.mask_fill) if (frame.sizes < size).any() else None
+        # Also if no sample needs it: what fuses must not depend on the batch.
+        border = Border(self.fill, mask_fill=self.mask_fill)
         return CropOrPad(_options.centred_corner(frame.sizes, size), size, border)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,15 +17,11 @@ pytestmark = pytest.mark.slow
 
 pytest.importorskip("triton")
 
-MOST_LAUNCHES = {
-    "imagenet": 2,
-    "imagenet-v2": 6,
-    "bicubic-randaug": 9,
-    "simclr": 10,
-    "masks": 5,
-    "crop-hints": 4,
-    "crop-affine": 4,
-}
+MANUAL = (Path(__file__).parents[2] / "docs/speed.md").read_text()
+
+
+def published_launches(name):
+    return int(re.search(rf"^\| `{name}` \| [^|]+ \| (\d+) \|", MANUAL, re.M)[1])
 
 
 def run_uninterpreted(*arguments):
@@ -53,7 +50,7 @@ def test_a_recipe_is_a_few_launches_and_little_else(name, dtype, monkeypatch):
         sent.clear()
         with counted_launches() as launches, TorchOps() as ops:
             pipeline(batch, seed=seed)
-        assert 0 < len(launches) <= MOST_LAUNCHES[name]
+        assert 0 < len(launches) <= published_launches(name)
         assert not ops.on_pictures()
         assert not [call for call, _ in ops.calls if call.startswith(("_local_scalar", "nonzero", "aminmax"))]
         assert 0 < sum(each.nbytes for each in sent) / 256 < 1000

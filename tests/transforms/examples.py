@@ -101,8 +101,7 @@ EXAMPLES = [
 ]
 
 # These have no Triton kernel, and neither has anything on complex images.
-ON_TORCH = (T.ElasticTransform, T.Lambda, T.NormalizeMagnitude, T.RandomPerspective, T.RepeatChannels, T.Standardize)
-ON_TORCH += (T.AugMix, T.CLAHE, T.Grayscale, T.JPEG, T.MotionBlur, T.RandomIntensityGamma, T.ScaleByPercentiles)
+ON_TORCH = (T.Lambda, T.NormalizeMagnitude, T.AugMix, T.CLAHE, T.JPEG, T.MotionBlur)
 # They need labels, and have a suite of their own.
 NEED_LABELS = ("MixUp", "CutMix")
 MIXES = [T.MixUp(num_classes=2), T.CutMix(num_classes=2)]
