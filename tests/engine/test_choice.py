@@ -22,15 +22,15 @@ def kernels(pipeline, *example, **options):
 
 def test_explain_names_each_kernels_back_end_and_why_it_is_torch(photos):
     pytest.importorskip("triton")
-    pipeline = T.Compose([T.Resize(9), T.RandomGamma(), T.Standardize(), T.RandomPerspective(), T.Normalize(0, 1)])
+    pipeline = T.Compose([T.Resize(9), T.RandomGamma(), T.JPEG(50), T.RandomPerspective(), T.Standardize()])
     assert kernels(pipeline, device="cuda") == [
         "on triton: resample, gamma",
-        "on torch (Standardize is a torch function): Standardize",
-        "on torch (triton has no kernel for RandomPerspective): resample",
-        "on triton: rescale",
+        "on torch (JPEG is a torch function): JPEG",
+        "on triton: resample",
+        "on triton: standardize",
     ]
-    assert kernels(pipeline, photos)[0] == "on numba: resample"
-    assert "numba has no kernel for gamma" in kernels(pipeline, photos)[1]
+    assert kernels(pipeline, photos)[0] == "on numba: resample, gamma"
+    assert "numba has no kernel for a colour matrix on 2" in kernels(T.RandomBrightnessContrast(), photos[:, :2])[0]
     resize = T.Resize(9)
     assert kernels(resize, (photos / 255).requires_grad_()) == ["on torch (the image needs a gradient): resample"]
     assert kernels(resize, photos.double()) == ["on torch (numba has no kernels for torch.float64): resample"]

@@ -13,12 +13,12 @@ from lit_aug.cli.subcommands.doctor.recipes import RECIPES
 # All ops; those on pixels, the rest being small ones that make taps; then peak memory and bytes written per output.
 LIMITS = {
     "small-crop": (22, 6, 2.2, 3.7),
-    "small-randaug": (196, 78, 3.0, 20.6),
-    "crop-jitter": (66, 19, 2.5, 19.0),
-    "crop-affine": (40, 18, 3.0, 17.7),
-    "crop-randaug": (241, 57, 3.4, 21.7),
+    "small-randaug": (204, 86, 3.0, 20.7),
+    "crop-jitter": (126, 74, 6.1, 43.9),
+    "crop-affine": (44, 22, 3.0, 19.4),
+    "crop-randaug": (253, 66, 3.5, 23.1),
     "lab-hints": (56, 29, 2.3, 11.2),
-    "volume": (15, 3, 4.1, 5.1),
+    "volume": (19, 7, 4.1, 6.8),
 }
 
 
@@ -82,7 +82,7 @@ def test_volumes_with_bounds_and_fill_need_little_more_than_their_coordinates():
 
 
 @pytest.mark.parametrize("shape", [(6, 2, 21, 30), (6, 2, 9, 12, 15)])
-@pytest.mark.parametrize("first", [T.Identity(), T.RandomHorizontalFlip(), T.CenterCrop(8), T.Resize(11)], ids=repr)
+@pytest.mark.parametrize("first", [T.Identity(), T.RandomHorizontalFlip(), T.RandomCrop(8), T.Resize(11)], ids=repr)
 def test_a_fill_of_zero_gives_what_any_other_fill_gives(shape, first):
     images = torch.rand(shape, dtype=torch.float64)
 

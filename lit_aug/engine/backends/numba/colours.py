@@ -85,6 +85,7 @@ def _recolor(
             end, gathering, bounded = end + _ENTRY, False, True
             _reset(entries[end:])
             continue
+        bounded &= code != _CLAMP  # a cubic filter has come, whatever the source was
         _read_step(code, row[at + SLOT_HEADER :], step)
         if _uses_mean(step):
             mean = _change_and_measure(image, entries[:end], rescaling)

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.core.images import to_working
-from lit_aug.engine.ops import COUNT, LENGTHS, Op, Parameter
+from lit_aug.engine.ops import COUNT, LENGTHS, Op, Parameter, hsv_hue
 from lit_aug.engine.plan import Plan, parameter_columns
 from lit_aug.engine.program import SlotAt
 from lit_aug.engine.steps.values import TorchStep
+from lit_aug.engine.table import SLOT_HEADER
 from lit_aug.engine.transfer import send, take_rows
 from lit_aug.functional._arrays import Array, real_dtype
 from lit_aug.functional._pixelwise import mean_pixel
@@ -113,20 +114,40 @@ def _parameter(kind: Parameter, columns: NDArray, shape: tuple[int, ...]) -> Any
 def _steps(slots: Sequence[SlotAt], plan: Plan, rows: NDArray | None) -> Iterator[TorchStep]:
     """With arrays for all of `rows`, and `rows` masks of their own."""
     table = take_rows(plan.table, rows)
-    for only_colour, neighbours in groupby(
-        slots, lambda slot: bool(slot.ops) and all(op.is_colour_matrix for op in slot.ops)
-    ):
+    for only_colour, neighbours in groupby(slots, _is_colour):
         for run in [list(neighbours)] if only_colour else [[slot] for slot in neighbours]:
             slot = run[0]
             if not slot.ops:
                 yield take_rows(plan.entries[slot.steps[0]].step, rows)
                 continue
             channels = plan.entries[slot.steps[0]].frame.channels if slot.steps else 0
+            if only_colour:
+                yield from _colour_run(run, table, channels, plan.dims)
+                continue
             if any(op.is_colour_matrix for op in slot.ops):
                 yield from _colour_steps(run, table, channels, plan.dims)
             for op in (op for op in slot.ops if not op.is_colour_matrix):
                 chosen, parameters = table[:, slot.at] == op.code, _parameters(op, slot, table, channels, plan.dims)
                 yield _Reference(op.reference, tuple(parameters), rows=None if chosen.all() else chosen)
+
+
+def _is_colour(slot: SlotAt) -> bool:
+    return bool(slot.ops) and all(op.is_colour_matrix or op is hsv_hue for op in slot.ops)
+
+
+def _colour_run(slots: Sequence[SlotAt], table: NDArray, channels: int, dims: int) -> Iterator[TorchStep]:
+    """A shift in HSV takes many ops, so all samples make theirs together, between the matrices before and after."""
+    columns = np.array([slot.at for slot in slots])
+    codes, amounts = table[:, columns], table[:, np.minimum(columns + SLOT_HEADER, table.shape[1] - 1)]
+    is_shift = codes == hsv_hue.code
+    shifts_before = is_shift.cumsum(axis=1) - is_shift
+    for number in range(shifts_before.max() + 1):
+        own, is_due = table.copy(), shifts_before == number
+        own[:, columns] = codes * is_due
+        yield from _colour_steps(slots, own, channels, dims)
+        if (chosen := (is_shift & is_due).any(axis=1)).any():
+            turns = (amounts * (is_shift & is_due)).sum(axis=1)
+            yield _Reference(hsv_hue.reference, (turns,), rows=None if chosen.all() else chosen)
 
 
 def _colour_steps(slots: Sequence[SlotAt], table: NDArray, channels: int, dims: int) -> Iterator[_Matrices]:
