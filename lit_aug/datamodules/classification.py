@@ -47,6 +47,7 @@ class ClassificationDataModule(FolderDataModule):
         cache: `"auto"` keeps photographs as the first epoch decodes them, in up to a quarter of the free memory, and
             `"memory"` in up to three quarters. A folder keeps them all, for later runs too. None decodes every time.
         columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`. By default they are detected.
+            `"group"` names a column, such as the patient, whose files are never parted by a split.
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
             manifest's split column. By default they are detected from their names.
         encoding: The manifest's text encoding, such as `"cp1252"`. By default it must be Unicode.
@@ -57,6 +58,8 @@ class ClassificationDataModule(FolderDataModule):
             `cat;dog`, or a column for each class and rows that do not mark exactly one.
         preprocessing: A model's `mean`, `std`, `interpolation`, `crop_pct` and `crop_mode`, for the default
             transforms. A `Classifier` fills in those of its timm model.
+        folds: For cross-validation, the number of parts that the training files are divided into, whatever the seed.
+        fold: The part to validate on, from 0 to `folds - 1`, in the place of `val_fraction`.
         **options: The other keyword arguments of `AugmentedDataModule`, such as `batch_size` and `num_workers`.
 
     Attributes:
@@ -103,9 +106,18 @@ class ClassificationDataModule(FolderDataModule):
         value_range: ValueRange = None,
         multilabel: bool | None = None,
         preprocessing: dict[str, Any] | None = None,
+        folds: int | None = None,
+        fold: int | None = None,
         **options: Any,
     ) -> None:
-        layout = {"root": root, "manifest": manifest, "columns": columns, "splits": splits, "encoding": encoding}
+        layout: dict[str, Any] = {
+            "root": root,
+            "manifest": manifest,
+            "columns": columns,
+            "splits": splits,
+            "encoding": encoding,
+        }
+        layout |= {"folds": folds, "fold": fold}
         given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
         given |= {
             "value_range": value_range,

@@ -42,12 +42,15 @@ class ColorizationDataModule(FolderDataModule):
         cache: `"auto"` keeps photographs as the first epoch decodes them, in up to a quarter of the free memory, and
             `"memory"` in up to three quarters. A folder keeps them all, for later runs too. None decodes every time.
         columns: The manifest's headings, as `{"path": ..., "label": ..., "split": ...}`. By default they are detected.
+            `"group"` names a column, such as the patient, whose files are never parted by a split.
         splits: Each split's folders under `root`, as `{"train": ..., "val": ..., "test": ...}`, or its values in the
             manifest's split column. By default they are detected from their names.
         encoding: The manifest's text encoding, such as `"cp1251"`. By default it is detected.
         apply_profile: Convert photographs with a colour profile, such as Display P3, to sRGB; by default True.
         value_range: The values of black and white in every file of deep, signed or float samples, such as
             `(0, 4095)`. By default they are the ends of the type, and a file that would lose its levels is refused.
+        folds: For cross-validation, the number of parts that the training files are divided into, whatever the seed.
+        fold: The part to validate on, from 0 to `folds - 1`, in the place of `val_fraction`.
         **options: The other keyword arguments of `AugmentedDataModule`, such as `batch_size` and `num_workers`.
 
     Examples:
@@ -80,9 +83,18 @@ class ColorizationDataModule(FolderDataModule):
         encoding: str | None = None,
         apply_profile: bool | None = None,
         value_range: ValueRange = None,
+        folds: int | None = None,
+        fold: int | None = None,
         **options: Any,
     ) -> None:
-        layout = {"root": root, "manifest": manifest, "columns": columns, "splits": splits, "encoding": encoding}
+        layout: dict[str, Any] = {
+            "root": root,
+            "manifest": manifest,
+            "columns": columns,
+            "splits": splits,
+            "encoding": encoding,
+        }
+        layout |= {"folds": folds, "fold": fold}
         given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
         given |= {"value_range": value_range, "keep_grey": keep_grey}
         super().__init__(

@@ -28,7 +28,9 @@ from lit_aug.datasets.cache.photos import CachedPhotos
 from lit_aug.datasets.images.depth import checked_value_range
 from lit_aug.datasets.listing import holdout
 from lit_aug.datasets.listing.columns import checked_columns
+from lit_aug.datasets.listing.division import Division
 from lit_aug.datasets.listing.files import gather_images, refuse_unreadable
+from lit_aug.datasets.listing.groups import bundles
 from lit_aug.datasets.listing.manifest import ManifestOptions, locate
 from lit_aug.datasets.listing.names import checked_splits
 from lit_aug.datasets.listing.source import Listing, list_files
@@ -57,7 +59,9 @@ class FolderDataModule(AugmentedDataModule):
     image_size = Setting(
         partial(checks.count, low=1, limit=16_384), lambda data: data._training_side() or _DEFAULT_SIZE
     )
-    val_fraction = Setting(settings.fraction, 0.1)
+    val_fraction = Setting(settings.fraction, lambda data: 1 / data.folds if data.folds else 0.1)
+    folds = Setting(partial(checks.count, low=2, limit=1_000))
+    fold = Setting(partial(checks.integer, low=0))
     apply_profile = Setting(settings.flag, False)
     value_range = Setting(lambda _, value: checked_value_range(value))
     load_size: Any = Setting(lambda _, value: checked_load_size(value), "auto", unset="auto")
@@ -81,6 +85,7 @@ class FolderDataModule(AugmentedDataModule):
         self._kept: dict[str, tuple[Any, Any]] = {}
         for name, value in given.items():
             setattr(self, name, value)
+        self._check_fold()
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **arguments: Any) -> Self:
@@ -131,6 +136,10 @@ class FolderDataModule(AugmentedDataModule):
         stored |= {name: Path(stored[name]) for name in ("root", "manifest") if name in stored}
         if any(self._given.get(name, stored.get(name)) != stored.get(name) for name in ("root", "manifest")):
             stored = {name: each for name, each in stored.items() if name not in LAYOUT}
+        if "folds" in self._given:
+            stored.pop("val_fraction", None)
+        elif self._given.get("val_fraction", stored.get("val_fraction")) != stored.get("val_fraction"):
+            stored = {name: each for name, each in stored.items() if name not in ("folds", "fold")}
         if self._record.is_of_new_fit and stored.get("value_range") == "dtype":  # new files may have levels to lose
             del stored["value_range"]
         return {**stored, **super()._stored_settings()}
@@ -143,6 +152,8 @@ class FolderDataModule(AugmentedDataModule):
         if is_training and self.root is not None and self._listing.has("train", self._labelled):
             key = self.val_fraction, self._division(), self._contents(), self._earlier_split(), not self._holds_out
             split = self._memo("marks", key, partial(holdout.marked, *key))
+            facts = {"fold": self._fold, "group": (self.columns or {}).get("group") or self._earlier_group}
+            split = split | {name: each for name, each in facts.items() if each}
         return dataclasses.replace(record, class_path=class_path(type(self)), settings=chosen, split=split)
 
     def _training_side(self) -> int | None:
@@ -220,8 +231,18 @@ class FolderDataModule(AugmentedDataModule):
 
     @property
     def _listing(self) -> Listing:
-        key = [getattr(self, name) for name in (*LAYOUT, "multilabel")] + [self._known_classes()]
-        return self._memo("listing", key, partial(self._list, self._labelled))
+        key = self.root, self.manifest, self._listing_options
+        return self._memo("listing", key, lambda: list_files(self._folder, self._table, self._labelled, key[2]))
+
+    @property
+    def _listing_options(self) -> ManifestOptions:
+        chosen = self.columns, self.splits, self.encoding, self.multilabel
+        earlier = None if "group" in (self.columns or {}) else self._earlier_group
+        return ManifestOptions(self._known_classes(), self.on_error == "skip", *chosen, earlier)
+
+    @property
+    def _earlier_group(self) -> str | None:
+        return (self._record.split or {}).get("group")
 
     @property
     def _holds_out(self) -> bool:
@@ -243,6 +264,8 @@ class FolderDataModule(AugmentedDataModule):
         )
 
     def _entries(self, split: str) -> list[Entry]:
+        if split == "val" and not self._holds_out:
+            self._refuse_folds()
         if split == "train" or (split == "val" and self._holds_out):
             return self._division().get(split, [])
         entries, earlier = self._listed(split), self._record.split or {}
@@ -252,15 +275,30 @@ class FolderDataModule(AugmentedDataModule):
         with contextlib.suppress(DataError):  # evaluation needs no training files
             training = self._contents() if self._listing.has("train", self._labelled) else {}
         if not (self._is_same_root or holdout.sides(earlier, training, False)[0]):  # it is another set
+            if known := self._of_trained_groups(entries, set()):
+                raise DataError(
+                    f"{len(known)} {split} files of {self.root} are of groups that the model has trained on, such as "
+                    f"{min(known)}. Take them out; or if they only have the same names, pass columns={{'group': None}}"
+                )
             return entries
         trained, _ = holdout.sides(earlier, contents := self._contents(split), False)
         if split == "test" or earlier["had_val"]:  # copies across the user's own splits are theirs
             still = set(training.values())
             trained = {path for path in trained if contents[path] not in still}
-        if len(trained) == len(entries):
-            raise DataError(f"the model has trained on all {len(entries)} files of the {split} split of {self.root}")
+        by_group = self._of_trained_groups(entries, trained) - trained
+        if len(trained | by_group) == len(entries):
+            raise DataError(
+                f"the model has trained on all {len(entries)} files of the {split} split of {self.root}"
+                + (", or on their groups" if by_group else "")
+            )
         warn_left_out(sorted(trained), f"in the {split} split, though the model has trained on them")
-        return [entry for entry in entries if entry.path not in trained]
+        warn_left_out(sorted(by_group), f"in the {split} split, though the model has trained on their groups")
+        return [entry for entry in entries if entry.path not in trained and entry.path not in by_group]
+
+    def _of_trained_groups(self, entries: list[Entry], trained: set[str]) -> set[str]:
+        grouped = [entry for entry in entries if entry.group is not None]
+        groups = bundles(grouped, {entry.path: number for number, entry in enumerate(grouped)})
+        return holdout.with_groups(self._record.split, groups, trained, set())[0] if groups else set()
 
     def _earlier_split(self) -> holdout.Split | None:
         if (split := self._record.split) is None:
@@ -276,22 +314,53 @@ class FolderDataModule(AugmentedDataModule):
 
     def _division(self) -> Splits:
         entries = self._listed("train")
-        if not (self._holds_out and self.val_fraction):
+        if not self._holds_out:
+            self._refuse_folds()
+        if self._fold is None and not (self._holds_out and self.val_fraction):
             return {"train": entries}
-        key = entries, self.val_fraction, self._earlier_split(), self._record.is_of_new_fit
-        return self._memo("division", key, partial(self._divided, *key))
+        key = entries, self.val_fraction, self._fold, self._earlier_split(), self._record.is_of_new_fit
+        return self._memo("division", key, partial(self._divided, entries))
 
-    def _divided(self, entries: list[Entry], fraction: float, earlier: holdout.Split | None, is_new: bool) -> Splits:
+    def _divided(self, entries: list[Entry]) -> Splits:
         self._listing.warn_of_unlabelled("val")
-        contents, is_as_before = self._contents(), earlier is not None and earlier["fraction"] == fraction
-        trained, held = holdout.sides(earlier, contents, self._is_same_root)
-        if is_new or not (is_as_before and trained and held):
-            classed = entries if self._labelled else [Entry(entry.path, None) for entry in entries]
-            held = holdout.held_out(classed, fraction, contents, trained, held)
-            wanted = len(holdout.held_out(classed, fraction, contents)) if trained else 0
-            if len(held) < (min(1, wanted) if is_as_before else wanted):
-                raise holdout.leak_error(self.root, fraction, trained)
+        classed = entries if self._labelled else [entry._replace(label=None) for entry in entries]
+        division = Division(self.root, classed, self._contents(), self.val_fraction, self._fold)
+        held = division.held_out(self._earlier_split(), self._is_same_root, self._record.is_of_new_fit)
         return {split: [each for each in entries if (each.path in held) == (split == "val")] for split in SPLITS[:2]}
+
+    @property
+    def _fold(self) -> list[int] | None:
+        """Its number and their count, if a fold is what is held out."""
+        if not self._holds_out or (self.fold is None and self.folds is None):
+            return None
+        self._check_fold()
+        if self.folds is None:
+            raise InputError(f"fold is {self.fold}, but folds does not say of how many; add folds=5 or the like")
+        if self.fold is None:
+            raise InputError(
+                f"folds={self.folds} needs fold, from 0 to {self.folds - 1}: a run validates on one of them"
+            )
+        return [self.fold, self.folds]
+
+    def _check_fold(self) -> None:
+        if self.folds is not None and self.fold is not None:
+            checks.integer(f"with {self.folds} folds, fold", self.fold, 0, self.folds - 1)
+        if self.folds is not None and self.val_fraction != 1 / self.folds:
+            raise InputError(
+                f"folds={self.folds} holds out one fold, so val_fraction={self.val_fraction} cannot hold too; set "
+                "val_fraction to None (null in a config)"
+            )
+
+    def _refuse_folds(self) -> None:
+        """Where nothing is held out of the training files."""
+        if not self._given.keys() & {"fold", "folds"}:
+            return
+        if self.root is None:
+            raise InputError("folds divides the files of a root, but the demo data has its own splits")
+        raise DataError(
+            f"folds divides the training files, but {self.root} has a val split of its own. Say in splits what to "
+            "divide, as in splits={'train': ['train', 'val'], 'test': 'test'}"
+        )
 
     @property
     def _folder(self) -> Path:
@@ -306,11 +375,6 @@ class FolderDataModule(AugmentedDataModule):
     @property
     def _located(self) -> tuple[Path, Path | None]:
         return locate(self.root, None if self.manifest == self.root else self.manifest)
-
-    def _list(self, labelled: bool) -> Listing:
-        chosen = self.columns, self.splits, self.encoding
-        options = ManifestOptions(self._known_classes(), self.on_error == "skip", *chosen, self.multilabel)
-        return list_files(self._folder, self._table, labelled, options)
 
     @property
     def _colours(self) -> dict[str, Any]:
@@ -331,6 +395,7 @@ class FolderDataModule(AugmentedDataModule):
         if split == "predict":
             return self._memo(split, (*key, self.inputs), partial(self._unlabelled, size))
         if self.root is None:
+            self._refuse_folds()
             return self._memo(split, (*key, self._known_classes()), partial(self._demo, split))
         if not (entries := self._entries(split)):
             return None
@@ -368,7 +433,7 @@ class FolderDataModule(AugmentedDataModule):
         if self.inputs is None and self.root is None:
             return DemoScenes("test", image_size=self.image_size, labelled=False)
         if self.inputs is None and self._table is not None:
-            listing = self._list(labelled=False)
+            listing = list_files(self._folder, self._table, False, self._listing_options._replace(reads_groups=False))
             splits = dict.fromkeys([*listing.problems.first, *listing.splits])
             paths = [str(self._folder / entry.path) for split in splits for entry in listing.read(split, False)]
         else:

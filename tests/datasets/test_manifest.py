@@ -126,7 +126,7 @@ def test_any_damage_gives_files_or_our_own_error(separator, allow_missing):
         else:
             outcomes.add("files")
             assert splits.keys() <= {"train", "val", "test"}
-            assert all(allow_missing or Path(path).is_file() for split in splits.values() for path, _ in split)
+            assert all(allow_missing or Path(path).is_file() for split in splits.values() for path, *_ in split)
     assert outcomes == {"error", "files"}
 
 

@@ -1,4 +1,4 @@
-"""Tells which of a manifest's columns hold the paths, the labels and the splits."""
+"""Tells which of a manifest's columns hold the paths, the labels, the splits and the groups."""
 
 import itertools
 import re
@@ -30,6 +30,7 @@ _IDS = {
     "label": "classid labelid categoryid classindex labelindex speciesid",
 }
 _VAGUE = {"path": "id name", "label": "level grade"}
+_NAMES = (*_USUAL, "group")  # which is never detected
 _TIERS = (_USUAL, _PUBLISHED, _IDS, _VAGUE)
 _SPLIT_FLAG = re.compile(r"((is|for|in|or)?(train(ing)?|val(id|idation)?|test(ing)?|holdout))+(set|data|im(g|age))?")
 # No class's heading. "train" alone may be the vehicle.
@@ -63,7 +64,7 @@ def manifest_rows(
                 if "split" not in given and "split" not in meanings:
                     _refuse_ignored_splits(table, meanings)
                 return table.rows(meanings), classes
-    names = ", ".join(repr(given[name]) if given.get(name) else name for name in _USUAL if name in wanted)
+    names = ", ".join(repr(given[name]) if given.get(name) else name for name in _NAMES if name in wanted)
     raise HeaderError(f"{place} must have a header row with the columns {names}, but {first_line(text)}; {_ADVICE}")
 
 
@@ -114,7 +115,7 @@ def checked_columns(columns: Any) -> dict[str, Any] | None:
         return (checked_columns({**columns, "label": None}) or {}) | {"label": headings}
     if not isinstance(columns, Mapping) or not all(isinstance(each, str | None) for each in columns.values()):
         raise InputTypeError(f"columns must be like {{'path': 'id_code', 'label': 'diagnosis'}}, got {columns!r}")
-    checked = {checks.one_of("a key of columns", name, tuple(_USUAL)): each for name, each in columns.items()}
+    checked = {checks.one_of("a key of columns", name, _NAMES): each for name, each in columns.items()}
     headings = [each for each in checked.values() if each is not None]
     if len(set(headings)) < len(headings) or not all(headings) or checked.get("path", "") is None:
         raise InputError(f"columns must give each column a heading of its own, got {columns!r}")
@@ -146,4 +147,5 @@ def _columns(table: Table, given: GivenColumns) -> Columns:
         # "dataset" may as well say which hospital an image is from.
         values = {heading: table.values(heading) for heading in found.get("split", [])}
         found["split"] = [heading for heading in values if values[heading] and all(map(split_name, values[heading]))]
-    return {name: found.get(name, []) for name in _USUAL if given.get(name, name) is not None}
+    headings = {name: name for name in _USUAL} | dict(given)
+    return {name: found.get(name, []) for name in _NAMES if headings.get(name) is not None}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_aug.core.errors import DataError
+from lit_aug.datasets.listing.groups import group_key
 from lit_aug.datasets.listing.multilabel import MultiLabel, names_in
 from lit_aug.datasets.listing.splits import Entry, Splits
 from lit_aug.datasets.parallel import in_threads
@@ -19,6 +19,7 @@ from lit_aug.datasets.resources import is_out_of_resources
 
 # The `fraction`, and the marks of the files that were `trained` on and `held` out. Those are always of the files'
 # names, and with `by_content` of their contents too. With `had_val`, the data had a val split of its own.
+# The marks include those of the files' groups, whose column is headed `group`. A `fold` is its number and their count.
 Split = dict[str, Any]
 
 _COMPRESSED = (".jpg", ".jpeg", ".png", ".webp")  # in which the length and the last bytes depend on every pixel
@@ -42,7 +43,7 @@ def marked(
 ) -> Split:
     """What to store. The files that an `earlier` run of the model trained on stay among them."""
     trained, held = (
-        {mark for entry in files.get(split, ()) for mark in (_name_mark(entry.path), contents.get(entry.path)) if mark}
+        {mark for entry in files.get(split, ()) for mark in _marks(entry, contents) if mark}
         for split in ("train", "val")
     )
     earlier = earlier or {}
@@ -63,6 +64,20 @@ def sides(split: Split | None, contents: dict[str, int], is_same_root: bool) -> 
         if (mark := next((each for each in marks if each in trained or each in held), None)) is not None:
             found[mark not in trained].add(path)
     return found[False], found[True]
+
+
+def with_groups(
+    split: Split | None, bundles: list[list[Entry]], trained: set[str], held: set[str]
+) -> tuple[set[str], set[str]]:
+    """`sides`, with all the files that cannot be parted from those, or from a group of that run. Training wins."""
+    sides: tuple[set[str], set[str]] = set(), set()
+    marks = [_decoded((split or {}).get(side, "")) for side in ("trained", "held")]
+    for bundle in bundles:
+        for side, paths, groups in zip(sides, (trained, held), marks, strict=True):
+            if any(entry.path in paths or _group_mark(entry) in groups for entry in bundle):
+                side.update(entry.path for entry in bundle)
+                break
+    return sides
 
 
 def held_out(
@@ -110,16 +125,18 @@ def held_out(
     return chosen
 
 
-def leak_error(place: object, fraction: float, trained: Collection[str]) -> DataError:
-    return DataError(
-        f"{fraction:.0%} of {place} cannot be held out for validation, since the model has trained on {len(trained)} "
-        "of its files, or may have. Put other files into a val split, or pass the val_fraction of training, or 0"
-    )
-
-
 def name_hash(path: str) -> bytes:
     name = unicodedata.normalize("NFC", path).encode(errors="surrogateescape")
     return hashlib.blake2b(name, digest_size=8).digest()
+
+
+def _marks(entry: Entry, contents: dict[str, int]) -> tuple[int | None, ...]:
+    return _name_mark(entry.path), contents.get(entry.path), _group_mark(entry)
+
+
+def _group_mark(entry: Entry) -> int | None:
+    """No path has the zero."""
+    return None if entry.group is None else int.from_bytes(name_hash(f"\0{group_key(entry.group)}"))
 
 
 def _name_mark(path: str) -> int:

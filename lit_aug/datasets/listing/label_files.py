@@ -44,7 +44,8 @@ class LabelFiles:
             if "train" in self.unfit and "train" not in self.used and len(self._classes) == 1:
                 # images/ beside train.csv is no class, even if that table needs `columns`.
                 self.splits["train"] = [
-                    Entry(path, None if is_no_class(label or "") else label) for path, label in self._folders["train"]
+                    Entry(path, None if is_no_class(label or "") else label)
+                    for path, label, _ in self._folders["train"]
                 ]
         for split in ("val", "test"):
             if split in self._folders and not any(entry.label for entry in self._folders[split]):
@@ -54,7 +55,7 @@ class LabelFiles:
                 with self.problems.of(split):
                     self._label(split, self._folders["train"])
         if "train" in self.used:
-            rest = [Entry(path, None) for path, _ in self._folders["train"] if path not in self._listed]
+            rest = [Entry(path, None) for path, *_ in self._folders["train"] if path not in self._listed]
             self.splits["train"] = sorted([*self.splits["train"], *rest], key=lambda entry: entry.path)
         return self.splits
 
@@ -81,7 +82,10 @@ class LabelFiles:
         own, base = {entry.path for entry in files}, table.parent.relative_to(self.root).as_posix()
         splits: Splits = {}
         for name in found if split == "train" else found.keys() & {split}:
-            entries = [Entry(posixpath.normpath(f"{base}/{path}"), self._class(label)) for path, label in found[name]]
+            entries = [
+                Entry(posixpath.normpath(f"{base}/{path}"), self._class(label), group)
+                for path, label, group in found[name]
+            ]
             # A table may also list the files of other splits' folders.
             if name == split or name not in self._folders:
                 splits[name] = [entry for entry in entries if entry.path in own or entry.path not in self._everywhere]
@@ -97,7 +101,7 @@ class LabelFiles:
             if name == split or name not in self._folders:
                 self.problems.add(error, name)
         for name, entries in splits.items():
-            for path, _ in entries:
+            for path, *_ in entries:
                 if (first := self._listed.setdefault(path, (name, table)))[0] != name:
                     self.problems.add(DataError(f"{path} is in both {first[1]} and {table}"), name)
             self.splits[name], self.used[name] = entries, table

@@ -1,5 +1,6 @@
 """Reads files, classes and splits from a CSV."""
 
+import contextlib
 import re
 import unicodedata
 import warnings
@@ -13,6 +14,7 @@ from lit_aug.core.text import read_text
 from lit_aug.datasets.listing.classes import MISSING_VALUES, as_whole_number, spelling_key
 from lit_aug.datasets.listing.columns import GivenColumns, HeaderError, manifest_rows
 from lit_aug.datasets.listing.files import existing_folder
+from lit_aug.datasets.listing.groups import group_key
 from lit_aug.datasets.listing.multilabel import MultiLabel, from_class_columns, from_lists, names_in
 from lit_aug.datasets.listing.names import SPLIT_NAMES, GivenSplits, folded, split_name
 from lit_aug.datasets.listing.resolver import PathResolver
@@ -34,6 +36,8 @@ class ManifestOptions(NamedTuple):
     splits: GivenSplits | None = None
     encoding: str | None = None
     multilabel: bool | None = None
+    earlier_group: str | None = None  # the heading of a trained model's groups, which counts wherever it is found
+    reads_groups: bool = True  # prediction needs none
 
 
 def locate(root: Path, manifest: Path | None) -> tuple[Path, Path | None]:
@@ -75,7 +79,11 @@ def _rows(
     text: str, path: Path, options: ManifestOptions, labelled: bool | None, quiet: bool
 ) -> tuple[list[Row], list[str]]:
     """And the classes that have a column or a flag of their own."""
-    rows, classes = manifest_rows(text, str(path), options.columns or {}, labelled, quiet)
+    columns, found = options.columns or {}, None
+    if options.earlier_group and "group" not in columns:
+        with contextlib.suppress(HeaderError):
+            found = manifest_rows(text, str(path), {**columns, "group": options.earlier_group}, labelled, quiet)
+    rows, classes = found or manifest_rows(text, str(path), columns, labelled, quiet)
     if labelled is False:
         return rows, []
     if classes:
@@ -112,7 +120,8 @@ def _entries(
     problems: Problems,
 ) -> Splits:
     resolver, spellings = PathResolver(root), _LabelSpellings(options.known)
-    found: dict[int, tuple[str, str | None]] = {}  # by the row's position
+    found: dict[int, Entry] = {}  # by the row's position
+    has_groups = (options.columns or {}).get("group") or any("group" in row.cells for _, row in rows)
     # Training comes first, so that a label that another split spells otherwise is that split's problem.
     for split in ("train", "val", "test", "predict"):
         names = {}
@@ -129,13 +138,18 @@ def _entries(
                 name = resolver.only(row, matches) if matches or not options.allow_missing else name
                 row = row._replace(cells={"label": MultiLabel(())} | row.cells) if has_lists else row
                 has_label = labelled is not False and (needs_label or "label" in row.cells)
-                found[position] = name, spellings.label(row) if has_label else None
+                group = _group(row) if has_groups and options.reads_groups and split != "predict" else None
+                found[position] = Entry(name, spellings.label(row) if has_label else None, group)
 
     listed: dict[str, tuple[str, str | None, Row]] = {}
+    groups: dict[str, str] = {}
     repeats = 0
-    for position, (name, label) in sorted(found.items()):
+    for position, (name, label, group) in sorted(found.items()):
         split, row = rows[position]
         first = listed.setdefault(name, (split, label, row))
+        if group is not None and group_key(other := groups.setdefault(name, group)) != group_key(group):
+            error = DataError(f"{row.place}: {name} has the group {group!r}, but {other!r} in {_line(first[2])}")
+            problems.add(error, split, first[0])
         if options.multilabel and first[0] == split and first[1] != label:  # a row for each label
             listed[name] = split, MultiLabel([*names_in(first[1]), *names_in(label)]), first[2]
         elif first[:2] != (split, label):
@@ -149,7 +163,7 @@ def _entries(
 
     splits: Splits = defaultdict(list)
     for name in sorted(listed):
-        splits[listed[name][0]].append(Entry(name, listed[name][1]))
+        splits[listed[name][0]].append(Entry(name, listed[name][1], groups.get(name)))
     return dict(splits)
 
 
@@ -179,6 +193,13 @@ class _LabelSpellings:
                 "list both in classes if they are two"
             )
         return label
+
+
+def _group(row: Row) -> str:
+    group = _tidied(row.required("group"))
+    if group in MISSING_VALUES or _SPREADSHEET_ERROR.fullmatch(group):
+        raise DataError(f"{row.place}: group is {group}, which marks a missing value")
+    return group
 
 
 def _tidied(label: str) -> str:

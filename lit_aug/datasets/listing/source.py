@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lit_aug.core.errors import DataError
 from lit_aug.datasets.listing.classes import refuse_measurements, refuse_misspelt
+from lit_aug.datasets.listing.groups import check_groups
 from lit_aug.datasets.listing.label_files import LabelFiles
 from lit_aug.datasets.listing.layout import SPLITS_ADVICE, read_folder
 from lit_aug.datasets.listing.manifest import ManifestOptions, read_manifest
@@ -81,10 +82,12 @@ def list_files(root: Path, manifest: Path | None, labelled: bool | None, options
     problems = Problems()
     if manifest is not None:
         found = read_manifest(manifest, root, labelled, options, problems)
+        check_groups(found, manifest, problems)
         return Listing(manifest, found, problems, found.declared, dict.fromkeys(found, manifest))
     found = read_folder(root, labelled is not False, options.known, options.splits, problems)
     labels = LabelFiles(root, found, options._replace(splits=None), problems)
     splits = found if labelled is False else labels.apply()
     if options.columns and not (labels.used or labels.unfit or problems.first):
         raise DataError(f"columns is for a CSV, but {root} is read by its folders; give the CSV as manifest")
+    check_groups(splits, root, problems)
     return Listing(root, splits, problems, labels.declared, labels.used, labels.unfit)

@@ -17,6 +17,7 @@ class Entry(NamedTuple):
 
     path: str  # relative to the root
     label: str | None  # its class, if it has one
+    group: str | None = None  # such as its patient, if a manifest says
 
 
 Splits = dict[str, list[Entry]]

@@ -40,7 +40,7 @@ def duplicates(findings: list[Finding]) -> list[list[Finding]]:
 
 
 def _finding(root: Path, value_range: ValueRange, file: tuple[str, Entry]) -> Finding:
-    split, (path, label) = file
+    split, (path, label, _) = file
     try:
         picture = read_picture(root / path, value_range=value_range)
         kind = format_and_size(root / path)[0]
