@@ -70,7 +70,7 @@ def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int)
     keys = _keys(envelope, seed, epoch)
     if envelope.cut is None:
         return _in_one_call(envelope, pipeline, keys)
-    if pipeline is not None and _ahead.is_plainly_called(pipeline) and roles == envelope.version.roles:
+    if pipeline is not None and pipeline.is_plainly_called and roles == envelope.version.roles:
         job = _ahead.prepare(pipeline, envelope.contents, keys, roles, image_of(envelope.contents, roles).device)
         if job is not None:
             whole = envelope.cut.whole
@@ -82,9 +82,20 @@ def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int)
     return _in_one_call(envelope if envelope.cut is None else envelope.read_again(None), pipeline, keys)
 
 
+def draws(envelope: Envelope, seed: int, epoch: int) -> list[list[dict[str, Any]]] | None:
+    if (pipeline := envelope.pipeline) is None or not pipeline.is_plainly_called:
+        return None
+    if envelope.cut is not None and envelope.version != Version.of(
+        pipeline, envelope.roles, seed, envelope.version.epoch
+    ):
+        envelope = envelope.read_again(None)  # the pipeline may have come to need pixels
+    keys = _keys(envelope, seed, epoch)
+    return pipeline.draws(envelope.contents, seed=keys, sizes=envelope.sizes, roles=envelope.roles)
+
+
 def _raise_if_it_counts(envelope: Envelope, finding: Finding, pipeline: Compose, keys: Tensor) -> None:
     """A user's own `forward` may yet put the batch right."""
-    is_current = finding.roles == envelope.roles and _ahead.is_plainly_called(pipeline)
+    is_current = finding.roles == envelope.roles and pipeline.is_plainly_called
     if is_current and _ahead.looks_at_targets(pipeline, envelope.contents, keys, envelope.roles, envelope.sizes):
         raise InputError(finding.fault)
 
@@ -93,7 +104,7 @@ def _in_one_call(envelope: Envelope, pipeline: Compose | None, keys: Tensor) -> 
     raw, roles = envelope.contents, envelope.roles
     if pipeline is None:
         return raw
-    if not _ahead.is_plainly_called(pipeline):
+    if not pipeline.is_plainly_called:
         raw = envelope.raw  # the user's own code expects tensors
     lacks_items = isinstance(roles, OptionalRoles) and image_of(raw, dict(roles)) is None
     return pipeline(raw, seed=keys, sizes=envelope.sizes, **{"roles": roles} if lacks_items else {})

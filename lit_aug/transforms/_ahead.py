@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from lit_aug.compat.modules import has_forward_hooks
 from lit_aug.core.batch import Parts
 from lit_aug.core.ragged import Ragged
 from lit_aug.core.roles import Roles
@@ -38,14 +37,9 @@ class _SmallFile(io.BytesIO):
         return super().write(data)
 
 
-def is_plainly_called(pipeline: Transform) -> bool:
-    """Whether no `forward` or forward hook of the user's gets the batch."""
-    return type(pipeline).forward is Transform.forward and not has_forward_hooks(pipeline)
-
-
 def snapshot(pipeline: Transform) -> bytes | None:
     """The pipeline as it is now, for a worker. None if it has opaque code or learned values, or cannot be pickled."""
-    if not is_plainly_called(pipeline) or any(isinstance(leaf, Lambda) for leaf in pipeline.leaves()):
+    if not pipeline.is_plainly_called or any(isinstance(leaf, Lambda) for leaf in pipeline.leaves()):
         return None
     pickler = pickle.Pickler(file := _SmallFile(), pickle.HIGHEST_PROTOCOL)
     ours = {type(each): _without_blanks for each in pipeline.modules() if _is_ours(each)}
@@ -60,6 +54,11 @@ def snapshot(pipeline: Transform) -> bytes | None:
 def is_built_in(pipeline: Transform) -> bool:
     """Whether its snapshot is all that it depends on. A user's transform may also read a global, or count its calls."""
     return all(map(_is_ours, pipeline.modules()))
+
+
+def is_pure(pipeline: Transform) -> bool:
+    """Whether no code of the user's runs in it, so that describing a batch again changes nothing."""
+    return is_built_in(pipeline) and not any(isinstance(leaf, Lambda) for leaf in pipeline.leaves())
 
 
 def prepare(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, device: torch.device) -> Job | None:

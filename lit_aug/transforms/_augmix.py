@@ -14,6 +14,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.roles import SPATIAL_TARGETS
 from lit_aug.engine import Border, Draw, Frame, Step, ops
+from lit_aug.engine.describe import Description
 from lit_aug.engine.execute import ALL_CHECKS
 from lit_aug.engine.steps.base import Call
 from lit_aug.engine.steps.values import Slot
@@ -24,6 +25,7 @@ from lit_aug.functional._pixelwise import with_exact_white
 from lit_aug.transforms import _op_table
 from lit_aug.transforms._arguments import Fill, fills, interpolations
 from lit_aug.transforms._base import Transform
+from lit_aug.transforms._draws import account_of
 from lit_aug.transforms._op_steps import Choices, slot_steps
 
 Chain = Callable[[Draw, Frame], Iterable[Step]]
@@ -80,7 +82,7 @@ class AugMix(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
         fill = np.divide(frame.on_input_scale(*checks.items(self.fill)), frame.value_scale).tolist()
-        return mixture(partial(self._chain, border=Border(fill)), draw, self.mixture_width, self.alpha)
+        return mixture(partial(self._chain, border=Border(fill)), draw, frame, self.mixture_width, self.alpha)
 
     def _chain(self, draw: Draw, frame: Frame, border: Border) -> Iterator[Step]:
         space = _op_table.AUGMIX_ALL if self.all_ops else _op_table.AUGMIX
@@ -97,11 +99,21 @@ def number_of_ops(draw: Draw, depth: int) -> tuple[int, Any]:
     return (depth, depth) if depth > 0 else (_MAX_DEPTH, draw.integers(1, _MAX_DEPTH))
 
 
-def mixture(chain: Chain, draw: Draw, width: int, alpha: float) -> Iterator[Step]:
+def mixture(chain: Chain, draw: Draw, frame: Frame, width: int, alpha: float) -> Iterator[Step]:
     """The steps that blend a float image with `width` results of `chain`."""
     share, logs = draw.beta(alpha)[:, None], _log_gamma(draw, alpha, width)
     weights = np.exp(logs - logs.max(axis=1, keepdims=True))
     weights = np.hstack([1 - share, share * weights / weights.sum(axis=1, keepdims=True)])
+
+    def seeds(number: int) -> NDArray:
+        return draw.fork("chain", number).keys.view(np.int64)
+
+    if account := account_of(draw):
+        account.add(None, {"weights": weights})
+        for number in range(width):
+            drawn = _Chain(chain)._draws(Description(frame), torch.from_numpy(seeds(number)))
+            for entries, own in zip(account.entries, drawn, strict=True):
+                entries += [{"chain": number} | entry | {"transform": account.name} for entry in own]
 
     def blend(images: Tensor, rows: NDArray, parts: Parts) -> Tensor:
         if keys := [key for key in parts.keys(*SPATIAL_TARGETS) if key not in parts.image_keys()]:
@@ -109,7 +121,7 @@ def mixture(chain: Chain, draw: Draw, width: int, alpha: float) -> Iterator[Step
         first, *others = send(weights[rows], images.device, images.dtype).unbind(1)
         result = images * unsqueeze_like(first, images)
         for number, weight in enumerate(others):
-            seed = torch.from_numpy(draw.fork("chain", number).keys[rows].view(np.int64))
+            seed = torch.from_numpy(seeds(number)[rows])
             result = result.addcmul(_Chain(chain)(images, seed=seed), unsqueeze_like(weight, images))
         return with_exact_white(result)
 

@@ -1,8 +1,6 @@
 """The base of every transform."""
 
-import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
@@ -10,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from lit_aug.compat.modules import has_forward_hooks
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.config import init_parameters
@@ -18,53 +17,20 @@ from lit_aug.core.images import check_picture, refuse_clip
 from lit_aug.core.nested import with_tensors
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles, check_roles
-from lit_aug.engine.describe import Branch, Description
+from lit_aug.engine.describe import Description
 from lit_aug.engine.execute import Run
 from lit_aug.engine.explain import explain
-from lit_aug.engine.frame import Frame, changed
+from lit_aug.engine.frame import Frame
 from lit_aug.engine.prepare import Job, program_for
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.targets.replay import Geometry
 from lit_aug.engine.view import View
 from lit_aug.transforms._assignable import Assignable
+from lit_aug.transforms._context import Context, WatchedContext
+from lit_aug.transforms._draws import Draws, account_of
 from lit_aug.transforms._traits import Traits
 
 _EXAMPLE_SIDES = {2: 4096, 3: 512}  # for `explain` without a batch: large enough for any crop
-
-
-@dataclasses.dataclass
-class Context:
-    """What the transforms of one call share."""
-
-    description: Description
-    draw: Draw
-    fuse: bool = True
-    channels_last: bool = False
-    rows: NDArray | None = None  # the samples that a container chose; None is all
-    branch: Branch = ()
-    seen: Counter[str] = dataclasses.field(default_factory=Counter)
-    afterwards: list[Callable[[Parts], None]] = dataclasses.field(default_factory=list)  # for the finished batch
-
-    def draw_for(self, transform: "Transform") -> Draw:
-        """Keyed by name and not by position, so adding another transform leaves these draws alone."""
-        draw = self.peek_draw_for(transform)
-        self.seen[type(transform).__name__] += 1
-        return draw
-
-    def peek_draw_for(self, transform: "Transform") -> Draw:
-        """What `draw_for` will give next."""
-        name = type(transform).__name__
-        return self.draw.fork(name, self.seen[name] + 1)
-
-    def end_transform(self) -> None:
-        if not self.fuse:
-            self.description.stop_fusion("fuse=False")
-
-    def within(self, rows: NDArray | None) -> "Context":
-        """The same call, for just those of its samples where `rows` is true."""
-        if rows is None:
-            return self
-        return changed(self, rows=rows if self.rows is None else rows & self.rows)
 
 
 class Transform(Assignable, Traits):
@@ -203,17 +169,87 @@ class Transform(Assignable, Traits):
         )
         return explain(program, description.signatures)
 
+    def draws(
+        self,
+        *batch: Any,
+        seed: int | Tensor | None = None,
+        sizes: Any = None,
+        spacing: Any = None,
+        roles: Roles | None = None,
+    ) -> Draws:
+        """Say what the call with the same arguments does to each sample: which transforms apply, and their numbers.
+
+        No pixel is computed, except up to opaque code such as a `Lambda`, which may change the size.
+
+        Args:
+            *batch: As for the call.
+            seed: As for the call.
+            sizes: As for the call.
+            spacing: As for the call.
+            roles: As for the call.
+
+        Returns:
+            For each sample, a list of dicts in the order of application. Each has the `"transform"`'s name and plain
+            numbers. The whole prints as a line for each dict.
+
+        Examples:
+            >>> import torch
+            >>> import lit_aug.transforms as T
+            >>> pipeline = T.Compose([T.RandomCrop(8), T.RandomRotation(30, p=0.5)])
+            >>> print(pipeline.draws(torch.rand(2, 3, 16, 16), seed=0))
+            sample 0
+              RandomCrop top=8 left=0 height=8 width=8
+              RandomRotation angle=-17.7
+            sample 1
+              RandomCrop top=4 left=3 height=8 width=8
+        """
+        if not self.is_plainly_called:
+            raise InputError(f"draws cannot tell what the forward or the hooks of this {self.name} do to the batch")
+        check_roles(roles)
+        parts = Parts(batch[0] if len(batch) == 1 else batch, self.roles if roles is None else roles)
+        if check_picture(parts.image).shape[0] == 0:
+            return Draws()
+        return self._draws(self._begin(parts, sizes, spacing)[1], seed)
+
+    def note(self, draw: Draw, *, rows: NDArray | None = None, **numbers: Any) -> None:
+        """In `describe`, tell `draws` the numbers in your own terms, in the place of those that the steps hold.
+
+        Args:
+            draw: The one that `describe` was given.
+            rows: A `(B,)` bool mask of the samples that they are about, as for a step. `p` needs none.
+            **numbers: NumPy arrays with one row per sample, or plain values that hold for all.
+
+        Examples:
+            >>> import torch
+            >>> import lit_aug.transforms as T
+            >>> from lit_aug.engine import Rescale
+            >>> class RandomExposure(T.Transform):
+            ...     def describe(self, draw, frame):
+            ...         stops = draw.integers(-2, 2, shape=(1,))
+            ...         self.note(draw, stops=stops)
+            ...         return Rescale(2.0**stops)
+            >>> RandomExposure().draws(torch.ones(1, 1, 4, 4), seed=0)
+            [[{'transform': 'RandomExposure', 'stops': -2}]]
+        """
+        if account := account_of(draw):
+            account.add(rows, numbers)
+
+    @property
+    def is_plainly_called(self) -> bool:
+        """Whether no `forward` or forward hook of the user's gets the batch."""
+        return type(self).forward is Transform.forward and not has_forward_hooks(self)
+
     def extend(self, context: Context) -> None:
         """Add this transform's steps to a call. Containers override this instead of `describe`."""
         draw = context.draw_for(self)
-        rows = context.within(self.chosen(draw)).rows
-        steps = self.describe(draw, context.description.frame)
+        context = context.within(self.chosen(draw))
+        steps, rows = self.describe(draw, context.description.frame), context.rows
         for step in steps if isinstance(steps, tuple | list | Iterator) else [steps]:
             if not isinstance(step, Step):
                 raise InputTypeError(f"{self.name}.describe must give steps from lit_aug.engine, got {step!r}")
             if step.rows is not None:
                 step = step.with_checked_rows(context.description.frame.batch_size, self.name)
-            context.description.add(step if rows is None else step.only(rows), self.name, context.branch)
+            context.add(step if rows is None else step.only(rows), self.name)
         context.end_transform()
 
     def chosen(self, draw: Draw) -> NDArray | None:
@@ -259,9 +295,12 @@ class Transform(Assignable, Traits):
         if not run.checked <= self._checks_made:
             self._checks_made = frozenset(run.checked)
 
-    def _describe_all(self, description: Description, seed: int | Tensor | None) -> Context:
+    def _draws(self, description: Description, seed: int | Tensor | None) -> Draws:
+        return self._describe_all(description, seed, WatchedContext).draws(description.frame.batch_size)
+
+    def _describe_all(self, description: Description, seed: int | Tensor | None, kind: Any = Context) -> Any:
         keys = functools.partial(sample_keys, seed, description.frame.batch_size)
-        context = Context(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last)
+        context = kind(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last)
         self.extend(context)
         description.finish(context.channels_last)
         return context

@@ -161,8 +161,10 @@ class RandomBrightnessContrast(Transform):
         self.brightness_by_max = bool(brightness_by_max)
 
     def describe(self, draw: Draw, frame: Frame) -> Recolor:
-        matrix = (1 + draw.uniform(*self.contrast_limit, shape=(1, 1))) * np.eye(frame.channels)
+        contrast = draw.uniform(*self.contrast_limit, shape=(1, 1))
         brightness = draw.uniform(*self.brightness_limit, shape=(1,))
+        self.note(draw, brightness=brightness, contrast=contrast)
+        matrix = (1 + contrast) * np.eye(frame.channels)
         if self.brightness_by_max:
             return Recolor(matrix, brightness)
         return Recolor(matrix, mean_matrix=brightness[..., None] * np.ones_like(matrix) / frame.channels)

@@ -14,7 +14,8 @@ from lit_aug.functional import _complex
 from lit_aug.functional._arrays import unsqueeze_like
 from lit_aug.functional._call import require_complex
 from lit_aug.transforms._arguments import Range, spatial_axis
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._filters import GaussianNoise
 
 
@@ -186,6 +187,7 @@ class RandomUndersample(_ComplexOnly):
         axis = spatial_axis(self.axis, frame)
         count = int(frame.sizes[0, axis])
         wanted = np.rint(count / draw.uniform(*self.acceleration)).clip(1)
+        self.note(draw, lines=wanted.astype(np.int64))
         priority, middle = draw.uniform(shape=(count,)), round(count * self.center_fraction)
         priority[:, count // 2 - middle // 2 :][:, :middle] = -1
         kept = priority.argsort(axis=1, kind="stable").argsort(axis=1) < wanted[:, None]

@@ -12,7 +12,8 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.roles import check_roles
 from lit_aug.engine.backends.choice import BACKENDS
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._members import Members
 
 

@@ -14,8 +14,8 @@ from lit_aug.engine.frame import Frame, changed
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.geometry import Geometric
 from lit_aug.functional import _options
-from lit_aug.transforms._base import Context
 from lit_aug.transforms._compose import Container
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._members import as_transform
 
 Transforms = Sequence[nn.Module | Callable]
@@ -147,8 +147,7 @@ class MultiView(Container):
 
     def extend(self, context: Context) -> None:
         Step(rows=context.rows).require_all_rows(self.name)
-        for transform in list(self) * (self.views // len(self.transforms)):
-            context.description.open_view(self.name)
-            transform.extend(context)
+        for number, transform in enumerate(list(self) * (self.views // len(self.transforms))):
+            transform.extend(context.open_view(number, self.name))
             context.description.finish(context.channels_last)
         context.description.join_views(self.name)

@@ -42,7 +42,9 @@ class JPEG(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Apply:
         require_flat(self.name, frame.spatial_dims)
         require_colour(self.name, frame.channels)
-        return Apply(_jpeg.compressed, (_jpeg.quantization_tables(draw.integers(*self.quality)),), unit_range=True)
+        quality = draw.integers(*self.quality)
+        self.note(draw, quality=quality)
+        return Apply(_jpeg.compressed, (_jpeg.quantization_tables(quality),), unit_range=True)
 
 
 class MotionBlur(Transform):
@@ -81,7 +83,9 @@ class MotionBlur(Transform):
                 f"blur_limit {self.blur_limit} is too long for an image of {size_text(frame.sizes.min(0))}"
             )
         reach = draw.integers(shortest, longest)[:, None, None]
-        angle = np.deg2rad(draw.uniform(*self.angle_range))[:, None, None]
+        degrees = draw.uniform(*self.angle_range)
+        self.note(draw, length=2 * reach + 1, angle=degrees)
+        angle = np.deg2rad(degrees)[:, None, None]
         y, x = np.mgrid[-longest : longest + 1, -longest : longest + 1]
         along, across = x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
         line = (1 - abs(across)).clip(0) * (reach + 1 - abs(along)).clip(0, 1)

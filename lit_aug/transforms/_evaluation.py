@@ -11,8 +11,9 @@ from lit_aug.core.errors import InputError
 from lit_aug.core.random import Draw, sample_keys
 from lit_aug.engine.describe import Description
 from lit_aug.engine.frame import Frame
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
 from lit_aug.transforms._compose import Compose, Container
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._crops import CenterCrop, RandomResizedCrop, Resize
 from lit_aug.transforms._foreign import Lambda
 

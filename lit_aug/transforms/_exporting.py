@@ -17,7 +17,7 @@ from lit_aug.engine.steps.base import Barrier
 from lit_aug.engine.steps.values import PixelStep
 from lit_aug.functional import _options
 from lit_aug.transforms import _libraries as libraries
-from lit_aug.transforms._base import Context
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._fixed_crops import PLACES
 
 _SAMPLES, _SIDE = 16, 64  # of the stand-in batch that value steps are described for

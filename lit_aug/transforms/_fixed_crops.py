@@ -11,8 +11,9 @@ from lit_aug.engine.frame import size_text
 from lit_aug.functional import _options
 from lit_aug.functional._call import require_flat
 from lit_aug.transforms._arguments import Size
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
 from lit_aug.transforms._containers import MultiView
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._markers import Identity
 
 PLACES = ((0, 0), (1, 0), (0, 1), (1, 1), None)  # the last is the middle
@@ -33,12 +34,12 @@ class _FixedCrops(MultiView):
         if (small := (sizes < size).any(axis=1)).any():
             raise InputError(f"{self.name}'s size {size[::-1]} must fit inside the image, {size_text(sizes[small][0])}")
         for view in range(self.views):
-            description.open_view(self.name)
+            own = context.open_view(view, self.name)
             if view >= len(PLACES):
-                description.add(Flip(int(getattr(self, "vertical_flip", False))), self.name)
+                own.add(Flip(int(getattr(self, "vertical_flip", False))), self.name)
             place = PLACES[view % len(PLACES)]
             corner = _options.centred_corner(sizes, size) if place is None else (sizes - size) * np.array(place)
-            description.add(Crop(corner, size), self.name)
+            own.add(Crop(corner, size), self.name)
             description.finish(context.channels_last)
         description.join_views(self.name)
 

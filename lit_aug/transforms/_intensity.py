@@ -31,7 +31,9 @@ class RandomIntensityShift(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Slot:
         require_real(self.name, frame.is_complex)
-        return Slot((ops.rescale,), (1, draw.uniform(*self.offset, shape=(1,)) / frame.value_scale))
+        offset = draw.uniform(*self.offset, shape=(1,))
+        self.note(draw, offset=offset)
+        return Slot((ops.rescale,), (1, offset / frame.value_scale))
 
 
 class RandomIntensityScale(Transform):
@@ -57,6 +59,7 @@ class RandomIntensityScale(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
         factor = draw.uniform(*self.factor, shape=(1,))
+        self.note(draw, factor=factor)
         return Slot((ops.scale_about_mean,), (factor[:, 0],)) if self.keep_mean else Slot((ops.rescale,), (factor, 0))
 
 
@@ -112,5 +115,6 @@ class ScaleByPercentiles(Transform):
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
+        self.note(draw)
         parameters = fraction_digits(self.lower / 100), fraction_digits(self.upper / 100), self.clip
         return Remap((ops.channel_percentiles if self.channel_wise else ops.percentiles,), parameters, clamps=self.clip)

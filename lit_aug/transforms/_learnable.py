@@ -21,7 +21,7 @@ from lit_aug.engine import Draw
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
 from lit_aug.transforms._arguments import Fill, Range
-from lit_aug.transforms._base import Context
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._policies import NO_OP, Policy
 
 

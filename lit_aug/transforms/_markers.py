@@ -7,7 +7,8 @@ import torch
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, Rescale, Step
 from lit_aug.engine.steps import base
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._context import Context
 
 NO_PROBABILITY = (("p", "it applies to the whole batch"),)
 
@@ -141,7 +142,7 @@ class ToDtype(Transform):
             return
         description = context.description
         if not (self.scale or description.frame.converted) and description.frame.value_scale > 1:
-            description.add(Rescale(description.frame.value_scale), "ToDtype(scale=False)")
+            context.add(Rescale(description.frame.value_scale), "ToDtype(scale=False)")
         description.frame = dataclasses.replace(description.frame, converted=True)
         description.chosen_dtype = self.dtype
 

@@ -11,7 +11,8 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, ops
 from lit_aug.engine.steps.batches import Labels, Mix
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._context import Context
 
 
 class _Mix(Transform):
@@ -50,7 +51,7 @@ class _Mix(Transform):
         partners[own[1:]], partners[own[:1]] = own[:-1], own[-1:]
         labels = Labels(self.name, self.num_classes, self.labels_getter, self._carries)
         step = Mix((self._op,), (partners, *parameters), rows=rows, share=share, labels=labels)
-        context.description.add(step, self.name, context.branch)
+        context.add(step, self.name)
         context.end_transform()
 
     def _draw(self, draw: Draw, frame: Frame, share: NDArray) -> tuple[NDArray, tuple[NDArray, ...]]:

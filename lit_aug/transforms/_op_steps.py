@@ -1,6 +1,6 @@
 """Turns one slot of a policy, in which every sample has its own op and amount, into steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,14 @@ from lit_aug.functional import _tones, matrices
 from lit_aug.functional._arrays import Array, tensor_like
 from lit_aug.functional._call import require_colour, require_flat
 from lit_aug.transforms._arguments import by_interpolation
-from lit_aug.transforms._op_table import MOVES, Pool
+from lit_aug.transforms._draws import Account, account_of
+from lit_aug.transforms._op_table import AUTO_AUGMENT, FLIPS, MOVES, Pool
+from lit_aug.transforms._step_numbers import filter_of
 
 # The colour matrices are made on the host, so amounts that need a gradient take these instead.
 _DIFFERENTIABLE = {ops.brightness: _tones.brighten, ops.contrast: _tones.contrast, ops.saturation: _tones.saturate}
+_TORCHVISION_NAMES = {op.action: name for name, op in AUTO_AUGMENT.items()}
+_WITHOUT_AMOUNT = ("identity", "autocontrast", "equalize", "invert", *FLIPS)
 
 
 class Choices(NamedTuple):
@@ -28,6 +32,7 @@ class Choices(NamedTuple):
     pool: Pool
     chosen: NDArray  # (B,): positions in the pool, or -1
     amount: Array  # (B,): an array, or a tensor on the host if it needs a gradient
+    names: Iterable[str] | None = None  # of the pool's ops, unless they are torchvision's
 
 
 class _PolicyWarp(Warp):
@@ -39,7 +44,9 @@ class _PolicyWarp(Warp):
 
 def slot_steps(choices: Choices, frame: Frame, interpolation: Any, border: Border, draw: Draw) -> Iterator[Step]:
     """One warp for all geometric ops, and one slot for all others."""
-    pool, chosen, amount = choices
+    pool, chosen, amount, _ = choices
+    if account := account_of(draw):
+        _note(account, choices, by_interpolation(draw, interpolation))
     if pool.has_moves or pool.has_flips:
         require_flat("a policy with geometric ops", frame.spatial_dims)
         for name, rows in by_interpolation(draw, interpolation):
@@ -60,8 +67,21 @@ def slot_steps(choices: Choices, frame: Frame, interpolation: Any, border: Borde
             yield ApplyByRows(_with_amounts, parameters, unit_range=True, takes_sizes=True, rows=codes == op.code)
 
 
+def _note(account: Account, choices: Choices, filters: list[tuple[str, NDArray | None]]) -> None:
+    pool, chosen, amount, names = choices
+    amount = amount.numpy(force=True) if isinstance(amount, Tensor) else np.asarray(amount)
+    names = names or [_TORCHVISION_NAMES[action] for action in pool.actions]
+    for place, (name, action) in enumerate(zip(names, pool.actions, strict=True)):
+        numbers: dict[str, Any] = {"op": name}
+        if action not in _WITHOUT_AMOUNT:
+            numbers["magnitude"] = amount.round().astype(np.int64) if action == "posterize" else amount
+        for interpolation, rows in filters if action in MOVES else [("bilinear", None)]:
+            takes = chosen == place
+            account.add(takes if rows is None else takes & rows, numbers | filter_of(interpolation))
+
+
 def _geometry(choices: Choices, frame: Frame, interpolation: str, border: Border) -> Iterator[Step]:
-    pool, chosen, amount = choices
+    pool, chosen, amount, _ = choices
     takes: Any = pool.geometry.take(chosen, axis=1)
     needs_gradient = isinstance(amount, Tensor)
     moves, flips = takes[: len(MOVES)], takes[len(MOVES) :]

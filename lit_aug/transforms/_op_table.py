@@ -41,6 +41,7 @@ class Pool(NamedTuple):
     codes: NDArray  # (ops + 1,): of those that change values
     has_moves: bool
     has_flips: bool
+    actions: tuple[str, ...]
 
     def towards_end(self, chosen: NDArray, magnitude: Any, draw: Draw, frame: Frame) -> Any:
         """torchvision's amounts: `magnitude` of the way, in a random direction if there are two, by whole pixels."""
@@ -72,6 +73,7 @@ def as_arrays(ops: tuple[Op, ...]) -> Pool:
         np.array([op.code if op else engine_ops.SKIP for op in (*found, None)]),
         bool(geometry[: len(MOVES)].any()),
         bool(geometry[len(MOVES) :].any()),
+        tuple(op.action for op in ops),
     )
 
 

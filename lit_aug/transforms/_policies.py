@@ -54,7 +54,7 @@ class Policy(Transform):
         border, pool = Border(self.fill, mask_fill=self.mask_fill), _op_table.as_arrays(tuple(self._pool))
         for number, (chosen, magnitude) in enumerate(self.slots(draw)):
             own = draw.fork("slot", number)
-            choices = Choices(pool, chosen, self._amounts(own, frame, pool, chosen, magnitude))
+            choices = Choices(pool, chosen, self._amounts(own, frame, pool, chosen, magnitude), self.ops)
             yield from slot_steps(choices, frame, self.interpolation, border, own)
 
     def _amounts(self, draw: Draw, frame: Frame, pool: Pool, chosen: NDArray, magnitude: Array) -> Array:

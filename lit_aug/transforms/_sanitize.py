@@ -22,7 +22,8 @@ from lit_aug.engine.frame import frame_of
 from lit_aug.engine.targets.checks import check_points
 from lit_aug.engine.targets.formats import box_format, to_corners
 from lit_aug.engine.transfer import send
-from lit_aug.transforms._base import Context, Transform
+from lit_aug.transforms._base import Transform
+from lit_aug.transforms._context import Context
 from lit_aug.transforms._markers import NO_PROBABILITY
 
 

@@ -78,7 +78,7 @@ class TimmAugment(Transform):
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:
         options = self._options
         if self._kind == "augmix":
-            yield from mixture(self._chain, draw, int(options["w"]), options["a"])
+            yield from mixture(self._chain, draw, frame, int(options["w"]), options["a"])
         elif self._kind == "rand":
             yield from self._steps(self._random_picks(draw), draw, frame)
         else:
@@ -112,7 +112,8 @@ class TimmAugment(Transform):
             for row, member in zip(amounts, members, strict=True):
                 row[:] = member.amount(level, uniform)
             amount = amounts[chosen, np.arange(len(chosen))] * pool.unit(chosen, frame)
-            yield from slot_steps(Choices(pool, chosen, amount), frame, self.interpolation, border, own)
+            choices = Choices(pool, chosen, amount, self._weights)
+            yield from slot_steps(choices, frame, self.interpolation, border, own)
             for place in (place for place, each in enumerate(members) if each.op.action == "gaussian_blur"):
                 rows, dims = chosen == place, frame.spatial_dims
                 yield Slot((ops.blur,), (amount[:, None].repeat(dims, 1), (_BLUR_LENGTH,) * dims), rows=rows)

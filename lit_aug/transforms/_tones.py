@@ -63,6 +63,7 @@ class RandomSolarize(Transform):
         return {"dtype": torch.float32 if self.threshold < 1 else torch.uint16}
 
     def describe(self, draw: Draw, frame: Frame) -> Slot:
+        self.note(draw, threshold=frame.value_scale / 2 if self.threshold is None else self.threshold)
         if self.threshold is None:
             return Slot((ops.solarize,), (0.5,))
         (threshold,) = frame.on_input_scale(self.threshold)

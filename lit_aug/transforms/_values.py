@@ -68,6 +68,7 @@ class Normalize(Transform):
         )
 
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
+        self.note(draw)  # its arguments say more than a scale and a shift
         fits_unit_range = 0 < min(self.mean) <= max(self.mean) < 1 and max(self.std) <= 0.5
         kind = NormalizeUnit if fits_unit_range and not self.any_range else Rescale
         return kind(*_scale_and_shift(tuple(self.mean), tuple(self.std), frame.channels, frame.value_scale))
@@ -111,6 +112,7 @@ class Denormalize(Transform):
         self.mean, self.std = _options.normalization(mean, std)
 
     def describe(self, draw: Draw, frame: Frame) -> Rescale:
+        self.note(draw)
         std, mean = (_options.per_channel(name, getattr(self, name), frame.channels) for name in ("std", "mean"))
         return Rescale(std, mean, restores=True)
 

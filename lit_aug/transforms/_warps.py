@@ -213,7 +213,9 @@ class RandomRotation(_Rotating):
         self.padding_mode = _options.padding_mode_name(padding_mode)
 
     def describe(self, draw: Draw, frame: Frame) -> list[Crop | Warp]:
-        angles = -self._angles(draw, frame)
+        angles = self._angles(draw, frame)
+        self.note(draw, angle=angles)
+        angles = -angles
         linear = matrices.linear(angles[:, 0], np.ones(len(angles)), np.zeros((len(angles), 2)))
         matrix, sizes = self._about_center(frame, _extended_to_volumes(linear, angles, 1)), None
         if self.expand:
@@ -275,7 +277,9 @@ class RandomAffine(_Rotating):
         reach = frame.sizes * _for_axes("translate", self.translate or (0, 0), frame, 0)
         shift = np.rint(draw.uniform(-reach, reach, shape=reach.shape[1:]))
         scale = draw.uniform(*self.scale or (1, 1))
-        linear = matrices.linear(angles[:, 0], scale, draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,)))
+        slant = draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,))
+        self.note(draw, angle=angles, translate=shift, scale=scale, shear=slant)
+        linear = matrices.linear(angles[:, 0], scale, slant)
         matrix = self._about_center(frame, _extended_to_volumes(linear, angles, scale), shift)
         return self._warp(matrix, frame, None)
 
