@@ -32,7 +32,7 @@ from lit_aug.datamodules.loaders.consumer import Consumer
 from lit_aug.datamodules.loaders.factory import LoaderFactory, loader_keys
 from lit_aug.datamodules.loaders.indexed import IndexedData, IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
-from lit_aug.datamodules.loaders.standalone import Loader, envelopes_of
+from lit_aug.datamodules.loaders.standalone import Loader, RawEpoch, envelopes_of
 from lit_aug.datamodules.notices import Notices
 from lit_aug.datamodules.pipelines import ByLoader, Pipelines, checked_load_size, members, useful_size
 from lit_aug.datamodules.resume.progress import Progress
@@ -198,6 +198,11 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
         combined = self._build(split, Consumer(torch.device("cpu"), epoch=epoch, reads_once=True))
         return (batch for batch, _ in envelopes_of(combined, split, epoch))
 
+    def raw_epoch(self, split: str, epoch: int, rank: int = 0, world_size: int = 1) -> RawEpoch:
+        """`raw_batches` as one of several ranks gets them, to be read at any place."""
+        consumer = Consumer(torch.device("cpu"), Shard(rank, world_size), epoch, reads_once=True)
+        return RawEpoch(self._build(split, consumer), split, epoch)
+
     # Held-out samples
 
     def hold_out(self, count: int) -> None:
@@ -307,10 +312,14 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore the position, and the seed, settings and pipelines where the caller gave none."""
         self.take_record(Record.of_state(state_dict))
-        if self._given_seed is None:
-            self._seed = state_dict["seed"]
+        self.take_seed(state_dict["seed"])
         if self.trainer is not None:
             self._progress_in(self.trainer).restore(state_dict.get("progress"))
+
+    def take_seed(self, seed: int) -> None:
+        """A checkpoint's, unless the data module was given its own."""
+        if self._given_seed is None:
+            self._seed = seed
 
     def add_to_checkpoint(self, contents: dict[str, Any]) -> None:
         """The record goes with the weights, whoever's the LightningModule is."""

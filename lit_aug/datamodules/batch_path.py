@@ -118,6 +118,10 @@ class BatchPath:
         """Augment the batch in `envelope`. Only training draws anew in each epoch."""
         return self._augmented(self._resolved(envelope, epoch), epoch)
 
+    def draws(self, envelope: Envelope, epoch: int) -> list[list[dict[str, Any]]] | None:
+        """What `finish` does to each sample, as `Transform.draws` says it. None if there is no pipeline to tell."""
+        return jobs.draws(self._resolved(envelope, epoch), self.seed, epoch)
+
     def finish_again(self, envelope: Envelope, trainer: Trainer) -> Any:
         """What the model got, or would get, from an envelope on the device. No observer sees it."""
         return self._after_transfer(self._hooks(trainer), envelope, 0, trainer.current_epoch)

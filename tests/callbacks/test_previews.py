@@ -11,11 +11,21 @@ from skimage import color
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import lit_aug.transforms as T
-from lit_aug import AugmentedDataModule, BatchPreview, DataError, DataModuleWrapper, InputError
+from lit_aug import (
+    AugmentedDataModule,
+    BatchPreview,
+    ClassificationDataModule,
+    DataError,
+    DataModuleWrapper,
+    InputError,
+)
 from lit_aug.callbacks import write_preview
 from lit_aug.callbacks.previews.comparison import Comparison, View
+from lit_aug.callbacks.previews.offline import Request
 from lit_aug.datamodules.envelope import envelopes_in
 from tests.callbacks.helpers import Plain, events, loader, small_images, small_network, trainer
+from tests.datamodules.kit import Flow, Keeper, quiet_trainer
+from tests.datasets.folders import class_folders
 
 NORMALIZE = T.Normalize(T.IMAGENET_MEAN, T.IMAGENET_STD)
 
@@ -78,7 +88,10 @@ def test_a_step_that_the_collate_fn_skips_is_not_shown():
 
 def test_before_and_after_with_normalisation_undone_and_the_same_without_a_trainer():
     data = TensorDataset(*small_images())
-    transforms = {"train_transform": [T.RandomHorizontalFlip(), NORMALIZE], "eval_transform": [T.RandomVerticalFlip(1)]}
+    transforms = {
+        "train_transform": [T.RandomHorizontalFlip(), NORMALIZE],
+        "eval_transform": [T.RandomVerticalFlip(1), NORMALIZE],
+    }
     datamodule, logger = AugmentedDataModule(data, data, batch_size=4, **transforms), TensorBoardLogger("logs")
     run = trainer(BatchPreview(samples=3, every_n_epochs=2), logger=logger, max_epochs=3, num_sanity_val_steps=1)
     run.fit(Plain(small_network()), datamodule=datamodule)
@@ -231,3 +244,62 @@ def test_what_cannot_be_shown_or_saved_is_said_once():
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         write_preview(**{"datamodule": Theirs(), "path": "sheet.png"} | options)
+
+
+def shown(datamodule, **chosen):
+    return Request(**dict.fromkeys(("split", "samples", "epoch", "step", "file")) | chosen).page(datamodule)
+
+
+def test_a_step_has_the_pixels_that_the_model_got_and_wraps():
+    steps = [T.RandomResizedCrop(16), T.RandomRotation(30, p=0.5), T.CutMix(num_classes=3)]
+    data = ClassificationDataModule(class_folders("photos"), train_transform=steps, batch_size=11, num_workers=0)
+    quiet_trainer(max_epochs=2, limit_val_batches=0).fit(model := Keeper(), data)
+    page = np.array(Image.open(write_preview(data, "step.png", step=2)))
+    assert page.shape[1] == np.array(Image.open(write_preview(data, "eight.png", step=2, samples=8))).shape[1]
+    cell = 192  # a zoom of 12
+    for column, image in enumerate(model.batches["train"][2][0][8:]):
+        left = page.shape[1] - (8 - column) * (cell + 4)
+        pixels = torch.from_numpy(page[-cell - 4 : -4 : 12, left : left + cell : 12]).permute(2, 0, 1)
+        assert torch.equal(pixels, (image * 255).round().byte())
+    assert column == 2
+
+
+def test_a_file_is_shown_in_its_split_with_its_partner_by_name():
+    steps = [T.CenterCrop(16), T.MixUp(num_classes=3)]
+    data = ClassificationDataModule(class_folders("photos"), train_transform=steps, batch_size=4, num_workers=0)
+    loader = data.loader("train")
+    names = [[data.source("train").name(index) for index in loader.indices] for _ in loader][2]
+    title, name, crop, mix = str(shown(data, file=f"photos/{names[1]}")).splitlines()
+    assert (title, name.split()[0]) == ("train, epoch 0, batch 2", names[1])
+    assert crop.endswith("height=16 width=16")
+    assert mix.startswith(f"  MixUp partner={names[0]} share=")
+    held = data.source("val").name(2)
+    assert str(shown(data, file=held)).startswith(f"val, epoch 0, batch 0\n{held} (red)")
+    with pytest.raises(DataError, match="not among the train files"):
+        shown(data, file=f"photos/{held}", split="train")
+
+
+def test_a_step_of_a_stream_is_read_up_to():
+    data = AugmentedDataModule(Flow(10), train_transform=T.RandomVerticalFlip(1), batch_size=4)
+    assert str(shown(data, step=2)).count("RandomVerticalFlip") == 2
+    with pytest.raises(DataError, match="no train batch 3"):
+        shown(data, step=3)
+
+
+def test_a_preview_in_training_does_not_call_the_users_code_again():
+    calls = []
+    data = AugmentedDataModule(
+        TensorDataset(*small_images()), train_transform=[lambda x: calls.append(1) or x], eval_transform=[]
+    )
+    trainer(BatchPreview(dirpath="."), limit_val_batches=0).fit(Plain(small_network()), data)
+    assert calls == [1]
+    assert Path("train_epoch_000.png").is_file()
+
+
+@pytest.mark.filterwarnings("error:BatchPreview cannot")
+def test_a_run_shows_the_same_files_and_draws_of_the_windows_that_it_read():
+    steps = [T.RandomCrop(12), T.RandAugment()]
+    data = ClassificationDataModule(class_folders("photos"), train_transform=steps, batch_size=4, num_workers=0)
+    quiet_trainer(callbacks=BatchPreview(dirpath="."), limit_val_batches=0).fit(Keeper(), data)
+    assert write_preview(data, "alone.png").read_bytes() == Path("train_epoch_000.png").read_bytes()
+    assert str(shown(data)).count("RandAugment op=") == 8

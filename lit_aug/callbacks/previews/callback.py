@@ -1,41 +1,29 @@
 """Sheets that show what the model is fed."""
 
 import contextlib
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
-from lit_aug import transforms as T
 from lit_aug.callbacks import arguments, step_tensors
 from lit_aug.callbacks.base import PredictionObserver
 from lit_aug.callbacks.context import class_names, datamodule_of, our_datamodule, stage_of
-from lit_aug.callbacks.loggers import save_png
-from lit_aug.callbacks.previews.comparison import Comparison
-from lit_aug.callbacks.previews.sheet import sheet
-from lit_aug.compat.lightning import flat_loaders, is_a, is_overridden
+from lit_aug.callbacks.previews.comparison import Comparison, Statistic, normalization
+from lit_aug.callbacks.previews.page import Page, Samples, names_in
 from lit_aug.compat.trainer import running_loaders
 from lit_aug.core import checks
-from lit_aug.core.errors import DataError, InputError, InputTypeError
-from lit_aug.core.files import as_path, is_folder
-from lit_aug.core.random import preserved_rng
-from lit_aug.datamodules.augmenter import SPLITS
-from lit_aug.datamodules.base import DataModule
-from lit_aug.datamodules.envelope import Envelope, envelopes_in
-
-Statistic = float | Sequence[float] | None
-
-_SETUP_STAGES = {"train": "fit", "val": "validate", "test": "test", "predict": "predict"}
+from lit_aug.datamodules.envelope import Envelope
+from lit_aug.datamodules.loaders.indexed import IndexedLoader
+from lit_aug.transforms._ahead import is_pure
 
 
 class BatchPreview(PredictionObserver):
     """Shows an epoch's first batch before and after augmentation, in the loggers and as PNG, from rank 0.
 
-    Normalisation is undone. For colorization the rows are grey, hints, prediction and truth. Without a lit_aug
-    data module there is one row: the batch as the model gets it.
+    Each sample has its file, its class and its draws. Normalisation is undone. For colorization the rows are grey,
+    hints, prediction and truth. Without a lit_aug data module there is one row: the batch as the model gets it.
 
     Args:
         samples: How many columns, at most.
@@ -77,10 +65,11 @@ class BatchPreview(PredictionObserver):
         self.stages = arguments.stages(stages)
         self.dirpath = dirpath
         self.source = arguments.source(source)
-        self._normalize = _normalization(mean, std)
+        self._normalize = normalization(mean, std)
         self._shown: set[tuple[str, int, int]] = set()
         self._envelopes: list[Envelope] = []  # one from each of the step's loaders
         self._pending: Comparison | None = None
+        self._samples = Samples()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._shown.clear()
@@ -116,6 +105,7 @@ class BatchPreview(PredictionObserver):
             self._pending = Comparison.of(
                 _of_first_loader(batch, trainer), envelope, our_datamodule(trainer), self.samples, task, epoch
             )
+            self._samples = _samples(trainer, envelope, dataloader_idx)
             if self._pending.is_colorization:
                 self._recorder.start(step_tensors.watched(pl_module, self.source))
 
@@ -140,10 +130,11 @@ class BatchPreview(PredictionObserver):
         name = stage_of(trainer) + (f"_{dataloader_idx}" if dataloader_idx else "")
         with self._or_warning():
             classes = class_names(datamodule_of(trainer))
-            picture = sheet(comparison.rows(self._normalize, preds), comparison.after.captions(classes))
+            page = Page(f"{name}, epoch {trainer.current_epoch}")
+            page.add(comparison.rows(self._normalize, preds), comparison.after.captions(classes), self._samples)
             file = f"{name}_epoch_{trainer.current_epoch:03}.png"
             folder = None if self.dirpath is None else str(self.dirpath)
-            self._publish(trainer, picture, f"preview/{name}", f"previews/{file}", folder)
+            self._publish(trainer, page.picture(), f"preview/{name}", f"previews/{file}", folder)
 
     on_train_batch_start = on_validation_batch_start = on_test_batch_start = _on_batch_start
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = _on_batch_end
@@ -156,50 +147,14 @@ class BatchPreview(PredictionObserver):
             self._say_once("batch", f"cannot show a batch: {error}")
 
 
-def write_preview(
-    datamodule: LightningDataModule,
-    path: str | Path,
-    *,
-    split: str = "train",
-    samples: int = 8,
-    epoch: int = 0,
-    mean: Statistic = None,
-    std: Statistic = None,
-) -> Path | str:
-    """Write `BatchPreview`'s sheet for the first batch of `split` as a PNG, without a Trainer or a model.
-
-    With a lit_aug data module these are the very samples and draws that a run on one device gets in `epoch`.
-
-    Args:
-        datamodule: Any Lightning data module. One that is not lit_aug's gives a single row.
-        path: The `.png` file to write, as a path or a URL.
-        split: `"train"`, `"val"`, `"test"` or `"predict"`.
-        samples: How many columns, at most.
-        epoch: The epoch whose order and random draws to show.
-        mean: With `std`, the normalisation that the dataset itself applies: one value, or one per channel. A
-            pipeline's `Normalize` is undone without it.
-        std: The standard deviation that goes with `mean`.
-
-    Returns:
-        The path of the file, or its URL if it is remote.
-
-    Examples:
-        >>> import lit_aug
-        >>> data = lit_aug.ClassificationDataModule(image_size=16, batch_size=4)  # the built-in demo pictures
-        >>> lit_aug.write_preview(data, "preview.png").is_file()
-        True
-    """
-    if not is_a(datamodule, "LightningDataModule"):
-        raise InputTypeError(f"datamodule must be a LightningDataModule, got {type(datamodule).__name__}")
-    path, normalize = as_path(path), _normalization(mean, std)
-    if Path(path).suffix.lower() != ".png" or is_folder(path):
-        raise InputError(f"the preview's path must be a .png file, got {path}")
-    split, samples = checks.one_of("split", split, SPLITS), checks.integer("samples", samples, 1)
-    with preserved_rng(torch.device("cpu")), torch.no_grad():
-        batch, envelope = _first_batch(datamodule, split, checks.integer("epoch", epoch, 0), samples)
-        comparison = Comparison.of(batch, envelope, datamodule, samples, epoch=epoch)
-    save_png(sheet(comparison.rows(normalize), comparison.after.captions(class_names(datamodule))), path)
-    return path
+def _samples(trainer: Trainer, envelope: Envelope | None, dataloader_idx: int) -> Samples:
+    if envelope is None or (datamodule := our_datamodule(trainer)) is None:
+        return Samples()
+    loader = running_loaders(trainer)[dataloader_idx]
+    names = names_in(envelope, loader.sample_names() if isinstance(loader, IndexedLoader) else None)
+    # A user's code may keep a state, which a second call would change for the run.
+    may_draw = envelope.pipeline is not None and is_pure(envelope.pipeline)
+    return Samples(names, datamodule.draws(envelope, trainer.current_epoch) if may_draw else None)
 
 
 def _of_first_loader(batch: Any, trainer: Trainer) -> Any:
@@ -209,34 +164,3 @@ def _of_first_loader(batch: Any, trainer: Trainer) -> Any:
         key = next(iter(loaders)) if isinstance(loaders, dict) else 0
         loaders, batch = loaders[key], batch[key]
     return batch
-
-
-def _first_batch(datamodule: LightningDataModule, split: str, epoch: int, samples: int) -> tuple[Any, Envelope | None]:
-    batches: Iterable[Any]
-    if isinstance(datamodule, DataModule):
-        usual, datamodule.originals = datamodule.originals, samples
-        try:
-            batches = list(itertools.islice(datamodule.raw_batches(split, epoch), 1))
-        finally:
-            datamodule.originals = usual
-    elif is_overridden(f"{split}_dataloader", datamodule):
-        datamodule.prepare_data()
-        datamodule.setup(_SETUP_STAGES[split])
-        loaders = getattr(datamodule, f"{split}_dataloader")()
-        batches = flat_loaders(loaders)[0]
-    else:
-        raise DataError(f"{type(datamodule).__name__} has no {split}_dataloader")
-    if (batch := next(iter(batches), None)) is None:
-        raise DataError(f"there is no {split} batch to show")
-    batch = datamodule.transfer_batch_to_device(datamodule.on_before_batch_transfer(batch, 0), torch.device("cpu"), 0)
-    if isinstance(datamodule, DataModule) and (envelopes := envelopes_in(batch)):
-        return datamodule.finish(envelopes[0], epoch), envelopes[0]
-    return datamodule.on_after_batch_transfer(batch, 0), None
-
-
-def _normalization(mean: Statistic, std: Statistic) -> T.Normalize | None:
-    if mean is None and std is None:
-        return None
-    if mean is None or std is None:
-        raise InputError(f"mean and std must be given together, got mean={mean!r} and std={std!r}")
-    return T.Normalize(mean, std)

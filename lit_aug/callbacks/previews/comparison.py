@@ -20,6 +20,8 @@ from lit_aug.core.roles import SPATIAL_TARGETS, Roles
 from lit_aug.datamodules.envelope import Envelope
 from lit_aug.engine.targets.formats import box_format, to_corners
 
+Statistic = float | Sequence[float] | None
+
 _UNHINTED_BRIGHTNESS = 0.5
 
 
@@ -146,6 +148,14 @@ class Comparison:
             pictures["prediction"] = as_rgb(_copy(preds, len(inputs)), inputs)
         pictures["truth"] = F.colorized(inputs, truth)
         return {title: image_rows(title, list(batch), is_unit=True)[title] for title, batch in pictures.items()}
+
+
+def normalization(mean: Statistic, std: Statistic) -> T.Normalize | None:
+    if mean is None and std is None:
+        return None
+    if mean is None or std is None:
+        raise InputError(f"mean and std must be given together, got mean={mean!r} and std={std!r}")
+    return T.Normalize(mean, std)
 
 
 def _views_in(batch: Any, envelope: Envelope | None, pipeline: T.Compose | None, roles: Roles | None) -> dict[str, Any]:

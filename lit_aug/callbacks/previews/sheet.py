@@ -1,7 +1,9 @@
 """Turns batches into rows of pictures, and rows into one sheet."""
 
+import bisect
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +13,10 @@ from torch import Tensor
 Rows = dict[str, list[Image.Image]]
 
 _MAX_CHANNELS = 4
-_SMALLEST_CELL, _LARGEST_CELL = 128, 256
+SMALLEST_CELL, _LARGEST_CELL, _BAND = 128, 256, 8
 _CONTACT_CELL, _COLUMNS = 192, 6
-_GAP, _FONT_SIZE = 4, 13
+_GAP, _FONT_SIZE, _SMALL_FONT_SIZE = 4, 13, 11
+_GREY = (60, 60, 60)
 _RANGE_SLACK = 0.1
 _OUTLIERS = 0.5  # per cent at each end, when stretching
 _MASK_OPACITY = 0.55
@@ -73,27 +76,59 @@ def with_marks(picture: Image.Image, boxes: Tensor, keypoints: Tensor) -> Image.
     return marked
 
 
-def sheet(rows: Rows, captions: Sequence[str] = ()) -> Image.Image:
-    """One column a sample, with the rows' titles on the left and the captions on top."""
+def sheet(
+    rows: Rows,
+    captions: Sequence[str] = (),
+    title: str = "",
+    details: Sequence[Sequence[str]] = (),
+    smallest: int = SMALLEST_CELL,
+) -> Image.Image:
+    """One column a sample, in bands of eight, with the rows' titles on the left.
+
+    Args:
+        captions: A heading for each column.
+        details: For each column, the paragraphs between its heading and its pictures.
+        smallest: The least side of a picture's cell.
+    """
     side = min(max(pictures[0].size) for pictures in rows.values())
-    cell = min(_LARGEST_CELL, side * -(-_SMALLEST_CELL // side))  # a whole zoom keeps small images crisp
-    font = ImageFont.load_default(_FONT_SIZE)
-    left = int(max(font.getlength(part) for title in rows for part in title.split(", "))) + 4 * _GAP
-    top = _GAP + (_FONT_SIZE + 2 * _GAP if any(captions) else 0)
-    step = cell + _GAP
-    page = Image.new("RGB", (left + step * max(map(len, rows.values())), top + step * len(rows)), "white")
+    cell = min(max(_LARGEST_CELL, smallest), side * -(-smallest // side))  # a whole zoom keeps small images crisp
+    font, small = ImageFont.load_default(_FONT_SIZE), ImageFont.load_default(_SMALL_FONT_SIZE)
+    left = int(max(font.getlength(part) for name in rows for part in name.split(", "))) + 4 * _GAP
+    step, count = cell + _GAP, max(map(len, rows.values()))
+    width = left + step * min(count, _BAND)
+    texts: list[tuple[int, int, str, Any]] = []
+    tiles: list[tuple[int, int, Image.Image]] = []
+
+    def write(x: int, y: int, lines: Iterable[str], own: Any) -> int:
+        for line in lines:
+            texts.append((x, y, line, own))
+            y += own.size + 2
+        return y
+
+    top = write(2 * _GAP, _GAP, _wrapped(title, font, width - 3 * _GAP), font)
+    for start in range(0, count, _BAND):
+        columns, ends = range(start, min(start + _BAND, count)), []
+        for column in columns:
+            x, y = left + (column - start) * step, top + 2 * _GAP
+            y = write(x, y, _wrapped(captions[column] if captions else "", font, cell), font)
+            for paragraph in details[column] if details else ():
+                y = write(
+                    x, y, _wrapped(paragraph.replace(" ", "  "), small, cell - _GAP, "   "), small
+                )  # its spaces are thin
+            ends.append(y)
+        top = max(ends) + _GAP
+        for name, pictures in rows.items():
+            parts = name.split(", ")
+            write(2 * _GAP, top + (cell - len(parts) * (_FONT_SIZE + 2)) // 2, parts, font)
+            tiles += [(left + place * step, top, each) for place, each in enumerate(pictures[start : start + _BAND])]
+            top += step
+    page = Image.new("RGB", (width, top), "white")
     draw = ImageDraw.Draw(page)
-    for column, caption in enumerate(captions):
-        while font.getlength(caption) > cell:
-            caption = caption[:-1]
-        draw.text((left + column * step + cell / 2, top / 2), caption, "black", font, "mm")
-    for row, (title, pictures) in enumerate(rows.items()):
-        draw.text((2 * _GAP, top + row * step + cell / 2), title.replace(", ", "\n"), "black", font, "lm")
-        for column, picture in enumerate(pictures):
-            tile = _fitted(picture, cell)
-            page.paste(
-                tile, (left + column * step + (cell - tile.width) // 2, top + row * step + (cell - tile.height) // 2)
-            )
+    for x, y, line, own in texts:
+        draw.text((x, y), line, "black" if own is font else _GREY, own)
+    for x, y, picture in tiles:
+        tile = _fitted(picture, cell)
+        page.paste(tile, (x + (cell - tile.width) // 2, y + (cell - tile.height) // 2))
     return page
 
 
@@ -113,6 +148,17 @@ def contact_sheet(title: str, pictures: Sequence[Image.Image], captions: Sequenc
                 text = text[:-1]
             draw.text((left + width / 2, top + _CONTACT_CELL + _GAP + row * line), text, "black", font, "ma")
     return page
+
+
+def _wrapped(text: str, font: Any, width: int, indent: str = "") -> Iterator[str]:
+    """Lines that break after a space, else after a slash or a comma, else anywhere. Nothing is cut off."""
+    start = ""
+    while text:
+        fits = bisect.bisect(range(2, len(text) + 1), width, key=lambda end: font.getlength(start + text[:end])) + 1
+        if fits < len(text):
+            fits = text.rfind(" ", 0, fits + 1) + 1 or max(text.rfind(each, 0, fits) for each in "/,") + 1 or fits
+        yield start + text[:fits].rstrip()
+        start, text = indent, text[fits:].lstrip()
 
 
 def _fitted(picture: Image.Image, cell: int) -> Image.Image:

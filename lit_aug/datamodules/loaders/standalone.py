@@ -1,5 +1,6 @@
 """Finished batches for Fabric, and for a loop of the user's own."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from lit_aug.compat.lightning import combined_length
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.datamodules.envelope import envelopes_in
+from lit_aug.datamodules.envelope import SampleIds, envelopes_in
+from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.resume.progress import StandaloneProgress
 
@@ -51,6 +53,41 @@ class Loader:
             ids = envelopes_in(batch)[0].ids
             self.indices = None if ids is None else ids.index
             yield self._deliver(batch, self._device, number, epoch)
+
+
+class RawEpoch:
+    """One rank's batches of one epoch, as envelopes before any hook.
+
+    Attributes:
+        indexed: The first loader, if its samples have numbers.
+    """
+
+    def __init__(self, combined: Any, split: str, epoch: int) -> None:
+        self._combined, self.split, self.epoch = combined, split, epoch
+        self.indexed = first if isinstance(first := combined.flattened[0], IndexedLoader) else None
+
+    def length(self) -> int | None:
+        """None if a stream does not tell."""
+        try:
+            return combined_length(self._combined)
+        except TypeError:
+            return None
+
+    def batch(self, number: int) -> Any:
+        """None past the end. A single map-style dataset goes straight there, and others are read up to it."""
+        if self.indexed is None or self._combined.iterables is not self.indexed:
+            batches = (batch for batch, _ in envelopes_of(self._combined, self.split, self.epoch))
+            return next(itertools.islice(batches, number, None), None)
+        self.indexed.progress = StandaloneProgress(self.epoch, number)
+        return next(iter(self.indexed), None)
+
+    def batch_with(self, index: int) -> int | None:
+        """The number of the first batch that has this sample of the first loader."""
+        assert self.indexed is not None
+        self.indexed.sampler.set_epoch(self.epoch)
+        self.indexed.sampler.start = 0
+        batches = enumerate(self.indexed.batch_sampler or ())
+        return next((number for number, batch in batches if index in SampleIds.of(batch).index), None)
 
 
 def envelopes_of(combined: Any, split: str, epoch: int) -> Iterator[tuple[Any, int]]:

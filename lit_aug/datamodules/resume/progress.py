@@ -24,16 +24,17 @@ class Start(NamedTuple):
 
 
 class StandaloneProgress:
-    """The position without a Trainer: always at an epoch's start, unless a short loader starts over."""
+    """The position without a Trainer: `steps` into an epoch, unless a short loader starts over."""
 
-    def __init__(self, epoch: int) -> None:
-        self.epoch = epoch
+    def __init__(self, epoch: int, steps: int = 0) -> None:
+        self.epoch, self.steps = epoch, steps
         self.loader_states: list[Any] = []
         self._passes: Counter[int] = Counter()
 
     def start(self, loader: Any, length: int | None) -> Start:
         self._passes[id(loader)] += 1
-        return Start(self.epoch, cycle=self._passes[id(loader)] - 1)
+        samples = self.steps * loader.per_step if self.steps else 0
+        return Start(self.epoch, self.steps, self._passes[id(loader)] - 1, samples)
 
 
 class Progress:
