@@ -9,7 +9,7 @@ from lit_aug.core.config import Config
 from lit_aug.datasets.listing.holdout import Split
 
 HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
-LAYOUT = ("root", "manifest", "columns", "splits", "encoding")  # another folder has its own
+LAYOUT = ("root", "manifest", "columns", "splits", "encoding", "folds", "fold")  # another folder has its own
 PIPELINES = ("train_transform", "eval_transform", "predict_transform")
 
 
