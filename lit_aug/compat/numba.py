@@ -10,9 +10,9 @@ from numba.core import cgutils, event
 
 def cpu_features() -> list[str]:
     """Those that numba compiles for, as LLVM names them: `"+avx2"`, `"-avx512bw"`."""
-    given = config.CPU_FEATURES  # type: ignore[attr-defined]
+    given = config.CPU_FEATURES
     features = (binding.get_host_cpu_features().flatten() if given is None else given).split(",")
-    return [each for each in features if config.ENABLE_AVX or not each.startswith("+avx")]  # type: ignore[attr-defined]
+    return [each for each in features if config.ENABLE_AVX or not each.startswith("+avx")]
 
 
 def on_compile(callback: Callable[[Callable[..., Any]], None]) -> None:

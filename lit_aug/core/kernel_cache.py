@@ -12,8 +12,10 @@ from lit_aug.core.files import write_atomically
 _CHECKSUM_LENGTH = hashlib.sha256().digest_size
 _reported = False
 # What a kernel can reach beside its own file. The constants of these modules become part of the machine code.
-_SOURCES = ("compat/numba*.py", "core/*.py", "functional/*.py", "engine/*.py", "engine/steps/*.py")
-_SOURCES += ("engine/planner/*.py", "engine/backends/numba/*.py")
+_SOURCES = (
+    *("compat/numba*.py", "core/*.py", "functional/*.py"),
+    *("engine/*.py", "engine/steps/*.py", "engine/planner/*.py", "engine/backends/numba/*.py"),
+)
 
 
 def sources() -> list[Path]:

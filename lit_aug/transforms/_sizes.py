@@ -103,10 +103,11 @@ class ScaleJitter(_Resizing):
         self.scale_range = checks.positive_interval("scale_range", scale_range, _options.MAX_COUNT)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
-        size, real = self.target_size, np.dtype(np.float64)
-        if self.size_order == "wh":  # torchvision's rounding decides where a side would be whole
-            size, real = checks.items(size)[::-1], np.dtype(np.float32)
-        fit = (frame.sides("target_size", size) / frame.sizes).min(axis=1).astype(real)
+        sides = frame.sides("target_size", self.target_size)
+        real = (
+            "float32" if self.size_order == "wh" else "float64"
+        )  # torchvision's rounding settles a side that is whole
+        fit = ((sides[::-1] if self.size_order == "wh" else sides) / frame.sizes).min(axis=1).astype(real)
         return self._stretch(frame.sizes.astype(real) * (fit * draw.uniform(*self.scale_range).astype(real))[:, None])
 
 

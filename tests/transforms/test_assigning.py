@@ -22,7 +22,7 @@ FLIP, INVERT = T.RandomHorizontalFlip(1), T.RandomInvert(1)
 VALUES = [
     *(None, True, False, 0, 1, 2, 3, 9, 28, -1, 0.05, 0.3, float("nan"), "nonsense", "nearest", "edge", "uniform"),
     *("torch", "svhn", "Rotate", "float16", [1, 3], [0.2, 0.7], [0.2, 0.7, 0.1], [-1, -2], ["Color", "Rotate"]),
-    *("hsv", "center", "rand-m5", [-0.1, 0.1]),
+    *("hsv", "hw", "center", "rand-m5", [-0.1, 0.1]),
     *({0: "image"}, {"image": 9, "mask": 2}, nn.Identity(), [FLIP], [INVERT, FLIP, nn.Tanh()]),
 ]
 FIXED = {(T.LearnablePolicy, "ops"), (T.LearnablePolicy, "initial_magnitude")}

@@ -1,6 +1,7 @@
 """The kernel for gamma and the intensities of scans, in place. `functional._intensity` is the reference."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,7 +129,7 @@ def _between_quantiles(values: NDArray, terms: NDArray) -> None:
 
 
 @inlined
-def _sort_key(word: int) -> int:
+def _sort_key(word: int) -> Any:
     """A whole number that sorts as the float with these bits does."""
     return np.int64(word) ^ (0xFFFFFFFF if word >> 31 else 0x80000000)
 

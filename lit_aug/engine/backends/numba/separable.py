@@ -3,7 +3,6 @@
 Here and under a general matrix, a row's last lanes may spill into the next row, which is written afterwards.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +34,6 @@ from lit_aug.engine.table import EXACT, Pass
 Terms = tuple[float, float, float]  # one channel's fill, scale and shift
 
 _CACHED_VALUES = 2**22  # of a result that a processor's cache may hold
-_NUDGE = np.float32(1 + 2**-20)  # more than the weights lose by rounding
 _RING = 16  # narrowed rows that are kept: a power of two, and the most taps along y that they serve
 
 
@@ -91,10 +89,11 @@ def separable(
         streams = spec[9] >= 0 and len(out) > _CACHED_VALUES and is_aligned
         for c in range(len(results)):
             plane, result, terms = image[c], results[c], (all_terms[c, 2], all_terms[c, 0], all_terms[c, 1])
+            is_rescaled = terms[1] != 1 or terms[2] != 0
             if not radius:
                 _copy(plane, source_size, result, size, terms, tables, picks)
             elif holds_bytes(source) and picks:
-                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, (streams, radius == 1))
+                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, streams and is_rescaled)
             else:
                 _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
     fence()
@@ -174,7 +173,7 @@ def _filter_x_first(
     tables: Taps,
     ring: NDArray,
     held: Any,
-    modes: tuple,
+    streams: bool,
 ) -> None:
     """For bytes in windows: each source row is narrowed once, into a `ring` that stays in the nearest cache."""
     x_taps, y_taps, _ = tables.taps
@@ -198,13 +197,13 @@ def _filter_x_first(
                 else:
                     _narrow(source, source_size[0], tables, x_taps, narrowed, width)
         if y_taps == 2:
-            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
+            _blend_rows(ring, tables, 2, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
         elif y_taps == 3:
-            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
+            _blend_rows(ring, tables, 3, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
         elif y_taps == 4:
-            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
+            _blend_rows(ring, tables, 4, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
         else:
-            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms, modes)
+            _blend_rows(ring, tables, y_taps, np.uintp(y), out[np.uintp(y * width) :], width, terms, streams)
 
 
 @inlined
@@ -224,14 +223,12 @@ def _narrow(row: NDArray, source_width: int, tables: Taps, taps: int, narrowed: 
 
 @inlined
 def _blend_rows(
-    ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms, modes: tuple
+    ring: NDArray, tables: Taps, taps: int, y: int, out: NDArray, width: int, terms: Terms, streams: bool
 ) -> None:
-    (fill, scale, shift), stride, across, (streams, is_linear) = terms, padded(width), tables.cover[0], modes
+    (fill, scale, shift), stride, across = terms, padded(width), tables.cover[0]
     rows, weights = tables.source[1], tables.weight[1]
-    # Bytes must not come out above 1, nor white below it. A cubic filter is clamped later.
-    is_final = scale == 1 and shift == 0
-    top, gain = np.float32(1 if is_final and is_linear else math.inf), _NUDGE if is_final else scale
-    unit, share = tables.weight[2, 0, 0] * np.float32(1 / 255) * gain, tables.cover[2, 0] * tables.cover[1, y]
+    unit, share = tables.weight[2, 0, 0] * np.float32(1 / 255) * scale, tables.cover[2, 0] * tables.cover[1, y]
+    is_unit = scale == 1 and shift == 0
     first, first_weight = (rows[0, y] & (_RING - 1)) * stride, weights[0, y] * unit
     second, second_weight = (rows[1, y] & (_RING - 1)) * stride, weights[1, y] * unit
     third, third_weight = (rows[min(2, taps - 1), y] & (_RING - 1)) * stride, weights[min(2, taps - 1), y] * unit
@@ -247,10 +244,10 @@ def _blend_rows(
         if fill:
             value += fill * scale * (1 - share * load_padded(across, x))
         if streams:
-            store_past_cache(out, x, smaller(top, value))
+            store_past_cache(out, x, value)
         else:
             prefetch(out, x + AHEAD)
-            store(out, x, smaller(top, value))
+            store(out, x, exact_white(value) if is_unit else value)
 
 
 @routine
