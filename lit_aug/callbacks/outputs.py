@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from lightning.pytorch import Trainer
+from torch import Tensor
 
 from lit_aug.core.errors import InputError
 from lit_aug.core.logits import Outputs
@@ -29,6 +30,12 @@ def outputs_of(trainer: Trainer) -> Outputs:
 
 def ignore_index_of(trainer: Trainer) -> int:
     return _agreed(trainer, "ignore_index", IGNORE_INDEX)
+
+
+def thresholds_of(trainer: Trainer) -> Tensor | None:
+    """With several labels, what the model's classes are scored by in the running stage; None for a half."""
+    own = getattr(trainer.lightning_module, "scoring_thresholds", None)
+    return None if own is None else own()
 
 
 def check_outputs(outputs: Outputs, trainer: Trainer, of_stages: Iterable[Outputs] = ()) -> None:

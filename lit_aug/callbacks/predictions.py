@@ -16,11 +16,12 @@ from lit_aug.compat.lightning import Callback, flat_loaders
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import as_path, is_folder
-from lit_aug.core.logits import OutputKind, checked_kind, likeliest, probabilities, refuse_nan
+from lit_aug.core.logits import OutputKind, checked_kind, probabilities, refuse_nan
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.loaders.sampling import Shard
 from lit_aug.datamodules.ranks import from_all_ranks
+from lit_aug.metrics._thresholds import named
 
 
 class _Row(NamedTuple):
@@ -34,7 +35,7 @@ class PredictionWriter(Callback, OutputReader):
     """During `predict`, writes `file,class,probability` for each sample once, in order, on any number of ranks.
 
     `predict_step` must return scores `(B, classes)`, or `(B, 1)` for two classes. Samples that are not files, and
-    classes without names, appear as numbers. With several labels, the cells list all that are above a half, as `a;b`.
+    classes without names, appear as numbers. With several labels, the cells list all above their thresholds, as `a;b`.
 
     Args:
         path: The CSV. It is replaced only once the new one is complete.
@@ -113,7 +114,8 @@ class PredictionWriter(Callback, OutputReader):
         multilabel = is_multilabel(trainer)
         logits = self._outputs.logits(outputs.float(), multilabel)
         shares = probabilities(logits, multilabel, len(known_classes(trainer)) if logits.shape[1] == 1 else None)
-        self._backlog.add(dataloader_idx, index, shares, None if self._lists_all(trainer) else self.top_k or 1)
+        count = None if self._lists_all(trainer) else self.top_k or 1
+        self._backlog.add(dataloader_idx, index, shares, count, getattr(pl_module, "class_thresholds", None))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Not in `on_predict_end`, which Lightning skips on a rank that has no sample.
@@ -132,9 +134,9 @@ class PredictionWriter(Callback, OutputReader):
     def _reads_model(self, trainer: Trainer) -> bool:
         return trainer.state.fn == "predict"
 
-    def _keep(self, loader: int, samples: list[int], shares: Tensor, count: int | None) -> None:
+    def _keep(self, loader: int, samples: list[int], shares: Tensor, count: int | None, thresholds: Any) -> None:
         """Only what will be written."""
-        columns = samples, likeliest(shares, count), shares.isnan().any(1).tolist()
+        columns = samples, named(shares, count, thresholds), shares.isnan().any(1).tolist()
         self._rows += [_Row(loader, *row) for row in zip(*columns, strict=True)]
 
     def _table(self, rows: list[_Row], trainer: Trainer) -> Iterator[list[Any]]:

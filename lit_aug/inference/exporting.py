@@ -89,6 +89,8 @@ def export(predictor: Any, declared: str | None, path: Path, image_size: Sequenc
         model.as_logits = _settled(outputs)
         metadata = {"classes": json.dumps(predictor.names(expected[0].shape[1]), ensure_ascii=False)}
         metadata["task"] = "multilabel" if predictor.is_multilabel else "classification"
+        if predictor.is_multilabel:
+            metadata["thresholds"] = json.dumps(predictor.thresholds or [0.5] * expected[0].shape[1])
         free = dict.fromkeys((0, 2, 3) if image_size is None else (0,), torch.export.Dim.DYNAMIC)
         with replacing(path) as draft:
             draft.touch()  # fails now, and not after the slow part

@@ -15,7 +15,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import as_path, writing_to
 from lit_aug.core.images import check_unit_range
-from lit_aug.core.logits import OutputKind, Outputs, checked_kind, likeliest, logits_in, probabilities, refuse_nan
+from lit_aug.core.logits import OutputKind, Outputs, checked_kind, logits_in, probabilities, refuse_nan
 from lit_aug.datasets import Hint, read_hints
 from lit_aug.datasets.hints import read_layer
 from lit_aug.datasets.images.arrays import image_tensor, is_deep
@@ -24,6 +24,7 @@ from lit_aug.datasets.images.decode import read_with_size, to_rgb
 from lit_aug.datasets.images.depth import ValueRange, checked_value_range, scaled
 from lit_aug.datasets.images.samples import loaded
 from lit_aug.inference import exporting
+from lit_aug.metrics._thresholds import named
 from lit_aug.tasks import Colorizer
 
 
@@ -63,6 +64,10 @@ class Predictor:
         outputs: Whether the model gives `"logits"` or `"probabilities"`. By default a `Classifier` gives logits, and of
             any other module the first batch tells.
 
+    Attributes:
+        thresholds: With several labels, the probability above which `predict` names each class. They are the
+            model's; None stands for a half.
+
     Examples:
         >>> import torch
         >>> from PIL import Image
@@ -94,6 +99,7 @@ class Predictor:
         self.load_size, self.apply_profile, self.photographs = load_size, apply_profile, photographs
         self.task, self.value_range = task, checked_value_range(value_range)
         self.is_multilabel = "multilabel" in (getattr(model, "task", None), task)
+        self.thresholds: list[float] | None = getattr(model, "class_thresholds", None)
         self._outputs = Outputs(checked_kind(outputs) or getattr(model, "output_kind", None))
 
     @property
@@ -126,7 +132,7 @@ class Predictor:
 
         Args:
             images: One image, a list of them, or a batch as an array or a tensor.
-            top_k: How many classes to give: by default one, or with several labels all above a half.
+            top_k: How many classes to give: by default one, or with several labels all above their `thresholds`.
             batch_size: How many go through the network at a time.
 
         Returns:
@@ -140,7 +146,8 @@ class Predictor:
         found = []
         for shares in self._in_batches(images, batch_size):
             names = self.names(shares.shape[1])
-            found += [[Prediction(names[label], share) for label, share in row] for row in likeliest(shares, top_k)]
+            rows = named(shares, top_k, self.thresholds)
+            found += [[Prediction(names[label], share) for label, share in row] for row in rows]
         return found
 
     def colorize(
@@ -177,7 +184,7 @@ class Predictor:
         """Write a `.onnx` or `.pt2` file that runs without lit_aug, once its results have been checked.
 
         It takes `image`, uint8 `(B, channels, H, W)` with any B, H and W, and gives `probabilities`. The class names
-        are in its metadata, as JSON under `classes`.
+        are in its metadata, as JSON under `classes`, and with several labels so are the `thresholds`.
 
         Args:
             path: The file or its URL. One that exists is replaced only once the new one is complete.

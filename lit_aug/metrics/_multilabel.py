@@ -8,6 +8,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from lit_aug.metrics._classification import is_share, refuse_bad_labels
+from lit_aug.metrics._thresholds import are_named
 
 _CLASSES_AT_ONCE = 256  # sorting takes many times the scores' memory
 
@@ -24,8 +25,9 @@ class MultilabelScores(Metric):
     labels: list[Tensor]
     bad_labels: Tensor
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, thresholds: list[float] | None = None, **options: Any) -> None:
         super().__init__(**options)
+        self.thresholds = thresholds
         self.add_state("scores", [], dist_reduce_fx="cat")
         self.add_state("labels", [], dist_reduce_fx="cat")
         self.add_state("bad_labels", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
@@ -39,7 +41,7 @@ class MultilabelScores(Metric):
     def compute(self) -> dict[str, Tensor]:
         scores, true = dim_zero_cat(self.scores), dim_zero_cat(self.labels)
         refuse_bad_labels(int(self.bad_labels), scores.shape[1], multilabel=True)
-        predicted = scores > 0
+        predicted = are_named(scores, None if self.thresholds is None else scores.new_tensor(self.thresholds))
         both, either = 2 * (true & predicted).sum(0), true.sum(0) + predicted.sum(0)
         precisions = map(average_precision, scores.split(_CLASSES_AT_ONCE, 1), true.split(_CLASSES_AT_ONCE, 1))
         values = {

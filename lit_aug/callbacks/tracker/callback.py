@@ -21,7 +21,7 @@ from lit_aug.callbacks.context import (
     roles_of,
     stage_of,
 )
-from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of
+from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of, thresholds_of
 from lit_aug.callbacks.tracker.confusion import draw_confusion
 from lit_aug.callbacks.tracker.extraction import for_metrics, no_predictions, preds_and_target, was_skipped
 from lit_aug.callbacks.tracker.scoring import TASKS, Score, Scorer, ScorerSpec, guess_task, named_metrics
@@ -241,7 +241,10 @@ class MetricTracker(PredictionObserver, OutputReader):
         if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
             count = max(2, logits.shape[1])
         ignore_index = ignore_index_of(trainer) if self._reads_model(trainer) else self.ignore_index
-        return ScorerSpec(task, torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu"), count, ignore_index)
+        has_thresholds = task == "multilabel" and self._reads_model(trainer) and thresholds_of(trainer) is not None
+        thresholds: Any = trainer.lightning_module.class_thresholds if has_thresholds else None
+        form = torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu")
+        return ScorerSpec(task, form, count, ignore_index, thresholds)
 
     def _class_count(self, trainer: Trainer) -> int | None:
         owners = self, trainer.lightning_module, datamodule_of(trainer)

@@ -177,9 +177,11 @@ class ClassificationScorer(Scorer):
 class MultilabelScorer(Scorer):
     """Takes logits, probabilities or flags, and a row of 0 and 1 for each sample."""
 
-    def __init__(self, metrics: dict[str, Metric], device: torch.device, outputs: Outputs) -> None:
+    def __init__(
+        self, metrics: dict[str, Metric], device: torch.device, outputs: Outputs, thresholds: list[float] | None
+    ) -> None:
         super().__init__(metrics, device, outputs)
-        self.preset = MultilabelScores().to(device)
+        self.preset = MultilabelScores(thresholds).to(device)
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
         if preds.ndim != 2 or preds.shape != target.shape:
@@ -223,10 +225,11 @@ class ScorerSpec(NamedTuple):
     preds: Tensor  # without rows, on the host
     num_classes: int | None
     ignore_index: int
+    thresholds: list[float] | None = None
 
     def scorer(self, metrics: dict[str, Metric], outputs: Outputs, device: torch.device) -> Scorer:
         if self.task == "multilabel":
-            return MultilabelScorer(metrics, device, outputs)
+            return MultilabelScorer(metrics, device, outputs, self.thresholds)
         if self.task == "classification":
             return ClassificationScorer(metrics, self.preds.to(device), self.num_classes, outputs, self.ignore_index)
         if self.task == "colorization":
