@@ -5,8 +5,8 @@ Format 2 has three places:
 - Under the data module's class name: its `seed`, its `progress`, the state of a wrapped `datamodule`, and a `Record`.
 - Under `"lit_aug"`, what makes even a checkpoint of weights only enough to predict from: `task`, `model` (a
   `class_path` and `init_args`), `data` (that `Record` again), the run's `config` if the command line made it, and a
-  task's own `num_classes`, `classes`, `labels` (their kind), `has_loss`, `input_shape` or `has_perceptual_loss`.
-  Readers take any of these to be missing.
+  task's own `num_classes`, `classes`, `labels` (their kind), `has_loss`, `input_shape`, `has_perceptual_loss`,
+  `input_size`, `thresholds`, `init_from` (where it started) or `optimization`. Readers take any of these to be missing.
 - Under `"callbacks"`, each callback's state. `PolicyLearner`'s is `versioned`.
 """
 
@@ -63,10 +63,11 @@ def record_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return checkpoint.setdefault(KEY, versioned({}))
 
 
-def add_model(checkpoint: dict[str, Any], model: Any, arguments: dict[str, Any]) -> None:
-    """Store how to build a task, for the command line and for `load_from_checkpoint`."""
+def add_model(checkpoint: dict[str, Any], model: Any, arguments: dict[str, Any], training: dict[str, Any]) -> None:
+    """Store how to build a task. Only `load_from_checkpoint` gets the arguments that are for `training`."""
     hparams = {name: plain_value(each) for name, each in model.hparams.items() if not name.startswith("_")} | arguments
-    checkpoint[model.CHECKPOINT_HYPER_PARAMS_KEY] = hparams
+    checkpoint[model.CHECKPOINT_HYPER_PARAMS_KEY] = hparams | training
+    hparams = {name: each for name, each in hparams.items() if name not in training}
     record_of(checkpoint).update(
         task=type(model).task, model={"class_path": class_path(type(model)), "init_args": hparams}
     )

@@ -1,7 +1,9 @@
 """Pretrained networks by name, from timm or the Hugging Face hub."""
 
+import contextlib
 import importlib
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,34 @@ def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
         raise InputError(f"network={name!r} cannot be loaded: {error}") from error
 
 
+def fixed_size(network: Any) -> list[int] | None:
+    """The one height and width that a timm model takes as it is published, if it does not take any."""
+    config = network.pretrained_cfg
+    return list(config["input_size"][1:]) if config.get("fixed_input_size") else None
+
+
+def resized_timm_model(name: str, network: Any, size: list[int], keeps_weights: bool) -> Any:
+    """The model for another size, with its weights resampled as timm does for published ones."""
+    problem = f"network={name!r} cannot take an image_size of {size[0]} x {size[1]}"
+    try:
+        new = timm_model(name, False, num_classes=network.num_classes, img_size=size[0] if size[0] == size[1] else size)
+    except (AssertionError, TypeError, ValueError, ZeroDivisionError, InputError) as error:
+        raise InputError(f"{problem}: {error!s:.200}") from error
+    weights, shapes = network.state_dict(), {key: each.shape for key, each in new.state_dict().items()}
+    module = sys.modules[type(network).__module__]
+    if any(shapes.get(key) != each.shape for key, each in weights.items()):
+        with contextlib.suppress(Exception):  # some take only the weights of other libraries
+            weights = module.checkpoint_filter_fn(dict(weights), new)
+    fitting = {key: each for key, each in weights.items() if shapes.get(key) == each.shape}
+    if keeps_weights and (lost := [key for key in shapes if key not in fitting]):
+        raise InputError(f"{problem}, since timm does not resample its {lost[0]}; use the size that it was trained at")
+    new.load_state_dict(fitting, strict=False)
+    learns = {key: each.requires_grad for key, each in network.named_parameters()}
+    for key, parameter in new.named_parameters():
+        parameter.requires_grad = learns.get(key, True)
+    return new.to(next(network.parameters())).train(network.training)
+
+
 class FrozenEncoder(nn.Module):
     """Two deep feature maps of grey pictures `(B, 1, H, W)` in 0..1. It never trains.
 
@@ -44,7 +74,7 @@ class FrozenEncoder(nn.Module):
         else:
             self.model = timm_model(name, pretrained, features_only=True, out_indices=(-2, -1))
             config, self.channels = self.model.pretrained_cfg, self.model.feature_info.channels()
-            self.fixed_size = config["input_size"][1:] if config.get("fixed_input_size") else None
+            self.fixed_size = fixed_size(self.model)
             statistics = config["mean"], config["std"]
         for key, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(key, torch.tensor(values).view(-1, 1, 1), persistent=False)

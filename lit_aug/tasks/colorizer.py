@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from lit_aug.checkpoint import record_of
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import to_working
@@ -22,6 +22,7 @@ from lit_aug.metrics._color import has_colour
 from lit_aug.nn import ColorBins, HintUNet, PropagationNet
 from lit_aug.nn.color_bins import TEMPERATURE
 from lit_aug.tasks.networks import taking_one_sample
+from lit_aug.tasks.optimization import OptimizerArgument, SchedulerArgument
 from lit_aug.tasks.painting import Painting
 from lit_aug.tasks.task import Task
 
@@ -52,6 +53,13 @@ class Colorizer(Task):
         temperature: Of the classification's annealed mean; lower is more vivid. By default that of a
             `PropagationNet` that has one, and else 0.38.
         rebalancing: From 0 to 1: how much more rare colours count in the classification.
+        init_from: A colorizer's checkpoint, by path or URL, whose network, weights, loss and preprocessing a new run
+            starts from.
+        optimizer: Replaces AdamW, and keeps the schedule: a class, its name, or a function of the parameters. Its own
+            rate and decay are then the defaults of `lr` and `weight_decay`.
+        lr_scheduler: Replaces the warm-up and the cosine: a class, its name, or a function of the optimizer.
+        scheduler_interval: Whether that steps after each `"step"` or `"epoch"`. By default its class tells.
+        compile: Run the network through `torch.compile` while a Trainer runs. A dict gives that its options.
 
     Examples:
         >>> import torch
@@ -77,12 +85,25 @@ class Colorizer(Task):
         loss: Literal["log_mse", "huber", "classification"] | nn.Module | None = None,
         temperature: float | None = None,
         rebalancing: float = 0.5,
+        init_from: str | Path | None = None,
+        optimizer: OptimizerArgument = None,
+        lr_scheduler: SchedulerArgument = None,
+        scheduler_interval: Literal["step", "epoch"] | None = None,
+        compile: bool | dict[str, Any] = False,
     ) -> None:
-        super().__init__(lr=lr, weight_decay=weight_decay, loss=loss)
+        super().__init__(init_from, compile, lr=lr, weight_decay=weight_decay, loss=loss)
+        if (source := self._source) is not None:
+            stored = source.arguments["network"].get("init_args", {})
+            if network is None or (isinstance(network, str) and network == stored.get("encoder")):
+                network = source.network
+            pretrained = False
+            loss = source.arguments.get("loss") if loss is None else loss
+            if temperature is None:
+                temperature = stored.get("temperature") or source.arguments.get("temperature")
         loss = self._defaults["loss"] if loss is None else loss
         self.save_hyperparameters(ignore=["network", "perceptual_loss", *["loss"] * callable(loss)])
         self.loss: Any = loss if callable(loss) else checks.one_of("loss", loss, _LOSSES)
-        self._note_hyperparameters()
+        self._start_optimization(optimizer, lr_scheduler, scheduler_interval)
         if temperature is None:
             own = network.bins if isinstance(network, PropagationNet) else None
             temperature = TEMPERATURE if own is None else own.temperature
@@ -99,6 +120,13 @@ class Colorizer(Task):
         self.perceptual_weight = checks.number("perceptual_weight", perceptual_weight, 0)
         self._input_shape = (4, 64, 64)  # of a training sample, once there has been one
         self._psnr = PSNR().per_image
+        if source is not None:
+            source.load_into(self.network, new=("classifier.", "bins.") if bins else ())
+            self._input_shape = tuple(source.state.get("input_shape", self._input_shape))
+
+    def setup(self, stage: str) -> None:
+        self._start_from_source(stage == "fit")
+        super().setup(stage)
 
     def forward(self, images: Tensor) -> Tensor:
         """ab / 110."""
@@ -175,13 +203,12 @@ class Colorizer(Task):
             return functools.partial(self.network, features=self.network.encode(inputs))
         return self
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        record_of(checkpoint)["input_shape"] = list(self._input_shape)
+    def _own_state(self) -> dict[str, Any]:
+        return super()._own_state() | {"input_shape": list(self._input_shape)}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self._input_shape = tuple(record_of(checkpoint).get("input_shape", self._input_shape))
+    def _take_own_state(self, state: Mapping[str, Any], weights: dict[str, Tensor]) -> None:
+        super()._take_own_state(state, weights)
+        self._input_shape = tuple(state.get("input_shape", self._input_shape))
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         inputs, target = self._inputs_and_target(batch)

@@ -8,6 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lit_aug.core.errors import InputError
 from lit_aug.metrics._classification import IGNORE_INDEX, is_share, read_labels
+from lit_aug.metrics._thresholds import are_named
 
 
 def as_target(labels: Tensor, logits: Tensor, task: str) -> Tensor:
@@ -60,12 +61,12 @@ def training_loss(
     return binary_cross_entropy_with_logits(logits, target * (1 - smoothing) + smoothing / 2, each)
 
 
-def are_right(logits: Tensor, target: Tensor, task: str) -> Tensor:
+def are_right(logits: Tensor, target: Tensor, task: str, thresholds: Tensor | None) -> Tensor:
     """1 or 0 for each sample, and NaN where its probabilities are. With several labels, all must be right."""
     if task == "classification":
         is_right = logits.argmax(1) == (target.argmax(1) if target.ndim > 1 else target)
     else:
-        is_right = ((logits > 0) == (target >= 0.5)).all(1)
+        is_right = (are_named(logits, thresholds) == (target >= 0.5)).all(1)
     shares = logits.softmax(1) if task == "classification" else logits
     return is_right.float().masked_fill(shares.isnan().any(1), torch.nan)
 

@@ -1,8 +1,8 @@
 """What the reference tasks share: the optimiser, exact epoch means, and a self-contained checkpoint."""
 
-import math
 import multiprocessing
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from lit_aug.checkpoint import HAND_BUILT, KEY, add_data, add_model, check_task, record_of, versioned
 from lit_aug.checkpoint.record import Record, remember, remembered
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.compat.lightning import LightningModule, attached_trainer, change_hyperparameters
-from lit_aug.compat.tracing import inside_compiled, renamed_for
+from lit_aug.compat.lightning import LightningModule, attached_trainer, change_hyperparameters, is_a
+from lit_aug.compat.tracing import inside_compiled, renamed_for, uncompile
+from lit_aug.compat.trainer import rewrite_hparams_file
 from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.config import Config, from_config, plain_value, to_config
@@ -21,9 +22,11 @@ from lit_aug.core.roles import OptionalRoles
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.padding import real_rows
 from lit_aug.nn import PropagationNet
+from lit_aug.tasks import optimization, preprocessing, schedule
+from lit_aug.tasks.factories import RATES
+from lit_aug.tasks.source import Source, check_resumable
 
-_WARMUP_SHARE = 0.1
-_WARMUP_WITHOUT_END = 500  # steps, when the run's length is unknown
+_OWN_STATE = f"{KEY}_task"  # in a state dict's metadata
 
 
 class Task(LightningModule):
@@ -37,18 +40,59 @@ class Task(LightningModule):
     _defaults: ClassVar[dict[str, Any]]
     network: nn.Module
 
-    def __init__(self, **given: Any) -> None:
+    def __init__(self, init_from: str | Path | None, compile: Any, **given: Any) -> None:
         super().__init__()
         self._unset = {name for name, each in given.items() if each is None}
         self.lr = checks.number("lr", self._or_default("lr", given), 0)
         self.weight_decay = checks.number("weight_decay", self._or_default("weight_decay", given), 0)
+        self._fallbacks = dict(self._defaults)  # a given optimizer has its own
+        if not isinstance(compile, bool | Mapping):
+            raise InputTypeError(f"compile must be True, False or a dict of torch.compile's options, got {compile!r}")
+        self._compile_options = plain_value(compile)
+        self._compiled: list[nn.Module] = []
+        self._source = None if init_from is None else Source(init_from, type(self).task)  # until it has trained
+        self._origin = None if self._source is None else self._source.path
         self._network_config: Any = None  # what rebuilds the network; see `_adopt`
-        self._total_steps: float = 0
+        self._optimization = optimization.Optimization(None)
+        self._interval: str | None = None  # that a given scheduler has in this run
+        self._built_lr: float | None = None  # of this run's optimizer, if this class has built it
+        self._own_groups = 0
+        self._unsynced: list[nn.Parameter] = []  # frozen when DDP took the model, so it never averages them
         self._totals: dict[tuple[str, int], Tensor] = {}
 
+    def use_optimizer(self, optimizer: Any = None, lr_scheduler: Any = None) -> None:
+        """Choose them as the constructor does. One that is None stays as it is.
+
+        Args:
+            optimizer: A class, its name, a config, or a function of the parameters.
+            lr_scheduler: The same, with a function of the optimizer.
+        """
+        chosen = self._optimization
+        if lr_scheduler is not None:
+            chosen.choose("lr_scheduler", lr_scheduler)
+        if optimizer is not None:
+            chosen.choose("optimizer", optimizer)
+        for name in RATES if optimizer is not None else ():
+            own, ours = chosen.own_rates.get(name, 0), getattr(self, name)
+            if not self._is_given(name):
+                self._fallbacks[name] = checks.number(f"the optimizer's {name}", plain_value(own), 0)
+                setattr(self, name, self._fallbacks[name])
+            elif name not in chosen.own_rates and ours:
+                raise InputError(f"{name} is {ours}, but the optimizer has none")
+            elif chosen.stated_rates.get(name) not in (None, ours):
+                raise InputError(f"{name} is {ours}, but the optimizer's is {own}; give only one")
+        self._note_hyperparameters()
+
     def setup(self, stage: str) -> None:
+        self._built_lr, self._unsynced = None, []
         if (trainer := attached_trainer(self)) is not None:
             protect_checkpoints(trainer)
+
+    def teardown(self, stage: str) -> None:
+        while self._compiled:
+            uncompile(self._compiled.pop())
+        if stage == "fit" and self.trainer.global_step:  # a Tuner has undone its steps
+            self._source = None
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
@@ -60,30 +104,60 @@ class Task(LightningModule):
         return self._evaluate("test", batch, batch_idx, dataloader_idx)
 
     def configure_optimizers(self) -> Any:
-        """AdamW without decay on biases and norms; a linear warm-up, then a cosine to zero."""
-        learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [each for each in learning if each.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [each for each in learning if each.ndim <= 1], "weight_decay": 0.0},
-        ]
-        # Adam's usual epsilon is zero in float16.
-        epsilon = 1e-4 if self.trainer.precision == "16-true" else 1e-8
-        optimizer = torch.optim.AdamW(groups, lr=self.lr, eps=epsilon, foreach=True)
-        self._total_steps = self.trainer.estimated_stepping_batches
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _schedule(self._total_steps, step))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        """By default AdamW, without decay on biases and norms; a linear warm-up, then a cosine to zero."""
+        optimizer = self._optimization.optimizer(self._parameter_groups(), self.trainer.precision)
+        config = self._optimization.scheduler(optimizer, self.trainer)
+        if (peak := schedule.own_peak(config["scheduler"])) is not None:
+            if self._is_given("lr") and self.lr != peak:
+                raise InputError(
+                    f"lr is {self.lr}, but {type(config['scheduler']).__name__} has max_lr={peak}; give one"
+                )
+            self.lr = self._fallbacks["lr"] = peak
+        self._built_lr, self._own_groups = self.lr, len(optimizer.param_groups)
+        self._interval = config["interval"] if "lr_scheduler" in self._optimization.described else None
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def on_fit_start(self) -> None:
+        """The loggers get the hyperparameters next."""
+        self._compile()
+        self._follow_rate_finder()
+        self._note_hyperparameters()
+        if isinstance(self.trainer.strategy.model, nn.parallel.DistributedDataParallel):
+            self._unsynced = [each for each in self.parameters() if not each.requires_grad]
+        if self._built_lr is not None:
+            return
+        if ignored := self._optimizer_arguments():
+            raise InputError(f"{ignored[0]} is given, but configure_optimizers has been replaced and does not use it")
+        if "configure_optimizers" in vars(self):  # by a LightningCLI's --optimizer
+            group = self.trainer.optimizers[0].param_groups[0]
+            rate = group.get("max_lr", group.get("initial_lr", group["lr"]))
+            used = {"lr": rate, "weight_decay": group.get("weight_decay", 0)}
+            change_hyperparameters(self, lambda values: plain_value({key: used[key] for key in RATES if key in values}))
 
     def on_train_start(self) -> None:
-        """The batch-size finder changes the run's length after the schedule is made."""
-        if (total := self.trainer.estimated_stepping_batches) == self._total_steps:
-            return
-        self._total_steps = total
         for scheduler in (each.scheduler for each in self.trainer.lr_scheduler_configs):
-            if isinstance(scheduler, torch.optim.lr_scheduler.LambdaLR):
-                for group, peak, share in zip(
-                    scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
-                ):
-                    group["lr"] = peak * share(scheduler.last_epoch)
+            if isinstance(scheduler, schedule.WarmupCosine):  # the batch-size finder changes the run's length
+                scheduler.stretch(self.trainer.estimated_stepping_batches)
+        if self._built_lr is not None:
+            # On a resume, a finetuning callback brings back the groups that it added, but leaves them frozen.
+            for group in self.trainer.optimizers[0].param_groups[self._own_groups :]:
+                for parameter in group["params"]:
+                    parameter.requires_grad = True
+
+    def on_train_epoch_start(self) -> None:
+        if self._follow_rate_finder():  # it may also run between epochs
+            # MLflow refuses a second value.
+            for logger in (each for each in self.trainer.loggers if not is_a(each, "loggers.MLFlowLogger")):
+                logger.log_hyperparams({"lr": self.lr})
+                if self.trainer.is_global_zero:
+                    rewrite_hparams_file(logger)
+
+    def on_after_backward(self) -> None:
+        """Average the gradients of what a callback has unfrozen. Without that the ranks' weights would drift apart."""
+        if gradients := [each.grad for each in self._unsynced if each.grad is not None]:
+            mean = self.trainer.strategy.reduce(torch.cat([each.flatten() for each in gradients]), reduce_op="mean")
+            for gradient, part in zip(gradients, mean.split([each.numel() for each in gradients]), strict=True):
+                gradient.copy_(part.view(gradient.shape))
 
     def on_validation_epoch_end(self) -> None:
         several = any(loader for _, loader in self._totals)
@@ -97,14 +171,24 @@ class Task(LightningModule):
         self.on_validation_epoch_end()
 
     def on_validation_start(self) -> None:
+        self._compile()
         self._totals.clear()
 
     def on_test_start(self) -> None:
-        self._totals.clear()
+        Task.on_validation_start(self)
+
+    def on_predict_start(self) -> None:
+        self._compile()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._note_hyperparameters()
-        add_model(checkpoint, self, self._stored_arguments())
+        described = self._optimization.described
+        training = {name: each if isinstance(each, dict) else None for name, each in described.items()}
+        training |= {name: self.hparams[name] for name in ("compile", "scheduler_interval") if name in self.hparams}
+        add_model(checkpoint, self, self._stored_arguments(), training)
+        record_of(checkpoint).update(self._own_state())
+        if "configure_optimizers" not in vars(self):  # else it is a LightningCLI's, with which a resume must go on
+            record_of(checkpoint)["optimization"] = self._optimization.state(self._interval)
         checkpoint["state_dict"] = renamed_for(None, checkpoint["state_dict"])
         record_of(checkpoint).update({f"has_{name}": callable(getattr(self, name)) for name in self._training_only})
         if (record := remembered(self)) is not None:  # a data module of ours replaces it with this run's
@@ -120,6 +204,9 @@ class Task(LightningModule):
             data.take_record(record)
         if is_resumed := is_running and trainer.state.fn == "fit":
             self._resume_arguments(checkpoint)
+        self._take_own_state(record_of(checkpoint), checkpoint["state_dict"])
+        if not is_resumed or checkpoint.get("global_step"):  # else a Tuner undoes its steps
+            self._source = None
         for name in (name for name in self._training_only if not callable(getattr(self, name))):
             if record_of(checkpoint).get(f"has_{name}") and is_resumed:
                 raise DataError(f"the checkpoint was trained with a {name}; give it again to resume")
@@ -129,14 +216,78 @@ class Task(LightningModule):
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """Spawned ranks hand only this back to their parent, so the record goes with it."""
         state, trainer = super().state_dict(*args, **kwargs), attached_trainer(self)
-        if trainer and trainer.state.finished and multiprocessing.parent_process() and (record := remembered(self)):
-            getattr(state, "_metadata", {}).get("", {})[KEY] = versioned(record.state())
+        if trainer and trainer.state.finished and multiprocessing.parent_process():
+            metadata = getattr(state, "_metadata", {}).get("", {})
+            metadata[_OWN_STATE] = self._own_state()
+            if record := remembered(self):
+                metadata[KEY] = versioned(record.state())
         return state
 
     def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *args: Any) -> None:
         if KEY in metadata:
             remember(self, Record.of_state(metadata[KEY]))
+        if _OWN_STATE in metadata:
+            self._take_own_state(metadata[_OWN_STATE], state)
+            self._source = None
         super()._load_from_state_dict(state, prefix, metadata, *args)
+
+    def _own_state(self) -> dict[str, Any]:
+        """What training has settled beside the weights."""
+        return {"init_from": self._origin}
+
+    def _take_own_state(self, state: Mapping[str, Any], weights: dict[str, Tensor]) -> None:
+        """The `weights` are loaded next."""
+        self._origin = state.get("init_from")
+        self._note_hyperparameters()
+
+    def _start_optimization(self, optimizer: Any, lr_scheduler: Any, interval: str | None) -> None:
+        """Once the hyperparameters are saved. There a LightningCLI has left the config of the function it passes."""
+        if callable(lr_scheduler) and isinstance(config := self.hparams.get("lr_scheduler"), Mapping):
+            lr_scheduler = config
+        self._optimization = optimization.Optimization(interval)
+        self.use_optimizer(optimizer, lr_scheduler)
+
+    def _start_from_source(self, is_new_run: bool, num_classes: int | None = None) -> None:
+        """Tell the data about `init_from`. Outside a new run, the model stands for its source."""
+        data, source, known = getattr(attached_trainer(self), "datamodule", None), self._source, remembered(self)
+        if source is None:
+            return
+        if not isinstance(data, DataModule):
+            if is_new_run and known is None:  # a later run must still not validate on the source's files
+                remember(self, Record(split=source.record.split))
+        elif is_new_run:
+            preprocessing.hand_over(source.record, known or source.record, data, num_classes)
+        elif known is None:
+            data.take_record(source.record)
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        return optimization.parameter_groups(self, self.lr, self.weight_decay, {}, set())
+
+    def _optimizer_arguments(self) -> list[str]:
+        """The names of the given arguments that only `configure_optimizers` uses."""
+        return list(self._optimization.described)
+
+    def _follow_rate_finder(self) -> bool:
+        """Whether `lr` has been assigned since the optimizer was built. The schedule then goes on with it."""
+        if not self._built_lr or self._built_lr == self.lr:
+            return False
+        for config in self.trainer.lr_scheduler_configs:
+            optimization.change_running_rate(config.scheduler, self.lr / self._built_lr)
+        self._built_lr = self.lr
+        self._note_hyperparameters()
+        return True
+
+    def _compile(self) -> None:
+        """In place and for this run only, so that checkpoints, copies and exports are those of the plain network."""
+        if self._compile_options is not False and not self._compiled:
+            # A PropagationNet does not train through its `forward`.
+            module = self.network.features if isinstance(self.network, PropagationNet) else self.network
+            module.compile(**({} if self._compile_options is True else self._compile_options))
+            self._compiled.append(module)
+
+    def _is_given(self, name: str) -> bool:
+        """To the constructor, or by an assignment."""
+        return name not in self._unset or getattr(self, name) != self._fallbacks[name]
 
     def _or_default(self, name: str, given: Mapping[str, Any]) -> Any:
         return self._defaults[name] if given[name] is None else given[name]
@@ -144,30 +295,36 @@ class Task(LightningModule):
     def _resume_arguments(self, checkpoint: dict[str, Any]) -> None:
         """What is not given is as stored. A new rate or decay goes into the optimizer's state, which would undo it."""
         stored = checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY) or {}
+        if self._source is not None:
+            check_resumable(self._source.path, record_of(checkpoint).get("init_from"))
+        state = record_of(checkpoint).get("optimization") or {}
         for name in self._unset & stored.keys():
-            if getattr(self, name) == self._defaults[name]:  # else it has been assigned
+            # The optimizer's own is news only if it has changed. A scheduler or a finder may have replaced it since.
+            is_news = self._optimization.stated_rates.get(name) not in (None, state.get(name))
+            if not (self._is_given(name) or is_news):
                 setattr(self, name, stored[name])
+        self._optimization.resume(state)
         self._note_hyperparameters()
-        changed = [
-            name for name in ("lr", "weight_decay") if stored.get(name, getattr(self, name)) != getattr(self, name)
-        ]
-        if changed and getattr(self.configure_optimizers, "__func__", None) is not Task.configure_optimizers:
+        changed = [name for name in RATES if stored.get(name, getattr(self, name)) != getattr(self, name)]
+        if not changed:
+            return
+        is_own = getattr(self.configure_optimizers, "__func__", None) is Task.configure_optimizers
+        if not is_own:
             raise InputError(
                 f"{changed[0]} is {getattr(self, changed[0])}, but the checkpoint's optimizer goes on with "
-                f"{stored[changed[0]]}; to change it, load only the weights"
+                f"{stored[changed[0]]}; to change it, start a new run with init_from"
             )
-        for optimizer, scheduler in (
-            zip(checkpoint["optimizer_states"], checkpoint["lr_schedulers"], strict=False) if changed else ()
-        ):
-            optimizer["param_groups"][0]["weight_decay"] = self.weight_decay
-            scheduler["base_lrs"] = [self.lr] * len(optimizer["param_groups"])
-            for group in optimizer["param_groups"]:
-                group["lr"], group["initial_lr"] = group["lr"] * self.lr / (group["initial_lr"] or 1), self.lr
+        optimization.change_stored_rates(checkpoint, stored.get("lr", self.lr), self.lr, self.weight_decay)
 
     def _note_hyperparameters(self) -> None:
         """As they are used, and as plain values."""
-        used = {name: getattr(self, name) for name in self._defaults if name in self.hparams}
+        used = {name: each for name, each in self._used_arguments().items() if name in self.hparams}
         change_hyperparameters(self, lambda values: plain_value({**values, **used}))
+
+    def _used_arguments(self) -> dict[str, Any]:
+        used = {name: getattr(self, name) for name in self._defaults} | self._optimization.described
+        settled = {"init_from": self._origin, "scheduler_interval": self._interval}
+        return used | {name: each for name, each in settled.items() if each is not None}
 
     def _evaluate(self, stage: str, batch: Any, batch_idx: int, loader: int) -> dict[str, Tensor]:
         """Count the batch's scores, and give its `preds` and `target`."""
@@ -201,20 +358,14 @@ class Task(LightningModule):
 
     def _count(self, name: str, values: Tensor, counts: Tensor, batch_idx: int, loader: int) -> None:
         """Add the values of the samples that count to an epoch's mean, leaving out the rows that are padding."""
-        rows = real_rows(self.trainer, loader, batch_idx, len(values))
-        weights = (counts & rows if isinstance(rows, Tensor) else counts).float()
+        weights = self._real(counts, batch_idx, loader).float()
         total = torch.stack([values.detach().float().where(weights > 0, 0).sum(), weights.sum()])
         self._totals[name, loader] = self._totals.get((name, loader), 0) + total
 
+    def _real(self, counts: Tensor, batch_idx: int, loader: int) -> Tensor:
+        rows = real_rows(self.trainer, loader, batch_idx, len(counts))
+        return counts & rows if isinstance(rows, Tensor) else counts
+
     def _stored_arguments(self) -> dict[str, Any]:
         """What the constructor needs beyond `hparams` to build this model for stored weights."""
-        return {"network": self._network_config}
-
-
-def _schedule(total_steps: float, step: int) -> float:
-    if not 0 < total_steps < math.inf:
-        return min(1, (step + 1) / _WARMUP_WITHOUT_END)
-    warmup = math.ceil(_WARMUP_SHARE * total_steps)
-    if step < warmup:
-        return (step + 1) / warmup
-    return (1 + math.cos(math.pi * min(1, (step + 1 - warmup) / (total_steps + 1 - warmup)))) / 2
+        return {"network": self._network_config} | ({"init_from": None} if self._origin else {})
