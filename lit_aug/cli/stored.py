@@ -91,6 +91,11 @@ class Stored:
             kept["trainer"] = {"callbacks": trackers}
         return {name: section for name, section in (kept | sections).items() if section is not None}
 
+    def model_arguments(self, names: list[str]) -> dict[str, Any]:
+        """Those of them that the checkpoint has."""
+        stored = (self._model(None, "validate") or {}).get("init_args", {})
+        return {name: stored[name] for name in names if name in stored}
+
     def _model(self, from_run: dict[str, Any] | None, subcommand: str) -> dict[str, Any] | None:
         if model := copy.deepcopy(self.record.get("model")):
             if self._lacks_network:

@@ -14,6 +14,8 @@ import yaml
 from jsonargparse import _loaders_dumpers, _paths
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from lit_aug.compat.schedulers import counts_steps
+
 if TYPE_CHECKING:
     _Base = LightningCLI
 else:
@@ -61,6 +63,15 @@ class OneSubcommand(_Base):
     def attach_optimizer(self) -> None:
         """Give the model the `--optimizer`, if there is one."""
         self._add_configure_optimizers_method_to_model(self.name)
+
+    @staticmethod
+    def configure_optimizers(lightning_module: Any, optimizer: Any, lr_scheduler: Any = None) -> Any:
+        """Lightning would step every scheduler once an epoch."""
+        if counts_steps(lr_scheduler):
+            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": lr_scheduler, "interval": "step"}}
+        if hasattr(lr_scheduler, "monitor"):
+            return {"optimizer": optimizer, "lr_scheduler": lr_scheduler, "monitor": lr_scheduler.monitor}
+        return LightningCLI.configure_optimizers(lightning_module, optimizer, lr_scheduler)
 
     def run_trainer(self) -> None:
         super()._run_subcommand(self.name)
