@@ -24,6 +24,7 @@ nav:
       - Training:
           - classification.md
           - colorization.md
+          - fine-tuning.md
           - callbacks.md
           - metrics.md
           - multi-gpu.md

@@ -25,7 +25,7 @@ from lit_aug.callbacks.context import (
     stage_of,
 )
 from lit_aug.callbacks.loggers import run_folder, save_png
-from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of
+from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of, thresholds_of
 from lit_aug.callbacks.previews.sheet import contact_sheet, image_rows
 from lit_aug.callbacks.scores import Backlog
 from lit_aug.callbacks.tables import write_csv
@@ -43,6 +43,7 @@ from lit_aug.datamodules.ranks import from_all_ranks
 from lit_aug.datasets.images.arrays import image_tensor
 from lit_aug.datasets.images.samples import loaded
 from lit_aug.metrics._classification import is_share, read_labels, refuse_bad_labels
+from lit_aug.metrics._thresholds import are_named
 
 _SHOWN_CLASSES = 30
 _LARGEST_LOSS = 87.5  # of a probability that float32 can barely tell from 0
@@ -174,7 +175,8 @@ class MistakeReport(PredictionObserver, OutputReader):
             self._count, true, is_bad = logits.shape[1], target >= 0.5, (~is_share(target)).any(1)
             losses = torch.nn.functional.softplus(logits.where(~true, -logits)).clamp(max=_LARGEST_LOSS)
             worst = -(-losses.amax(1)).expm1()
-            return torch.ones_like(is_bad), true, logits > 0, worst.maximum(1 - worst), losses.mean(1), is_bad
+            predicted = are_named(logits, thresholds_of(trainer))
+            return torch.ones_like(is_bad), true, predicted, worst.maximum(1 - worst), losses.mean(1), is_bad
         shares = probabilities(logits, num_classes=len(class_names(datamodule_of(trainer))))
         self._count, (confidence, predicted) = shares.shape[1], shares.max(1)
         labels, counts, is_bad = read_labels(target.squeeze(1), self._count, ignore_index_of(trainer))

@@ -15,7 +15,7 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lit_aug.checkpoint import HAND_BUILT
 from lit_aug.checkpoint.saving import protect_checkpoints
-from lit_aug.cli import arguments, runs
+from lit_aug.cli import arguments, runs, tuning
 from lit_aug.cli.outputs import SaveRun, shown
 from lit_aug.cli.reading import checked_reading
 from lit_aug.cli.stored import Stored
@@ -158,6 +158,7 @@ class Command(OneSubcommand):
     def _build(self) -> None:
         """The data comes first, so that its number of classes reaches the model and the network inside it."""
         options, parser = self.config[self.name], self.own_parser
+        tuning.settle(self, options)
         data = jsonargparse.Namespace(data=options.get("data")).clone()
         if self.stored is not None and data.get("data.init_args.classes", True) is None:
             data["data.init_args.classes"] = self.stored.classes(numbered=self.name == "predict")
@@ -166,6 +167,7 @@ class Command(OneSubcommand):
         self.datamodule = parser.instantiate(data).get("data")
         if self.stored is not None and isinstance(self.datamodule, DataModule):
             self.datamodule.take_record(self.stored.data)
+        tuning.inform_data(self, options)
         if self.action.builds == "data":
             return
         if count := getattr(self.datamodule, "num_classes", None):
@@ -177,7 +179,7 @@ class Command(OneSubcommand):
         self.model = self.config_init[self.name]["model"]
         if isinstance(self.model, Task) and self.model._network_config == HAND_BUILT:
             self.model._network_config = self.config_dump["model"]["init_args"]["network"]
-        self.attach_optimizer()
+        tuning.attach(self, options)
         self.trainer = self.instantiate_trainer()
         protect_checkpoints(self.trainer)
 

@@ -71,6 +71,15 @@ def log_unless_taken(trainer: Trainer, owner: str, name: str, value: Tensor) -> 
     results.log(owner, name, value, sync_dist=True, batch_size=1)
 
 
+def renew_averaged_models(trainer: Any, module: Any) -> None:
+    """Callbacks that average weights copy the module in their `setup`, before its own may give it other layers."""
+    if trainer is None or trainer.state.status != "running" or trainer.state.fn != "fit":
+        return
+    for callback in trainer.callbacks:
+        if getattr(callback, "_average_model", None) is not None:
+            callback.setup(trainer, module, "fit")
+
+
 def rewrite_hparams_file(logger: Any) -> None:
     """The TensorBoard logger writes its `hparams.yaml` only once."""
     if is_a(logger, "loggers.TensorBoardLogger") and get_filesystem(logger.log_dir).isdir(logger.log_dir):

@@ -360,6 +360,7 @@ class DataModule(BatchPath, LoggedHyperparameters, LightningDataModule):
             and (self._record.is_derived or not self._record.pipelines),
             hooks=self._hook_names(),
             resizes_on_load=self._record.resizes_on_load,
+            split=self._record.split,
         )
 
     def _stored_settings(self) -> Mapping[str, Any]:

@@ -274,7 +274,8 @@ class FolderDataModule(AugmentedDataModule):
         training: dict[str, int] = {}
         with contextlib.suppress(DataError):  # evaluation needs no training files
             training = self._contents() if self._listing.has("train", self._labelled) else {}
-        if not (self._is_same_root or holdout.sides(earlier, training, False)[0]):  # it is another set
+        is_related = self._is_same_root or self._record.is_of_new_fit
+        if not (is_related or holdout.sides(earlier, training, False)[0]):  # it is another set
             if known := self._of_trained_groups(entries, set()):
                 raise DataError(
                     f"{len(known)} {split} files of {self.root} are of groups that the model has trained on, such as "
