@@ -13,7 +13,6 @@ from lit_aug.engine import Border, Draw, Frame
 from lit_aug.engine.steps.deformations import Displace, Project
 from lit_aug.functional import _options
 from lit_aug.functional._call import require_flat
-from lit_aug.functional._deform import homography
 from lit_aug.functional._filters import for_each_axis
 from lit_aug.transforms._arguments import Fill, Range, fills
 from lit_aug.transforms._base import Transform
@@ -59,12 +58,16 @@ class RandomPerspective(Transform):
         require_flat(self.name, frame.spatial_dims)
         moves = draw.uniform(0, self.distortion_scale / 2, shape=(4, 2)) * (1 - 2 * _CORNERS)
         moves[_is_degenerate(_CORNERS + moves)] /= 2  # which is enough: no scale up to 0.5 is degenerate
-        start, end = (
-            torch.from_numpy(each * frame.sizes[:, None].astype(float)) for each in (_CORNERS, _CORNERS + moves)
-        )
-        matrix = homography(start, end)
+        start, end = (_from_basis(each * frame.sizes[:, None]) for each in (_CORNERS, _CORNERS + moves))
+        matrix = start @ np.linalg.inv(end)
         border = Border(self.fill, mask_fill=self.mask_fill)
-        return Project(matrix, interpolation=self.interpolation, padding=border)
+        return Project(torch.from_numpy(matrix / matrix[:, 2:, 2:]), interpolation=self.interpolation, padding=border)
+
+
+def _from_basis(corners: NDArray) -> NDArray:
+    """The homographies that take the three unit vectors and their sum to `(B, 4, 2)` points."""
+    points = np.concatenate([corners, np.ones_like(corners[..., :1])], axis=2).swapaxes(1, 2)
+    return points[..., :3] * np.linalg.solve(points[..., :3], points[..., 3:]).swapaxes(1, 2)
 
 
 def _is_degenerate(corners: NDArray) -> NDArray:
