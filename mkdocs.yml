@@ -28,6 +28,7 @@ nav:
           - callbacks.md
           - metrics.md
           - multi-gpu.md
+          - research.md
       - Using a model:
           - deploying.md
           - painting.md

@@ -28,7 +28,6 @@ data:
       class_path: lit_aug.recipes.imagenet_v2
       init_args:
         size: 176
-        num_classes: 1000
     eval_transform:
       class_path: lit_aug.recipes.evaluation
       init_args:

@@ -21,6 +21,8 @@ class Observer(Callback):
     def __init__(self) -> None:
         self._said: set[str] = set()
         self._undo: list[Callable[[], Any]] = []
+        self._output: str | None = None  # a folder for its pictures, in place of the run's
+        self._published: dict[str, None] = {}  # their paths, each once
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         while self._undo:
@@ -45,13 +47,16 @@ class Observer(Callback):
         for logger in trainer.loggers:
             with self._or_warning_of(logger):
                 shown |= send_picture(logger, picture, tag, file, trainer.global_step)
-        path = f"{run_folder(trainer)}/{file}" if folder is None else f"{folder}/{file.rpartition('/')[2]}"
+        path = (
+            f"{self._output or run_folder(trainer)}/{file}" if folder is None else f"{folder}/{file.rpartition('/')[2]}"
+        )
         try:
             save_png(picture, path)
         except (DataError, OSError) as error:
             self._say_once("file", f"cannot save its pictures: {error}")
         else:
-            if not shown:
+            self._published[path] = None
+            if not shown and self._output is None:
                 self._say_once("logger", f"has no {SHOWING_LOGGERS}, and only saves its pictures, as in {path}")
 
     @contextlib.contextmanager

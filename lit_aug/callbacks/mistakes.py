@@ -223,7 +223,9 @@ class MistakeReport(PredictionObserver, OutputReader):
                 ]
                 for each in wrong[: self.pictures]
             ]
-            title = f"{len(wrong)} of {len(samples)} samples are wrong; the most confident come first"
+            title = (
+                f"{len(wrong)} of {len(samples)} {stage_of(trainer)} samples are wrong; the most confident come first"
+            )
             save_png(contact_sheet(title, pictures, captions), f"{start}_mistakes.png")
             self.written.append(f"{start}_mistakes.png")
 

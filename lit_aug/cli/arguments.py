@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from lit_aug.cli.overview import presets
 from lit_aug.compat.cli import without_newer_defaults
 from lit_aug.core import files
 from lit_aug.core.errors import MissingDataError
@@ -17,14 +18,7 @@ from lit_aug.core.yaml_text import read_yaml, read_yaml_text
 
 _CONFIG_FLAGS = ("--config", "-c")
 _SECTIONS = "model: and data:"
-_READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path")
-
-
-def presets() -> dict[str, Path]:
-    """By name. The wheel has them inside the package, and a checkout beside it."""
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+_READ_EARLY = (*_CONFIG_FLAGS, "--ckpt_path", "--name")
 
 
 def split_flags(args: list[str]) -> list[str]:

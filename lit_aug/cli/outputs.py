@@ -11,6 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
 
 from lit_aug.callbacks.loggers import is_tensorboard, run_folder
 from lit_aug.checkpoint import record_of
+from lit_aug.cli.places import default_of, is_class
 from lit_aug.compat.lightning import Callback
 from lit_aug.core.files import as_path, beside, write_atomically
 from lit_aug.core.yaml_text import check_yaml
@@ -21,9 +22,7 @@ class SaveRun(SaveConfigCallback, Callback):
 
     def __init__(self, parser: LightningArgumentParser, config: Namespace) -> None:
         super().__init__(parser, config, save_to_log_dir=False)
-        # With linked values: a model's own num_classes must survive where the data has none to give.
-        self.text = self.parser.dump(self.config, skip_link_targets=False, format="yaml")
-        check_yaml(self.text, "the resolved config")  # its parts may add up to what no checkpoint could hold
+        self.text = resolved_text(parser, config)
         self._folder: str | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -65,6 +64,28 @@ class SaveRun(SaveConfigCallback, Callback):
         if is_tensorboard(trainer.logger):
             paths.append(("TensorBoard", f"tensorboard --logdir {shown(beside(str(self._folder), ''))}"))
         return paths
+
+
+def resolved_text(parser: LightningArgumentParser, config: Namespace) -> str:
+    # With linked values: a model's own num_classes must survive where the data has none to give.
+    _drop_idle_nulls(config := config.clone())
+    text = parser.dump(config, skip_link_targets=False, skip_none=False, skip_validation=True, format="yaml")
+    check_yaml(text, "the resolved config")  # its parts may add up to what no checkpoint could hold
+    return text
+
+
+def _drop_idle_nulls(node: Any, owner: Any = None) -> None:
+    """All but those that replace a default of the class `owner`, as in `cache: null`."""
+    if isinstance(node, list | dict):
+        for each in node.values() if isinstance(node, dict) else node:
+            _drop_idle_nulls(each)
+    elif isinstance(node, Namespace):
+        for key, each in list(node.items(branches=True)):
+            if "." in key:
+                continue
+            if each is None and (owner is None or default_of(owner, key) is None):
+                del node[key]
+            _drop_idle_nulls(each, node if key == "init_args" and is_class(node) else None)
 
 
 def config_path(folder: str | None) -> str:

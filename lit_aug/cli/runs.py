@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from lit_aug.cli.names import LOGS
 from lit_aug.cli.outputs import config_path, shown
 from lit_aug.compat.cli import PARSERS_LOADER
 from lit_aug.core import files
@@ -18,25 +19,28 @@ from lit_aug.core.yaml_text import check_yaml
 
 NAMES = ("best", "last")
 LIGHTNINGS_NAMES = (*NAMES, "hpc")
-_LOGS = "lightning_logs"
 _DEPTH = 4  # a logger's name may have slashes
 
 Settings = Mapping[str, Any]  # the `trainer` section of a config
 
 
-def find_checkpoint(name: str, trainer: Settings, *, may_start: bool = False) -> str | None:
-    """`best.ckpt` or `last.ckpt` of the latest run in the folder that `trainer` logs to.
+def find_checkpoint(
+    name: str, trainer: Settings, run_name: str | None = None, *, may_start: bool = False
+) -> str | None:
+    """`best.ckpt` or `last.ckpt` of the latest run in the folder that `trainer` logs to, or of those called `run_name`.
 
     With `may_start`, the settings are enough for a new run, and None means that there is nothing to resume.
     """
-    if may_start and (own := _fixed_folder(trainer)) is not None:
+    if may_start and (own := _fixed_folder(trainer, run_name)) is not None:
         return _newest(name, _checkpoints_in(own))
     root = _log_folder(trainer)
-    runs = [run for run in map(_Run, _folders_under(root)) if run.is_training]
+    runs = [run for run in map(_Run, _folders_under(root)) if run.is_training and run_name in (None, run.name)]
     if not runs:
         if may_start:
             return None
-        problem = f"{_LOGS if root == '.' else shown(root)} has none"
+        problem = f"{LOGS if root == '.' else shown(root)} has none"
+        if run_name is not None:
+            problem += f" called {run_name!r}"
     else:
         latest = max(runs, key=lambda run: (max(run.saved.values(), default=run.started), run.started))
         if path := latest.checkpoint(name):
@@ -48,6 +52,11 @@ def find_checkpoint(name: str, trainer: Settings, *, may_start: bool = False) ->
     raise MissingDataError(f"--ckpt_path {name} means the latest run's {name}.ckpt, but {problem}")
 
 
+def training_folders(root: str) -> list[str]:
+    """The folders of the runs in `root`."""
+    return [run.folder for run in map(_Run, _folders_under(root)) if run.is_training]
+
+
 class _Run:
     """A folder that may hold a run: the config that `fit` writes as it starts, or a Trainer's checkpoints."""
 
@@ -56,7 +65,7 @@ class _Run:
         self.started = files.modified(config_path(folder)) or 0.0
         config = _read_config(config_path(folder)) if self.started else {}
         trainer = config.get("trainer") or {}
-        self.resumed_from = config.get("ckpt_path")
+        self.name, self.resumed_from = config.get("name"), config.get("ckpt_path")
         self.saved: dict[str, float] = {}  # when each checkpoint was written
         if self.started or posixpath.basename(folder).startswith("version_"):
             if sub_dir := _logger_arguments(trainer).get("sub_dir"):
@@ -91,12 +100,12 @@ class _Run:
 def _log_folder(trainer: Settings) -> str:
     logger = _logger_arguments(trainer)
     folder = str(files.as_path(logger.get("save_dir") or trainer.get("default_root_dir") or "."))
-    if logger.get("name") in (None, "", _LOGS):
+    if logger.get("name") in (None, "", LOGS):
         return folder
     return posixpath.join(folder, logger["name"])
 
 
-def _fixed_folder(trainer: Settings) -> str | None:
+def _fixed_folder(trainer: Settings, run_name: str | None = None) -> str | None:
     """Where the checkpoints go, if every run with these settings uses the same folder."""
     if dirpath := _dirpath(trainer):
         return dirpath
@@ -106,7 +115,8 @@ def _fixed_folder(trainer: Settings) -> str | None:
     if (version := logger.get("version")) is None:
         return None
     version = version if isinstance(version, str) else f"version_{version}"
-    return posixpath.join(logger.get("save_dir") or ".", logger.get("name") or "", version, "checkpoints")
+    folder = posixpath.join(logger.get("save_dir") or ".", logger.get("name") or "")
+    return posixpath.join(folder, "" if logger.get("project") else run_name or "", version, "checkpoints")
 
 
 def _logger_arguments(trainer: Settings) -> dict[str, Any]:
@@ -140,7 +150,7 @@ def _folders_under(root: str) -> Iterator[str]:
     yield root
     for folder in files.subfolders(root):
         name = posixpath.basename(folder)
-        if name == _LOGS or name.startswith("version_") or _has_versions(folder):
+        if name == LOGS or name.startswith("version_") or _has_versions(folder):
             yield from _walk(folder, _DEPTH)
 
 

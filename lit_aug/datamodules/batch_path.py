@@ -1,19 +1,22 @@
 """The part of a data module that takes a batch from its loader, through its pipeline, to the model."""
 
 import contextlib
+import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
 
+from lit_aug.compat.lightning import flat_loaders
 from lit_aug.compat.trainer import running_loaders
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.roles import OptionalRoles, Roles
 from lit_aug.datamodules import jobs, pipelines
-from lit_aug.datamodules.augmenter import Augmenter
+from lit_aug.datamodules.augmenter import SPLITS, Augmenter
 from lit_aug.datamodules.envelope import Envelope, SampleIds, envelopes_in, unwrapped
 from lit_aug.datamodules.hooks import BatchHooks
 from lit_aug.datamodules.loaders.factory import LoaderFactory
@@ -52,6 +55,9 @@ class BatchPath:
             raise InputError(
                 f"{cls.__name__} overrides pipeline(), which only reports; assign train_transform or eval_transform"
             )
+        for name in vars(cls).keys() & {f"{split}_dataloader" for split in SPLITS}:
+            if inspect.isfunction(vars(cls)[name]) and not cls.__module__.startswith("lit_aug."):
+                setattr(cls, name, _refusing_other_loaders(vars(cls)[name]))
 
     @property
     def seed(self) -> int:
@@ -110,7 +116,7 @@ class BatchPath:
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer is not None and not envelopes_in(batch):
-            self._refuse_other_loaders(self.trainer)
+            self._refuse_other_loaders(running_loaders(self.trainer))
         epoch = self.trainer.current_epoch if self.trainer else 0
         return self._after_transfer(self._hooks(self.trainer), batch, dataloader_idx, epoch, is_step=True)
 
@@ -211,10 +217,25 @@ class BatchPath:
         pipeline = self._augmenter.for_batch(envelope.pipeline, envelope)
         return jobs.execute(envelope, pipeline, self.seed, epoch if envelope.split == "train" else 0)
 
-    def _refuse_other_loaders(self, trainer: Trainer) -> None:
-        loaders = running_loaders(trainer)
+    def _refuse_other_loaders(self, loaders: list[Any]) -> None:
         if loaders and not any(isinstance(each, IndexedLoader | Stream) for each in loaders):
             raise InputError(
                 f"{type(self).__name__} overrides a *_dataloader method, so its batches would not be augmented. Pass "
                 "the DataLoader as train=... or val=..., or wrap a plain LightningDataModule in DataModuleWrapper"
             )
+
+
+def _refusing_other_loaders(method: Callable) -> Callable:
+    """A subclass's own loader may fail on PIL images before any batch reaches the hooks."""
+
+    @wraps(method)
+    def checked(self: BatchPath, *args: Any, **kwargs: Any) -> Any:
+        loaders = method(self, *args, **kwargs)
+        is_outermost = getattr(type(self), method.__name__, None) is checked
+        if is_outermost and loaders is not None and self.trainer is not None:
+            flat = flat_loaders(loaders)
+            if all(isinstance(each, DataLoader) for each in flat):  # anything else may pass on our batches
+                self._refuse_other_loaders(flat)
+        return loaders
+
+    return checked

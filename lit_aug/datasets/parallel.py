@@ -21,13 +21,13 @@ def usable_cores() -> int:
 def in_threads(
     function: Callable[[Any], Result], items: Sequence[Any], title: str, quiet_for: float = 2
 ) -> Generator[Result, None, None]:
-    """Each item's result, in order and only a few ahead. A progress bar appears after `quiet_for` seconds."""
+    """Each item's result, in order and only a few ahead. A terminal shows a bar after `quiet_for` seconds."""
     threads = min(usable_cores(), _MAX_THREADS)
     chunks = deque(items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
     pending: deque[Future[list[Result]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        with tqdm(desc=title, total=len(items), unit=" files", delay=quiet_for) as bar:
+        with tqdm(desc=title, total=len(items), unit=" files", delay=quiet_for, disable=None) as bar:
             while chunks or pending:
                 while chunks and len(pending) < 2 * threads:
                     pending.append(pool.submit(list, map(function, chunks.popleft())))

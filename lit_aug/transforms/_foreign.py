@@ -18,6 +18,8 @@ from lit_aug.engine.steps.base import Call
 from lit_aug.transforms import _libraries as libraries
 from lit_aug.transforms._base import Transform
 
+_OF_PIL_IMAGES = ("convert", "filter", "crop", "rotate", "getbands", "mode", "width", "height")
+
 
 class Lambda(Transform):
     """Call a tensor function on the whole batch of float images. `Compose` wraps bare functions in this.
@@ -90,7 +92,7 @@ class Lambda(Transform):
             seed_globally(key >> 1, images.device)
             try:
                 results.append(libraries.call_on_sample(self.lambd, self._call, image.clone(), key % 2**32, as_bytes))
-            except (MemoryError, torch.OutOfMemoryError):
+            except (MemoryError, torch.OutOfMemoryError, InputError):
                 raise
             except Exception as error:  # each library has its own
                 raise InputError(
@@ -111,6 +113,25 @@ class Lambda(Transform):
         return torch.stack(results)
 
     def _call(self, image: Tensor) -> Any:
+        try:
+            result = self._call_on_device(image)
+        except (TypeError, AttributeError) as error:
+            lacking = getattr(error, "name", None) if torch.is_tensor(getattr(error, "obj", None)) else None
+            if "PIL" not in str(error) and lacking not in _OF_PIL_IMAGES:
+                raise
+            raise InputError(
+                f"{self.name} expects a PIL image, but a pipeline gives it tensors ({error}). {libraries.ADVICE}; "
+                "for several crops of each image there is T.MultiView"
+            ) from error
+        if isinstance(result, list | tuple) and len(result) > 1 and all(map(torch.is_tensor, result)):
+            own = f"T.{self.name}" if self.name in ("FiveCrop", "TenCrop") else "T.MultiView([first_view, ...])"
+            raise InputError(
+                f"{self.name} must return a batch of images, got a {type(result).__name__} of {len(result)} tensors. "
+                f"For several crops or views of each image, end the pipeline with lit_aug's {own} in its place"
+            )
+        return result
+
+    def _call_on_device(self, image: Tensor) -> Any:
         """A data module's transforms are never moved to the device, so a module's tensors follow the image."""
         if isinstance(self.lambd, nn.Module) and not libraries.is_kornia(self.lambd):
             tensors = itertools.chain(self.lambd.named_parameters(), self.lambd.named_buffers())

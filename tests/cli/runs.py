@@ -17,6 +17,14 @@ def lit_aug(*args):
     main([str(arg) for arg in args])
 
 
+def printed(capsys, *args):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as exit_info:
+        lit_aug(*args)
+    assert exit_info.value.code == 0
+    return capsys.readouterr().out
+
+
 def refusal(capsys, *args):
     """The message that the command ends with."""
     capsys.readouterr()

@@ -5,20 +5,13 @@ import pytest
 import torch
 import yaml
 
-from lit_aug.cli.arguments import presets
+from lit_aug.cli.overview import presets
 from lit_aug.core.config import from_config, to_config
-from tests.cli.runs import QUIET, TINY, lit_aug, refusal
+from tests.cli.runs import QUIET, TINY, lit_aug, printed, refusal
 from tests.datasets.folders import class_folders
 from tests.transforms.examples import EXAMPLES
 
 DEMO = ["fit", "--config", "classification"]
-
-
-def printed(capsys, *args):
-    with pytest.raises(SystemExit) as exit_info:
-        lit_aug(*args)
-    assert exit_info.value.code == 0
-    return capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", sorted(presets()))
@@ -74,6 +67,7 @@ def test_help_lists_the_presets(capsys):
                 *DEMO,
                 *QUIET,
                 "--data.eval_transform=[{class_path: lit_aug.transforms.RandomCrop, init_args: {size: 99}}]",
+                "--data.eval_transform+={class_path: lit_aug.transforms.Normalize, init_args: {mean: 0, std: 1}}",
             ],
             "must fit",
         ),

@@ -96,7 +96,8 @@ def test_the_store_of_an_earlier_decoder_is_replaced(root, monkeypatch):
     assert len(list(Path("cache").glob("*.litaug"))) == 1
 
 
-def test_a_second_run_decodes_nothing(root, decoded, capsys):
+def test_a_second_run_decodes_nothing(root, decoded, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     list(ColorizationDataModule(root, cache="cache", num_workers=0).batches())
     assert "Caching train: 100%" in capsys.readouterr().err
     decoded.clear()

@@ -10,11 +10,15 @@ from PIL import Image
 
 from tests.processes import run_together
 
-pytestmark = pytest.mark.slow
-
 HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "adopting.md").read_text()
 NEEDS = {"old_import": "torchvision", "hydra_config": "hydra", "fabric_loop": "torchvision", "hugging_face": "datasets"}
+NEEDS["lightning_cli"] = "torchvision"
+# The same before and after. With the configs' batch size there would be 12 steps, and a crop of no size would fail.
+ARGUMENTS = {
+    "hydra_config": ["data.batch_size=8", "data.train_transform.0.size=[16,16]"],
+    "lightning_cli": ["fit", "--config=config.yaml", "--data.batch_size=8", "--data.size=16"],
+}
 
 
 def write_photos(root):
@@ -32,23 +36,25 @@ def write_photos(root):
 def hunks(project):
     for hunk in (HERE / project / "adopt.diff").read_text().split("\n\n"):
         file, *lines = hunk.splitlines()
-        yield file, *([line[1:] for line in lines if line[0] == sign] for sign in "-+")
+        yield file, *([line[1:] for line in lines if line[0] == sign] for sign in "-+ ")
 
 
 def start(folder, project, adopted):
     shutil.copytree(HERE / project, folder)
     shutil.copy(HERE / "model.py", folder)
     write_photos(folder / "photos")
-    for file, old, new in hunks(project) if adopted else ():
+    for file, old, new, context in hunks(project) if adopted else ():
         text = (folder / file).read_text()
         assert file != "model.py"
-        assert text.count("\n".join(old)) == 1
-        (folder / file).write_text(text.replace("\n".join(old), "\n".join(new)))
-    (status,), output = run_together(folder, ["train"])
+        before = "\n".join(context + old)
+        assert text.count(before) == 1
+        (folder / file).write_text(text.replace(before, "\n".join(context + new)))
+    (status,), output = run_together(folder, ["train", *ARGUMENTS.get(project, [])])
     assert status == 0, output[-4000:]
     return re.findall(r"accuracy \S+ after \d+ steps", output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("project", NEEDS)
 def test_a_project_learns_as_well_with_its_module_unchanged(project, tmp_path, monkeypatch):
     pytest.importorskip(NEEDS[project])
@@ -61,3 +67,14 @@ def test_a_project_learns_as_well_with_its_module_unchanged(project, tmp_path, m
 def test_the_manual_counts_the_changed_lines(project):
     removed, added = (sum(len(hunk[side]) for hunk in hunks(project)) for side in (1, 2))
     assert f"{project}/adopt.diff) | {added} | {removed} |" in PAGE
+
+
+@pytest.mark.parametrize("project", ARGUMENTS)
+def test_the_manual_shows_the_whole_change(project):
+    lines = [line for line in (HERE / project / "adopt.diff").read_text().splitlines() if line[:1] in ("+", "-")]
+    assert [line for line in lines if f"\n{line}\n" not in PAGE] == []
+
+
+def test_the_readme_counts_them_too():
+    added = [sum(len(new) for _, _, new, _ in hunks(project)) for project in NEEDS]
+    assert f"change {min(added)} to {max(added)} lines" in (HERE.parents[1] / "README.md").read_text()

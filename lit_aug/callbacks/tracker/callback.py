@@ -22,6 +22,7 @@ from lit_aug.callbacks.context import (
     stage_of,
 )
 from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of, thresholds_of
+from lit_aug.callbacks.previews.chart import titled
 from lit_aug.callbacks.tracker.confusion import draw_confusion
 from lit_aug.callbacks.tracker.extraction import for_metrics, no_predictions, preds_and_target, was_skipped
 from lit_aug.callbacks.tracker.scoring import TASKS, Score, Scorer, ScorerSpec, guess_task, named_metrics
@@ -269,7 +270,7 @@ class MetricTracker(PredictionObserver, OutputReader):
 
     def _show_confusion(self, trainer: Trainer, counts: Tensor | None, tag: str) -> None:
         if counts is not None and counts.numel():
-            picture = draw_confusion(counts.cpu().numpy(), self._class_names(trainer))
+            picture = titled(f"{tag} matrix", draw_confusion(counts.cpu().numpy(), self._class_names(trainer)))
             self._publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
 
 

@@ -2,6 +2,7 @@
 
 from lit_aug.cli.subcommands.base import Subcommand
 from lit_aug.cli.subcommands.colorize import Colorize
+from lit_aug.cli.subcommands.compare import Compare
 from lit_aug.cli.subcommands.doctor import Doctor
 from lit_aug.cli.subcommands.evaluate import Test, Validate
 from lit_aug.cli.subcommands.export import Export
@@ -13,5 +14,5 @@ from lit_aug.cli.subcommands.preview import Preview
 
 SUBCOMMANDS: dict[str, type[Subcommand]] = {
     each.__name__.lower(): each
-    for each in (Fit, Validate, Test, Predict, Export, Preview, Colorize, Paint, Inspect, Doctor)
+    for each in (Fit, Validate, Test, Predict, Export, Compare, Preview, Colorize, Paint, Inspect, Doctor)
 }

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Literal
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.core.errors import InputError
+from lit_aug.core.files import as_path, is_file
 from lit_aug.core.logits import OutputKind
 
 
 class Subcommand:
     """`command` is the `Command` that runs it, with its `model`, `datamodule` and `trainer`."""
 
-    summary: ClassVar[str]
     builds: ClassVar[Literal["nothing", "data", "all"]] = "all"  # of the classes that a config names
     needs_config: ClassVar[bool] = False  # else a checkpoint says enough
     takes_checkpoint: ClassVar[bool] = False  # although it builds nothing
@@ -50,6 +50,13 @@ def required_checkpoint(subcommand: str, path: str | None) -> str:
     if path is None:
         raise InputError(f"{subcommand} needs --ckpt_path, a checkpoint file or best or last")
     return path
+
+
+def checked_folder(output: str) -> str:
+    """An `--output` that is to hold several files."""
+    if is_file(output) or output.lower().endswith((".csv", ".png")):
+        raise InputError(f"--output must be a folder, but {output} is a file's name")
+    return str(as_path(output))
 
 
 def add_outputs(parser: ArgumentParser) -> None:

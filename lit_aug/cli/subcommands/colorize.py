@@ -27,8 +27,6 @@ from lit_aug.tasks import Colorizer
 
 
 class Colorize(FromCheckpoint):
-    summary = "Colour photographs at their full resolution."
-
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("inputs", nargs="+", help="Image files and folders.")
         parser.add_argument("--ckpt_path", type=str | None, help="A colorizer's checkpoint, or best or last.")

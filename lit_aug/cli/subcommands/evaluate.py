@@ -7,19 +7,20 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_aug.callbacks import HintCurve, MetricTracker, MistakeReport
+from lit_aug.callbacks.base import Observer
+from lit_aug.callbacks.tables import write_csv
+from lit_aug.cli.names import EVALUATIONS, LOGS
 from lit_aug.cli.outputs import shown
-from lit_aug.cli.subcommands.base import FromCheckpoint, add_outputs
+from lit_aug.cli.subcommands.base import FromCheckpoint, add_outputs, checked_folder
 from lit_aug.core.errors import InputError
-from lit_aug.core.files import as_path
 from lit_aug.datamodules import ClassificationDataModule, ColorizationDataModule
 from lit_aug.datamodules.base import DataModule
 from lit_aug.tasks import Classifier, Colorizer
 
-_LOGS = "lightning_logs/evaluations"
+_LOGS = f"{LOGS}/{EVALUATIONS}"
 
 
 class Validate(FromCheckpoint):
-    summary = "Score a checkpoint on the validation data."
     report: MistakeReport | HintCurve | None = None
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,7 +29,7 @@ class Validate(FromCheckpoint):
 
     def prepare(self, options: Namespace) -> None:
         super().prepare(options)
-        self._output, self._outputs = options.output, options.outputs
+        self._output, self._outputs = options.output and checked_folder(options.output), options.outputs
 
     def trainer_arguments(self, command: Any, options: Namespace, callbacks: list[Any]) -> dict[str, Any]:
         if (kind := _report_for(command.model, command.datamodule)) is not None:
@@ -38,19 +39,32 @@ class Validate(FromCheckpoint):
                 self.report = kind(self._output or folder)
                 callbacks = [*callbacks, self.report]
             elif self._output:
-                self.report.folder = str(as_path(self._output))
+                self.report.folder = self._output
         if self._outputs is not None:
             if not isinstance(self.report, MistakeReport):
                 raise InputError("--outputs is for a classifier with one of lit_aug's data modules")
             self.report.outputs = self._outputs
         arguments = super().trainer_arguments(command, options, callbacks)
-        if options.logger is None and (self.report or any(isinstance(each, MetricTracker) for each in callbacks)):
+        has_scores = self.report or any(isinstance(each, MetricTracker) for each in callbacks)
+        if options.logger is None and has_scores and not self._output:
             arguments["logger"] = command.package.loggers.TensorBoardLogger(options.default_root_dir or "", _LOGS)
+        self._observers = [each for each in callbacks if isinstance(each, Observer)]
+        for observer in self._observers:
+            observer._output = self._output
         return arguments
 
     def run(self, command: Any, options: Namespace) -> None:
         self._score(command, options)
-        for path in self.report.written if self.report else ():
+        if not command.trainer.is_global_zero:
+            return
+        written = [path for observer in self._observers for path in observer._published]
+        written += self.report.written if self.report else []
+        if self._output and not isinstance(self.report, HintCurve):  # whose own table has the scores
+            stage = "test" if command.trainer.state.fn == "test" else "val"
+            metrics = [[name, f"{float(each):.8g}"] for name, each in sorted(command.trainer.callback_metrics.items())]
+            write_csv(path := posixpath.join(self._output, f"{stage}_metrics.csv"), [["metric", "value"], *metrics])
+            written.append(path)
+        for path in written:
             print(f"Wrote {shown(path)}")
 
     def _score(self, command: Any, options: Namespace) -> None:
@@ -58,8 +72,6 @@ class Validate(FromCheckpoint):
 
 
 class Test(Validate):
-    summary = "Score a checkpoint on the test data."
-
     def _score(self, command: Any, options: Namespace) -> None:
         data = command.datamodule
         if isinstance(data, ColorizationDataModule) and data.source("test") is None and data.source("val") is not None:

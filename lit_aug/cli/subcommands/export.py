@@ -11,7 +11,6 @@ from lit_aug.transforms import load_transform
 
 
 class Export(Subcommand):
-    summary = "Write a classifier, with its preprocessing, as an ONNX or torch.export file."
     builds = "nothing"
     takes_checkpoint = True
 

@@ -24,7 +24,6 @@ _NO_CLASS = "(no class)"
 
 
 class Inspect(Subcommand):
-    summary = "Report the classes, sizes, unreadable files and duplicates of a folder or a manifest."
     builds = "nothing"
 
     def add_arguments(self, parser: ArgumentParser) -> None:

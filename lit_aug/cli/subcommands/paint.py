@@ -17,7 +17,6 @@ from lit_aug.tasks import Colorizer
 
 
 class Paint(Subcommand):
-    summary = "Colour a photograph by painting hints on it, in a browser."
     builds = "nothing"
     takes_checkpoint = True
 

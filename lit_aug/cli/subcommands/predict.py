@@ -13,7 +13,6 @@ from lit_aug.tasks import Classifier, Colorizer
 
 
 class Predict(FromCheckpoint):
-    summary = "Write a classifier's predictions for files and folders as a CSV."
     writer: PredictionWriter | None = None
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -28,7 +28,6 @@ _CHANGE_BATCHES = ("PolicyLearner", "GradientAccumulationScheduler", "BatchSizeF
 
 
 class Preview(Subcommand):
-    summary = "Draw samples before and after augmentation, without training."
     builds = "data"
     needs_config = True
 

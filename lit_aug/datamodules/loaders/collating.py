@@ -142,6 +142,8 @@ class Collator:
                 isinstance(each, list | tuple) for each in parts.items.values()
             )
             return is_typed or has_lists or parts.is_nested or len({_shapes(sample) for sample in samples}) > 1
+        if isinstance(first, list | tuple) and first and isinstance(first[0], Image.Image):
+            raise InputError("a sample has several PIL images as its image; give one, and crop it with T.MultiView")
         return isinstance(first, Image.Image)
 
 

@@ -70,7 +70,15 @@ class Stream(StandsForLoader):
                 envelopes = until_one_ends(envelopes, warns=is_first)
             elif self.trainer is not None:  # another loop could not tell the padding from real batches
                 envelopes = until_all_end(envelopes)
-        yield from envelopes
+        try:
+            yield from envelopes
+        except TypeError as error:
+            if "default_collate" not in str(error) or "PIL." not in str(error):
+                raise
+            raise InputError(
+                f"{type(self.loader).__name__} makes its own batches, and cannot stack PIL images. Use a plain "
+                "DataLoader, whose batches lit_aug makes, or have the dataset give tensors of one size"
+            ) from error
 
     @property
     def per_step(self) -> int:

@@ -3,9 +3,9 @@ model:
   _target_: model.Model
 data:
   _target_: pictures.Pictures
-  batch_size: 8
+  batch_size: 12
   train_transform:
-    - {_target_: "${transforms}.RandomResizedCrop", size: [16, 16], scale: [0.3, 1]}
+    - {_target_: "${transforms}.RandomResizedCrop", size: "???", scale: [0.3, 1]}
     - {_target_: "${transforms}.RandomHorizontalFlip"}
     - {_target_: "${transforms}.ToTensor"}
     - {_target_: "${transforms}.Normalize", mean: [0.5, 0.5, 0.5], std: [0.25, 0.25, 0.25]}

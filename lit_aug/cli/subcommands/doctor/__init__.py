@@ -34,7 +34,6 @@ _WIDTHS = 17, 18
 
 
 class Doctor(Subcommand):
-    summary = "Check each back end that runs on this machine against the reference, and time it."
     builds = "nothing"
 
     def add_arguments(self, parser: ArgumentParser) -> None:
