@@ -172,3 +172,11 @@ def test_white_stays_at_one(dtype, tuned):
         for run in (tuned, reference):
             result = run(steps, {"image": white, "target": white[:, :1]}, roles={"target": "paired"})
             assert [each.unique().tolist() for each in result.values()] == [[1], [1]], steps
+
+
+def test_the_top_of_a_range_becomes_one(tuned):
+    """Times its reciprocal, a span may be less. Triton's interpreter divides exactly, but a GPU does not."""
+    images = torch.stack([torch.arange(40) / 255, torch.ones(40)], 1).view(40, 1, 1, 2)
+    for step in (T.RandomAutocontrast(1), T.RandomIntensityGamma(0.7)):
+        assert tuned([step], images)[..., 1].eq(1).all(), step
+    assert tuned([T.IntensityWindow(0, 82)], torch.full((1, 1, 1, 2), 41, dtype=torch.int16)).eq(1).all()

@@ -94,9 +94,12 @@ def _autocontrast(plane: NDArray) -> None:
     low = high = plane[0]
     for position in range(LANES):
         low, high = min(low, lane(lows, position)), max(high, lane(highs, position))
-    shift, scale = (low, np.float32(1) / (high - low)) if high - low > FLAT_SPAN else (np.float32(0), np.float32(1))
+    if not high - low > FLAT_SPAN:
+        low, high = np.float32(0), np.float32(1)
+    scale = np.float32(1) / (high - low)  # which may leave the brightest value just short of 1
     for at in range(0, len(plane), LANES):
-        store(plane, at, unit((load(plane, at) - shift) * scale))
+        value = load(plane, at)
+        store(plane, at, where(value == high, 1, unit((value - low) * scale)))
 
 
 @routine

@@ -141,14 +141,14 @@ def _change_value(
         value = tl.where(value < _UPPER_HALF, tl.minimum(value + number(terms), 1.0), value)
     if AUTOCONTRAST & OPS != 0 and bit == AUTOCONTRAST:
         span = tl.load(own + HIGH) - tl.load(own + LOW)
-        value = unit(tl.where(span > _FLAT_SPAN, (value - tl.load(own + LOW)) / span, value))
+        value = unit(tl.where(span > _FLAT_SPAN, _share_of(value - tl.load(own + LOW), span), value))
     if EQUALIZE & OPS != 0 and bit == EQUALIZE:
         equalized = tl.load(own + level_of(value))
         value = tl.where(equalized < 0, value, equalized)
     if GAMMA & OPS != 0 and bit == GAMMA:
         value = _raised(value, number(terms))
     if WINDOW & OPS != 0 and bit == WINDOW:
-        value = unit((value - (number(terms) - number(terms + 1) / 2)) / number(terms + 1))
+        value = unit(_share_of(value - (number(terms) - number(terms + 1) / 2), number(terms + 1)))
     if ERASE & OPS != 0 and bit == ERASE:
         value = tl.where(in_box(terms, pixels, DIMS), number(terms + 2 * DIMS + channel), value)
     if ERASE_WITH_NOISE & OPS != 0 and bit == ERASE_WITH_NOISE:  # noqa: SIM102
@@ -160,6 +160,12 @@ def _change_value(
     if BLEND_WITH_NOISE & OPS != 0 and bit == BLEND_WITH_NOISE:
         value = value * (1 - number(terms)) + uniform_noise(noise_words(places, terms + 1)) * number(terms)
     return _change_intensity(value, own, bit, terms, sample, OPS)
+
+
+@triton.jit
+def _share_of(part: tl.tensor, whole: tl.tensor) -> tl.tensor:
+    """A GPU multiplies by the reciprocal, which may leave the whole just short of 1."""
+    return tl.where(part == whole, 1.0, part / whole)
 
 
 @triton.jit
@@ -183,7 +189,8 @@ def _change_intensity(
         for each in range(channels):
             low = tl.minimum(low, tl.load(statistics + each * STATISTICS + LOW))
             high = tl.maximum(high, tl.load(statistics + each * STATISTICS + HIGH))
-        value = low + (high - low) * _raised((value - low) / tl.where(high > low, high - low, 1.0), number(terms))
+        share = _share_of(value - low, tl.where(high > low, high - low, 1.0))
+        value = low + (high - low) * _raised(share, number(terms))
     if PERCENTILES & OPS != 0 and bit & PERCENTILES != 0:
         found = statistics if POOLED_PERCENTILES & OPS != 0 else own
         black, white = tl.load(found + LOW), tl.load(found + HIGH)
