@@ -112,7 +112,7 @@ def with_values(image: Tensor, step: Any, count: int) -> Tensor:
         raise NotExportable("it is random, or no exported op does it")
     op, channels, parameters = step.ops[0], image.shape[1], []
     if op.kind is Kind.CHANNELS or (op.kind is Kind.STATISTIC and not op.parameters):  # nothing is drawn
-        return op.reference(image, *step.parameters, None)
+        return op.reference(image, *step.parameters, None).contiguous()  # repeated channels share their memory
     if (op.kind is not Kind.POINTWISE and not op.is_colour_matrix) or {KEY, POINT, LENGTHS} & set(op.parameters):
         raise NotExportable("it is random, or no exported op does it")
     for kind, given in zip(op.parameters, step.parameters, strict=False):

@@ -62,6 +62,12 @@ def test_a_pipeline_inside_a_model_exports_with_free_sizes(name, photos):
         torch.testing.assert_close(program(images.contiguous()), model(images), atol=2e-4, rtol=0)
 
 
+def test_repeated_channels_leave_an_export_with_memory_of_their_own(photos):
+    model = nn.Sequential(T.Compose([T.Grayscale(), T.RepeatChannels()]))
+    program = torch.export.export(model, (photos,), dynamic_shapes=(FREE,), strict=False).module()
+    torch.testing.assert_close(program(photos).mul_(2), 2 * model(photos))
+
+
 def test_sizes_are_rounded_as_in_a_call(photos):
     rng = np.random.default_rng(0)
     for _ in range(60):
