@@ -37,7 +37,7 @@ class Columns:
             return slot
         length = table.SLOT_HEADER + max(op.width(channels, self._dims) for op in slot.ops)
         at = self.take(length, slot.ops[0].code if len(slot.steps) < 2 else 0, length)
-        return slot._replace(at=at, end=at + length)
+        return slot._replace(at=at, end=at + length, channels=channels)
 
     def resampling(self, steps: tuple[int, ...], nearest: bool) -> Resampling:
         """With `nearest`, for masks."""

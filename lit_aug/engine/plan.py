@@ -134,7 +134,7 @@ class Plan:
             table[:, at] = codes * step.rows
         elif step.codes is not None:
             table[:, at] = codes
-        places = parameter_columns(step.ops, at, entry.frame.channels, self.dims)
+        places = parameter_columns(step.ops, at, slot.channels, self.dims)
         for (start, stop, shape), values in zip(places, step.parameters, strict=False):
             if len(shape) == 2:
                 table[:, start:stop].reshape(-1, *shape)[...] = values

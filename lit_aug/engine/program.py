@@ -103,6 +103,7 @@ class SlotAt(NamedTuple):
     name: str
     at: int = 0
     end: int = 0
+    channels: int = 0  # of the picture that it meets
 
     def has(self, kind: Kind) -> bool:
         return any(op.kind is kind for op in self.ops)

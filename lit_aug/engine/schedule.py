@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from lit_aug.core.errors import InputError
 from lit_aug.core.images import result_dtype
 from lit_aug.core.nested import Key
 from lit_aug.engine import fusion, ops
@@ -156,7 +157,7 @@ class _Scheduler:
         for item in view.with_role("image", "paired", "mask"):
             own = slots if item.takes_every_step else mixes
             if item.variant == "paired_normalized":
-                own = [slot for slot in slots if slot in mixes or self.signatures[slot.steps[0]].normalizes]
+                own = [slot for slot in slots if slot in mixes or _normalizes(self.signatures[slot.steps[0]], item)]
             self._add_kernels(item, source_at, resampling(item.role == "mask"), own)
         self.stages.append(Stage(moves, values, reason))
 
@@ -326,6 +327,16 @@ class _Scheduler:
                 self.stages.append(Stage((), ()))
             if chains := self.chains.get(key):
                 chains[-1] = dataclasses.replace(chains[-1], final=form)
+
+
+def _normalizes(step: Signature, item: ItemForm) -> bool:
+    """Whether a `paired_normalized` picture takes `step`. It keeps its channels where the image's change."""
+    if step.normalizes and step.channels not in (1, item.channels):
+        raise InputError(
+            f"{step.name} meets an image of {step.channels} channels, but the paired_normalized at {item.key!r} has "
+            f"{item.channels}; change the channels of both in the dataset, or give it the role 'image' or 'paired'"
+        )
+    return step.normalizes
 
 
 def _is_photograph(item: ItemForm, step: Signature) -> bool:

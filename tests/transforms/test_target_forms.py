@@ -162,6 +162,16 @@ def test_a_second_image_takes_every_step_or_only_normalize(backend, photos):
         normalize(photos, photos[:, :1], roles={1: "paired_normalized"})
 
 
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_a_normalized_pair_keeps_its_channels(backend, photos):
+    options, normalize = {"roles": {1: "paired_normalized"}, "backend": backend}, T.Normalize(0.5, 0.25)
+    grey, colour = T.Compose([T.Grayscale(), normalize], **options)(photos, photos)
+    torch.testing.assert_close(grey, normalize(T.Grayscale()(photos)))
+    torch.testing.assert_close(colour, normalize(photos))
+    with pytest.raises(InputError, match="image of 3 channels, but the paired_normalized at 1 has 1"):
+        T.Compose([T.RepeatChannels(), normalize, FLIP], **options)(photos[:, :1], photos[:, :1])
+
+
 def test_left_and_right_joints_change_places_in_mirrored_samples():
     joints = torch.tensor([[10.0, 2, 1], [4, 5, 1], [15, 6, 0]]).expand(32, 2, 3, 3)
     batch, steps = (

@@ -87,7 +87,7 @@ def mix(slot: SlotAt, role: str, image: Tensor, source: Tensor, plan: Plan, rows
     working, table, result = (lambda each: each) if role == "mask" else to_working, take_rows(plan.table, rows), None
     for op in slot.ops:
         chosen = np.flatnonzero(table[:, slot.at] == op.code)
-        partners, *others = _parameters(op, slot, table[chosen], source.shape[1], plan.dims)
+        partners, *others = _parameters(op, slot, table[chosen], plan.dims)
         index, partners, *others = send((chosen, partners.astype(int), *others), image.device, real_dtype(image))
         if len(chosen) == len(image):
             return op.reference(working(image), working(source.index_select(0, partners)), *others, None)
@@ -100,8 +100,8 @@ def mix(slot: SlotAt, role: str, image: Tensor, source: Tensor, plan: Plan, rows
     return working(image).clone() if result is None else result
 
 
-def _parameters(op: Op, slot: SlotAt, table: NDArray, channels: int, dims: int) -> list[Any]:
-    places = zip(op.parameters, parameter_columns((op,), slot.at, channels, dims), strict=True)
+def _parameters(op: Op, slot: SlotAt, table: NDArray, dims: int) -> list[Any]:
+    places = zip(op.parameters, parameter_columns((op,), slot.at, slot.channels, dims), strict=True)
     return [_parameter(kind, table[:, start:stop], shape) for kind, (start, stop, shape) in places]
 
 
@@ -120,14 +120,13 @@ def _steps(slots: Sequence[SlotAt], plan: Plan, rows: NDArray | None) -> Iterato
             if not slot.ops:
                 yield take_rows(plan.entries[slot.steps[0]].step, rows)
                 continue
-            channels = plan.entries[slot.steps[0]].frame.channels if slot.steps else 0
             if only_colour:
-                yield from _colour_run(run, table, channels, plan.dims)
+                yield from _colour_run(run, table, slot.channels, plan.dims)
                 continue
             if any(op.is_colour_matrix for op in slot.ops):
-                yield from _colour_steps(run, table, channels, plan.dims)
+                yield from _colour_steps(run, table, slot.channels, plan.dims)
             for op in (op for op in slot.ops if not op.is_colour_matrix):
-                chosen, parameters = table[:, slot.at] == op.code, _parameters(op, slot, table, channels, plan.dims)
+                chosen, parameters = table[:, slot.at] == op.code, _parameters(op, slot, table, plan.dims)
                 yield _Reference(op.reference, tuple(parameters), rows=None if chosen.all() else chosen)
 
 
@@ -158,7 +157,7 @@ def _colour_steps(slots: Sequence[SlotAt], table: NDArray, channels: int, dims: 
     for slot in slots:
         for op in (op for op in slot.ops if op.is_colour_matrix):
             rows = np.flatnonzero(table[:, slot.at] == op.code)
-            place, parameters = (counts[rows], rows), _parameters(op, slot, table[rows], channels, dims)
+            place, parameters = (counts[rows], rows), _parameters(op, slot, table[rows], dims)
             matrices[place], offsets[place], mean_matrix = op.reference(channels, *parameters)
             if mean_matrix is not None:
                 means[place], uses_mean[place[0]] = mean_matrix, True
