@@ -17,6 +17,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from lit_aug.compat.tensors import is_under_func
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.lazy import compiled
@@ -76,14 +77,19 @@ def sample_keys(seed: int | Tensor | None, batch_size: int) -> Keys:
     """One key per sample from a pipeline's `seed` argument."""
     if seed is None:
         with _global_generators.lock:
-            seed = int(torch.randint(2**62, (), device="cpu").numpy())
+            seed = int(_as_array(torch.randint(2**62, (), device="cpu")))
     if not isinstance(seed, Tensor):
         return hash_keys(checks.integer("seed", seed), np.arange(batch_size))
     if seed.dtype != torch.int64 or seed.is_meta:
         raise InputTypeError(f"seed must be an int or an int64 tensor, got {seed.dtype} on {seed.device}")
     if seed.shape != (batch_size,):
         raise InputError(f"seed must hold one key per sample, shape ({batch_size},), got {tuple(seed.shape)}")
-    return hash_keys(seed.numpy(force=True))
+    return hash_keys(_as_array(seed))
+
+
+def _as_array(seed: Tensor) -> NDArray:
+    """Under `torch.func`, NumPy cannot reach a tensor's memory."""
+    return np.array(seed.tolist(), np.int64) if is_under_func() else seed.numpy(force=True)
 
 
 class Draw:

@@ -212,6 +212,18 @@ def test_torch_func_and_tracing_get_the_drawn_numbers(device, photos):
     torch.testing.assert_close(traced(other), run(other), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("seed", [None, torch.arange(2)], ids=["global", "keys"])
+@pytest.mark.parametrize("step", [T.Standardize(), T.Grayscale(), T.Normalize(0.5, 0.25), T.AugMix()], ids=name_of)
+def test_torch_func_needs_no_geometry_and_takes_any_seed(step, seed):
+    def loss(images):
+        torch.manual_seed(0)
+        return step(images, seed=seed).pow(3).sum()
+
+    images = torch.rand(2, 3, 9, 9, requires_grad=True)
+    (expected,) = torch.autograd.grad(loss(images), images)
+    torch.testing.assert_close(torch.func.grad(loss)(images.detach()), expected)
+
+
 def test_nothing_is_pinned_where_a_tensor_may_have_no_memory(monkeypatch):
     """The branch for CUDA, whose copy alone is left out."""
     to = torch.Tensor.to

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lit_aug.compat.tensors import is_under_func
 from lit_aug.core.images import to_working
 from lit_aug.engine.ops import COUNT, LENGTHS, Op, Parameter, hsv_hue
 from lit_aug.engine.plan import Plan, parameter_columns
@@ -74,12 +75,17 @@ def apply_slots(
         if chosen is None:
             for step in groups[0].steps:
                 result = step.apply(image, groups[0].sizes)
-                image, owned = result, owned or result.untyped_storage() is not image.untyped_storage()
+                image, owned = result, owned or _is_new(result, image)
         elif owned and 0 not in image.stride() and not (torch.is_grad_enabled() and image.requires_grad):
             image.index_copy_(0, chosen, _changed_rows(image, chosen, groups))
         else:
             image, owned = image.contiguous().index_copy(0, chosen, _changed_rows(image, chosen, groups)), True
     return image
+
+
+def _is_new(result: Tensor, image: Tensor) -> bool:
+    """Under `torch.func`, a tensor does not show its memory."""
+    return not is_under_func() and result.untyped_storage() is not image.untyped_storage()
 
 
 def mix(slot: SlotAt, role: str, image: Tensor, source: Tensor, plan: Plan, rows: NDArray | None) -> Tensor:
