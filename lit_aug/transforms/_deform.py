@@ -129,8 +129,19 @@ class ElasticTransform(Transform):
         widths = (2 * math.sqrt(math.pi) * sigma).clip(1)
         deviation = alpha / 2 / math.sqrt(3) / (widths if self.per_axis else widths.prod() ** (1 / dims)) / frame.aspect
         spacing = (math.sqrt(3) * sigma / frame.aspect).clip(1)
-        counts = [Displace.knot_count(side, least) for side, least in zip(size, spacing.min(axis=0), strict=True)]
         reach = (deviation * math.sqrt(3 / _SPLINE_VARIANCE**dims)).reshape(-1, dims, *[1] * dims)
-        knots = draw.uniform(-reach, reach, shape=(dims, *counts[::-1]))
+        knots = _knots(draw, ((size - 1) / spacing).astype(int) + 4) * reach
         border = Border(self.fill, mask_fill=self.mask_fill)
         return Displace(knots, spacing, tuple(size), interpolation=self.interpolation, padding=border)
+
+
+def _knots(draw: Draw, counts: NDArray) -> NDArray:
+    """`(B, n, ...)` in -1..1. Each sample fills its own `(B, n)` counts, whatever its neighbours' voxels are."""
+    most, dims = counts.max(axis=0), counts.shape[1]
+    knots = draw.uniform(-1, 1, shape=(dims, *most[::-1]))
+    if (counts == most).all():
+        return knots
+    places, *grid = np.indices(knots.shape[1:], sparse=True)
+    for along, own in zip(grid, counts.T[::-1].reshape(dims, -1, *[1] * (dims + 1)), strict=True):
+        places = places * own + np.minimum(along, own - 1)
+    return np.take_along_axis(knots.reshape(len(knots), -1), places.reshape(len(knots), -1), 1).reshape(knots.shape)

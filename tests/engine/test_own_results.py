@@ -69,3 +69,17 @@ def test_bytes_come_out_between_black_and_white(transform, backend):
     images = example_input(transform, images)
     for result in tree_leaves(T.Compose([transform], backend=backend)(images, seed=0)):
         assert 0 <= result.min() <= result.max() <= 1
+
+
+@each_backend
+def test_an_elastic_field_does_not_depend_on_other_samples_voxels(backend):
+    scans, keys, spacing = (
+        torch.rand(3, 1, 12, 20, 24),
+        torch.arange(3),
+        torch.tensor([[3, 1, 1], [1, 1, 1], [1, 2, 4]]),
+    )
+    pipeline = T.Compose([T.ElasticTransform(30, 3)], backend=backend)
+    together = pipeline(scans, seed=keys, spacing=spacing)
+    for row in torch.arange(3)[:, None]:
+        alone = pipeline(scans[row], seed=keys[row], spacing=spacing[row])
+        torch.testing.assert_close(together[row], alone, atol=1e-4, rtol=0)

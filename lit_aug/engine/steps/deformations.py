@@ -1,7 +1,6 @@
 """Steps that move pixels in ways that no affine matrix describes. Each is a resampling of its own."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -75,10 +74,6 @@ class Displace(Deform):
     knot_spacing: NDArray  # (B, n): in pixels, along x, y and z
     size: Sequence[int]
     scale: int = 1  # of the picture, where that is a target larger than `size`
-
-    @staticmethod
-    def knot_count(side: int, spacing: float) -> int:
-        return math.floor((side - 1) / spacing) + 4
 
     def point_map(self, rows: NDArray, like: Tensor) -> Displacement:
         spacing = send(self.knot_spacing[rows], like.device, tap_dtype(like.device))
