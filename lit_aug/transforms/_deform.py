@@ -141,7 +141,7 @@ def _knots(draw: Draw, counts: NDArray) -> NDArray:
     knots = draw.uniform(-1, 1, shape=(dims, *most[::-1]))
     if (counts == most).all():
         return knots
-    places, *grid = np.indices(knots.shape[1:], sparse=True)
+    places, *grid = np.indices(knots.shape[1:])
     for along, own in zip(grid, counts.T[::-1].reshape(dims, -1, *[1] * (dims + 1)), strict=True):
         places = places * own + np.minimum(along, own - 1)
     return np.take_along_axis(knots.reshape(len(knots), -1), places.reshape(len(knots), -1), 1).reshape(knots.shape)
