@@ -85,11 +85,9 @@ def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int)
 def draws(envelope: Envelope, seed: int, epoch: int) -> list[list[dict[str, Any]]] | None:
     if (pipeline := envelope.pipeline) is None or not pipeline.is_plainly_called:
         return None
-    if envelope.cut is not None and envelope.version != Version.of(
-        pipeline, envelope.roles, seed, envelope.version.epoch
-    ):
-        envelope = envelope.read_again(None)  # the pipeline may have come to need pixels
-    keys = _keys(envelope, seed, epoch)
+    keys, cpu = _keys(envelope, seed, epoch), torch.device("cpu")
+    if envelope.cut is not None and _ahead.prepare(pipeline, envelope.contents, keys, envelope.roles, cpu) is None:
+        envelope = envelope.read_again(None)  # the pipeline has come to need pixels
     return pipeline.draws(envelope.contents, seed=keys, sizes=envelope.sizes, roles=envelope.roles)
 
 

@@ -60,7 +60,7 @@ def test_released_names_take_the_same_arguments():
         positional = [each for each in released if "POSITIONAL" in each[1]]
         assert current[name][: len(positional)] == positional, name
         released = [CHANGED_DEFAULTS.get(tuple(each), each) for each in released]
-        if name == "lit_aug.write_preview":  # without `step` and `file`, None means what these did
+        if name.endswith(".write_preview"):  # without `step` and `file`, None means what these did
             released = [[*each[:2], "None"] if each[0] in ("split", "samples", "epoch") else each for each in released]
         unset = {"DataModule": NOT_GIVEN, "Classifier": NOT_GIVEN_TO_TASKS, "Colorizer": NOT_GIVEN_TO_TASKS}
         for end, names in unset.items():
