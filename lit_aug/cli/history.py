@@ -123,8 +123,10 @@ def _as_started(now: Any, stored: Any, earlier: Any) -> Any:
         return earlier
     if not all(isinstance(each, dict) for each in (now, stored, earlier)):
         return now
-    parts = {key: _as_started(each, stored.get(key), earlier.get(key)) for key, each in now.items()}
-    return {key: each for key, each in parts.items() if each is not None or key in earlier or now[key] is None}
+    # Also what only the start needed, such as `init_from`.
+    parts = {key: _as_started(now.get(key), stored.get(key), earlier.get(key)) for key in now | earlier}
+    nulls = {key for key, each in (earlier | now).items() if each is None} | (now.keys() & earlier.keys())
+    return {key: each for key, each in parts.items() if each is not None or key in nulls}
 
 
 def _reason(trainer: Trainer) -> str:

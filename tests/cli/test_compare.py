@@ -13,7 +13,9 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from lit_aug.cli.subcommands.compare import _labels, _Row
 from lit_aug.cli.subcommands.compare.differences import differences
+from lit_aug.cli.subcommands.compare.groups import read_groups
 from tests.cli.runs import QUIET, TINY, csv_rows, lit_aug, refusal
 from tests.datasets.folders import class_folders
 
@@ -60,6 +62,27 @@ def test_the_table_has_the_loggers_numbers_and_a_resumed_run_is_one_run(capsys):
     assert {(0, 114, 178), (213, 94, 0)} <= colours
     lit_aug("validate", "--ckpt_path=best", "--name==turned", *QUIET, "--trainer.limit_val_batches=1")
     assert "none called 'other'" in refusal(capsys, "export", "--ckpt_path=best", "--name=other")
+
+
+def test_a_resumed_run_is_not_taken_for_one_from_scratch():
+    lit_aug(*FIT, "--trainer.max_epochs=2")
+    source = Path("lightning_logs/version_0/checkpoints/last.ckpt").absolute()
+    tune = [*FIT, "--model.init_from", source]
+    lit_aug(*tune, "--trainer.max_epochs=1")
+    lit_aug("fit", "--ckpt_path=last", "--trainer.max_epochs=2")
+    lit_aug(*tune, "--trainer.max_epochs=1", "--seed_everything=1")
+    lit_aug(*tune, "--trainer.max_epochs=2", "--seed_everything=1", "--ckpt_path=last")
+    rows = [(row["model.init_from"], row["seeds"]) for row in table() if row["trainer.max_epochs"] == "2"]
+    assert rows == [("null", "0"), (str(source), "0 1")]
+
+
+def test_the_legend_has_what_tells_rows_of_one_name_apart():
+    for number, name in enumerate("aab"):
+        write_run(f"version_{number}", [1.0], name, size=number)
+    cells = [["64", "/a/long/path/best.ckpt"], ["64", "/a/long/path/last.ckpt"], ["32", "null"]]
+    groups, _ = read_groups("lightning_logs")
+    rows = [_Row(runs[0].name, own, runs, {}) for runs, own in zip(groups, cells, strict=True)]
+    assert _labels(rows) == ["a best.ckpt", "a last.ckpt", "b"]
 
 
 def test_a_name_follows_that_of_the_users_logger():

@@ -138,14 +138,29 @@ def _csv_rows(rows: list[_Row], settings: list[str], metrics: list[str]) -> list
     return lines
 
 
-def _curves(rows: list[_Row], metrics: list[str]) -> Image.Image:
+def _labels(rows: list[_Row]) -> list[str]:
+    """For the legend, which has little room: a name, and the settings that tell its rows apart."""
     names = Counter(row.name for row in rows)
     labels: list[str] = []
     for row in rows:
         is_telling = names[row.name] == 1 and (row.runs[0].name or not any(row.settings))
-        label = row.name if is_telling else " ".join(filter(None, [row.runs[0].name, *row.settings])) or row.name
+        columns = zip(*(each.settings for each in rows if each.runs[0].name == row.runs[0].name), strict=True)
+        cells = [_own_part(cell, set(column)) for cell, column in zip(row.settings, columns, strict=True)]
+        label = row.name if is_telling else " ".join(filter(None, [row.runs[0].name, *cells])) or row.name
         labels.append(f"{label} ({len(labels) + 1})" if label in labels else label)
-    charts = []
+    return labels
+
+
+def _own_part(cell: str, column: set[str]) -> str:
+    """Nothing if all cells are alike, and of a path what follows the folder that all paths share."""
+    if len(column) == 1:
+        return ""
+    shared = posixpath.commonprefix([each for each in column if "/" in each])
+    return cell.removeprefix(shared[: shared.rfind("/") + 1])
+
+
+def _curves(rows: list[_Row], metrics: list[str]) -> Image.Image:
+    labels, charts = _labels(rows), []
     for metric in metrics:
         curves = {label: [run.curve(metric) for run in row.runs] for label, row in zip(labels, rows, strict=True)}
         charts.append(line_chart(f"{metric}: each run, and their mean", curves, "epoch"))
