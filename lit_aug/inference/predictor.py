@@ -25,7 +25,7 @@ from lit_aug.datasets.images.depth import ValueRange, checked_value_range, scale
 from lit_aug.datasets.images.samples import loaded
 from lit_aug.inference import exporting
 from lit_aug.metrics._thresholds import named
-from lit_aug.tasks import Colorizer
+from lit_aug.tasks import Classifier, Colorizer
 
 
 class Prediction(NamedTuple):
@@ -143,6 +143,8 @@ class Predictor:
             checks.integer("top_k", top_k, 1)
         elif not self.is_multilabel:
             top_k = 1
+        else:
+            self._require_thresholds()
         found = []
         for shares in self._in_batches(images, batch_size):
             names = self.names(shares.shape[1])
@@ -194,6 +196,7 @@ class Predictor:
             The path of the file.
         """
         self._require_classifier("export")
+        self._require_thresholds()
         with writing_to(path) as local:
             exporting.export(self, self._outputs.declared, local, image_size)
         return as_path(path)
@@ -279,6 +282,13 @@ class Predictor:
         first = next((each for each in self.transform.leaves() if each.rescales is not False), None)
         if isinstance(first, T.Normalize) and not first.any_range and 0 < min(first.mean) <= max(first.mean) < 1:
             check_unit_range(pixels, "The predictor")
+
+    def _require_thresholds(self) -> None:
+        if self.thresholds is None and isinstance(self.model, Classifier) and self.model._thresholds.given == "f1":
+            raise InputError(
+                "thresholds is 'f1', but no validation had chosen them yet; use a later checkpoint, or assign the "
+                "predictor's thresholds a number for each class"
+            )
 
     def _require_classifier(self, name: str) -> None:
         if isinstance(self.model, Colorizer) or self.task == "colorization":

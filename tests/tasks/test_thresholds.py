@@ -64,6 +64,17 @@ def test_validation_chooses_them_and_all_that_follows_keeps_them():
         ]
 
 
+def test_a_checkpoint_from_before_any_validation_names_no_class():
+    fit(model("f1"), data(), "a.ckpt", max_epochs=1, check_val_every_n_epoch=2)
+    predictor = lit_aug.load("a.ckpt", network=torch.nn.PReLU())
+    for attempt in (lambda: predictor.predict(PIXELS), lambda: predictor.export("a.pt2")):
+        with pytest.raises(InputError, match="no validation had chosen"):
+            attempt()
+    assert len(predictor.predict(PIXELS, top_k=2)[0]) == 2
+    predictor.thresholds = [0.0] * 4
+    assert len(predictor.predict(PIXELS)[0]) == 4
+
+
 @pytest.mark.parametrize("given", [0.2, [0.1, 0.5, 0.9, 0.7]])
 def test_given_ones_hold_in_validation_too(given):
     (scores,) = quiet_trainer(callbacks=MetricTracker()).validate(model(given), data(), verbose=False)
