@@ -141,9 +141,9 @@ class Command(OneSubcommand):
             trainer.callbacks = [each for place, each in enumerate(callbacks) if each not in callbacks[:place]]
 
     def _checkpoint_file(self, parser: LightningArgumentParser, path: str, by_name: bool = False) -> str:
-        """The file that `--ckpt_path` stands for, or a name that is left to Lightning."""
+        """The file that `path` stands for, or a name that is left to Lightning. `--ckpt_path` goes `by_name`."""
         if path in runs.NAMES:
-            may_start = self.name == "fit" and path == "last" and arguments.has_config(self.args)
+            may_start = by_name and self.name == "fit" and path == "last" and arguments.has_config(self.args)
             given = self._own_settings(parser)
             run_name = given.name if by_name else None
             if found := runs.find_checkpoint(path, given.trainer.as_dict(), run_name, may_start=may_start):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pkgutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from jsonargparse import Namespace
 from lit_aug.checkpoint import read_checkpoint
 from lit_aug.checkpoint.record import Record
 from lit_aug.cli import arguments, runs
+from lit_aug.cli.places import default_of
 from lit_aug.compat.cli import PARSERS_LOADER
 from lit_aug.core.errors import InputError, MissingDataError
 from lit_aug.core.text import read_text
 from lit_aug.datamodules.base import DataModule
 from lit_aug.tasks.factories import RATES
 from lit_aug.tasks.optimization import PARTS
-from lit_aug.tasks.preprocessing import hand_over
+from lit_aug.tasks.preprocessing import hand_over, has_other_values
 from lit_aug.tasks.source import Source, check_resumable
 from lit_aug.tasks.task import Task
 
@@ -31,6 +33,8 @@ _PREPROCESSING = ("image_size", "train_transform", "eval_transform", "compute_st
 
 def settle(command: Any, options: Namespace) -> None:
     """Make the options say what the run will use, before anything is built from them."""
+    if options.get("data.init_args.folds") and _Given(command).by_preset("data.val_fraction"):
+        options["data.init_args.val_fraction"] = None
     if not _task_class(options):
         return
     if options.get(f"{_MODEL}.init_from") is not None:
@@ -45,6 +49,7 @@ def inform_data(command: Any, options: Namespace) -> None:
     if path is not None and isinstance(command.datamodule, DataModule):
         record = Record.of(read_checkpoint(path))
         hand_over(record, record, command.datamodule, None)
+        _warn_of_preset(record, command.datamodule, options, _Given(command))
 
 
 def attach(command: Any, options: Namespace) -> None:
@@ -117,6 +122,23 @@ def _settle_source(command: Any, options: Namespace, given: _Given) -> None:
                 data[name] = None
 
 
+def _warn_of_preset(source: Record, data: DataModule, options: Namespace, given: _Given) -> None:
+    """Changing one transform keeps the rest of the preset's preprocessing, where the checkpoint's would have held."""
+    size, then = options.get("data.init_args.image_size"), source.settings.get("image_size")
+    if size and then and size != then and given.by_preset("data.image_size"):
+        warnings.warn(
+            f"the run does not take the pipelines of init_from, so image_size is the preset's {size} and not {then}; "
+            "give --data.image_size to choose",
+            stacklevel=2,
+        )
+    is_presets = options.get("data.init_args.train_transform") and given.last(_PIPELINES[0])[1] == "preset"
+    if is_presets and has_other_values(source, data):
+        warnings.warn(
+            "the run takes the preset's transforms, which normalize otherwise than those of init_from",
+            stacklevel=2,
+        )
+
+
 def _settle_rates(options: Namespace, given: _Given) -> None:
     """The model and the optimizer both have a rate and a decay. The one that is given later holds for both."""
     model = options[_MODEL]
@@ -136,16 +158,30 @@ def _settle_rates(options: Namespace, given: _Given) -> None:
         ours_at, theirs_at = given.last(f"model.{name}"), given.last(f"{owner}.{key}")
         if model[name] not in (None, theirs[key]) and ours_at[1] == theirs_at[1] == "flag":
             raise InputError(f"--model.{name} is {model[name]}, but --{owner}.{key} is {theirs[key]}; give only one")
+        if model[name] not in (None, theirs[key]) and ours_at == theirs_at and ours_at[1] == "config":
+            _warn_of_rate(f"model.{name}", model[name], f"{owner}.{key}", theirs[key])
         # A preset's numbers are for AdamW.
         if model[name] is None or given.by_preset(f"model.{name}") or theirs_at[0] >= ours_at[0]:
             model[name] = theirs[key]
         theirs[key] = model[name]
-        if key == "max_lr" and optimizer != "optimizer" and "lr" in (own := _arguments(options, optimizer)):
-            own["lr"] = model[name]
+        if key == "max_lr" and "lr" in (own := _arguments(options, optimizer)):
+            if own["lr"] not in (model[name], default_of(_section(options, optimizer), "lr")):
+                _warn_of_rate(f"{optimizer}.lr", own["lr"], f"{owner}.{key}", theirs[key])
+            if optimizer != "optimizer":
+                own["lr"] = model[name]
+
+
+def _warn_of_rate(unused: str, value: Any, used: str, instead: Any) -> None:
+    """It is no error, since a printed config has both, and so has that of an earlier release's run."""
+    warnings.warn(f"{unused} is {value}, but {used} is {instead}; using {instead}", stacklevel=3)
+
+
+def _section(options: Namespace, key: str) -> Any:
+    return options.get(key.replace("model.", f"{_MODEL}."))
 
 
 def _arguments(options: Namespace, key: str) -> Any:
-    section = options.get(key.replace("model.", f"{_MODEL}."))
+    section = _section(options, key)
     return section.get("init_args", {}) if isinstance(section, Namespace) else {}
 
 

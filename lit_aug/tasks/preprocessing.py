@@ -38,6 +38,13 @@ def hand_over(source: Record, latest: Record, data: DataModule, num_classes: int
         data.take_record(_with_pipelines(record, source, evaluation, data, count))
 
 
+def has_other_values(source: Record, data: DataModule) -> bool:
+    """Whether `data` is known to normalize otherwise than `source` did."""
+    if (config := source.pipelines.get("eval_transform")) is None:
+        return False
+    return any(_statistics(each) != _statistics(from_config(config)) for each in data.pipelines_of("val"))
+
+
 def delivered_size(data: Any, split: str) -> list[int] | None:
     """The height and width of a split's images: as its pipeline says, or else as its first sample has them."""
     if not isinstance(data, DataModule):
@@ -102,6 +109,10 @@ def _with_marks(record: Record) -> Record:
 
 def _values(pipeline: T.Compose) -> list[T.Transform]:
     return [each for each in pipeline.unrolled() if each.sizing is None and not each.makes_views]
+
+
+def _statistics(pipeline: Any) -> list[Any]:
+    return [(each.mean, each.std) for each in pipeline.unrolled() if isinstance(each, T.Normalize)]
 
 
 def _window(pipeline: T.Compose) -> list[int] | None:

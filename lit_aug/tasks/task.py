@@ -1,6 +1,7 @@
 """What the reference tasks share: the optimiser, exact epoch means, and a self-contained checkpoint."""
 
 import multiprocessing
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -112,6 +113,8 @@ class Task(LightningModule):
                 raise InputError(
                     f"lr is {self.lr}, but {type(config['scheduler']).__name__} has max_lr={peak}; give one"
                 )
+            if (own := self._optimization.stated_rates.get("lr")) not in (None, peak):
+                warnings.warn(f"the optimizer's lr is {own}, but max_lr is {peak}; using {peak}", stacklevel=2)
             self.lr = self._fallbacks["lr"] = peak
         self._built_lr, self._own_groups = self.lr, len(optimizer.param_groups)
         self._interval = config["interval"] if "lr_scheduler" in self._optimization.described else None

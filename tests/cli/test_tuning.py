@@ -56,7 +56,32 @@ def test_a_wrong_source_leaves_no_run(capsys):
     assert "trained for colorization" in refusal(capsys, *FIT, "--model.init_from", stored / "colorizer.ckpt")
     assert "same network" in refusal(capsys, *FIT, "--model.init_from", stored / "classifier.ckpt")
     assert "--model.init_from best means" in refusal(capsys, *FIT, "--model.init_from=best")
+    assert "--model.init_from last means" in refusal(capsys, *FIT, "--model.init_from=last")
     assert list(Path().iterdir()) == []
+
+
+def test_changing_one_transform_says_that_the_presets_preprocessing_holds(recwarn):
+    lit_aug(*FIT, "--data.train_transform.4.mean=[0.5, 0.5, 0.5]")
+    preview = ["preview", "--config=classification", "--model.init_from=last", "--data.num_workers=0", "--samples=1"]
+
+    def told(*args):
+        recwarn.clear()
+        lit_aug(*preview, *args)
+        return " ".join(str(each.message) for each in recwarn if "init_from" in str(each.message))
+
+    assert told() == told("--data.image_size=16", "--data.train_transform.4.mean=[0.5, 0.5, 0.5]") == ""
+    message = told("--data.train_transform.2.degrees=37")
+    assert "image_size is the preset's 64 and not 16" in message
+    assert "normalize otherwise" in message
+
+
+def test_a_presets_val_fraction_gives_way_to_folds(capsys):
+    fit = ["fit", "--config=cifar10", *TINY, *SHORT, "--data.root", class_folders("all"), "--data.folds=2"]
+    assert "cannot hold too" in refusal(capsys, *fit, "--data.fold=1", "--data.val_fraction=0.02")
+    lit_aug(*fit, "--data.fold=1")
+    lit_aug(*fit, "--data.fold=1", "--ckpt_path=last", "--trainer.max_epochs=2")
+    assert last()["lit_aug"]["data"]["split"]["fold"] == [1, 2]
+    assert "trained on 12 of its 12" in refusal(capsys, *fit, "--data.fold=0", "--model.init_from=last")
 
 
 @pytest.mark.parametrize(
@@ -95,6 +120,24 @@ def test_a_scheduler_alone_is_used_and_resumed(start):
 def test_two_rates_are_refused(capsys):
     message = refusal(capsys, *FIT, "--model.lr=0.5", "--optimizer=SGD", "--optimizer.lr=0.01")
     assert "--model.lr is 0.5, but --optimizer.lr is 0.01" in message
+
+
+def test_a_rate_that_goes_unused_is_named(recwarn):
+    def told(*args):
+        recwarn.clear()
+        lit_aug(*args)
+        return [str(each.message) for each in recwarn if "; using" in str(each.message)]
+
+    cycle = ["--lr_scheduler=OneCycleLR", "--lr_scheduler.max_lr=0.1", "--lr_scheduler.total_steps=2"]
+    assert told(*FIT, "--optimizer=SGD", "--optimizer.lr=0.3", *cycle) == [
+        "optimizer.lr is 0.3, but lr_scheduler.max_lr is 0.1; using 0.1"
+    ]
+    assert told(*FIT, "--optimizer=SGD", "--optimizer.lr=0.1") == []
+    config = yaml.safe_load(latest("config.yaml").read_text())
+    config["model"]["init_args"]["lr"] = 0.5
+    Path("edited.yaml").write_text(yaml.safe_dump(config))
+    assert told("fit", "--config=edited.yaml") == ["model.lr is 0.5, but optimizer.lr is 0.1; using 0.1"]
+    assert last()["hyper_parameters"]["lr"] == 0.1
 
 
 def test_a_module_of_your_own_needs_an_optimizer_for_its_scheduler(capsys):

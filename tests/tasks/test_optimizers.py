@@ -200,6 +200,12 @@ def test_a_resumed_run_is_the_unbroken_one(arguments, callbacks, step, again):
     assert resumed.hparams == model.hparams
 
 
+def test_an_optimizers_rate_that_the_scheduler_ignores_is_named():
+    model = Classifier(tiny(), optimizer=partial(SGD, lr=1), lr_scheduler=partial(schedulers.OneCycleLR, max_lr=0.1))
+    with pytest.warns(UserWarning, match="lr is 1, but max_lr is 0.1"):
+        fit(model, tensors(), max_epochs=2)
+
+
 def test_a_resumed_run_takes_a_new_rate_but_no_other_optimizer():
     model = Classifier(tiny(), optimizer=partial(SGD, lr=0.1), layer_decay=0.5)
     fit(model, tensors(), max_epochs=2, callbacks=[before := Rates(), SaveAt(3)])
