@@ -15,7 +15,7 @@ from torch import Tensor
 from lit_aug.callbacks.base import Observer
 from lit_aug.callbacks.context import datamodule_of, repeats_another_rank, roles_of, stage_of
 from lit_aug.callbacks.loggers import run_folder, save_png
-from lit_aug.callbacks.previews.chart import line_chart, titled
+from lit_aug.callbacks.previews.chart import line_chart
 from lit_aug.callbacks.previews.sheet import image_rows, sheet
 from lit_aug.callbacks.tables import write_csv
 from lit_aug.core import checks
@@ -192,7 +192,7 @@ class HintCurve(Observer):
         }
         ticks = {str(count): place for count, place in places.items()}
         save_png(line_chart(f"Mean {_SCORES[0]} by the number of hints", curves, "hints", ticks), self.written[1])
-        save_png(titled("The first images, coloured from more and more hints", sheet(self._pictures)), self.written[2])
+        save_png(sheet(self._pictures, title="The first images, coloured from more and more hints"), self.written[2])
 
 
 def _nearest_hint(inputs: Tensor, corners: Tensor, side: int) -> Tensor:

@@ -108,6 +108,7 @@ def test_a_step_of_several_devices_has_every_ranks_batch(capsys):
         ("--step=1 --split=val", "step of training"),
         ("--step=1 --trainer.overfit_batches=2", "overfit_batches changes them"),
         ("--file=photos/red/99.png", "does not exist"),
+        ("--file=red/99.png --split=val", "no val file has that name"),
         ("--file=other/red/0.png", "is not among the train or val or test files"),
     ],
 )

@@ -18,6 +18,9 @@ class TwoCrops:
         return [self.transform(image), self.transform(image)]
 
 
+CROPS = FakeData(4, (3, 16, 16), transform=TwoCrops(v1.ToTensor()))
+
+
 class OwnLoader(DataLoader):
     def __iter__(self):
         yield from super().__iter__()
@@ -52,6 +55,7 @@ def wrapped(pipeline, **options):
         (lambda: wrapped(v1.TenCrop(8)), r"T\.TenCrop in its place"),
         (lambda: wrapped(lambda image: image.convert("L")), "expects a PIL image.* leave this one in the dataset"),
         (lambda: wrapped(T.Resize(8), transform=TwoCrops(v1.RandomCrop(8))), r"T\.MultiView"),
+        (lambda: lit_aug.AugmentedDataModule(CROPS, batch_size=4, num_workers=0), r"T\.MultiView"),
     ],
 )
 def test_an_error_names_the_fix(make, fix):

@@ -222,7 +222,7 @@ def _find(data: DataModule, file: Path, splits: list[str]) -> tuple[str, int]:
     if len(problems) == len(splits):
         raise problems[0]
     if not file.is_file():
-        raise MissingDataError(f"the file {file} does not exist")
+        raise MissingDataError(f"the file {file} does not exist, and no {' or '.join(splits)} file has that name")
     raise DataError(f"{file} is not among the {' or '.join(splits)} files of the data")
 
 

@@ -24,7 +24,9 @@ def image_tensor(image: Any, beside: Size | None = None) -> Tensor:
     if isinstance(image, np.ndarray):
         image = as_tensor(image).movedim(-1, 0) if is_channels_last(image, beside) else as_tensor(image)
     if not isinstance(image, Tensor):
-        hint = ". If that is a batch, pass the dataset before it is batched" if isinstance(image, list | tuple) else ""
+        hint = ""
+        if isinstance(image, list | tuple):
+            hint = ". If that is a batch, pass the dataset before it is batched; for several crops, use T.MultiView"
         raise InputTypeError(
             f"a sample's image must be a tensor, array, PIL image or a file's bytes, got {type(image).__name__}{hint}"
         )
