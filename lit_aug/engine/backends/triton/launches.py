@@ -104,7 +104,7 @@ def _shared_constants(kernel: Kernel, dims: int, head: _Head) -> dict[str, Any]:
         "HAS_STAGED": staged,
         "DIMS": dims,
     }
-    is_crowded = head.turns or deformation or (dims == 3 and kernel.moves) or _sharpens(kernel)
+    is_crowded = padding or head.turns or deformation or (dims == 3 and kernel.moves) or _sharpens(kernel)
     return constants | options(255 if is_crowded else 168)
 
 
@@ -119,7 +119,7 @@ def _image_sweeps(kernel: Kernel, dims: int, heads: list[_Head], channels_last: 
     for number, head in enumerate(heads):
         is_last = number == len(heads) - 1
         slots = (kernel.slots[0].at, kernel.slots[-1].end) if kernel.slots and is_last else (0, 0)
-        is_crowded = (head.turns and dims == 3) or kernel.deformation is not None
+        is_crowded = (head.turns and dims == 3) or kernel.deformation is not None or _sharpens(kernel)
         constants = _shared_constants(kernel, dims, head) | {
             "RADIUS": radius,
             "ANTIALIAS": antialias,
