@@ -115,7 +115,8 @@ class Command(OneSubcommand):
             _, own = arguments.partition(self.args, "--trainer")
             self.config = parser.parse_args([self.name, *arguments.layered(own, None)])
             options = self.config[self.name]
-            if path := [options.ckpt_path, *arguments.values_of(self.args, "--ckpt_path")][-1]:
+            path = [options.ckpt_path, *arguments.values_of(self.args, "--ckpt_path")][-1]
+            if path and path != "null":
                 options.ckpt_path = self._checkpoint_file(parser, path, by_name=True)
             return
         path = [None, *arguments.values_of(self.args, "--ckpt_path")][-1]
