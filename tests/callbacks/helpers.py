@@ -1,8 +1,12 @@
 """Small modules and a quiet Trainer."""
 
+import itertools
+
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
@@ -76,3 +80,9 @@ class Plain(LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+def rows_of_pictures(file):
+    """A preview without its title and captions: the bands between white lines that are higher than text."""
+    bands = itertools.groupby(np.array(Image.open(file)), lambda line: (line != 255).any())
+    return [band for has_ink, lines in bands if has_ink and len(band := np.array(list(lines))) > 64]

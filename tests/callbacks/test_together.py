@@ -1,5 +1,6 @@
 """All the observing callbacks at once."""
 
+import io
 import json
 import math
 import random
@@ -18,7 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug import BatchPreview, GraphLogger, MetricTracker, PipelineProfiler
-from tests.callbacks.helpers import Plain, events, small_images, small_network, trainer
+from tests.callbacks.helpers import Plain, events, rows_of_pictures, small_images, small_network, trainer
 from tests.processes import run_together
 
 pytestmark = pytest.mark.slow
@@ -81,7 +82,8 @@ def test_with_our_colorizer():
     assert callbacks[1].last["val/psnr"] == pytest.approx(float(run.callback_metrics["val/psnr"]))
     assert {"train/psnr", "val/ssim", "val/ciede2000"} <= run.callback_metrics.keys()
     logged = events(run.log_dir)
-    assert [logged.Images(f"preview/{stage}")[0].height // 128 for stage in ("train", "val")] == [4, 4]
+    for stage in ("train", "val"):
+        assert len(rows_of_pictures(io.BytesIO(logged.Images(f"preview/{stage}")[0].encoded_image_string))) == 4
     assert any(node.name.startswith("Colorizer/HintUNet[network]/") for node in logged.Graph().node)
 
 

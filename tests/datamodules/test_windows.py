@@ -16,6 +16,7 @@ from lit_aug import AugmentedDataModule, recipes
 from lit_aug.core.nested import leaves_in
 from lit_aug.core.ragged import Ragged, values_of
 from lit_aug.engine import Crop, Flip
+from tests.callbacks.helpers import rows_of_pictures
 from tests.datamodules.kit import Keeper, Numbered, Recorder, quiet_trainer
 from tests.datasets.folders import assert_same_batches
 
@@ -297,7 +298,8 @@ def test_previews_show_whole_pictures_and_read_nothing_twice():
         trainer.fit(Keeper(), data)
         assert trainer.train_dataloader.requests.stale == 0
         lit_aug.write_preview(data, f"{kind.__name__}/alone.png")
-        return [path.read_bytes() for path in sorted(Path(kind.__name__).rglob("*.png"))]
+        # The captions differ, since a `forward` of its own tells no draws.
+        return [row.tobytes() for path in sorted(Path(kind.__name__).rglob("*.png")) for row in rows_of_pictures(path)]
 
-    assert len(found := picture(T.Compose)) == 2
+    assert len(found := picture(T.Compose)) == 4
     assert found == picture(Whole)

@@ -235,4 +235,5 @@ def test_nothing_is_pinned_where_a_tensor_may_have_no_memory(monkeypatch):
 
     assert torch.func.grad(scaled)(torch.ones(2)).tolist() == [3, 3]
     with warnings.catch_warnings(action="ignore"):
-        assert torch.jit.trace(scaled, torch.ones(2))(torch.zeros(2)) == 2
+        traced = torch.jit.trace(scaled, torch.ones(2), check_trace=False)  # the check is a plain call, which pins
+    assert traced(torch.zeros(2)) == 2

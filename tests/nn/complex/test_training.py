@@ -9,12 +9,11 @@ import pytest
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins import MixedPrecision
-from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import lit_aug
 from lit_aug.metrics import PSNR
-from tests.callbacks.helpers import events, trainer
+from tests.callbacks.helpers import events, rows_of_pictures, trainer
 from tests.nn.complex.denoising import Denoiser, data, turned
 
 pytestmark = pytest.mark.slow
@@ -74,7 +73,7 @@ def test_the_graph_the_preview_and_psnr_work_on_a_complex_model(recwarn):
     assert tracker.last["val/psnr"] == pytest.approx(expected, abs=1e-3)
 
     # The waves grow brighter downwards only, and their phase turns across only.
-    column = np.array(Image.open(Path(logger.log_dir, "previews/val_epoch_000.png")), float)[:, -120:-10]
-    magnitude, phase = column[10:120], column[146:252]
+    rows = rows_of_pictures(Path(logger.log_dir, "previews/val_epoch_000.png"))
+    magnitude, phase = (row[10:116, -120:-10].astype(float) for row in rows[:2])
     assert magnitude.std(1).max() < 1 < 30 < magnitude.std(0).min()
     assert phase.std(0).max() < 1 < 30 < phase.std(1).max()
