@@ -45,10 +45,9 @@ class Record:
     def of(cls, checkpoint: Mapping[str, Any]) -> "Record":
         """Empty if the run had neither a data module of ours nor named classes."""
         own = checkpoint.get(KEY) or {}
-        states = (
-            each for each in checkpoint.values() if isinstance(each, dict) and {"eval_transform", "seed"} <= each.keys()
+        state = (
+            {"format_version": own.get("format_version", 1)} | datamodule_state(checkpoint) | (own.get("data") or {})
         )
-        state = {"format_version": own.get("format_version", 1)} | next(states, {}) | (own.get("data") or {})
         record = cls.of_state(state)
         return record if record.classes else dataclasses.replace(record, classes=own.get("classes"))
 
@@ -77,6 +76,12 @@ class Record:
         dropped = ("image_size", "preprocessing") if has_own_pipeline else ()
         settings = {name: each for name, each in self.settings.items() if name not in dropped}
         return Record(self.classes, settings=settings, split=self.split, is_of_new_fit=True)
+
+
+def datamodule_state(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """Lightning keeps it under the name of its class, which may be the user's. Empty if there is none of ours."""
+    states = (each for each in checkpoint.values() if isinstance(each, dict))
+    return next((each for each in states if {"eval_transform", "seed"} <= each.keys()), {})
 
 
 def remember(module: Any, record: Record) -> None:

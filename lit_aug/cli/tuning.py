@@ -13,7 +13,8 @@ from jsonargparse import Namespace
 
 from lit_aug.checkpoint import read_checkpoint
 from lit_aug.checkpoint.record import Record
-from lit_aug.cli import arguments, runs
+from lit_aug.cli import runs
+from lit_aug.cli.overview import presets
 from lit_aug.cli.places import default_of
 from lit_aug.compat.cli import PARSERS_LOADER
 from lit_aug.core.errors import InputError, MissingDataError
@@ -71,14 +72,14 @@ class _Given:
     """Which configs and flags give a key. Parsed options cannot tell, since they have every default too."""
 
     def __init__(self, command: Any) -> None:
-        presets = set(map(str, arguments.presets().values()))
+        preset_files = set(map(str, presets().values()))
         self._layers: list[tuple[str, set[str]]] = []
         # Also as they were typed, since a flag for one transform of a list does not reach the parser.
         self._typed = [_key(arg) for arg in command.args if arg.startswith("--")]
         for arg, following in itertools.pairwise([*command.parser.args, ""]):
             value = arg.partition("=")[2] or following
             if arg == "--config":
-                self._layers.append(("preset" if value in presets else "config", set(_keys("", _loaded(value)))))
+                self._layers.append(("preset" if value in preset_files else "config", set(_keys("", _loaded(value)))))
             elif arg.startswith("--"):
                 is_config = value.lstrip().startswith("{") or value.endswith((".yaml", ".yml", ".json"))
                 self._layers.append(("flag", set(_keys(_key(arg), _loaded(value) if is_config else value))))

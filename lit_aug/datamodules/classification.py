@@ -110,23 +110,24 @@ class ClassificationDataModule(FolderDataModule):
         fold: int | None = None,
         **options: Any,
     ) -> None:
-        layout: dict[str, Any] = {
+        given = {
             "root": root,
             "manifest": manifest,
             "columns": columns,
             "splits": splits,
             "encoding": encoding,
-        }
-        layout |= {"folds": folds, "fold": fold}
-        given: dict[str, Any] = {"image_size": image_size, "val_fraction": val_fraction, "apply_profile": apply_profile}
-        given |= {
+            "folds": folds,
+            "fold": fold,
+            "image_size": image_size,
+            "val_fraction": val_fraction,
+            "apply_profile": apply_profile,
             "value_range": value_range,
             "classes": classes,
             "multilabel": multilabel,
             "preprocessing": preprocessing,
         }
         super().__init__(
-            layout | given,
+            given,
             load_size=load_size,
             inputs=inputs,
             cache=cache,

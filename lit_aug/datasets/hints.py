@@ -111,14 +111,16 @@ def hints_by_photo(hints: Sequence[Hint], photos: Sequence[str], may_skip: bool 
             found[photo].append(hint)
         if not owners:
             others.setdefault(str(hint.file), hint.place)
+    if not others:
+        return found
+    if not any(found.values()):
+        file, place = next(iter(others.items()))
+        raise DataError(f"no hint's file is among the inputs; the first is {file!r} ({place})")
     folders = {Path.cwd(), *(folder for photo in photos for folder in Path(photo).absolute().parents)}
     for file, place in others.items():
-        if not any(found.values()):
-            raise DataError(f"no hint's file is among the inputs; the first is {file!r} ({place})")
         if not (may_skip or any(os.path.isfile(each / file.replace("\\", "/")) for each in folders)):  # noqa: PTH113
             raise DataError(f"{place}: {file!r} is not among or near the inputs; correct it, or pass --on_error skip")
-    if others:
-        warnings.warn(f"{len(others)} files with hints are not among the inputs, such as {min(others)!r}", stacklevel=2)
+    warnings.warn(f"{len(others)} files with hints are not among the inputs, such as {min(others)!r}", stacklevel=2)
     return found
 
 

@@ -104,9 +104,8 @@ class ScaleJitter(_Resizing):
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         sides = frame.sides("target_size", self.target_size)
-        real = (
-            "float32" if self.size_order == "wh" else "float64"
-        )  # torchvision's rounding settles a side that is whole
+        # torchvision's rounding settles a side that is whole.
+        real = "float32" if self.size_order == "wh" else "float64"
         fit = ((sides[::-1] if self.size_order == "wh" else sides) / frame.sizes).min(axis=1).astype(real)
         return self._stretch(frame.sizes.astype(real) * (fit * draw.uniform(*self.scale_range).astype(real))[:, None])
 

@@ -9,7 +9,7 @@ from jsonargparse import ArgumentParser, Namespace
 from lit_aug.callbacks.loggers import save_png
 from lit_aug.callbacks.previews.offline import Pace, Request, checked_path
 from lit_aug.checkpoint import read_checkpoint, record_of
-from lit_aug.checkpoint.record import Record
+from lit_aug.checkpoint.record import Record, datamodule_state
 from lit_aug.cli.subcommands.base import Subcommand
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
@@ -63,8 +63,7 @@ class _Run:
 
     def __init__(self, options: Namespace, args: list[str]) -> None:
         self._checkpoint = read_checkpoint(options.ckpt_path) if options.ckpt_path else {}
-        states = (each for each in self._checkpoint.values() if isinstance(each, dict))
-        state: dict[str, Any] = next((each for each in states if {"eval_transform", "seed"} <= each.keys()), {})
+        state = datamodule_state(self._checkpoint)
         own, config = options.trainer.as_dict(), record_of(self._checkpoint).get("config", {})
         flags = {arg.partition("=")[0] for arg in args}
         self._given = {

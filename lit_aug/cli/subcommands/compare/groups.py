@@ -11,7 +11,7 @@ from typing import Any
 from lit_aug.cli.history import HISTORY_FILE
 from lit_aug.cli.outputs import shown
 from lit_aug.cli.runs import training_folders
-from lit_aug.core import files
+from lit_aug.core import checks, files
 from lit_aug.core.errors import InputError
 from lit_aug.core.limits import check_values
 
@@ -114,7 +114,7 @@ def _run_of(folder: str, history: dict[str, Any]) -> Run:
     for path, keys in _NO_SETTINGS.items():
         for key in keys:
             _section(config, path).pop(key, None)
-    for callback in _listed(_section(config, ("trainer",)).get("callbacks")):
+    for callback in checks.items(_section(config, ("trainer",)).get("callbacks") or []):
         _section(callback, ("init_args",)).pop("dirpath", None)
     epochs = {int(at): {key: float(each) for key, each in own.items()} for at, own in history["epochs"].items()}
     return Run(
@@ -128,10 +128,6 @@ def _run_of(folder: str, history: dict[str, Any]) -> Run:
         best_by=history["best_by"],
         saved_at=float(history["saved_at"]),
     )
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value or {}]
 
 
 def _section(config: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:

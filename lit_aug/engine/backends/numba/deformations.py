@@ -20,7 +20,7 @@ from lit_aug.engine.backends.numba.bicubic import cubic_weights
 from lit_aug.engine.backends.numba.lanes import LANES, absolute, counting, floats, ints, lane, where
 from lit_aug.engine.backends.numba.loads import gather, gather_fours, load_padded, store, store_padded
 from lit_aug.engine.backends.numba.nearest import pick_row
-from lit_aug.engine.backends.numba.records import Place, Size, sample_of, size_of
+from lit_aug.engine.backends.numba.records import Place, Size, sample_of
 from lit_aug.engine.backends.numba.sampling import interpolated
 
 # The column of the record; the axes; the filter's radius; whether it is a field, and clamps; the column of the fill.
@@ -53,7 +53,7 @@ def deform(
     at, dims, _, _, clamps, fill_at = spec
     for b in range(first, last):
         (image, canvas), (result, size) = sample_of(source, table, source_place, b), sample_of(out, table, place, b)
-        radius, own = spec[2] if table[b, at] else 0, _scratch(table[b], spec, size_of(table, place, b))
+        radius, own = spec[2] if table[b, at] else 0, _scratch(table[b], spec, size)
         strides = 1, canvas[0], canvas[0] * canvas[1]
         steps = int(size[0] > 1), strides[1] * (size[1] > 1), strides[2] * (size[2] > 1)
         for line in range(size[1] * size[2]):
