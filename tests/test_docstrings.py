@@ -7,7 +7,7 @@ import re
 import pytest
 
 PACKAGES = ("", ".transforms", ".recipes", ".functional", ".engine", ".datasets", ".metrics", ".nn")
-GIVEN = ("Draw", "Frame", "Geometry")  # users receive these, and never construct them
+GIVEN = ("Draw", "Frame", "Geometry", "Geometries", "HostTargets")  # users receive these, and never construct them
 
 
 def public_names():

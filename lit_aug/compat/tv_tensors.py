@@ -35,5 +35,6 @@ def wrapped_like(values: Tensor, like: Any, canvas_size: tuple[int, ...] | None 
     return importlib.import_module("torchvision.tv_tensors").wrap(values, like=like, **changes)
 
 
-def as_mask(values: Tensor) -> Tensor:
-    return importlib.import_module("torchvision.tv_tensors").Mask(values)
+def as_kind(values: Tensor, kind: str | None) -> Tensor:
+    """`values` as a `"Mask"` or a `"Video"`, or as they are."""
+    return values if kind is None else getattr(importlib.import_module("torchvision.tv_tensors"), kind)(values)

@@ -1,14 +1,18 @@
 """Finds the image and its targets in a batch, and puts the batch back together."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from lit_aug.compat import tv_tensors
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key, fields_of, rebuilt
+from lit_aug.core.nested import Key, fields_of, item_at, rebuilt
 from lit_aug.core.roles import NAMED_ROLES, SPATIAL_TARGETS, VARIANTS, OptionalRoles, Roles, by_form, by_place
+
+SHARED = "shared"  # under `PerItem`, the role of an item that stays as it is, unless it belongs to some boxes
 
 
 class _Group(NamedTuple):
@@ -31,6 +35,9 @@ class Parts:
 
     Attributes:
         variants: The exact role of each item whose entry in `roles` is a more general one.
+        clips: The keys of the images that have frames. Their role is `"image"` too.
+        owners: Under `PerItem`, for each item that one of its pipelines takes, that pipeline's key.
+        images: Under `PerItem`, the key of each pipeline's image.
         given: The keys whose role the caller named.
         is_checked: Whether its targets have been checked against its image.
     """
@@ -44,17 +51,18 @@ class Parts:
         self._fields, self._is_sample = list(fields), is_sample
         self._groups: dict[Key, _Group] = {}
         self._outer: dict[Key, Key] = {}  # for an item of a group, that group
-        given, found = {self._own_key(key): role for key, role in (roles or {}).items()}, dict[Key, str]()
+        self.owners: dict[Key, Key] = {}
+        self.images: dict[Key, Key] = {}
+        self.clips: set[Key] = set()
+        given, found = self._given(roles or {}, fields), dict[Key, str]()
         self.items: dict[Key, Any] = {}
         self.roles: dict[Key, str] = {}
         self.variants: dict[Key, str] = {}
         self.image_key: Key = 0
         for key, item in fields.items():
             self.items |= self._opened(key, key, item, given, found)
-        if missing := [key for key in given if key not in self.items]:
-            if not isinstance(roles, OptionalRoles):
-                raise InputError(f"roles names {missing[0]!r}, but the batch has only {list(self.items)}")
-            given = {key: role for key, role in given.items() if key in self.items}
+        for key in [key for key in given if key not in self.items]:
+            self._without(key, given, isinstance(roles, OptionalRoles))
         self.given = set(given)
         self._assign(given, found)
 
@@ -65,6 +73,16 @@ class Parts:
     @image.setter
     def image(self, image: Any) -> None:
         self.items[self.image_key] = image
+
+    @property
+    def dims(self) -> int:
+        """The number of spatial axes."""
+        return 2 if self.image_key in self.clips else self.image.ndim - 2
+
+    @property
+    def shape(self) -> torch.Size:
+        """The image's, without the frames of a clip."""
+        return self.image.shape[:1] + self.image.shape[-self.dims - 1 :]
 
     @property
     def has_names(self) -> bool:
@@ -78,7 +96,14 @@ class Parts:
     @property
     def exact_roles(self) -> dict[Key, str]:
         """As a `roles` argument, which takes a batch of this structure apart in the same way."""
-        return {self.image_key: "image"} | self.roles | self.variants
+        return {self.image_key: "image"} | self.roles | self.variants | dict.fromkeys(self.clips, "video")
+
+    def roles_of(self, owner: Key) -> dict[Key, str]:
+        """Under `PerItem`: a `roles` argument with which a pipeline sees only its image and what goes with that."""
+        exact, image_key = self.exact_roles, self.images[owner]
+        roles = {key: "ignore" if key in self.owners or exact.get(key) == "ignore" else SHARED for key in self.items}
+        roles |= {key: exact.get(key, SHARED) for key in self.items if self.owners.get(key) == owner}
+        return {image_key: exact[image_key]} | roles
 
     def keys(self, *roles: str) -> list[Key]:
         """The keys of the items that have one of `roles`."""
@@ -105,6 +130,7 @@ class Parts:
     def become_pair(self, inputs: Any, target: Any) -> None:
         """Turn into `(inputs, target)`. A batch with named items keeps them, and gains a `target`."""
         if not self.has_names:
+            self.clips = {0} if self.image_key in self.clips else set()
             self.container, self.image_key, self._fields, self._groups, self._outer = (), 0, [0, 1], {}, {}
             self.items, self.roles, self.variants = {0: inputs, 1: target}, {0: "image", 1: "paired"}, {}
             return
@@ -129,6 +155,40 @@ class Parts:
         if self.container is None:
             return self.image
         return rebuilt(self.container, {key: self.field(key) for key in self._fields} if self._groups else self.items)
+
+    def _given(self, roles: Roles, fields: dict[Key, Any]) -> dict[Key, str]:
+        given = {self._own_key(key): role for key, role in roles.items() if not isinstance(role, Mapping)}
+        for owner, own in ((key, own) for key, own in roles.items() if isinstance(own, Mapping)):
+            item = item_at(fields, key := self._own_key(owner))
+            if isinstance(item, Mapping) or dataclasses.is_dataclass(item) or hasattr(item, "_fields"):
+                inner = Parts(item, own, is_sample=self._is_sample)
+                self.images[owner] = f"{key}.{inner.image_key}"
+                self.owners |= {f"{key}.{name}": owner for name in inner.items}
+                given |= {f"{key}.{name}": role for name, role in inner.exact_roles.items()}
+                continue
+            own = {key if name in (0, "0") else self._own_key(name): role for name, role in own.items()}
+            own = {key: "video" if by_form(key, item, False, self._is_sample) == "video" else "image"} | own
+            self.images[owner] = key
+            self.owners |= dict.fromkeys(own, owner)
+            given |= own
+        return given
+
+    def _without(self, key: Key, given: dict[Key, str], is_optional: bool) -> None:
+        """For an item that has a role, and that the batch lacks."""
+        is_dict = isinstance(self.container, Mapping)
+        if is_dict and given[key] == "sizes" and not self._is_sample:  # a pipeline fills it in
+            self._fields.append(key)
+            self.items[key] = None
+            return
+        # A place says nothing about a dict, so that one recipe can serve tuples and dicts.
+        is_item = key in self.images.values()
+        is_place = is_dict and str(key).isdigit() and not is_item
+        if not (is_optional or is_place or (is_dict and given[key] == "sizes")):
+            raise InputError(
+                f"{'PerItem' if is_item else 'roles'} names {key!r}, but the batch has only {list(self.items)}"
+            )
+        del given[key]
+        self.images = {owner: image for owner, image in self.images.items() if image != key}
 
     def _own_key(self, key: Key) -> Key:
         """Positions may name the fields of a namedtuple, and arrive as text from JSON."""
@@ -165,6 +225,9 @@ class Parts:
         return {name: [each[name] for each in records] for name in records[0]}
 
     def _assign(self, given: dict[Key, str], found: dict[Key, str]) -> None:
+        self.clips = {key for key, role in (found | given).items() if role == "video"}
+        if self.clips:
+            given, found = (each | dict.fromkeys(self.clips & each.keys(), "image") for each in (given, found))
         roles = by_place(self._fields, isinstance(self.container, Mapping), found | given)
         if self._groups:
             roles = {key: role for key, role in roles.items() if key in self.items}

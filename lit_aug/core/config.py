@@ -67,7 +67,7 @@ def to_config(module: Any, *, same_tensors: bool = False) -> Config | None:
 
 
 def from_config(config: Mapping[str, Any]) -> nn.Module:
-    """Build the module that `config` describes. Only `nn.Module` classes are called."""
+    """Build the module that `config` describes. Only `nn.Module` classes and our own recipes are called."""
     check_values(config, "the config")
     return _build(config)
 
@@ -79,8 +79,9 @@ def _build(config: Mapping[str, Any]) -> nn.Module:
         cls = getattr(importlib.import_module(package), name)
     except (ImportError, AttributeError, ValueError) as error:
         raise DataError(f"class_path {path!r} cannot be imported: {error}") from error
-    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
-        raise DataError(f"class_path must name an nn.Module class, got {path!r}")
+    is_recipe = package == "lit_aug.recipes" and inspect.isfunction(cls)
+    if not (is_recipe or (isinstance(cls, type) and issubclass(cls, nn.Module))):
+        raise DataError(f"class_path must name an nn.Module class or one of lit_aug.recipes, got {path!r}")
     return cls(**_decode(config.get("init_args", {})), **_decode(config.get("dict_kwargs", {})))
 
 

@@ -22,7 +22,7 @@ _INEXACT_DTYPES = (
     torch.complex64,
     torch.complex128,
 )
-_FOR_VIDEO = "For one geometry in all frames, fold them into the channels: torch.flatten(clip.data, -4, -3)"
+_FOR_VIDEO = "Clips go through a pipeline, with the role 'video', as in Compose(roles={0: 'video'})"
 _FOR_RANGE = "Pass uint8 images, or divide by 255, or for a scan use IntensityWindow first; normalize afterwards"
 # Colour ops clamp to 0..1. The slack lets the overshoot of an earlier bicubic resize through.
 _UNIT_RANGE_SLACK = 0.5
@@ -41,8 +41,8 @@ def bits_of(tensor: Tensor) -> NDArray:
         return plain(tensor).view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()
 
 
-def check_picture(image: Any) -> Picture:
-    """Return `image`, as a plain tensor or with mixed sizes, if it is a batch of images or volumes."""
+def check_picture(image: Any, is_clip: bool = False) -> Picture:
+    """Return `image`, as a plain tensor or with mixed sizes, if it is a batch of images or volumes, or of clips."""
     if not isinstance(image, Picture):
         advice = "lit_aug transforms whole batches: give the pipeline to the data module, not to the dataset"
         if isinstance(image, list | tuple):
@@ -51,12 +51,15 @@ def check_picture(image: Any) -> Picture:
                 "dataset of single samples and no collate_fn"
             )
         raise InputTypeError(f"image must be a tensor of shape (B, C, H, W), got {type(image).__name__}. {advice}")
-    refuse_video(image)
     shape = tuple(image.shape)
+    if is_clip:
+        _check_clips(image)
+    elif kind_of(image) == "Video":
+        raise InputTypeError(f"a Video of shape {shape} is no batch of images or volumes. {_FOR_VIDEO}")
     if image.ndim not in (4, 5):
         hint = "; add the batch axis with image[None]" if image.ndim == 3 else ""
         raise InputError(f"image must have shape (B, C, H, W) or (B, C, D, H, W), got {shape}{hint}")
-    if _looks_channels_last(shape[1:]) and not image.is_complex():
+    if not is_clip and _looks_channels_last(shape[1:]) and not image.is_complex():
         raise InputError(
             f"image must have its channels first, (B, C, H, W), got {shape}, which looks channels-last; "
             "use image.movedim(-1, 1)"
@@ -87,9 +90,15 @@ def refuse_clip(image: Picture, if_a_volume: str) -> None:
         raise InputError(f"an image of shape {shape} could be video, (B, T, C, H, W). {if_a_volume}. {_FOR_VIDEO}")
 
 
-def refuse_video(image: Any) -> None:
-    if kind_of(image) == "Video":
-        raise InputTypeError(f"lit_aug does not augment video, got a Video of shape {tuple(image.shape)}. {_FOR_VIDEO}")
+def _check_clips(clips: Picture) -> None:
+    shape = tuple(clips.shape)
+    if clips.ndim != 5:
+        hint = "; add the batch axis with clip[None]" if clips.ndim == 4 else ""
+        raise InputError(f"video must have shape (B, T, C, H, W), got {shape}{hint}")
+    if _looks_channels_last(shape[2:]) and not clips.is_complex():
+        raise InputError(
+            f"video must have shape (B, T, C, H, W), got {shape}, which looks channels-last; use clips.movedim(-1, 2)"
+        )
 
 
 def _looks_channels_last(shape: tuple[int, ...]) -> bool:

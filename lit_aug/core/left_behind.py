@@ -20,7 +20,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import can_read
 from lit_aug.core.nested import Key, fields_of, with_tensors
-from lit_aug.core.roles import is_about_objects, is_image_size
+from lit_aug.core.roles import SPATIAL_TARGETS, is_about_objects, is_image_size
 
 # By the last word of a name: "box_ids" are ids, and "token_boxes" are boxes.
 _WORDS = {
@@ -61,6 +61,22 @@ def check_nothing_left_behind(
         for array in _arrays(item, (key,), count, None, _MAX_DEPTH):
             if array.role or (array.shape and not _may_stay(array, parts, size, count, may_read, moves)):
                 raise InputError(_advice(parts, array, size))
+
+
+def check_every_target_has_an_image(parts: Parts) -> None:
+    """Under `PerItem`, what no pipeline names stays as it is. That must not be a map of a picture, or coordinates."""
+    images = [parts.items[key] for key in parts.images.values()]
+    sizes = [tuple(image.shape[-2:]) for image in images if hasattr(image, "shape")]
+    for key, item in parts.items.items():
+        if key in parts.owners or parts.roles.get(key) == "ignore":
+            continue
+        is_spatial = parts.roles.get(key) in SPATIAL_TARGETS or _meaning(str(key)) in _COORDINATES
+        if is_spatial or (len(shape := _shape_of(item) or ()) > 2 and shape[-2:] in sizes):
+            raise InputError(
+                f"batch item {key!r} could be a picture or its target, but no pipeline of PerItem has it. Give it a "
+                f"pipeline, or name it in one's roles, as in Compose(steps, roles={{{key!r}: 'mask'}}). To leave it, "
+                f"put PerItem into a Compose with roles={{{key!r}: 'ignore'}}"
+            )
 
 
 def _may_stay(

@@ -27,6 +27,17 @@ def fields_of(batch: Any) -> dict[Key, Any] | None:
     return None
 
 
+def item_at(fields: dict[Key, Any], key: Key) -> Any:
+    """The item under `key`, which may lead through containers with dots. None if there is none."""
+    for name, item in fields.items():
+        if str(name) == str(key):
+            return item
+    for name, item in fields.items():
+        if str(key).startswith(f"{name}."):
+            return item_at(fields_of(item) or {}, str(key).removeprefix(f"{name}."))
+    return None
+
+
 def rebuilt(container: Any, items: dict[Key, Any]) -> Any:
     """A container like the given one that holds `items`: the way back from `fields_of`."""
     if isinstance(container, tuple | list):

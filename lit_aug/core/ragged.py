@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lit_aug.compat.tv_tensors import as_mask
+from lit_aug.compat.tv_tensors import as_kind
 
 
 class Ragged:
@@ -19,7 +19,7 @@ class Ragged:
         pixels: The buffer.
         leading: A sample's shape before its spatial axes: `(channels,)` for an image, and often `()` for a mask.
         sizes: `(B, n)` on the host: each sample's width, height and, for volumes, depth.
-        is_mask: Whether the samples were torchvision's `Mask`s, which need no role.
+        kind: `"Mask"` or `"Video"` if the samples had that type of torchvision's, which tells their role.
         whole: If the samples are windows, the sizes of the pictures that they were cut from. The shape is theirs.
     """
 
@@ -28,10 +28,10 @@ class Ragged:
         pixels: Tensor,
         leading: Sequence[int],
         sizes: NDArray,
-        is_mask: bool = False,
+        kind: str | None = None,
         whole: NDArray | None = None,
     ) -> None:
-        self.pixels, self.leading, self.sizes, self.is_mask = pixels, tuple(leading), sizes, is_mask
+        self.pixels, self.leading, self.sizes, self.kind = pixels, tuple(leading), sizes, kind
         self.whole = sizes if whole is None else whole
         self.shape = torch.Size([len(sizes), *leading, *(int(side.max()) for side in self.whole.T[::-1])])
 
@@ -77,13 +77,18 @@ class Ragged:
             piece.view(*self.leading, *size) for piece, size in zip(pieces, self.sizes[:, ::-1].tolist(), strict=True)
         ]
 
+    def on_host(self, rows: Sequence[int]) -> list[NDArray]:
+        """Some samples as arrays. Off the host, this waits for the device."""
+        samples = self.samples()
+        return [samples[row].numpy(force=True) for row in rows]
+
     def padded(self, count: int | None = None) -> Tensor:
         """The first `count` samples, or all, at the top left of zeros. This loops, so it is not for the device path."""
         samples = self.samples()[:count]
         canvas = self.pixels.new_zeros(len(samples), *np.max([sample.shape for sample in samples], axis=0))
         for row, sample in enumerate(samples):
             canvas[row][tuple(map(slice, sample.shape))] = sample
-        return as_mask(canvas) if self.is_mask else canvas
+        return as_kind(canvas, self.kind)
 
 
 Picture = Tensor | Ragged  # a batch of images or masks
@@ -92,3 +97,11 @@ Picture = Tensor | Ragged  # a batch of images or masks
 def values_of(picture: Picture) -> Tensor:
     """The tensor that holds the pixels."""
     return picture.pixels if isinstance(picture, Ragged) else picture
+
+
+def regrouped(picture: Picture, count: int, leading: Sequence[int], dims: int) -> Picture:
+    """The same pixels as `count` samples with the axes `leading`: frames or channels become samples, or the reverse."""
+    if isinstance(picture, Tensor):
+        return picture.reshape(count, *leading, *picture.shape[-dims:])
+    rows = np.arange(count) * len(picture) // count
+    return Ragged(picture.pixels, leading, picture.sizes[rows], whole=picture.whole[rows])

@@ -14,30 +14,35 @@ from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Ragged
 
-Roles = Mapping[Any, str]
+# Under `PerItem`, an item with a pipeline of its own has that pipeline's roles in the place of one role.
+Roles = Mapping[Any, Any]
 
 NAMED_ROLES = ("image", "label", "mask", "boxes", "keypoints")  # a key with such a name has that role
 SPATIAL_TARGETS = ("mask", "boxes", "keypoints", "paired")
 # Roles that differ from another in one detail. Every image but the first is a variant of "paired" too.
 VARIANTS = {"paired_normalized": "paired", "boxes_xywh": "boxes", "boxes_cxcywh": "boxes"}
-TYPED_ROLES: dict[Any, str] = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask"}
+TYPED_ROLES: dict[Any, str] = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask", "Video": "video"}
+ON_HOST = ("spacing", "sizes")  # they are facts about the pictures, which only the host uses
 
 # What Hugging Face's and WebDataset's samples call them. These count in a dict that lacks the role's own name.
 _IMAGE_NAMES, _LABEL_NAMES = ("pixel_values", "img", "jpg", "jpeg", "png", "webp"), ("labels", "cls")
 
 
-class OptionalRoles(dict[Key, str]):
+class OptionalRoles(dict[Key, Any]):
     """Roles whose items a batch may lack, as one for prediction lacks its targets."""
 
 
-def check_roles(roles: Roles | None) -> dict[Key, str] | None:
+def check_roles(roles: Roles | None) -> dict[Key, Any] | None:
     """A validated copy of a `roles` argument."""
     if roles is None:
         return None
     if not isinstance(roles, Mapping):
         raise InputError(f"roles must map a key or position to a role, like {{0: 'image'}}, got {roles!r}")
-    options = (*NAMED_ROLES, "paired", *VARIANTS, "spacing", "ignore")
-    return {key: checks.one_of(f"roles[{key!r}]", role, options) for key, role in roles.items()}
+    options = (*NAMED_ROLES, "video", "paired", *VARIANTS, *ON_HOST, "ignore")
+    return {
+        key: check_roles(role) if isinstance(role, Mapping) else checks.one_of(f"roles[{key!r}]", role, options)
+        for key, role in roles.items()
+    }
 
 
 def by_place(keys: list[Key], is_mapping: bool, known: Mapping[Key, str]) -> dict[Key, str]:
@@ -60,11 +65,18 @@ def by_form(name: Key, item: Any, is_nested: bool, is_sample: bool) -> str | Non
     members = item if type(item) in (list, tuple) and item else [item]
     if (kind := tv_tensors.kind_of(members[0])) in TYPED_ROLES and len(set(map(type, members))) == 1:
         return TYPED_ROLES[kind]
-    if isinstance(item, Ragged) and item.is_mask:
-        return "mask"
+    if isinstance(item, Ragged) and item.kind:
+        return TYPED_ROLES[item.kind]
+    if name == "video":  # which may also be a clip's number, or its file
+        return "video" if _rank(item) >= 3 else None
     if name == "masks" or (name == "mask" and is_nested):  # of text, one has a single axis
         return "mask" if _rank(item) >= (2 if is_sample and name == "mask" else 3) else None
     return str(name) if is_nested and name in ("boxes", "keypoints") and item is not None else None
+
+
+def names_instances(key: Key) -> bool:
+    """Whether the name says that there is a mask for each object."""
+    return str(key).rpartition(".")[2] == "masks"
 
 
 def is_image_size(key: Key) -> bool:

@@ -265,7 +265,8 @@ class AugmentedDataModule(DataModule):
     def _read_options(self, split: str, loader: Key | None) -> ReadOptions:
         load_size, stays = self._sample_size(split, loader), self.on_device and split != "predict"
         repeats = self.repeats if split == "train" else 1
-        return ReadOptions(split, self.roles_for(split, loader), load_size, self.on_error == "skip", stays, repeats)
+        options = ReadOptions(split, self.roles_for(split, loader), load_size, self.on_error == "skip", stays, repeats)
+        return options._replace(on_host=self._looked_at(split, loader))
 
     def _sample_size(self, split: str, loader: Key | None) -> int | None:
         """What the loader shrinks the dataset's samples to."""

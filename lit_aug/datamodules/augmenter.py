@@ -16,7 +16,7 @@ from lit_aug.datamodules import pipelines
 from lit_aug.datamodules.envelope import Envelope, image_of
 from lit_aug.datamodules.pipelines import Checked
 from lit_aug.datamodules.statistics import normalizers
-from lit_aug.transforms import Compose
+from lit_aug.transforms import Compose, PerItem
 
 SPLITS = ("train", "val", "test", "predict")
 ARGUMENTS = ("train_transform", "eval_transform", "predict_transform")
@@ -95,7 +95,7 @@ class Augmenter:
     @property
     def roles(self) -> Roles | None:
         """Those of the first pipeline that names any."""
-        return next((pipeline.roles for pipeline in self.all_of(*SPLITS) if pipeline.roles), None)
+        return next(filter(None, (pipeline.batch_roles() for pipeline in self.all_of(*SPLITS))), None)
 
     def for_batch(self, pipeline: Compose | None, envelope: Envelope) -> Compose | None:
         """Without a pipeline, one that only scales whole numbers, or gives mixed sizes their error."""
@@ -104,7 +104,7 @@ class Augmenter:
         # uint16 is scaled only to match another split's pipeline.
         scaled = (torch.uint8, torch.uint16) if self.all_of(*SPLITS) else (torch.uint8,)
         if getattr(image_of(envelope.contents, envelope.roles), "dtype", None) in scaled or envelope.sizes is not None:
-            return Compose([], roles=envelope.roles, backend=self.backend)  # type: ignore[arg-type]
+            return _converting(envelope.roles or {}, self.backend)
         return None
 
     def stored(self) -> dict[str, Config | None]:
@@ -135,3 +135,10 @@ class Augmenter:
     def config(self, pipeline: Compose) -> Config | None:
         # The back end suits this run's device, and the checkpoint may be opened on another.
         return to_config(pipelines.with_backend(pipeline, self.backend, "auto"), same_tensors=True)
+
+
+def _converting(roles: Roles, backend: str) -> Compose:
+    """A pipeline without steps for a batch with these roles."""
+    items: Any = {key: Compose([], roles=own) for key, own in roles.items() if isinstance(own, dict)}
+    plain = {key: role for key, role in roles.items() if key not in items}
+    return Compose([PerItem(items)] if items else [], roles=plain or None, backend=backend)

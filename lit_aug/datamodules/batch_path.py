@@ -105,7 +105,7 @@ class BatchPath:
     def roles_for(self, split: str, loader: Key | None = None) -> Roles | None:
         """The roles of the items in a batch of `split`. In prediction, the items may be missing."""
         found = self.pipelines_of(split, loader)
-        roles = found[0].roles if found else self.roles if self._augmenter.of(split) is None else None
+        roles = found[0].batch_roles() if found else self.roles if self._augmenter.of(split) is None else None
         return OptionalRoles(roles) if roles and split == "predict" else roles
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
@@ -173,13 +173,15 @@ class BatchPath:
 
     def _sent(self, envelope: Envelope, device: torch.device) -> Envelope:
         """The items whose values the pipeline decides by stay on the host."""
-        roles, own = self.roles_for(envelope.split, envelope.loader), self.pipelines_of(envelope.split, envelope.loader)
-        on_host = ["spacing"] if roles and "spacing" in roles.values() else []
-        if own and all(any(leaf.reads_boxes for leaf in each.leaves()) for each in own):
-            on_host.append("boxes")
-        if own:
+        roles = self.roles_for(envelope.split, envelope.loader)
+        if self.pipelines_of(envelope.split, envelope.loader):
             jobs.check_targets(envelope, roles, device)
-        return envelope.sent_to(device, on_host, roles)
+        envelope.on_host, envelope.roles = self._looked_at(envelope.split, envelope.loader), roles
+        return envelope.sent_to(device)
+
+    def _looked_at(self, split: str, loader: Key | None) -> tuple[str, ...]:
+        """The roles whose items some pipeline of the split reads."""
+        return tuple(sorted({role for pipeline in self.pipelines_of(split, loader) for role in pipeline.reads}))
 
     def _after_transfer(
         self, hooks: BatchHooks, batch: Any, dataloader_idx: int, epoch: int, is_step: bool = False
@@ -215,6 +217,7 @@ class BatchPath:
         if envelope.contents is None:  # a collate_fn's way to skip a step
             return None
         pipeline = self._augmenter.for_batch(envelope.pipeline, envelope)
+        envelope = envelope.with_only_on_host(() if pipeline is None else pipeline.reads)
         return jobs.execute(envelope, pipeline, self.seed, epoch if envelope.split == "train" else 0)
 
     def _refuse_other_loaders(self, loaders: list[Any]) -> None:

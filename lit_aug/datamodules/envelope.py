@@ -14,7 +14,7 @@ from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugErr
 from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt, with_leaves
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.core.random import hash_keys, hash_seed
-from lit_aug.core.roles import Roles
+from lit_aug.core.roles import ON_HOST, Roles
 from lit_aug.datamodules.sending import Arrival, opening_dataclasses, sent
 from lit_aug.engine.frame import frame_of
 from lit_aug.engine.prepare import Job
@@ -82,6 +82,7 @@ class Envelope:
     # From the training process:
     reader: Callable[[SampleIds, Cut | None], "Envelope"]  # of a batch with a cut
     larger_reader: Callable[[SampleIds], "Envelope"] | None = None  # of a batch that `load_size="auto"` shrank
+    on_host: Collection[str] = ()  # the roles whose items a pipeline may look at
     is_sent = False
     _arrival: Arrival | None = None
     # From the hook:
@@ -93,7 +94,7 @@ class Envelope:
         raw: Any,
         split: str,
         ids: SampleIds | None = None,
-        sizes: Tensor | None = None,
+        sizes: Any = None,
         error: LitAugError | None = None,
     ) -> None:
         self._raw = raw
@@ -150,6 +151,7 @@ class Envelope:
         return self._like(self.larger_reader(self.ids), next(leaves_in(self.contents, Picture))[1])
 
     def _like(self, again: "Envelope", beside: Tensor | Ragged) -> "Envelope":
+        again.on_host, again.roles = self.on_host, self.roles
         again = again.to(beside.device)
         other = self.holding(again.contents)
         other.ids, other.sizes, other.cut, other.job = again.ids, again.sizes, again.cut, None
@@ -178,19 +180,29 @@ class Envelope:
     def to(self, device: Any) -> "Envelope":
         return self.sent_to(device).wait()
 
-    def sent_to(self, device: Any, on_host: Collection[str] = (), roles: Roles | None = None) -> "Envelope":
-        """Start the copy, of all but the items with the roles `on_host`. Reading the contents waits for it."""
+    def sent_to(self, device: Any) -> "Envelope":
+        """Start the copy, of all but the items that the host needs. Reading the contents waits for it."""
         other = self.wait().holding(None)
-        if on_host and self._raw is not None:
-            parts = Parts(self._raw, roles)
-            items = {key: item for key, item in parts.items.items() if key not in parts.keys(*on_host)}
-            items, other._arrival = sent(items, device)
+        has_facts = self.roles and any(role in ON_HOST for _, role in leaves_in(self.roles, str))
+        if (self.on_host or has_facts) and image_of(self._raw, self.roles) is not None:
+            parts = Parts(self._raw, self.roles)
+            # A worker that has made the job has looked at the masks already.
+            stay = parts.keys(*ON_HOST, *(role for role in self.on_host if role != "mask" or self.job is None))
+            items, other._arrival = sent({key: item for key, item in parts.items.items() if key not in stay}, device)
             parts.items |= items
             other._raw = parts.rebuild()
         else:
             other._raw, other._arrival = sent(self._raw, device)
         other.is_sent = True
         return other
+
+    def with_only_on_host(self, roles: Collection[str]) -> "Envelope":
+        """For a pipeline that reads less than another of its `Schedule`."""
+        if set(self.on_host) <= set(roles) or not isinstance(image := image_of(self.contents, self.roles), Picture):
+            return self
+        other = copy.copy(self)
+        other.on_host = roles
+        return other.to(image.device)
 
     def wait(self) -> "Envelope":
         if self._arrival is not None:
@@ -229,12 +241,14 @@ def image_of(batch: Any, roles: Roles | None) -> Any:
         return None
 
 
-def checked_on_host(batch: Any, roles: Roles | None, sizes: Tensor | None) -> Finding:
+def checked_on_host(batch: Any, roles: Roles | None, sizes: Any) -> Finding:
     """A fault counts only under geometry, so it is for the hook to raise."""
     try:
-        parts = Parts(batch, roles)
-        if isinstance(parts.image, Picture) and parts.image.ndim in (4, 5) and len(parts.image):
-            check_values(parts, frame_of(parts.image, sizes).sizes)
+        whole = Parts(batch, roles)
+        items = [(Parts(batch, whole.roles_of(item)), (sizes or {}).get(item)) for item in whole.images]
+        for parts, own in items or [(whole, sizes)]:
+            if isinstance(parts.image, Picture) and parts.image.ndim in (4, 5) and len(parts.image):
+                check_values(parts, frame_of(parts.image, own, dims=parts.dims).sizes)
     except InputError as error:
         return Finding(roles, str(error))
     return Finding(roles, None)

@@ -10,6 +10,7 @@ from torch import Tensor
 from lit_aug.compat.lightning import is_overridden
 from lit_aug.core.batch import Parts
 from lit_aug.core.nested import fields_of
+from lit_aug.core.roles import ON_HOST
 from lit_aug.datamodules.envelope import Envelope, image_of, rewrapped, unwrapped, with_fields
 
 
@@ -55,7 +56,7 @@ class BatchHooks:
         if fields_of(batch) is None or image_of(envelope.contents, envelope.roles) is None:
             return cast(batch)
         raw = Parts(envelope.contents, envelope.roles)
-        exact = raw.keys("boxes", "keypoints", "mask", "spacing")
+        exact = raw.keys("boxes", "keypoints", "mask", *ON_HOST)
         exact += [key for key in raw.keys("label") if _is_integer(raw.items[key])]  # mixing may have made them soft
         paired = isinstance(batch, tuple) and pipeline and any(each.makes_target for each in pipeline.leaves())
         if paired or self.trainer.precision == "64-true":  # an image has taken the second place, or nothing is rounded

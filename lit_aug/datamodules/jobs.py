@@ -48,6 +48,8 @@ def prepare(envelope: Envelope, version: Version, device: torch.device) -> None:
     with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
         pipeline, keys = _restored(version.pipeline), _keys(envelope, version.seed, version.epoch)
         if not _ahead.is_built_in(pipeline):  # it may draw from the global generators
+            if "mask" in pipeline.reads:  # the hook describes it again, and needs whole masks for that
+                return
             stack.enter_context(seeded_globally(0, torch.device("cpu")))
         if (job := _ahead.prepare(pipeline, envelope.contents, keys, version.roles, device)) is None:
             return
@@ -70,7 +72,8 @@ def execute(envelope: Envelope, pipeline: Compose | None, seed: int, epoch: int)
     keys = _keys(envelope, seed, epoch)
     if envelope.cut is None:
         return _in_one_call(envelope, pipeline, keys)
-    if pipeline is not None and pipeline.is_plainly_called and roles == envelope.version.roles:
+    needs_no_pixels = pipeline is not None and pipeline.is_plainly_called and "mask" not in pipeline.reads
+    if pipeline is not None and needs_no_pixels and roles == envelope.version.roles:
         job = _ahead.prepare(pipeline, envelope.contents, keys, roles, image_of(envelope.contents, roles).device)
         if job is not None:
             whole = envelope.cut.whole
@@ -86,8 +89,10 @@ def draws(envelope: Envelope, seed: int, epoch: int) -> list[list[dict[str, Any]
     if (pipeline := envelope.pipeline) is None or not pipeline.is_plainly_called:
         return None
     keys, cpu = _keys(envelope, seed, epoch), torch.device("cpu")
-    if envelope.cut is not None and _ahead.prepare(pipeline, envelope.contents, keys, envelope.roles, cpu) is None:
-        envelope = envelope.read_again(None)  # the pipeline has come to need pixels
+    if envelope.cut is not None and (
+        "mask" in pipeline.reads or _ahead.prepare(pipeline, envelope.contents, keys, envelope.roles, cpu) is None
+    ):
+        envelope = envelope.read_again(None)  # the pipeline looks at whole masks, or has come to need pixels
     return pipeline.draws(envelope.contents, seed=keys, sizes=envelope.sizes, roles=envelope.roles)
 
 

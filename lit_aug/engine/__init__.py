@@ -5,7 +5,8 @@ from lit_aug.engine.frame import Frame
 from lit_aug.engine.steps.base import Step
 from lit_aug.engine.steps.geometry import Border, Crop, Flip, Stretch, Warp
 from lit_aug.engine.steps.values import Apply, Erase, Recolor, Rescale
-from lit_aug.engine.targets.replay import Geometry
+from lit_aug.engine.targets.on_host import HostTargets
+from lit_aug.engine.targets.replay import Geometries, Geometry
 
 __all__ = [
     "Apply",
@@ -15,7 +16,9 @@ __all__ = [
     "Erase",
     "Flip",
     "Frame",
+    "Geometries",
     "Geometry",
+    "HostTargets",
     "Recolor",
     "Rescale",
     "Step",

@@ -8,14 +8,13 @@ import torch
 from numpy.typing import NDArray
 
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.ragged import Picture
-from lit_aug.engine.frame import Frame, changed, frame_of, size_text
+from lit_aug.engine.frame import Frame, changed, size_text
 from lit_aug.engine.ops import Op
-from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, OpenView, Pair, Step
+from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, Nested, OpenView, Pair, Step
 from lit_aug.engine.steps.batches import Hints, Mix
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.fills import fill_of, with_fill
-from lit_aug.engine.steps.geometry import Border, Filter, Geometric, Move, Warp
+from lit_aug.engine.steps.geometry import Border, Filter, Geometric, Move, PadToCanvas, Warp
 from lit_aug.engine.steps.values import NormalizeUnit, PixelStep, Rescale, Slot
 from lit_aug.functional._options import MAX_PIXELS
 
@@ -45,6 +44,9 @@ class Signature(NamedTuple):
     channels: int = 0  # of its result
     is_complex: bool = False
     branch: Branch = ()
+    # Of `Nested`:
+    inner: tuple[Any, ...] = ()  # its signatures
+    by_channel: bool = False
     # Of `Finish`:
     form: tuple[torch.dtype | None, bool] = (None, False)
 
@@ -66,11 +68,11 @@ class Description:
 
     Args:
         frame: Of the input.
-        run: For opaque code: runs the steps so far, and returns the image. Without it this is a dry run, which takes
-            such code to change nothing.
+        run: For opaque code: runs the steps so far, and returns their frame. Without it this is a dry run, which
+            takes such code to change nothing.
     """
 
-    def __init__(self, frame: Frame, run: Callable[["Description"], Picture] | None = None) -> None:
+    def __init__(self, frame: Frame, run: Callable[["Description"], Frame] | None = None) -> None:
         self.frame = frame
         self.entries: list[Entry] = []
         self.signatures: list[Signature] = []
@@ -86,6 +88,8 @@ class Description:
         self._check_open(name)
         if (self.frame.converted or self.frame.split_by) and any(fill := fill_of(step)):
             step = with_fill(step, self.frame.on_input_scale(*fill))
+        if self.frame.unpadded is not None and isinstance(step, Geometric | Deform):
+            raise InputError(f"{name} would move the pictures out of PadToLargest's corner; put it before that")
         if isinstance(step, Geometric):
             self._add_move(step, name)
         elif isinstance(step, PixelStep):
@@ -101,13 +105,19 @@ class Description:
             self._add_call(step, name)
         elif isinstance(step, Pair | Hints):
             self._add_target(step, name)
+        elif isinstance(step, Nested):
+            self._add_nested(step, name)
         else:
             raise InputTypeError(
                 f"{name} gave a {type(step).__name__}, which is no kind of step that the engine can run"
             )
+        if self.frame.targets is not None:
+            self.frame = changed(self.frame, targets=self.frame.targets.after(step))
 
     def stop_fusion(self, reason: str) -> None:
         self._append(None, Signature(Barrier, reason))
+        if self.frame.targets is not None:
+            self.frame = changed(self.frame, targets=self.frame.targets.after(Barrier()))
 
     def open_view(self, name: str) -> None:
         """What follows, up to `finish`, happens to a copy of the batch."""
@@ -117,11 +127,11 @@ class Description:
 
     def join_views(self, name: str) -> None:
         self._append(None, Signature(JoinViews, name))
-        self.ended_by = self.moved_by = name
+        self.ended_by = name
 
-    def finish(self, channels_last: bool) -> None:
+    def finish(self, channels_last: bool, takes_mixed_sizes: bool = False) -> None:
         """End the open view, or else the call."""
-        if not self.ended_by:
+        if not (self.ended_by or takes_mixed_sizes):
             self._require_one_size("the pipeline must end with images of one size")
         self._append(None, Signature(Finish, self.ended_by or "", form=(self.chosen_dtype, channels_last)))
         if self._outer:
@@ -147,6 +157,38 @@ class Description:
             spacing = np.einsum("bi,bij->bj", spacing, np.abs(move.matrix[:, :-1, :-1]))
         if spacing is not None or move.sizes is not frame.sizes:
             self.frame = changed(frame, sizes=move.sizes, spacing=spacing)
+        if isinstance(step, PadToCanvas):
+            step.require_all_rows(name)
+            self.frame = changed(self.frame, unpadded=frame.sizes)
+
+    def nested(self, by_channel: bool) -> "Description":
+        """For the steps of a `Nested`. With `by_channel`, each channel is a sample."""
+        frame = changed(self.frame, targets=None, unpadded=None)
+        if by_channel:
+            rows = np.arange(frame.batch_size).repeat(frame.channels)
+            spacing = None if frame.spacing is None else frame.spacing[rows]
+            frame = changed(frame, sizes=frame.sizes[rows], spacing=spacing, channels=1)
+        return Description(frame)
+
+    def as_step(self) -> Nested:
+        """Ends a description that `nested` gave."""
+        self._append(None, Signature(Finish, ""))
+        return Nested(self.entries, tuple(self.signatures))
+
+    def _add_nested(self, step: Nested, name: str) -> None:
+        frame, inner = self.frame, step.signatures
+        signature = Signature(
+            Nested,
+            name,
+            needs_unit_range=any(each.needs_unit_range for each in inner),
+            gives_unit_range=any(each.gives_unit_range for each in inner),
+            normalizes=any(each.normalizes for each in inner),
+            needs_unit_input=any(each.needs_unit_input for each in inner) and self._has_input_scale(),
+            inner=inner,
+            by_channel=step.entries[0].frame.batch_size > frame.batch_size,
+        )
+        self._append(step, signature)
+        self.frame = frame.with_values_of(step.entries[-1].frame)
 
     def _check_sizes(self, sizes: NDArray, name: str) -> None:
         before = self.frame.sizes
@@ -212,7 +254,7 @@ class Description:
         self._append(step, Signature(Call, name))
         self.frame, self.moved_by = changed(self.frame, rescaled_by=None), name if step.moves_pixels else self.moved_by
         if self.run is not None:
-            found = frame_of(self.run(self), None)
+            found = self.run(self)
             spacing = self.frame.spacing if found.sizes.shape == self.frame.sizes.shape else None
             self.frame = changed(
                 self.frame, sizes=found.sizes, channels=found.channels, is_complex=found.is_complex, spacing=spacing
@@ -246,5 +288,5 @@ class Description:
             other = sizes[(sizes != sizes[0]).any(axis=1)][0]
             raise InputError(
                 f"{requirement}, got {size_text(sizes[0])} and {size_text(other)}; "
-                "add CenterCrop, RandomResizedCrop or Resize((height, width))"
+                "add CenterCrop, RandomResizedCrop, Resize((height, width)) or PadToLargest"
             )

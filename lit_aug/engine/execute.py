@@ -1,6 +1,7 @@
 """Execute: one batch's way through the programs of a call."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,31 +10,30 @@ from torch import Tensor
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.images import check_images, check_unit_range, plain, to_working, without_autocast
+from lit_aug.core.images import check_unit_range, plain, to_working, without_autocast
 from lit_aug.core.ragged import Picture, Ragged
-from lit_aug.engine.backends import choice, dispatch, trial
+from lit_aug.engine import pictures
+from lit_aug.engine.backends import choice, trial
 from lit_aug.engine.describe import Description, Entry
-from lit_aug.engine.frame import canvas_of
+from lit_aug.engine.frame import Frame, canvas_of, changed, checked_sizes, frame_of
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.prepare import program_for
 from lit_aug.engine.program import (
     Chain,
     Control,
-    FinalForm,
     Finalize,
     MixLabels,
     MovePoints,
     PaintHints,
+    RunNested,
 )
 from lit_aug.engine.steps.base import Call, OpenView, Pair
-from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.geometry import Crop
 from lit_aug.engine.targets.checks import check_targets
-from lit_aug.engine.targets.enlarged import as_seen_by
-from lit_aug.engine.targets.instances import Instances
 from lit_aug.engine.targets.labels import mix_labels
+from lit_aug.engine.targets.on_host import HostTargets
 from lit_aug.engine.targets.points import Leg
-from lit_aug.engine.transfer import send
+from lit_aug.engine.transfer import send_targets
 from lit_aug.engine.view import View, are_instances
 
 ALL_CHECKS = frozenset({"range", "targets"})
@@ -61,39 +61,39 @@ class Run:
         has_values = parts.image.device.type != "meta" and not torch.compiler.is_exporting()
         self._may_read = ALL_CHECKS - checked if has_values else frozenset()
         self._targets_checked = self._moves_checked = False
-        self._done: list[Plan] = []
+        self.done: list[Plan] = []
 
-    def begin(self, sizes: Any = None, spacing: Any = None) -> Description:
-        """The description to add steps to."""
-        image = self._views[0].parts.image
-        frame = self._views[0].frame(sizes, spacing)
-        description = Description(frame, lambda steps: self.execute(self.prepare(steps)))
-        if sizes is not None and not frame.is_mixed and canvas_of(frame.sizes) != image.shape[:1:-1]:
+    def begin(self, sizes: Any = None, spacing: Any = None, reads: Collection[str] = ()) -> Description:
+        """The description to add steps to. Its transforms may look at the targets with the roles `reads`."""
+        view, parts = self._views[0], self._views[0].parts
+        declared = view.declared_sizes()
+        if sizes is None and isinstance(parts.image, Tensor):
+            sizes, declared = declared, None
+        frame = view.frame(sizes, spacing)
+        if reads:
+            items, check = {key: parts.items[key] for key in parts.keys(*reads)}, partial(self._check_once, frame.sizes)
+            frame = changed(frame, targets=HostTargets(parts, items, frame, check))
+        if "mask" in reads:
+            send_targets(parts, "mask", parts.image.device)
+        description = Description(frame, self._run_so_far)
+        if sizes is not None and not frame.is_mixed and canvas_of(frame.sizes) != parts.shape[:1:-1]:
             description.add(Crop(0, frame.sizes), "sizes")  # from here on, only mixed sizes mean padding
+        if declared is not None and ((own := checked_sizes(declared, frame.sizes)) != frame.sizes).any():
+            description.add(Crop(0, own), "sizes")  # the dataset has padded them
         return description
-
-    def legs(self) -> list[Leg]:
-        """Every resampling so far."""
-        return [
-            Leg.of([plan.entries[step] for step in stage.moves or (stage.alone,)])  # type: ignore[index]
-            for plan in self._done
-            for stage in plan.program.stages
-            if stage.moves or (stage.alone is not None and isinstance(plan.entries[stage.alone].step, Deform))
-        ]
 
     def prepare(self, description: Description, device: torch.device | None = None) -> Plan:
         """For the batch where it is, or once it is on `device`."""
         image, forms = self._views[-1].parts.image, [view.form() for view in self._views]
         return Plan(program_for(description, forms, self._backend, image, device), description.entries)
 
-    def execute(self, plan: Plan) -> Picture:
-        """Returns the image."""
+    def execute(self, plan: Plan) -> None:
         image, program, entries = self._views[-1].parts.image, plan.program, plan.entries
         signatures, last = program.key.signatures, entries[-1].step
         moves = program.has_geometry or (isinstance(last, Call) and last.moves_pixels)
         if (moves and not self._moves_checked) or (program.moves_targets and not self._targets_checked):
             self._check_targets(entries[0].frame.sizes, moves)
-        if program.unit_input_for and not self._done:
+        if program.unit_input_for and not self.done:
             self._check_values(image, program.unit_input_for, entries[0].frame.sizes, _FOR_NORMALIZE)
         if program.layouts:
             choice.require_usable(self._backend, image)
@@ -103,6 +103,8 @@ class Run:
             match instruction:
                 case Chain():
                     self._run_chain(view, instruction, plan, on_trial)
+                case RunNested():
+                    self._run_nested(view, instruction, plan, on_trial)
                 case PaintHints():
                     self._paint_hints(view, instruction, plan, on_trial, signatures[instruction.step].name)
                 case MovePoints(steps):
@@ -119,8 +121,11 @@ class Run:
                     self._control(view, signatures[step].kind, signatures[step].name, entries[step].step)
         if on_trial:
             trial.note_as_tried(program, image.device)
-        self._done.append(plan)
-        return self._views[-1].parts.image
+        self.done.append(plan)
+
+    def _check_once(self, sizes: np.ndarray) -> None:
+        if not self._moves_checked:
+            self._check_targets(sizes, moves=True)
 
     def _check_targets(self, sizes: np.ndarray, moves: bool) -> None:
         scales = check_targets(self._views[-1].parts, sizes, self._flip_pairs, "targets" in self._may_read, moves)
@@ -129,39 +134,47 @@ class Run:
         self._targets_checked, self._moves_checked = True, moves
         self.checked |= self._may_read & {"targets"}
 
+    def _run_so_far(self, description: Description) -> Frame:
+        self.execute(self.prepare(description))
+        parts = self._views[-1].parts
+        return frame_of(parts.image, None, dims=2 if parts.clips else None)
+
     def _run_chain(self, view: View, chain: Chain, plan: Plan, on_trial: bool) -> None:
         source, scale = view.parts.items[chain.key], view.scales.get(chain.key, 1)
         if chain.role == "mask" and are_instances(source, plan.dims):
-            view.parts.items[chain.key] = _run_on_instances(chain, source, plan, scale, on_trial)
+            view.parts.items[chain.key] = pictures.run_on_instances(chain, source, plan, scale, on_trial)
             return
         source = plain(source) if isinstance(source, Tensor) else source
-        plan = plan if scale == 1 else _plan_for(chain, plan, scale, None)
+        plan = plan if scale == 1 else pictures.plan_for(chain, plan, scale, None)
         self._check_values(source, chain.range_for, plan.layouts[chain.kernels[0].source_at].sizes)
-        view.parts.items[chain.key], is_new = dispatch.run(chain, source, plan, chain.key in view.owned, on_trial)
-        if is_new:
-            view.owned.add(chain.key)
+        view.update(chain.key, *pictures.run_chain(chain, source, plan, chain.key in view.owned, on_trial))
+
+    def _run_nested(self, view: View, nested: RunNested, plan: Plan, on_trial: bool) -> None:
+        source = view.parts.items[nested.key]
+        self._check_values(source, nested.range_for, plan.entries[nested.step].sizes)
+        view.update(nested.key, *pictures.run_nested(nested, source, plan, nested.key in view.owned, on_trial))
 
     def _check_values(self, image: Picture, name: str | None, sizes: np.ndarray, *advice: str) -> None:
         if name and "range" in self._may_read and image.dtype != torch.uint8 and not image.is_complex():
             # Only the part that every sample has is sure to be free of padding.
-            shared = tuple(map(slice, (None, None, *sizes.min(axis=0)[::-1])))
+            shared: Any = ..., *map(slice, sizes.min(axis=0)[::-1])
             check_unit_range(image.pixels if isinstance(image, Ragged) else image[shared], name, *advice)
             self.checked.add("range")
 
     def _paint_hints(self, view: View, instruction: PaintHints, plan: Plan, on_trial: bool, name: str) -> None:
         self._check_values(view.parts.image, instruction.range_for, plan.entries[instruction.step].sizes)
-        inputs, target = dispatch.paint_hints(instruction, view.parts.image, plan, on_trial)
+        inputs, target = pictures.paint_hints(instruction, view.parts.image, plan, on_trial)
         if view.clean_key is not None:  # only the lightness is degraded; the hints and the target are true
             clean = view.parts.items[view.clean_key]
-            hinted, target = dispatch.paint_hints(instruction, clean, plan, on_trial)
-            inputs = torch.cat([inputs[:, :1], hinted[:, 1:]], dim=1)
+            hinted, target = pictures.paint_hints(instruction, clean, plan, on_trial)
+            inputs = torch.cat([inputs[..., :1, :, :], hinted[..., 1:, :, :]], dim=-3)
         view.become_pair(inputs, target, name)
 
     def _control(self, view: View, kind: type, name: str, step: Any) -> None:
         parts = view.parts
         if issubclass(kind, Call):
             for key in parts.image_keys():
-                parts.items[key] = _called(step, name, parts, to_working(parts.items[key]))
+                parts.items[key] = pictures.called(step, name, parts, to_working(parts.items[key]))
                 view.owned.discard(key)
         elif kind is Pair:
             if view.clean_key is not None:
@@ -175,54 +188,11 @@ class Run:
     def _finalize(self, view: View, instruction: Finalize, entry: Entry) -> None:
         items = view.parts.items
         for key, form in instruction.forms:
-            items[key] = _in_final_form(items[key], form)
+            items[key] = pictures.in_final_form(items[key], form, entry.frame.spatial_dims)
         if (spacing := entry.frame.spacing) is not None and instruction.forms:
             for key in view.parts.keys("spacing"):
                 items[key] = torch.from_numpy(spacing[:, ::-1].astype(np.float32))
+        if instruction.forms:
+            view.write_sizes(entry.frame.sizes if entry.frame.unpadded is None else entry.frame.unpadded)
         if len(self._views) > 1:
             self._views[-2].finished.append(self._views.pop().parts)
-
-
-def _plan_for(chain: Chain, plan: Plan, scale: int, rows: np.ndarray | None) -> Plan:
-    return Plan(plan.program, [as_seen_by(entry, scale, rows) for entry in plan.entries], only=chain)
-
-
-def _run_on_instances(chain: Chain, masks: Any, plan: Plan, scale: int, on_trial: bool) -> Any:
-    sizes = plan.layouts[chain.kernels[-1].target_at].sizes * scale
-    if isinstance(masks, Tensor):
-        return plain(masks).new_empty(*masks.shape[: -plan.dims], *canvas_of(sizes)[::-1])
-    if any(kernel.mixes for kernel in chain.kernels):
-        raise InputError(f"the masks at {chain.key!r} are a list of instances, which cannot be mixed")
-    instances = Instances(masks, plan.dims)
-    moved, _ = dispatch.run(chain, instances.planes, _plan_for(chain, plan, scale, instances.rows), True, on_trial)
-    return instances.split(moved, sizes)
-
-
-def _called(step: Call, name: str, parts: Parts, whole: Tensor) -> Tensor:
-    """The images after opaque code."""
-    if step.rows is None:
-        return check_images(step.function(whole, np.arange(len(whole)), parts))
-    if not step.rows.any():
-        return whole
-    rows = send(np.flatnonzero(step.rows), whole.device, torch.float32)
-    part = whole.index_select(0, rows)
-    result = step.function(part, np.flatnonzero(step.rows), parts)
-    if result.shape != part.shape:
-        raise InputError(
-            f"{name} is applied to some samples only, so it must keep their shape {tuple(part.shape[1:])}, "
-            f"got {tuple(result.shape[1:])}"
-        )
-    return whole.index_copy(0, rows, to_working(result).to(whole.dtype))
-
-
-def _in_final_form(image: Tensor, form: FinalForm) -> Tensor:
-    """A step may have made complex values real, or the reverse; the precision still holds."""
-    dtype, layout = form
-    if image.dtype != dtype:
-        image = to_working(image)
-        dtype = torch.promote_types(dtype, torch.complex64) if image.is_complex() else dtype.to_real()
-    if layout is None and 0 in image.stride():  # repeated channels share their memory until here
-        layout = torch.contiguous_format
-    if layout is None or image.is_contiguous(memory_format=layout):
-        return image if image.dtype == dtype else image.to(dtype)
-    return image.to(dtype, memory_format=layout, copy=True)

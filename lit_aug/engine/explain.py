@@ -5,24 +5,26 @@ from itertools import count, groupby
 
 from lit_aug.engine import fusion
 from lit_aug.engine.describe import Signature
-from lit_aug.engine.program import Chain, Kernel, PaintHints, Program, Stage
-from lit_aug.engine.steps.base import Pair
+from lit_aug.engine.program import Chain, Kernel, PaintHints, Program, RunNested, Stage
+from lit_aug.engine.steps.base import Nested, Pair
 from lit_aug.engine.steps.batches import Hints
 
 
-def explain(program: Program, signatures: Sequence[Signature]) -> str:
+def explain(program: Program, whose: str = "") -> str:
+    signatures = program.key.signatures
     kernels, numbers, lines = list(_kernels(program)), count(1), []
     for number, stage in enumerate(program.stages):
         own = [f"kernel {next(numbers)} {text}" for place, text in kernels if place == number]
         reason = [f"(fusion stops: {stage.reason})"] if stage.reason else []
-        lines.append(f"stage {number + 1}  " + "\n         ".join([*_steps(stage, signatures), *own, *reason]))
+        lines.append(f"stage {number + 1}{whose}  " + "\n         ".join([*_steps(stage, signatures), *own, *reason]))
     return "\n".join(lines) or "no stages: the images are only converted to float"
 
 
 def _steps(stage: Stage, signatures: Sequence[Signature]) -> Iterator[str]:
     if stage.alone is not None:
         step = signatures[stage.alone]
-        known = {Hints: "inputs and target", Pair: "inputs and target"}.get(step.kind, "called by itself")
+        kinds = {Hints: "inputs and target", Pair: "inputs and target", Nested: "on the images alone"}
+        known = kinds.get(step.kind, "called by itself")
         yield f"{f'one {step.filter.interpolation} resampling of its own' if step.filter else known}: {step.name}"
     elif not stage.moves and not stage.values:
         yield "conversion to the final dtype and memory format"
@@ -44,6 +46,8 @@ def _kernels(program: Program) -> Iterator[tuple[int, str]]:
             where = f"on {instruction.backend}" + (f" ({instruction.reason})" if instruction.reason else "")
         if isinstance(instruction, PaintHints):
             yield instruction.stage, f"{where}: to_lab, paint_hints"
+        elif isinstance(instruction, RunNested):
+            yield from ((instruction.stage, text) for _, text in _kernels(instruction.program))
         elif isinstance(instruction, Chain):
             target = "" if instruction.role == "image" else f", for the {instruction.role} at {instruction.key!r}"
             yield from ((kernel.stage, f"{where}{target}: {_work(kernel)}") for kernel in instruction.kernels)

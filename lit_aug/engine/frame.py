@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from torch import Tensor
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import value_scale
 from lit_aug.core.ragged import Picture, Ragged
+
+if TYPE_CHECKING:
+    from lit_aug.engine.targets.on_host import HostTargets
 
 Record = TypeVar("Record")
 
@@ -36,6 +39,8 @@ class Frame:
             It is also 1 after a transform that rescales, such as `Normalize`.
         is_complex: Whether the values are complex.
         spacing: `(B, n)`: the sides of a voxel in the caller's unit, or `None` if none were given.
+        targets: The masks and boxes as they are here, for a transform that says in `reads` that it looks at them.
+            `None` in a dry run, such as that of `explain`.
 
     Examples:
         >>> import torch
@@ -57,6 +62,8 @@ class Frame:
     windowed_by: str | None = None  # the transform that brought other values into 0..1
     split_by: str | None = None  # the container that left the samples on different scales
     spacing: NDArray | None = None
+    targets: "HostTargets | None" = None
+    unpadded: NDArray | None = None  # the sizes before `PadToLargest`
 
     @property
     def batch_size(self) -> int:
@@ -142,28 +149,28 @@ def size_text(size: NDArray) -> str:
     return str(tuple(int(side) for side in size[::-1]))
 
 
-def frame_of(image: Picture, sizes: Any, spacing: Any = None) -> Frame:
+def frame_of(image: Picture, sizes: Any, spacing: Any = None, dims: int | None = None) -> Frame:
     """The frame of `image`. `sizes` and `spacing` are a pipeline's arguments, in the tensor's order of axes."""
-    shape = image.shape
+    dims = dims or image.ndim - 2
+    channels, *canvas = tuple(image.shape)[-dims - 1 :]
     if isinstance(image, Ragged):
         true_sizes = image.whole
-    elif sizes is None:
-        true_sizes = np.array([tuple(shape)[:1:-1]]).repeat(shape[0], axis=0)
     else:
-        true_sizes = _checked_sizes(sizes, image)
+        true_sizes = np.array([canvas[::-1]]).repeat(len(image), axis=0)
+        true_sizes = true_sizes if sizes is None else checked_sizes(sizes, true_sizes)
     spacing = None if spacing is None else _checked_spacing(spacing, true_sizes.shape)
-    return Frame(true_sizes, shape[1], value_scale(image.dtype), image.is_complex(), spacing=spacing)
+    return Frame(true_sizes, channels, value_scale(image.dtype), image.is_complex(), spacing=spacing)
 
 
 def _on_host(name: str, values: Any) -> NDArray:
     if isinstance(values, Tensor) and values.is_meta:
         raise InputError(f"{name} must stay on the host, got a tensor on meta")
+    if isinstance(values, list) and values and isinstance(values[0], Tensor) and values[0].ndim == 1:
+        values = torch.stack(values, dim=1)  # how torch collates tuples of numbers
     return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
 def _checked_spacing(spacing: Any, shape: tuple[int, ...]) -> NDArray:
-    if isinstance(spacing, list) and spacing and isinstance(spacing[0], Tensor) and spacing[0].ndim == 1:
-        spacing = torch.stack(spacing, dim=1)  # how torch collates tuples of numbers
     array = _on_host("spacing", spacing)
     fits = array.shape in (shape, shape[1:]) and array.dtype.kind in "iuf"
     if not (fits and 0 < array.min() <= array.max() < np.inf):
@@ -171,17 +178,17 @@ def _checked_spacing(spacing: Any, shape: tuple[int, ...]) -> NDArray:
     return np.broadcast_to(array[..., ::-1].astype(float), shape)
 
 
-def _checked_sizes(sizes: Any, image: Tensor) -> NDArray:
-    array = _on_host("sizes", sizes)
-    shape = len(image), image.ndim - 2
+def checked_sizes(sizes: Any, canvases: NDArray) -> NDArray:
+    """In (x, y, z) order, as are the `canvases` that they must fit into."""
+    array, shape = _on_host("sizes", sizes), canvases.shape
     if array.shape != shape or array.dtype.kind not in "iu":
         raise InputError(
             f"sizes must be whole (height, width) rows of shape {shape}, got {array.dtype} of shape {array.shape}"
         )
-    wrong = ((array < 1) | (array > image.shape[2:])).any(axis=1)
-    if wrong.any():
+    array = array[:, ::-1].astype(np.int64, order="C")
+    if (wrong := ((array < 1) | (array > canvases)).any(axis=1)).any():
         raise InputError(
-            f"sizes must lie between 1 and the tensor's {tuple(image.shape[2:])}, "
-            f"got {size_text(array[wrong][0][::-1])}"
+            f"sizes must lie between 1 and the tensor's {size_text(canvases[wrong][0])}, "
+            f"got {size_text(array[wrong][0])}"
         )
-    return array[:, ::-1].astype(np.int64, order="C")
+    return array

@@ -246,3 +246,7 @@ def channel_percentiles(image: Tensor, lower: Tensor, upper: Tensor, clips: Tens
 def repeat_first_channel(image: Tensor, count: int, sizes: Tensor | None) -> Tensor:
     """Nothing is copied until a later step writes."""
     return image[:, :1].contiguous().expand(-1, count, *image.shape[2:])
+
+
+scale_within_extremes = _op(Kind.STATISTIC, NUMBER, unit_range=False)(_intensity.scale_within_extremes)
+gamma_keeping_statistics = _op(Kind.STATISTIC, NUMBER, unit_range=False)(_intensity.gamma_keeping_statistics)

@@ -1,5 +1,6 @@
 """Plan: a batch's drawn numbers, as the table that its program's kernels read. See `engine.table`."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,15 +10,19 @@ import torch
 from numpy.typing import NDArray
 
 from lit_aug.core.errors import InputError
+from lit_aug.core.images import value_scale
 from lit_aug.core.lazy import compiled
 from lit_aug.engine.describe import Entry
+from lit_aug.engine.frame import changed
 from lit_aug.engine.ops import Op
-from lit_aug.engine.program import Chain, Deformation, Fill, Kernel, PaintHints, Program, Resampling, SlotAt
+from lit_aug.engine.program import Chain, Deformation, Fill, Kernel, PaintHints, Program, Resampling, RunNested, SlotAt
 from lit_aug.engine.steps.batches import Hints
-from lit_aug.engine.steps.fills import fill_of
+from lit_aug.engine.steps.deformations import Deform, Project
+from lit_aug.engine.steps.fills import border_of, fill_of, mask_fill_for, named_fill
+from lit_aug.engine.steps.values import TorchStep
 from lit_aug.engine.table import DEFORMATION_LENGTH, SLOT_HEADER
 from lit_aug.engine.targets.checks import checked_mask_fill
-from lit_aug.engine.transfer import BITS
+from lit_aug.engine.transfer import BITS, take_rows
 from lit_aug.functional import _options
 
 _PLANNER = "lit_aug.engine.planner"
@@ -51,6 +56,7 @@ class Plan:
         self.canvas = np.zeros(self.dims, np.int64)  # the largest side along each axis, in any layout
         self.routes: dict[int, Routes] = {}  # by the column of the resampling
         self.hints: dict[int, NDArray] = {}  # by column, (N, 3): every sample's tops, lefts and sides in turn
+        self.nested: dict[int, Plan] = {}  # by step
         self.uploads: dict[Any, Any] = {}  # a back end's copies on its device
         for at, step in program.layouts:
             self.lay_out(at, entries[step].frame.sizes)
@@ -60,6 +66,29 @@ class Plan:
                     self._write_kernel(kernel, instruction.role)
             elif isinstance(instruction, PaintHints):
                 self._write_hints(instruction, entries[instruction.step].step)
+            elif isinstance(instruction, RunNested):
+                self.nested[instruction.step] = Plan(instruction.program, entries[instruction.step].step.entries)
+
+    def for_frames(self, frames: int, group: int = 1) -> "Plan":
+        """For clips whose frames have become samples: each `group` of rows, `frames` times over."""
+        rows = np.arange(len(self.table)).reshape(-1, 1, group).repeat(frames, axis=1).ravel()
+        other = copy.copy(self)
+        other.table, other.layouts, other.uploads, other.canvas = self.table[rows], {}, {}, self.canvas.copy()
+        other.entries = [_for_rows(entry, rows) for entry in self.entries]
+        other.routes = {at: Routes(taken, pixels * frames) for at, (taken, pixels) in self.routes.items()}
+        other.nested = {
+            step: plan.for_frames(frames, group * len(plan.table) // len(self.table))
+            for step, plan in self.nested.items()
+        }
+        for at, layout in self.layouts.items():
+            other.lay_out(at, layout.sizes[rows])
+        kernels = [kernel for each in self.program.instructions if isinstance(each, Chain) for kernel in each.kernels]
+        for first_at in {kernel.resampling.first_at for kernel in kernels if kernel.resampling}:
+            if first_at is not None:
+                other.lay_out(first_at, other.table[:, first_at : first_at + self.dims])
+        for at in {kernel.slots[0].at + SLOT_HEADER for kernel in kernels if kernel.mixes}:  # the partner's same frame
+            other.table[:, at] = other.table[:, at] * frames + np.arange(len(rows)) % frames
+        return other
 
     def lay_out(self, at: int, sizes: NDArray) -> None:
         """Write the layout in column `at`."""
@@ -69,7 +98,9 @@ class Plan:
     def fill(self, fill: Fill, channels: int, role: str) -> NDArray:
         """One value for each channel, on the working scale."""
         step, frame, _ = self.entries[fill.step]
-        values = fill_of(step)
+        values, border = fill_of(step), border_of(step)
+        if role == "paired" and border and (own := named_fill(border.mask_fill, fill.item.key)) is not None:
+            return _scaled_fill((own,), channels, value_scale(fill.item.dtype))  # type: ignore[arg-type]
         if role == "paired" and (fill.has_own_scale or len(values) not in (1, channels)):
             values = (0,)
         scaled = _scaled_fill(values, channels, frame.value_scale)
@@ -86,10 +117,12 @@ class Plan:
         return self.entries[deformation.step].step.knots.reshape(len(self.table), -1)
 
     def mask_fill(self, kernel: Kernel) -> float:
-        assert kernel.fill is not None
-        step = self.entries[kernel.fill.step].step
-        border = step.border if kernel.deformation is None else step.padding
-        return checked_mask_fill(border.mask_fill, kernel.source_dtype)
+        fill = kernel.fill
+        assert fill is not None
+        border = border_of(self.entries[fill.step].step)
+        assert border is not None
+        value = mask_fill_for(border.mask_fill, fill.item.key, fill.item.is_instances, fill.has_class_map)
+        return checked_mask_fill(value, kernel.source_dtype)
 
     def mask_fill_bits(self, kernel: Kernel) -> int:
         """The fill as a whole number with the same bits."""
@@ -148,6 +181,17 @@ class Plan:
         self.table[:, at] = ends - counts
         self.table[:, at + 2] = 0 if hints.revealed is None else hints.revealed
         self.hints[at] = np.stack([hints.top[used], hints.left[used], hints.side[used]], axis=1)
+
+
+def _for_rows(entry: Entry, rows: NDArray) -> Entry:
+    """Back ends read these kinds of step themselves, and all others from the table."""
+    step, frame, sizes = entry
+    if not isinstance(step, TorchStep | Deform | Hints):
+        return entry
+    step = take_rows(step, rows)
+    if isinstance(step, Project):
+        step = changed(step, matrix=step.matrix[torch.from_numpy(rows)])
+    return Entry(step, changed(frame, sizes=frame.sizes[rows]), sizes[rows])
 
 
 @functools.lru_cache(1024)

@@ -28,6 +28,7 @@ class ItemForm(NamedTuple):
     channels: int = 0
     given_dtype: torch.dtype | None = None  # in which it came into the call, if it did
     variant: str | None = None  # of a paired image that also takes changes of values: see `core.roles`
+    is_instances: bool = False  # of masks: whether there is one for each object
 
     @property
     def takes_every_step(self) -> bool:
@@ -91,6 +92,8 @@ class Fill(NamedTuple):
 
     step: int
     at: int | None  # a mask's is not in the table, which could not hold every integer
+    item: ItemForm  # that is filled
+    has_class_map: bool = False  # whether some mask of the batch is no set of instances
     has_own_scale: bool = False  # a paired image on another scale than the image, to which the fill means nothing
     unit_range_for: str | None = None  # a transform that follows, and expects 0..1
 
@@ -177,6 +180,17 @@ class PaintHints:
     final: FinalForm | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class RunNested:
+    """An image goes through the program of a `Nested` step."""
+
+    step: int
+    stage: int
+    key: Key
+    program: "Program"
+    range_for: str | None
+
+
 class MovePoints(NamedTuple):
     """Boxes and keypoints follow moves, or one deformation."""
 
@@ -200,7 +214,7 @@ class Control(NamedTuple):
     step: int
 
 
-Instruction = Chain | PaintHints | MovePoints | MixLabels | Finalize | Control
+Instruction = Chain | PaintHints | RunNested | MovePoints | MixLabels | Finalize | Control
 
 
 class ProgramKey(NamedTuple):

@@ -33,10 +33,11 @@ from lit_aug.engine.program import (
     Program,
     ProgramKey,
     Resampling,
+    RunNested,
     SlotAt,
     Stage,
 )
-from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, OpenView, Pair
+from lit_aug.engine.steps.base import Barrier, Call, Finish, JoinViews, Nested, OpenView, Pair
 from lit_aug.engine.steps.batches import Hints, Mix
 from lit_aug.engine.steps.deformations import Deform, Displace
 from lit_aug.engine.steps.geometry import Geometric
@@ -126,6 +127,8 @@ class _Scheduler:
             self._add_deformation(step)
         elif kind is Finish:
             self._finish(step, signature)
+        elif kind is Nested:
+            self._add_nested(step, signature)
         elif kind is Hints:
             self._add_hints(step, signature)
         else:
@@ -214,11 +217,13 @@ class _Scheduler:
         if resampling.padding != "constant":
             return None
         step = next(step for step in resampling.steps if self.signatures[step].border)
-        at = None if item.role == "mask" else self.columns.take(item.channels)
-        return Fill(step, at, self._has_own_scale(item), unit_range_for)
+        return self._fill_from(step, item, unit_range_for)
 
-    def _has_own_scale(self, item: ItemForm) -> bool:
-        return item.role == "paired" and item.given_dtype not in (None, self.view.image.given_dtype)
+    def _fill_from(self, step: int, item: ItemForm, unit_range_for: str | None = None) -> Fill:
+        at = None if item.role == "mask" else self.columns.take(item.channels)
+        has_class_map = not all(each.is_instances for each in self.view.with_role("mask"))
+        has_own_scale = item.role == "paired" and item.given_dtype not in (None, self.view.image.given_dtype)
+        return Fill(step, at, item, has_class_map, has_own_scale, unit_range_for)
 
     def _chain(self, item: ItemForm, kernel: Kernel, reason: str | None) -> None:
         """Append `kernel`, whose result is `item`."""
@@ -254,9 +259,25 @@ class _Scheduler:
             radius = 0 if is_mask else INTERPOLATIONS.index(signature.filter.interpolation)
             clamps = radius == 2 and _is_photograph(item, signature)
             deformation = Deformation(step, record, radius, issubclass(signature.kind, Displace), clamps)
-            fill = Fill(step, None if is_mask else self.columns.take(item.channels), self._has_own_scale(item))
+            fill = self._fill_from(step, item)
             reason = self.choice.lacks(None if signature.has_kernel else signature.name, item)
             self._chain(_working(item), self._kernel(item, at, at, deformation=deformation, fill=fill), reason)
+        self.stages.append(Stage((), (), alone=step))
+
+    def _add_nested(self, step: int, signature: Signature) -> None:
+        self._emit()
+        view = self.view
+        range_for = signature.name if signature.needs_unit_range and not view.range_is_known else None
+        view.range_is_known |= signature.needs_unit_range or signature.gives_unit_range
+        for item in view.with_role("image", "paired"):
+            if item.variant == "paired_normalized" and signature.normalizes:
+                raise InputError(f"the paired_normalized at {item.key!r} cannot follow a Normalize in {signature.name}")
+            if item.takes_every_step:
+                after = _working(item)
+                own = ItemForm(0, "image", item.dtype, 1 if signature.by_channel else item.channels, after.dtype)
+                program = schedule(signature.inner, [BatchForm((own,), self.dims, False)], self.choice)
+                self.instructions.append(RunNested(step, len(self.stages), item.key, program, range_for))
+                view.items[item.key] = after
         self.stages.append(Stage((), (), alone=step))
 
     def _add_hints(self, step: int, signature: Signature) -> None:

@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.tensors import is_under_func
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputTypeError
+from lit_aug.core.nested import with_leaves
+from lit_aug.core.ragged import Ragged
 from lit_aug.engine.frame import changed
 
 Tree = TypeVar("Tree")
@@ -91,6 +94,14 @@ def send(tree: Any, device: torch.device, real: torch.dtype) -> Any:
         return typed[dtype].as_strided(array.shape, strides, offset)
 
     return map_arrays(unpack, tree)
+
+
+def send_targets(parts: Parts, role: str, device: torch.device) -> None:
+    """Those that had stayed on the host to be looked at."""
+    for key in parts.keys(role):
+        parts.items[key] = with_leaves(
+            parts.items[key], Tensor | Ragged, lambda each: each.to(device, non_blocking=device.type == "cuda")
+        )
 
 
 def _is_recorded() -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.engine.plan import Plan
-from lit_aug.engine.program import Chain, Control, Finalize, Kernel, PaintHints, Program
+from lit_aug.engine.program import Chain, Control, Finalize, Kernel, PaintHints, Program, RunNested
 from lit_aug.engine.steps.base import JoinViews, OpenView
-from lit_aug.engine.table import ALIGNED, EXACT, LAYOUT_LENGTH, REFLECT, STAGED, Pass, read_passes
+from lit_aug.engine.table import ALIGNED, LAYOUT_LENGTH, REFLECT, STAGED, Pass, read_passes
 
 _MARGIN = 2  # pixels beyond a filter's reach, for taps that are rounded outward
 _MIN_WIDTH = 16  # the CPU kernels add up narrower rows in another order, which would change the last bit
@@ -59,7 +59,7 @@ def _source_kernels(program: Program) -> tuple[Kernel, ...]:
                 unread.append(set(unread[-1]))
             case Control(step) if signatures[step].kind is JoinViews:
                 unread[-1].clear()
-            case Control() | PaintHints() | Finalize() if unread[-1]:
+            case Control() | PaintHints() | RunNested() | Finalize() if unread[-1]:
                 return ()
             case Finalize():
                 unread.pop()
@@ -90,6 +90,4 @@ def _box(each: Pass, sizes: NDArray, rules: tuple[int, int, int]) -> NDArray:
         low = np.floor(origin + np.minimum(spans, 0).sum(2) - reach).clip(first, end - 1)
         high = np.ceil(origin + np.maximum(spans, 0).sum(2) + reach).clip(first + 1, end)
         box = np.stack([low, high], axis=1)
-    if radius == 0:  # under a general matrix, rounding would pick other pixels if the origin moved
-        box[each.route & (ALIGNED | EXACT) == 0, 0] = 0
     return box

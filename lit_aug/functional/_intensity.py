@@ -133,6 +133,32 @@ def gamma_between_extremes(image: Tensor, gamma: Tensor, sizes: Tensor | None) -
     return low + span * power((image - low) / span.where(span > 0, 1), gamma, torch.ones_like(gamma))
 
 
+def scale_within_extremes(image: Tensor, factor: Tensor, sizes: Tensor | None) -> Tensor:
+    return scale_about_mean(image, factor, sizes).clamp(*_extremes(image, sizes))
+
+
+def gamma_keeping_statistics(image: Tensor, gamma: Tensor, sizes: Tensor | None) -> Tensor:
+    """A channel that is constant, or becomes so, stays as it is."""
+    low, high = _extremes(image, sizes)
+    curved = power((image - low) / (high - low).where(high > low, 1), gamma, torch.ones_like(gamma))
+    (mean, variance), (new_mean, new_variance) = _moments(image, sizes), _moments(curved, sizes)
+    varies = (high - low > rounding_of(image) * torch.maximum(low.abs(), high.abs())) & (variance * new_variance > 0)
+    gain = (variance.where(varies, 1) / new_variance.where(varies, 1)).sqrt()
+    return (mean + (curved - new_mean) * gain).where(varies, image)
+
+
+def _extremes(image: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Of each channel."""
+    low, high = flat_pixels(image, sizes, torch.inf).amin(2), flat_pixels(image, sizes, -torch.inf).amax(2)
+    return unsqueeze_like(low, image), unsqueeze_like(high, image)
+
+
+def _moments(image: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and variance."""
+    mean = unsqueeze_like(mean_pixel(image, sizes), image)
+    return mean, unsqueeze_like(mean_pixel((image - mean).square(), sizes), image)
+
+
 def fraction_digits(fraction: float) -> tuple[int, int]:
     """A number in 0..1 as two digits of `DIGIT_BITS`. float32 alone could not name one voxel of a large volume."""
     return divmod(round(fraction * 4**DIGIT_BITS), 2**DIGIT_BITS)

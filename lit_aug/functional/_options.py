@@ -1,7 +1,7 @@
 """torchvision's spellings of options, shared by the functions and the transforms."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +12,7 @@ from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 
 Fill = float | Sequence[float] | None
+MaskFill = float | dict[Any, float]
 Size = int | Sequence[int]
 
 # Far beyond any use. Larger arguments would only hang the machine or fill its memory.
@@ -78,6 +79,13 @@ def _sides(padding: tuple[int, ...], dims: int) -> NDArray:
     sides[:, : given.shape[1]] = given
     sides.flags.writeable = False
     return sides
+
+
+def mask_fills(mask_fill: Any) -> MaskFill:
+    """One number, or a plain dict of them by key."""
+    if not isinstance(mask_fill, Mapping):
+        return checks.number("mask_fill", mask_fill)
+    return {key: checks.number(f"mask_fill[{key!r}]", fill) for key, fill in mask_fill.items()}
 
 
 def fill_values(fill: Any, name: str = "fill") -> tuple[float, ...]:

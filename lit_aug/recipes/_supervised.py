@@ -1,4 +1,4 @@
-"""The recipes of image classification."""
+"""The recipes for classifying images and clips."""
 
 from collections.abc import Sequence
 
@@ -123,6 +123,48 @@ def deit3(
     one_of_three = T.RandomChoice([T.Grayscale(3), T.RandomSolarize(None, p=1), T.GaussianBlur(13)])
     steps = [*crop, T.RandomHorizontalFlip(), one_of_three, T.ColorJitter(0.3, 0.3, 0.3), T.Normalize(mean, std)]
     return T.Compose([*steps, *_mixing(0.8, num_classes)])
+
+
+def videomae(
+    size: int = 224,
+    num_classes: int | None = 400,
+    *,
+    flip: bool = True,
+    mean: Channels = IMAGENET_MEAN,
+    std: Channels = IMAGENET_STD,
+    roles: dict[int | str, str] | None = None,
+) -> T.Compose:
+    """VideoMAE's fine-tuning (Tong et al., 2022): RandAugment, a random resized crop, erasing, and MixUp or CutMix.
+
+    A clip's frames share every draw. That includes the noise in the erased box, which the source draws for each frame.
+    Mixing is as in `deit`. The source also has `repeats=2` in the data module, and a label smoothing of 0.1.
+
+    Args:
+        size: The side of the result.
+        num_classes: For mixing, after which the labels are `(B, classes)` weights. None leaves mixing out.
+        flip: Mirror half of the clips. The source does not for Something-Something, whose classes tell left from right.
+        mean: Each channel's mean for `Normalize`, on a 0..1 scale.
+        std: Each channel's standard deviation for `Normalize`, on a 0..1 scale.
+        roles: As for `Compose`. By default it takes `(clips, labels)`, or a dict with a `"video"`.
+
+    Returns:
+        A pipeline that gives `(B, T, 3, size, size)` clips.
+
+    Examples:
+        >>> import torch
+        >>> from lit_aug import recipes
+        >>> clips, labels = recipes.videomae(16, num_classes=5)((torch.rand(2, 4, 3, 24, 32), torch.arange(2)))
+        >>> clips.shape, labels.shape
+        (torch.Size([2, 4, 3, 16, 16]), torch.Size([2, 5]))
+    """
+    steps = [
+        T.TimmAugment("rand-m7-n4-mstd0.5-inc1", interpolation="bicubic"),
+        T.RandomResizedCrop(size, antialias=False),
+        *([T.RandomHorizontalFlip()] if flip else []),
+        T.Normalize(mean, std),
+        T.RandomErasing(0.25, (0.02, 1 / 3), (0.3, 1 / 0.3), "random"),
+    ]
+    return T.Compose([*steps, *_mixing(0.8, num_classes)], roles={0: "video"} if roles is None else roles)
 
 
 def evaluation(

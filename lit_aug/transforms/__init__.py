@@ -1,8 +1,9 @@
 """Batch transforms with the names and arguments of `torchvision.transforms.v2`, drawn per sample.
 
-A transform takes images `(B, C, H, W)` or volumes `(B, C, D, H, W)`, alone or in a batch with their labels, masks,
-boxes and keypoints; see `Transform.forward`. Unsigned images (uint8 and uint16) come out as float32 in 0..1, and
-floating dtypes are kept. A `fill` or a threshold is on the scale of the pipeline's input: 128 is grey for uint8.
+A transform takes images `(B, C, H, W)`, volumes `(B, C, D, H, W)` or clips `(B, T, C, H, W)`, alone or in a batch with
+their labels, masks, boxes and keypoints; see `Transform.forward`. Unsigned images (uint8 and uint16) come out as
+float32 in 0..1, and floating dtypes are kept. A `fill` or a threshold is on the scale of the pipeline's input: 128 is
+grey for uint8.
 """
 
 import sys
@@ -27,7 +28,7 @@ from lit_aug.transforms._containers import MultiView, RandomApply, RandomChoice
 from lit_aug.transforms._crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop, Resize, ResizeToFit
 from lit_aug.transforms._deform import ElasticTransform, RandomPerspective
 from lit_aug.transforms._degrade import JPEG, CoarseDropout, MotionBlur
-from lit_aug.transforms._filters import GaussianBlur, GaussianNoise
+from lit_aug.transforms._filters import GaussianBlur, GaussianNoise, RandomLowResolution
 from lit_aug.transforms._fixed_crops import FiveCrop, TenCrop
 from lit_aug.transforms._foreign import Lambda
 from lit_aug.transforms._intensity import (
@@ -36,6 +37,7 @@ from lit_aug.transforms._intensity import (
     RandomIntensityShift,
     ScaleByPercentiles,
 )
+from lit_aug.transforms._iou_crop import RandomIoUCrop
 from lit_aug.transforms._learnable import LearnablePolicy, WeightedPolicy
 from lit_aug.transforms._loading import load_transform
 from lit_aug.transforms._markers import Barrier, Identity, InputAndTarget, ToDtype, ToImage, ToTensor
@@ -49,7 +51,15 @@ from lit_aug.transforms._policies import (
     TrivialAugmentWide,
 )
 from lit_aug.transforms._sanitize import SanitizeBoundingBoxes
-from lit_aug.transforms._sizes import PadIfNeeded, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter
+from lit_aug.transforms._separately import PerChannel, PerItem
+from lit_aug.transforms._sizes import (
+    PadIfNeeded,
+    PadToLargest,
+    RandomResize,
+    RandomShortestSize,
+    RandomZoomOut,
+    ScaleJitter,
+)
 from lit_aug.transforms._timm import TimmAugment
 from lit_aug.transforms._tones import (
     CLAHE,
@@ -124,6 +134,9 @@ __all__ = [
     "NormalizeMagnitude",
     "Pad",
     "PadIfNeeded",
+    "PadToLargest",
+    "PerChannel",
+    "PerItem",
     "RGBToLab",
     "RandAugment",
     "RandomAdjustSharpness",
@@ -144,6 +157,8 @@ __all__ = [
     "RandomIntensityScale",
     "RandomIntensityShift",
     "RandomInvert",
+    "RandomIoUCrop",
+    "RandomLowResolution",
     "RandomPerspective",
     "RandomPhase",
     "RandomPhotometricDistort",

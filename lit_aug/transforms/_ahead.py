@@ -38,8 +38,12 @@ class _SmallFile(io.BytesIO):
 
 
 def snapshot(pipeline: Transform) -> bytes | None:
-    """The pipeline as it is now, for a worker. None if it has opaque code or learned values, or cannot be pickled."""
-    if not pipeline.is_plainly_called or any(isinstance(leaf, Lambda) for leaf in pipeline.leaves()):
+    """The pipeline as it is now, for a worker. None if it has opaque code, items or learned values, or won't pickle."""
+    if (
+        not pipeline.is_plainly_called
+        or pipeline.item_roles
+        or any(isinstance(leaf, Lambda) for leaf in pipeline.leaves())
+    ):
         return None
     pickler = pickle.Pickler(file := _SmallFile(), pickle.HIGHEST_PROTOCOL)
     ours = {type(each): _without_blanks for each in pipeline.modules() if _is_ours(each)}
@@ -63,6 +67,8 @@ def is_pure(pipeline: Transform) -> bool:
 
 def prepare(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, device: torch.device) -> Job | None:
     """For a batch of which only the sizes are known. None if the pipeline needs its pixels."""
+    if pipeline.item_roles:
+        return None
     run, description = pipeline._begin(parts := Parts(batch, roles))
     description.run = _refuse
     try:
@@ -74,6 +80,8 @@ def prepare(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, 
 
 def looks_at_targets(pipeline: Transform, batch: Any, keys: Tensor, roles: Roles | None, sizes: Any) -> bool:
     """Whether the call would move this batch's pixels or read its boxes. It is a dry run."""
+    if pipeline.item_roles or pipeline.reads:
+        return True
     _, description = pipeline._begin(Parts(batch, roles), sizes)
     description.run = None
     afterwards = pipeline._describe_all(description, keys).afterwards
@@ -111,7 +119,7 @@ def _can_be_cut(parts: Parts) -> bool:
     """Larger targets and lists of instances stay whole, and get tables of their own."""
     image = parts.image
     return isinstance(image, Ragged) and all(
-        isinstance(item, Ragged) or are_instances(item, image.ndim - 2) or item.shape[-1] != image.shape[-1]
+        isinstance(item, Ragged) or are_instances(item, parts.dims) or item.shape[-1] != image.shape[-1]
         for item in (parts.items[key] for key in parts.keys("mask", "paired"))
         if hasattr(item, "shape")
     )

@@ -14,6 +14,7 @@ from lit_aug.engine import Draw, Frame
 from lit_aug.functional import _options
 
 Size = _options.Size
+MaskFill = _options.MaskFill
 Range = float | Sequence[float]
 Fill = float | Sequence[float] | dict[Any, Any] | None
 Item = TypeVar("Item")
@@ -29,14 +30,14 @@ def positive_range(name: str, value: Range) -> tuple[float, float]:
     return checks.positive_interval(name, checks.number_or_interval(name, value))
 
 
-def fills(fill: Fill, mask_fill: float) -> tuple[float | tuple[float, ...], float]:
+def fills(fill: Fill, mask_fill: MaskFill) -> tuple[float | tuple[float, ...], MaskFill]:
     """The image's fill and the mask's. `fill` may be torchvision's dict by type, or one by role."""
     if isinstance(fill, Mapping):
         kinds = ("image", "tensor", "mask", "others")
         named = {checks.one_of("fill's key", str(getattr(k, "__name__", k)).lower(), kinds): v for k, v in fill.items()}
         mask_fill = named.get("mask", named.get("others", mask_fill))
         fill = named.get("image", named.get("tensor", named.get("others")))
-    return unwrapped(_options.fill_values(fill)), checks.number("mask_fill", mask_fill)
+    return unwrapped(_options.fill_values(fill)), _options.mask_fills(mask_fill)
 
 
 def interpolations(interpolation: Any) -> str | tuple[str, ...]:
@@ -52,6 +53,10 @@ def by_interpolation(draw: Draw, names: str | tuple[str, ...]) -> list[tuple[str
         return [(names, None)]
     drawn = np.array(names)[draw.fork("interpolation").integers(0, len(names) - 1)]
     return [(name, drawn == name) for name in dict.fromkeys(names)]
+
+
+def checked_axes(name: str, value: Any) -> tuple[int, ...]:
+    return tuple(checks.integer(name, axis, -3, 2) for axis in checks.items(value) or [None])
 
 
 def spatial_axis(axis: int, frame: Frame) -> int:

@@ -1,7 +1,8 @@
 """The base of every transform."""
 
+import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import torch
@@ -14,16 +15,18 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.config import init_parameters
 from lit_aug.core.errors import InputError, InputTypeError
 from lit_aug.core.images import check_picture, refuse_clip
-from lit_aug.core.nested import with_tensors
+from lit_aug.core.left_behind import check_every_target_has_an_image
+from lit_aug.core.nested import Key, with_tensors
 from lit_aug.core.random import Draw, sample_keys
-from lit_aug.core.roles import SPATIAL_TARGETS, Roles, check_roles
+from lit_aug.core.roles import SPATIAL_TARGETS, OptionalRoles, Roles, check_roles
 from lit_aug.engine.describe import Description
 from lit_aug.engine.execute import Run
 from lit_aug.engine.explain import explain
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.prepare import Job, program_for
 from lit_aug.engine.steps.base import Step
-from lit_aug.engine.targets.replay import Geometry
+from lit_aug.engine.targets.replay import geometry_of
+from lit_aug.engine.transfer import send_targets
 from lit_aug.engine.view import View
 from lit_aug.transforms._assignable import Assignable
 from lit_aug.transforms._context import Context, WatchedContext
@@ -55,6 +58,7 @@ class Transform(Assignable, Traits):
     """
 
     roles: dict[Any, str] | None = None
+    item_roles: dict[Any, Any] | None = None  # under `PerItem`: the roles of each item's own pipeline
     spacing: tuple[float, ...] | None = None
     backend = "auto"
     channels_last = False
@@ -94,12 +98,14 @@ class Transform(Assignable, Traits):
         """Transform a batch. The input is never modified.
 
         Args:
-            *batch: Images `(B, C, H, W)` or volumes `(B, C, D, H, W)`, or a tuple, list, dict or dataclass that holds
-                them. Several arguments are taken as a tuple.
+            *batch: Images `(B, C, H, W)`, volumes `(B, C, D, H, W)` or clips `(B, T, C, H, W)` with the role
+                `"video"`, or a tuple, list, dict or dataclass that holds them. Several arguments are taken as a tuple.
             seed: An int, or an int64 tensor with one key per sample. By default torch's generator gives one.
-            sizes: Each sample's true `(height, width)`, for images that sit top left in a larger tensor.
+            sizes: Each sample's true `(height, width)`, for images that sit top left in a larger tensor. Under
+                `PerItem`, a dict with those of each item.
             spacing: The sides of a voxel in the tensor's order of axes, for all samples or `(B, n)`.
-            return_geometry: Also return how the pixels moved, as a `lit_aug.engine.Geometry`.
+            return_geometry: Also return how the pixels moved, as a `lit_aug.engine.Geometry`. `MultiView` gives a
+                tuple of them, and `PerItem` a dict.
             roles: As for `Compose`. They replace the pipeline's own roles, for this call alone.
 
         Returns:
@@ -120,22 +126,48 @@ class Transform(Assignable, Traits):
     def _transform(
         self, batch: Any, seed: Any, sizes: Any, spacing: Any, return_geometry: bool, roles: Roles | None
     ) -> Any:
-        check_roles(roles)  # its copy is not used: a subclass of dict means something to `Parts`
-        parts = Parts(batch, self.roles if roles is None else roles)
-        if torch.compiler.is_exporting() and not all(type(side) is int for side in check_picture(parts.image).shape):
-            return self._transform_for_export(parts, sizes is None and not return_geometry)
-        if check_picture(parts.image).shape[0] == 0 and not return_geometry:
-            return self._transform_empty(parts)
+        parts = Parts(batch, self.batch_roles(roles))
+        if not parts.images:
+            batch, geometry = self._transform_parts(parts, seed, sizes, spacing, return_geometry)
+            return (batch, geometry) if return_geometry else batch
+        geometries, seed, before, made = {}, _for_all_items(parts, seed), self._checks_made, set[str]()
+        for item in parts.images:
+            own = Parts(batch, parts.roles_of(item))
+            self._checks_made = before  # each item has values of its own
+            batch, geometries[item] = self._transform_parts(own, seed, _of(sizes, item), spacing, return_geometry, item)
+            made |= self._checks_made
+        self._checks_made = frozenset(made)
+        return (batch, geometries) if return_geometry else batch
+
+    def _transform_parts(
+        self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool, item: Key | None = None
+    ) -> tuple[Any, Any]:
+        shape = check_picture(parts.image, parts.image_key in parts.clips).shape
+        if torch.compiler.is_exporting() and not all(type(side) is int for side in shape):
+            return self._transform_for_export(parts, sizes is None and not return_geometry), None
+        if shape[0] == 0 and not return_geometry:
+            return self._transform_empty(parts, item), None
         run, description = self._begin(parts, sizes, spacing)
-        first = description.frame
-        self._execute(run, parts, self._prepare(run, description, seed))
+        self._execute(run, parts, self._prepare(run, description, seed, item=item))
         if not return_geometry:
-            return parts.rebuild()
+            return parts.rebuild(), None
         if description.moved_by:
             raise InputError(
                 f"return_geometry needs to know every move, but {description.moved_by} does not tell its own"
             )
-        return parts.rebuild(), Geometry(first.sizes, run.legs(), self.flip_pairs)
+        mask_fill = next(filter(None, (getattr(each, "mask_fill", 0) for each in self.leaves())), 0)
+        return parts.rebuild(), geometry_of(run.done, self.flip_pairs, mask_fill)
+
+    def batch_roles(self, roles: Roles | None = None) -> Roles | None:
+        """By which a batch is taken apart: `roles` or else its own, and those of each pipeline of a `PerItem`."""
+        check_roles(roles)  # its copy is not used: a subclass of dict means something to `Parts`
+        roles = self.roles if roles is None else roles
+        if not (items := self.item_roles):
+            return roles
+        merged: Any = copy.copy(roles) if roles else {}
+        for key, own in items.items():
+            merged[key] = own | {key: merged[key]} if isinstance(merged.get(key), str) else merged.get(key, own)
+        return merged
 
     def explain(self, example: Any = None, *, device: Any = None) -> str:
         """Say which steps fuse, which back end runs each kernel, and why anything falls to torch. Nothing is computed.
@@ -154,20 +186,27 @@ class Transform(Assignable, Traits):
                      values: Normalize
                      kernel 1 on numba: resample, rescale
         """
-        if example is None:
+        items: dict[Any, Parts]
+        if example is not None:
+            parts = Parts(example, OptionalRoles(self.batch_roles() or {}))
+            items = {item: Parts(example, parts.roles_of(item)) for item in parts.images} or {None: parts}
+        else:
             hints = [each.example_hints() for each in self.leaves()]
             shape: dict[str, Any] = {"channels": 3, "dims": len(self.spacing or "xy"), "dtype": torch.uint8}
             shape |= {key: value for each in reversed(hints) for key, value in each.items()}
             sides = [_EXAMPLE_SIDES[shape["dims"]]] * shape["dims"]
             example = torch.empty(1, shape["channels"], *sides, dtype=shape["dtype"], device="meta")
             device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        view = View.of(Parts(example, None if isinstance(example, Tensor) else self.roles))
-        description = Description(view.frame(None, self.spacing))
-        self._describe_all(description, 0)
-        program = program_for(
-            description, [view.form()], self.backend, view.parts.image, None if device is None else torch.device(device)
-        )
-        return explain(program, description.signatures)
+            items = {item: Parts(example) for item in self.item_roles or [None]}
+        texts = []
+        for item, parts in items.items():
+            view = View.of(parts)
+            description = Description(view.frame(None, self.spacing))
+            self._describe_all(description, 0, item=item)
+            where = None if device is None else torch.device(device)
+            program = program_for(description, [view.form()], self.backend, parts.image, where)
+            texts.append(explain(program, "" if item is None else f" of {item!r}"))
+        return "\n".join(texts)
 
     def draws(
         self,
@@ -205,11 +244,16 @@ class Transform(Assignable, Traits):
         """
         if not self.is_plainly_called:
             raise InputError(f"draws cannot tell what the forward or the hooks of this {self.name} do to the batch")
-        check_roles(roles)
-        parts = Parts(batch[0] if len(batch) == 1 else batch, self.roles if roles is None else roles)
-        if check_picture(parts.image).shape[0] == 0:
+        parts = Parts(batch[0] if len(batch) == 1 else batch, self.batch_roles(roles))
+        if check_picture(parts.image, parts.image_key in parts.clips).shape[0] == 0:
             return Draws()
-        return self._draws(self._begin(parts, sizes, spacing)[1], seed)
+        if not parts.images:
+            return self._draws(self._begin(parts, sizes, spacing)[1], seed)
+        seed, found = _for_all_items(parts, seed), []
+        for item in parts.images:
+            _, description = self._begin(Parts(parts.rebuild(), parts.roles_of(item)), _of(sizes, item), spacing)
+            found.append(self._draws(description, seed, item))
+        return Draws([entry for own in sample for entry in own] for sample in zip(*found, strict=True))
 
     def note(self, draw: Draw, *, rows: NDArray | None = None, **numbers: Any) -> None:
         """In `describe`, tell `draws` the numbers in your own terms, in the place of those that the steps hold.
@@ -280,28 +324,35 @@ class Transform(Assignable, Traits):
         if spacing is None:
             spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
         run = self._run(parts)
-        if spacing is None and parts.image.dtype != torch.int16 and not parts.image.is_complex():
+        if spacing is None and not parts.clips and parts.image.dtype != torch.int16 and not parts.image.is_complex():
             refuse_clip(parts.image, "If it is a volume, say so with Compose(spacing=(1, 1, 1))")
-        return run, run.begin(sizes, spacing)
+        return run, run.begin(sizes, spacing, self.reads)
 
-    def _prepare(self, run: Run, description: Description, seed: Any, device: torch.device | None = None) -> Job:
-        afterwards = self._describe_all(description, seed).afterwards
+    def _prepare(
+        self, run: Run, description: Description, seed: Any, device: torch.device | None = None, item: Key | None = None
+    ) -> Job:
+        afterwards = self._describe_all(description, seed, item=item).afterwards
         return Job(run.prepare(description, device), afterwards=tuple(afterwards))
 
     def _execute(self, run: Run, parts: Parts, job: Job) -> None:
+        device = parts.image.device
         run.execute(job.plan)
         for change in job.afterwards:
             change(parts)
+        if "boxes" in self.reads:
+            send_targets(parts, "boxes", device)
         if not run.checked <= self._checks_made:
             self._checks_made = frozenset(run.checked)
 
-    def _draws(self, description: Description, seed: int | Tensor | None) -> Draws:
-        return self._describe_all(description, seed, WatchedContext).draws(description.frame.batch_size)
+    def _draws(self, description: Description, seed: int | Tensor | None, item: Key | None = None) -> Draws:
+        return self._describe_all(description, seed, WatchedContext, item).draws(description.frame.batch_size)
 
-    def _describe_all(self, description: Description, seed: int | Tensor | None, kind: Any = Context) -> Any:
+    def _describe_all(
+        self, description: Description, seed: int | Tensor | None, kind: Any = Context, item: Key | None = None
+    ) -> Any:
         keys = functools.partial(sample_keys, seed, description.frame.batch_size)
-        context = kind(description, Draw(keys if seed is None else keys()), channels_last=self.channels_last)
-        self.extend(context)
+        draw = Draw(keys if seed is None else keys())
+        self.extend(context := kind(description, draw, channels_last=self.channels_last, item=item))
         description.finish(context.channels_last)
         return context
 
@@ -309,16 +360,18 @@ class Transform(Assignable, Traits):
         """The engine needs the sizes as numbers, and here they are symbols."""
         from lit_aug.transforms._exporting import exported  # which knows the subclasses
 
-        if not is_plain or parts.keys(*SPATIAL_TARGETS):
-            raise InputError("only images can be exported with free sizes: no targets, sizes= or return_geometry")
+        if not is_plain or parts.keys(*SPATIAL_TARGETS) or parts.clips or self.item_roles:
+            raise InputError(
+                "only images can be exported with free sizes: no clips, targets, PerItem, sizes= or return_geometry"
+            )
         parts.image = exported(self, parts.image, parts.image.dtype)
         return parts.rebuild()
 
-    def _transform_empty(self, parts: Parts) -> Any:
+    def _transform_empty(self, parts: Parts, item: Key | None) -> Any:
         """One stand-in row finds the shapes that an empty batch comes out in."""
 
         def change_rows(change: Callable[[Tensor], Tensor]) -> None:
-            for key in parts.keys("image", "label", *SPATIAL_TARGETS):
+            for key in parts.keys("image", "label", "sizes", *SPATIAL_TARGETS):
                 parts.items[key] = with_tensors(parts.items[key], change)
 
         for key in parts.keys(*SPATIAL_TARGETS):
@@ -326,9 +379,23 @@ class Transform(Assignable, Traits):
                 parts.roles[key] = "ignore"  # one tensor for each of no samples
         change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
         run = Run(parts, self.backend)
-        self._execute(run, parts, self._prepare(run, run.begin(None, self.spacing), 0))
+        self._execute(run, parts, self._prepare(run, run.begin(None, self.spacing), 0, item=item))
         change_rows(lambda part: part[:0])
         return parts.rebuild()
+
+
+def _for_all_items(parts: Parts, seed: Any) -> Any:
+    """Checks a batch for `PerItem`, and gives one seed, so that the transforms around it draw alike for all items."""
+    check_every_target_has_an_image(parts)
+    if len(counts := {len(check_picture(parts.items[key], key in parts.clips)) for key in parts.images.values()}) > 1:
+        raise InputError(f"the items of PerItem must have the same number of samples, got {sorted(counts)}")
+    return int(sample_keys(None, 1)[0] >> 1) if seed is None else seed
+
+
+def _of(sizes: Any, item: Key) -> Any:
+    if not isinstance(sizes, Mapping | None):
+        raise InputError(f"under PerItem, sizes must be a dict with those of each item, got {type(sizes).__name__}")
+    return sizes.get(item) if sizes else None
 
 
 def _is_default(name: str, value: Any, default: Any) -> bool:

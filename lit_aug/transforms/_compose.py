@@ -53,12 +53,18 @@ def _merged_roles(first: dict[Any, str], second: dict[Any, str]) -> dict[Any, st
     return first | {key: _agreed(f"roles[{key!r}]", first.get(key, role), role) for key, role in second.items()}
 
 
+def _merged_items(first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Any]:
+    return first | {key: _merged_roles(first.get(key, {}), roles) for key, roles in second.items()}
+
+
 class Container(Transform):
     """A transform that holds others."""
 
     has_branches = False  # whether an image goes through one member, and not through all in order
     is_preprocessing = False
     roles: Any = _MergedOption(None, _merged_roles)
+    item_roles: Any = _MergedOption(None, _merged_items)
+    reads: Any = _MergedOption((), lambda first, second: tuple({*first, *second}))
     spacing: Any = _MergedOption(None, functools.partial(_agreed, "spacing"))
     backend: Any = _MergedOption("auto", lambda first, second: second)
     channels_last: Any = _MergedOption(False, operator.or_)
@@ -118,10 +124,10 @@ class Compose(Container):
 
     Args:
         transforms: lit_aug's transforms. Any other callable is wrapped in `Lambda`.
-        roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`, `"label"`,
-            `"mask"`, `"boxes"`, `"boxes_xywh"`, `"boxes_cxcywh"`, `"keypoints"`, `"paired"` (an image that takes only
-            the geometry), `"paired_normalized"` (and `Normalize`), `"spacing"` (each sample's own) or `"ignore"`. A
-            nested item is named with dots, as `"1.depth"`. Several images share their draws.
+        roles: What the items of a batch are, by key or position, where the defaults do not fit: `"image"`, `"video"`,
+            `"label"`, `"mask"`, `"boxes"`, `"boxes_xywh"`, `"boxes_cxcywh"`, `"keypoints"`, `"paired"` (an image that
+            takes only the geometry), `"paired_normalized"` (and `Normalize`), `"spacing"` or `"sizes"` (each sample's
+            own) or `"ignore"`. A nested item is named with dots, as `"1.depth"`. Several images share their draws.
         fuse: With False each transform runs by itself, with the same draws.
         backend: `"torch"`, `"numba"` (CPU, no gradient) or `"triton"` (CUDA, no gradient). `"auto"` takes the fastest
             of them that can run.

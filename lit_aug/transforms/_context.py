@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lit_aug.core.batch import Parts
-from lit_aug.core.random import Draw
+from lit_aug.core.nested import Key
+from lit_aug.core.random import Draw, hash_keys
 from lit_aug.engine.describe import Branch, Description
 from lit_aug.engine.frame import changed
-from lit_aug.engine.steps.base import Step
+from lit_aug.engine.steps.base import Barrier, Step
 from lit_aug.transforms._draws import Account, Draws, NotingDraw
 from lit_aug.transforms._step_numbers import numbers_of
 
@@ -26,6 +28,7 @@ class Context:
     channels_last: bool = False
     rows: NDArray | None = None  # the samples that a container chose; None is all
     branch: Branch = ()
+    item: Key | None = None  # under `PerItem`, the key that this call is for
     seen: Counter[str] = dataclasses.field(default_factory=Counter)
     afterwards: list[Callable[[Parts], None]] = dataclasses.field(default_factory=list)  # for the finished batch
 
@@ -58,6 +61,21 @@ class Context:
         self.description.open_view(name)
         return self
 
+    def nested(self, by_channel: bool) -> "Context":
+        """The same call, for steps that only the images take, up to `end_nested`. Channels may become samples."""
+        description, channels = self.description.nested(by_channel), self.description.frame.channels
+        if not by_channel:
+            return changed(self, description=description)
+        draw = Draw(lambda: hash_keys(self.draw.keys[:, None], np.arange(channels)).ravel())
+        rows = None if self.rows is None else self.rows.repeat(channels)
+        return changed(self, description=description, draw=draw, rows=rows)
+
+    def end_nested(self, inner: "Context", name: str) -> None:
+        if any(each.kind is not Barrier for each in inner.description.signatures):
+            self.description.add(inner.description.as_step(), name, self.branch)
+        self.description.chosen_dtype = inner.description.chosen_dtype or self.description.chosen_dtype
+        self.end_transform()
+
 
 @dataclasses.dataclass
 class WatchedContext(Context):
@@ -89,11 +107,22 @@ class WatchedContext(Context):
         self.open.clear()
         return changed(self, views=(*self.views, number))
 
+    def nested(self, by_channel: bool) -> Context:
+        return changed(super().nested(True), accounts=[], open=[]) if by_channel else super().nested(False)
+
+    def end_nested(self, inner: Any, name: str) -> None:
+        super().end_nested(inner, name)
+        for account in inner.accounts if inner.accounts is not self.accounts else ():
+            self.accounts.append(account.by_sample(self.description.frame.channels))
+
     def draws(self, count: int) -> Draws:
         return Draws([entry for account in self.accounts for entry in account.of_sample(row)] for row in range(count))
 
     def _begin(self, name: str) -> Account:
-        place = {"view": self.views[0] if len(self.views) == 1 else list(self.views)} if self.views else {}
+        place: dict[str, Any] = (
+            {"view": self.views[0] if len(self.views) == 1 else list(self.views)} if self.views else {}
+        )
+        place |= {} if self.item is None else {"item": self.item}
         account = Account(_bare(name), [[] for _ in self.description.frame.sizes], place)
         self.accounts.append(account)
         self.open[:] = [account]

@@ -1,6 +1,7 @@
 """Transforms that change the size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
 from lit_aug.engine.frame import size_text
 from lit_aug.engine.steps.geometry import CropOrPad
 from lit_aug.functional import _options
-from lit_aug.transforms._arguments import Fill, Size, by_interpolation, fills, interpolations, random_box
+from lit_aug.transforms._arguments import Fill, MaskFill, Size, by_interpolation, fills, interpolations, random_box
 from lit_aug.transforms._base import Transform
+from lit_aug.transforms._mask_windows import Windows
 
 
 class Resize(Transform):
@@ -91,7 +93,7 @@ class CenterCrop(Transform):
     Args:
         size: One side, `(height, width)` or `(depth, height, width)`.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
 
     Examples:
         >>> import torch
@@ -103,7 +105,7 @@ class CenterCrop(Transform):
 
     sizing = "fixed"
 
-    def __init__(self, size: Size, *, fill: Fill = 0, mask_fill: float = 0) -> None:
+    def __init__(self, size: Size, *, fill: Fill = 0, mask_fill: MaskFill = 0) -> None:
         super().__init__()
         self.size = checks.size("size", size)
         self.fill, self.mask_fill = fills(fill, mask_fill)
@@ -123,7 +125,7 @@ class Pad(Transform):
             `(x, y, z)` or `(left, top, front, right, bottom, back)`. Negative ones crop.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
 
     Examples:
         >>> import torch
@@ -134,7 +136,9 @@ class Pad(Transform):
 
     sizing = "padding"
 
-    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: float = 0) -> None:
+    def __init__(
+        self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", *, mask_fill: MaskFill = 0
+    ) -> None:
         super().__init__()
         self.padding = _options.padding_widths(padding)
         self.fill, self.mask_fill = fills(fill, mask_fill)
@@ -162,6 +166,8 @@ class _RandomWindow(Transform):
 class RandomCrop(_RandomWindow):
     """Pad, and then cut a window of `size` out of each sample, at a random place.
 
+    With `max_class_share` or `foreground` it looks at the batch's mask, on the host and as the steps before leave it.
+
     Args:
         size: One side, `(height, width)` or `(depth, height, width)`.
         padding: One width, `(horizontal, vertical)` or `(left, top, right, bottom)`. For volumes also `(x, y, z)` or
@@ -169,7 +175,13 @@ class RandomCrop(_RandomWindow):
         pad_if_needed: Pad an image that is smaller than `size`, instead of raising an error.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
+        allow_smaller: Along an axis that is shorter than `size`, keep it all. Padding to one size must follow.
+        max_class_share: As in mmsegmentation: draw again, up to ten times, until the window has several classes and
+            each covers less than this share of its labelled pixels.
+        foreground: As in nnU-Net: the probability of a window around a pixel above 0 in the mask. Each such class is
+            equally likely, however small. A sample without any gets a random window.
+        ignore_index: A label that is no class, for those two.
         p: The probability of a random window. Other samples get the central one.
 
     Examples:
@@ -181,6 +193,12 @@ class RandomCrop(_RandomWindow):
                 [2., 3., 4.]])
     """
 
+    # Of one that was pickled without them:
+    allow_smaller = False
+    max_class_share: float | None = None
+    foreground = 0.0
+    ignore_index: int | None = None
+
     def __init__(
         self,
         size: Size,
@@ -189,19 +207,36 @@ class RandomCrop(_RandomWindow):
         fill: Fill = 0,
         padding_mode: str = "constant",
         *,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
+        allow_smaller: bool = False,
+        max_class_share: float | None = None,
+        foreground: float = 0.0,
+        ignore_index: int | None = None,
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
         self.size = checks.size("size", size)
         self.padding = None if padding is None else _options.padding_widths(padding)
-        self.pad_if_needed = bool(pad_if_needed)
+        self.pad_if_needed, self.allow_smaller = bool(pad_if_needed), bool(allow_smaller)
+        if self.pad_if_needed and self.allow_smaller:
+            raise InputError("a small image is either padded or kept, so give one of pad_if_needed and allow_smaller")
         self.fill, self.mask_fill = fills(fill, mask_fill)
         self.padding_mode = _options.padding_mode_name(padding_mode)
+        self.max_class_share = (
+            None if max_class_share is None else checks.number("max_class_share", max_class_share, 0, 1)
+        )
+        self.foreground = checks.number("foreground", foreground, 0, 1)
+        self.ignore_index = None if ignore_index is None else checks.integer("ignore_index", ignore_index)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("mask",) if self.foreground or self.max_class_share not in (None, 1) else ()
 
     def describe(self, draw: Draw, frame: Frame) -> Crop:
-        size = frame.sides("size", self.size)
+        size: Any = frame.sides("size", self.size)
         before, after = _options.padding_sides(self.padding or 0, frame.spatial_dims)
+        if self.allow_smaller:
+            size = np.minimum(frame.sizes + before + after, size)
         spare = frame.sizes + (before + after - size)
         if not self.pad_if_needed and np.count_nonzero(spare < 0):
             padded = (spare + size)[(spare < 0).any(axis=1)][0]
@@ -209,13 +244,30 @@ class RandomCrop(_RandomWindow):
                 f"RandomCrop's size {size[::-1]} must fit inside the image, which is {size_text(padded)} with "
                 "its padding; resize first, or pass pad_if_needed=True"
             )
-        corner = draw.integers(np.minimum(spare, 0), np.maximum(spare, 0), shape=spare.shape[1:]) - before
+        lowest, highest = np.minimum(spare, 0) - before, np.maximum(spare, 0) - before
+        corner = draw.integers(lowest, highest, shape=spare.shape[1:])
+        if frame.targets is not None and self.reads:
+            windows = Windows(corner, np.broadcast_to(size, corner.shape), lowest, highest)
+            self._look(windows, draw, partial(frame.targets.masks, self._looking_name))
         if self.p < 1:
             central = _options.centred_corner(frame.sizes, size)
             corner = self.drawn_or_central(draw, corner, central)
         if self.padding is None and not self.pad_if_needed:
             return Crop(corner, size)
         return Crop(corner, size, Border(self.fill, mode=self.padding_mode, mask_fill=self.mask_fill))
+
+    @property
+    def _looking_name(self) -> str:
+        return f"{self.name}({'foreground' if self.foreground else 'max_class_share'}=...)"
+
+    def _look(self, windows: Windows, draw: Draw, masks: Callable[[NDArray], list[NDArray]]) -> None:
+        is_forced = draw.fork("foreground").chance(self.foreground)
+        if self.foreground:
+            rows = np.flatnonzero(is_forced)
+            windows.put_on_foreground(rows, masks(rows), draw.fork("pixel"), self.ignore_index)
+        if self.max_class_share is not None and self.max_class_share < 1:
+            rows = np.flatnonzero(~is_forced)
+            windows.balance_classes(rows, masks(rows), draw.fork("again"), self.max_class_share, self.ignore_index)
 
 
 class RandomResizedCrop(_RandomWindow):

@@ -14,7 +14,7 @@ from lit_aug.engine.steps.deformations import Displace, Project
 from lit_aug.functional import _options
 from lit_aug.functional._call import require_flat
 from lit_aug.functional._filters import for_each_axis
-from lit_aug.transforms._arguments import Fill, Range, fills
+from lit_aug.transforms._arguments import Fill, MaskFill, Range, fills
 from lit_aug.transforms._base import Transform
 
 _CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
@@ -29,7 +29,7 @@ class RandomPerspective(Transform):
         p: The probability of applying it, for each sample.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
 
     Examples:
         >>> import torch
@@ -47,7 +47,7 @@ class RandomPerspective(Transform):
         interpolation: Any = "bilinear",
         fill: Fill = 0,
         *,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
     ) -> None:
         super().__init__(p)
         self.distortion_scale = checks.number("distortion_scale", distortion_scale, 0, 1)
@@ -87,7 +87,7 @@ class ElasticTransform(Transform):
         sigma: The smoothness in pixels: one number, or (x, y) or (x, y, z).
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         per_axis: With several `sigma`, divide each axis' move by its own. torchvision takes their geometric mean.
         p: The probability of applying it, for each sample.
 
@@ -109,7 +109,7 @@ class ElasticTransform(Transform):
         interpolation: Any = "bilinear",
         fill: Fill = 0,
         *,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         per_axis: bool = False,
         p: float = 1.0,
     ) -> None:

@@ -45,6 +45,14 @@ class Account:
                 entries.append({})
             entries[-1] |= own
 
+    def by_sample(self, channels: int) -> "Account":
+        """From an account whose rows are channels."""
+        rows = np.arange(len(self.entries)).reshape(-1, channels).tolist()
+        entries = [
+            [{"channel": n} | entry for n, row in enumerate(own) for entry in self.of_sample(row)] for own in rows
+        ]
+        return Account(self.name, entries, {})
+
     def of_sample(self, row: int) -> list[Applied]:
         if self.rows is not None and not self.rows[row]:
             return []

@@ -16,6 +16,8 @@ from lit_aug.transforms._compose import Compose, Container
 from lit_aug.transforms._context import Context
 from lit_aug.transforms._crops import CenterCrop, RandomResizedCrop, Resize
 from lit_aug.transforms._foreign import Lambda
+from lit_aug.transforms._sanitize import SanitizeBoundingBoxes
+from lit_aug.transforms._separately import PerChannel, PerItem
 
 _SAMPLES, _SIDE = 16, 512  # of the batch in a dry run
 _FORMS = [(3, 2, False), (1, 2, False), (1, 3, False), (1, 2, True), (1, 3, True)]  # channels, axes, is complex
@@ -54,12 +56,18 @@ def _evaluated(step: Transform) -> list[Transform]:
         return [CenterCrop(step.size, fill=step.fill, mask_fill=step.mask_fill)]  # type: ignore[arg-type]
     if isinstance(step.p, float | int) and step.p < 1:
         return []
+    if isinstance(step, PerItem):
+        items = step.pipelines.items()
+        return [PerItem({key: Compose(_steps(each), roles=each.roles) for key, each in items})]
+    if isinstance(step, PerChannel):
+        steps = [each for member in step for each in _steps(member)]
+        return [PerChannel(steps)] if steps else []
     if isinstance(step, Container) and len(step.transforms):
         branches = [_steps(each) for each in step]
         return branches[0] if step.makes_views else _agreed(branches, f"the choices of {step.name}")
     if isinstance(step, Lambda):
         raise InputError(f"{step.name} may be augmentation or preprocessing")
-    if step.rescales or step.is_preprocessing or step.reads_boxes:
+    if step.rescales or step.is_preprocessing or isinstance(step, SanitizeBoundingBoxes):
         return [step]
     draws, resizes = _dry_run(step)
     if draws and resizes:

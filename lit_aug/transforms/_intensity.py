@@ -1,5 +1,7 @@
 """Brightness, contrast and gamma for scans, whose values have any range. Nothing here clamps unasked."""
 
+import numpy as np
+
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Draw, Frame, Step, ops
@@ -42,6 +44,7 @@ class RandomIntensityScale(Transform):
     Args:
         factor: `(min, max)` of the factor.
         keep_mean: Scale about each channel's mean, which changes the contrast and not the brightness.
+        keep_range: With `keep_mean`, clamp each channel to the lowest and highest value that it had.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -51,16 +54,24 @@ class RandomIntensityScale(Transform):
         tensor([[[[  0., 400.]]]])
     """
 
-    def __init__(self, factor: Range = (0.75, 1.25), *, keep_mean: bool = False, p: float = 1.0) -> None:
+    keep_range = False  # also of one that was pickled without it
+
+    def __init__(
+        self, factor: Range = (0.75, 1.25), *, keep_mean: bool = False, keep_range: bool = False, p: float = 1.0
+    ) -> None:
         super().__init__(p)
         self.factor = checks.interval("factor", factor, 0)
-        self.keep_mean = bool(keep_mean)
+        self.keep_mean, self.keep_range = bool(keep_mean), bool(keep_range)
+        if self.keep_range and not self.keep_mean:
+            raise InputError("keep_range is for a change of contrast, so it needs keep_mean=True")
 
     def describe(self, draw: Draw, frame: Frame) -> Step:
         require_real(self.name, frame.is_complex)
         factor = draw.uniform(*self.factor, shape=(1,))
         self.note(draw, factor=factor)
-        return Slot((ops.scale_about_mean,), (factor[:, 0],)) if self.keep_mean else Slot((ops.rescale,), (factor, 0))
+        if not self.keep_mean:
+            return Slot((ops.rescale,), (factor, 0))
+        return Slot((ops.scale_within_extremes if self.keep_range else ops.scale_about_mean,), (factor[:, 0],))
 
 
 class RandomIntensityGamma(Transform):
@@ -68,6 +79,9 @@ class RandomIntensityGamma(Transform):
 
     Args:
         gamma: `(min, max)`, or one number. Above 1 darkens.
+        invert: Apply it to the negative, so that it bends the bright end as it otherwise does the dark one.
+        keep_statistics: Take each channel between its own extremes, and then give it back its mean and deviation.
+        balanced: Draw as often below 1 as above it, as nnU-Net does, and not evenly over the range.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -77,13 +91,32 @@ class RandomIntensityGamma(Transform):
         tensor([[[[-100.,  -50.,  100.]]]])
     """
 
-    def __init__(self, gamma: Range = (0.7, 1.5), *, p: float = 1.0) -> None:
+    invert = keep_statistics = balanced = False  # also of one that was pickled without them
+
+    def __init__(
+        self,
+        gamma: Range = (0.7, 1.5),
+        *,
+        invert: bool = False,
+        keep_statistics: bool = False,
+        balanced: bool = False,
+        p: float = 1.0,
+    ) -> None:
         super().__init__(p)
         self.gamma = positive_range("gamma", gamma)
+        self.invert, self.keep_statistics, self.balanced = bool(invert), bool(keep_statistics), bool(balanced)
 
-    def describe(self, draw: Draw, frame: Frame) -> Step:
+    def describe(self, draw: Draw, frame: Frame) -> list[Step]:
         require_real(self.name, frame.is_complex)
-        return Slot((ops.gamma_between_extremes,), (draw.uniform(*self.gamma),))
+        low, high = self.gamma
+        if self.balanced and low < 1 < high:
+            gamma = np.interp(draw.uniform(), (0, 0.5, 1), (low, 1, high))
+        else:
+            gamma = draw.uniform(low, high)
+        self.note(draw, gamma=gamma)
+        curve = Slot((ops.gamma_keeping_statistics if self.keep_statistics else ops.gamma_between_extremes,), (gamma,))
+        negation = Slot((ops.rescale,), (-1, 0))
+        return [negation, curve, negation] if self.invert else [curve]
 
 
 class ScaleByPercentiles(Transform):

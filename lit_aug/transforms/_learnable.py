@@ -20,7 +20,7 @@ from lit_aug.core.files import replacing
 from lit_aug.engine import Draw
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
-from lit_aug.transforms._arguments import Fill, Range
+from lit_aug.transforms._arguments import Fill, MaskFill, Range
 from lit_aug.transforms._context import Context
 from lit_aug.transforms._policies import NO_OP, Policy
 
@@ -38,7 +38,7 @@ class WeightedPolicy(Policy):
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
             which is bilinear or bicubic.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -59,7 +59,7 @@ class WeightedPolicy(Policy):
         magnitudes: Range = 0.5,
         interpolation: Any = "bilinear",
         fill: Fill = 0,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p)
@@ -95,7 +95,7 @@ class LearnablePolicy(Policy, Unmoved):
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
             which is bilinear or bicubic.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -120,7 +120,7 @@ class LearnablePolicy(Policy, Unmoved):
         exploration: float = 0.05,
         interpolation: Any = "bilinear",
         fill: Fill = 0,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p)

@@ -39,6 +39,8 @@ class _Mix(Transform):
 
     def extend(self, context: Context) -> None:
         """Inside a container too, every label becomes soft."""
+        if context.item is not None:
+            raise InputError(f"{self.name} cannot follow or be in a PerItem, whose items share their label")
         draw, frame = context.draw_for(self), context.description.frame
         draw = draw if self.per_sample else draw.shared()
         rows = context.within(self.chosen(draw)).rows

@@ -15,7 +15,7 @@ from lit_aug.engine import Border, Draw, Frame, Step
 from lit_aug.functional import _options
 from lit_aug.functional._arrays import Array
 from lit_aug.transforms import _op_table
-from lit_aug.transforms._arguments import Fill, fills, interpolations
+from lit_aug.transforms._arguments import Fill, MaskFill, fills, interpolations
 from lit_aug.transforms._auto_augment_tables import SUB_POLICIES
 from lit_aug.transforms._base import Transform
 from lit_aug.transforms._op_steps import Choices, slot_steps
@@ -34,7 +34,7 @@ class Policy(Transform):
         ops: Sequence[str] | None,
         interpolation: Any,
         fill: Fill,
-        mask_fill: float,
+        mask_fill: MaskFill,
         p: float,
         space: dict[str, Op] | None = None,
     ) -> None:
@@ -89,7 +89,7 @@ class NamedOp(Policy):
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
             which is bilinear or bicubic.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -110,7 +110,7 @@ class NamedOp(Policy):
         translate_pixels: float | None = None,
         interpolation: Any = "bilinear",
         fill: Fill = 0,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         super().__init__([name], interpolation, fill, mask_fill, p)
@@ -153,7 +153,7 @@ class RandAugment(Policy):
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         ops: Names from `OP_NAMES` to choose from instead of torchvision's ops. They draw their strength as in
             `NamedOp`.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -173,7 +173,7 @@ class RandAugment(Policy):
         fill: Fill = None,
         *,
         ops: Sequence[str] | None = None,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p, _op_table.RAND_AUGMENT)
@@ -198,7 +198,7 @@ class TrivialAugmentWide(Policy):
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         ops: Names from `OP_NAMES` to choose from instead of torchvision's ops. They draw their strength over their
             whole range.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -216,7 +216,7 @@ class TrivialAugmentWide(Policy):
         fill: Fill = None,
         *,
         ops: Sequence[str] | None = None,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         super().__init__(ops, interpolation, fill, mask_fill, p, _op_table.TRIVIAL_AUGMENT_WIDE)
@@ -252,7 +252,7 @@ class AutoAugment(Policy):
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
             which is bilinear or bicubic.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -271,7 +271,7 @@ class AutoAugment(Policy):
         interpolation: Any = "bilinear",
         fill: Fill = None,
         *,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         self.policy: Any

@@ -16,7 +16,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import Key, rebuilt
-from lit_aug.core.roles import is_about_objects, is_image_size
+from lit_aug.core.roles import ON_HOST, is_about_objects, is_image_size
 from lit_aug.engine import Step
 from lit_aug.engine.frame import frame_of
 from lit_aug.engine.targets.checks import check_points
@@ -34,7 +34,8 @@ class SanitizeBoundingBoxes(Transform):
     beside them `(N, K, 2)` keypoints and those with the usual names, such as `labels`, `masks`, `area` and `iscrowd`.
     Any other item with an entry for each box is an error, unless its role is `"ignore"`. All of them come back as lists
     with a tensor for each sample. Counting needs the boxes on the host, so data modules keep them there until now;
-    boxes that you have moved to a GPU yourself make the host wait.
+    boxes that you have moved to a GPU yourself make the host wait. Of a clip's `(T, N, 4)` boxes, an object is dropped
+    if no frame shows it, and its other items have the objects on their first axis.
 
     Args:
         min_size: The shortest side that stays, in pixels.
@@ -52,7 +53,7 @@ class SanitizeBoundingBoxes(Transform):
     """
 
     is_preprocessing = False
-    reads_boxes = True
+    reads = ("boxes",)
     _fixed = NO_PROBABILITY
 
     def __init__(self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: Any = "default") -> None:
@@ -68,18 +69,23 @@ class SanitizeBoundingBoxes(Transform):
         context.afterwards.append(self._drop)
 
     def _drop(self, parts: Parts) -> None:
-        claimed = set(parts.keys("image", "boxes", "paired", "spacing", "ignore"))
+        claimed = set(parts.keys("image", "boxes", "paired", *ON_HOST, "ignore"))
         named = self._named(parts)
         for key in parts.keys("boxes"):
             if not isinstance(parts.image, Tensor):
                 raise InputError(f"the views of MultiView share their labels, so {self.name} cannot drop any")
             boxes, variant = parts.items[key], parts.variants.get(key, "boxes")
             if not parts.is_checked:  # by geometry, after which a box may be a sliver
-                check_points(parts, key, frame_of(parts.image, None).sizes, may_read=True)
+                check_points(parts, key, frame_of(parts.image, None, dims=parts.dims).sizes, may_read=True)
             if isinstance(boxes, Tensor) and boxes.ndim == 2:
                 raise InputError(f"{self.name} needs boxes of shape (B, N, 4) or a list, got {tuple(boxes.shape)}")
-            counts, dims = [len(each) for each in boxes], parts.image.ndim - 2
-            kept = self._kept(_joined(boxes)[:, : 2 * dims].detach().cpu(), box_format(boxes, variant))
+            dims, layout = parts.dims, box_format(boxes, variant)
+            has_frames = len(boxes) > 0 and boxes[0].ndim == 3
+            if has_frames:  # an object stays if any frame shows it
+                boxes = [each.transpose(0, 1) for each in boxes]
+            counts = [len(each) for each in boxes]
+            shown = self._kept(_joined(boxes)[..., : 2 * dims].detach().cpu(), layout)
+            kept: Any = shown.any(axis=1) if has_frames else shown
             siblings, groups = parts.siblings(key), parts.keys("boxes")
             for each in parts.items:
                 if each in claimed or (is_image_size(each) and each not in named):
@@ -101,7 +107,12 @@ class SanitizeBoundingBoxes(Transform):
                     parts.items[each] = cut
                 elif cut is not item and any(counts):
                     raise InputError(self._doubt(each, has_one_owner))
-            parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
+            if has_frames:
+                flags = send(shown[..., None], boxes[0].device, torch.float32)
+                boxes = _filtered((_joined(boxes) * flags).split(counts), kept, counts, parts.image.device)
+                parts.items[key] = [each.transpose(0, 1) for each in boxes]
+            else:
+                parts.items[key] = _filtered(boxes, kept, counts, parts.image.device)
 
     def _named(self, parts: Parts) -> list[Key]:
         if callable(self.labels_getter):
@@ -123,9 +134,9 @@ class SanitizeBoundingBoxes(Transform):
         )
 
     def _kept(self, boxes: Tensor, layout: str) -> NDArray:
-        low, high = to_corners(boxes.double(), layout, 1).chunk(2, 1)
+        low, high = to_corners(boxes.double(), layout, -1).chunk(2, -1)
         sides = (high - low).numpy()
-        return ((sides >= self.min_size) & (sides > 0)).all(axis=1) & (sides.prod(axis=1) >= self.min_area)
+        return ((sides >= self.min_size) & (sides > 0)).all(axis=-1) & (sides.prod(axis=-1) >= self.min_area)
 
 
 class _Cutter(NamedTuple):

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.engine import Border, Crop, Draw, Frame, Stretch
+from lit_aug.engine.steps.geometry import PadToCanvas
 from lit_aug.functional import _options
-from lit_aug.functional._call import require_flat
-from lit_aug.transforms._arguments import Fill, fills
+from lit_aug.functional._call import require_volume
+from lit_aug.transforms._arguments import Fill, MaskFill, fills
 from lit_aug.transforms._base import Transform
+from lit_aug.transforms._markers import NO_PROBABILITY
 
 _CORNERS = {"top_left": (0, 0), "top_right": (1, 0), "bottom_left": (0, 1), "bottom_right": (1, 1)}
 
@@ -75,7 +78,8 @@ class ScaleJitter(_Resizing):
         scale_range: `(min, max)` of the factor.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         antialias: Low-pass filter when shrinking.
-        size_order: `"wh"`, or `"hw"` for `(height, width)`, in which other transforms take their size.
+        size_order: `"wh"`; `"hw"` for `(height, width)`, in which other transforms take their size; or `"any"`, which
+            fits the long side into the larger number and the short one into the smaller, as OpenMMLab does.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -98,12 +102,15 @@ class ScaleJitter(_Resizing):
         p: float = 1.0,
     ) -> None:
         super().__init__(interpolation, antialias, p)
-        self.size_order = checks.one_of("size_order", size_order, ("wh", "hw"))
+        self.size_order = checks.one_of("size_order", size_order, ("wh", "hw", "any"))
         self.target_size = checks.size("target_size", target_size)
         self.scale_range = checks.positive_interval("scale_range", scale_range, _options.MAX_COUNT)
 
     def describe(self, draw: Draw, frame: Frame) -> Stretch:
         sides = frame.sides("target_size", self.target_size)
+        if self.size_order == "any":
+            fit = (np.sort(sides) / np.sort(frame.sizes)).min(axis=1)
+            return self._stretch(frame.sizes * (fit * draw.uniform(*self.scale_range))[:, None] + 0.5)
         # torchvision's rounding settles a side that is whole.
         real = "float32" if self.size_order == "wh" else "float64"
         fit = ((sides[::-1] if self.size_order == "wh" else sides) / frame.sizes).min(axis=1).astype(real)
@@ -157,7 +164,7 @@ class RandomZoomOut(Transform):
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         side_range: `(min, max)` of the canvas' sides over the image's.
         p: The probability of applying it, for each sample.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
 
     Examples:
         >>> import torch
@@ -168,7 +175,7 @@ class RandomZoomOut(Transform):
     """
 
     def __init__(
-        self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5, *, mask_fill: float = 0
+        self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5, *, mask_fill: MaskFill = 0
     ) -> None:
         super().__init__(p)
         self.fill, self.mask_fill = fills(fill, mask_fill)
@@ -181,9 +188,9 @@ class RandomZoomOut(Transform):
 
 
 class PadIfNeeded(Transform):
-    """Pad each 2-D image up to a minimum size, or to a multiple, as albumentations does.
+    """Pad each image or volume up to a minimum size, or to a multiple, as albumentations does.
 
-    Each axis needs either its minimum or its divisor.
+    Height and width each need either their minimum or their divisor. Without either, a volume keeps its depth.
 
     Args:
         min_height: In pixels.
@@ -191,10 +198,12 @@ class PadIfNeeded(Transform):
         pad_height_divisor: Pad the height to a multiple of this.
         pad_width_divisor: Pad the width to a multiple of this.
         position: Of the image: `"center"`, `"random"`, `"top_left"`, `"top_right"`, `"bottom_left"` or
-            `"bottom_right"`.
+            `"bottom_right"`. In a corner, a volume is at the front.
+        min_depth: Of a volume, in voxels.
+        pad_depth_divisor: Pad a volume's depth to a multiple of this.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
 
     Examples:
         >>> import torch
@@ -202,6 +211,9 @@ class PadIfNeeded(Transform):
         >>> T.PadIfNeeded(min_height=24, pad_width_divisor=16)(torch.rand(1, 3, 20, 20)).shape
         torch.Size([1, 3, 24, 32])
     """
+
+    min_depth: int | None = None  # also of one that was pickled without them
+    pad_depth_divisor: int | None = None
 
     def __init__(
         self,
@@ -211,27 +223,76 @@ class PadIfNeeded(Transform):
         pad_width_divisor: int | None = None,
         position: str = "center",
         *,
+        min_depth: int | None = None,
+        pad_depth_divisor: int | None = None,
         fill: Fill = 0,
         padding_mode: str = "constant",
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
     ) -> None:
         super().__init__()
         self.min_height, self.pad_height_divisor = _minimum_or_divisor("height", min_height, pad_height_divisor)
         self.min_width, self.pad_width_divisor = _minimum_or_divisor("width", min_width, pad_width_divisor)
+        self.min_depth = self.pad_depth_divisor = None
+        if (min_depth, pad_depth_divisor) != (None, None):
+            self.min_depth, self.pad_depth_divisor = _minimum_or_divisor("depth", min_depth, pad_depth_divisor)
         self.position = checks.one_of("position", position, ("center", "random", *_CORNERS))
         self.fill, self.mask_fill = fills(fill, mask_fill)
         self.padding_mode = _options.padding_mode_name(padding_mode)
 
+    def example_hints(self) -> dict[str, Any]:
+        return super().example_hints() | ({"dims": 3} if self.min_depth or self.pad_depth_divisor else {})
+
     def describe(self, draw: Draw, frame: Frame) -> Crop:
-        require_flat(self.name, frame.spatial_dims)
-        divisors = np.array([self.pad_width_divisor or 1, self.pad_height_divisor or 1])
-        canvas = np.maximum(-(-frame.sizes // divisors) * divisors, (self.min_width or 1, self.min_height or 1))
+        dims = frame.spatial_dims
+        if self.min_depth or self.pad_depth_divisor:
+            require_volume(f"{self.name} with a depth", dims)
+        divisors = np.array([self.pad_width_divisor or 1, self.pad_height_divisor or 1, self.pad_depth_divisor or 1])
+        least = self.min_width or 1, self.min_height or 1, self.min_depth or 1
+        canvas = np.maximum(_rounded_up(frame.sizes, divisors[:dims]), least[:dims])
         spare = canvas - frame.sizes
         if self.position == "random":
-            before = draw.integers(0, spare, shape=(2,))
+            before = draw.integers(0, spare, shape=(dims,))
         else:
-            before = spare // 2 if self.position == "center" else spare * _CORNERS[self.position]
+            before = spare // 2 if self.position == "center" else spare * (*_CORNERS[self.position], 0)[:dims]
         return Crop(-before, canvas, Border(self.fill, mode=self.padding_mode, mask_fill=self.mask_fill))
+
+
+class PadToLargest(Transform):
+    """Pad each sample at the right and the bottom to the size of the batch's largest, as detectors take them.
+
+    It is a pipeline's last geometry. An item with the role `"sizes"` gets each sample's `(height, width)` without the
+    padding, and a dict that lacks the item gains it.
+
+    Args:
+        multiple: Round each side up to a multiple of this, such as the network's stride.
+        fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input. After
+            `Normalize`, on the normalised scale.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> pipeline = T.Compose([T.RandomResize(10, 31), T.PadToLargest(8)], roles={"sizes": "sizes"})
+        >>> batch = pipeline({"image": torch.rand(3, 3, 20, 40)}, seed=0)
+        >>> batch["image"].shape, batch["sizes"].tolist()
+        (torch.Size([3, 3, 24, 48]), [[20, 40], [23, 46], [20, 40]])
+    """
+
+    is_preprocessing = True
+    _fixed = NO_PROBABILITY
+
+    def __init__(self, multiple: int = 1, *, fill: Fill = 0, mask_fill: MaskFill = 0) -> None:
+        super().__init__()
+        self.multiple = checks.count("multiple", multiple, 1)
+        self.fill, self.mask_fill = fills(fill, mask_fill)
+
+    def describe(self, draw: Draw, frame: Frame) -> Crop:
+        canvas = _rounded_up(frame.sizes.max(axis=0), self.multiple)
+        return PadToCanvas(0, canvas, Border(self.fill, mask_fill=self.mask_fill))
+
+
+def _rounded_up(sizes: NDArray, multiple: Any) -> NDArray:
+    return -(-sizes // multiple) * multiple
 
 
 def _minimum_or_divisor(side: str, minimum: Any, divisor: Any) -> tuple[int | None, int | None]:

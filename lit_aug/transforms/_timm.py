@@ -15,7 +15,7 @@ from lit_aug.engine import Border, Draw, Frame, Step, ops
 from lit_aug.engine.steps.values import Slot
 from lit_aug.functional import _options
 from lit_aug.transforms import _op_table, _timm_ops
-from lit_aug.transforms._arguments import Range, interpolations
+from lit_aug.transforms._arguments import MaskFill, Range, interpolations
 from lit_aug.transforms._augmix import mixture, number_of_ops
 from lit_aug.transforms._auto_augment_tables import SUB_POLICIES, TPU_POLICY
 from lit_aug.transforms._base import Transform
@@ -44,7 +44,7 @@ class TimmAugment(Transform):
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`; a list, for each sample to draw from; or `"random"`,
             which is bilinear or bicubic.
         translate: The largest translation, as a fraction of the side.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -63,7 +63,7 @@ class TimmAugment(Transform):
         mean: Range = 0.5,
         interpolation: Any = "random",
         translate: float = 0.45,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
@@ -72,7 +72,7 @@ class TimmAugment(Transform):
         self.mean = checks.numbers("mean", mean, 0, 1)
         self.interpolation = interpolations(interpolation)
         self.translate = checks.number("translate", translate, 0, 1)
-        self.mask_fill = checks.number("mask_fill", mask_fill)
+        self.mask_fill = _options.mask_fills(mask_fill)
         self._weights, self._sub_policies = _choices(self._kind, self._options)
 
     def describe(self, draw: Draw, frame: Frame) -> Iterator[Step]:

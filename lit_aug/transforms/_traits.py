@@ -35,7 +35,7 @@ class _Inferred:
 class Traits:
     """The defaults. A subclass overrides an attribute or a property with a class attribute."""
 
-    reads_boxes = False  # whether the batch's boxes had better stay on the host
+    reads: Any = ()  # the roles that it looks at, `"mask"` or `"boxes"`, whose items had better stay on the host
     makes_target = False  # whether a tuple comes out as `(input, target)`, whatever its second item was
     makes_hints = False  # whether those two are a colorizer's
     makes_views = False  # whether a tuple of `views` images comes out

@@ -12,7 +12,7 @@ from lit_aug.engine import Border, Crop, Draw, Flip, Frame, Warp
 from lit_aug.engine.steps.geometry import Rot90, axis_aligned, identity, invert
 from lit_aug.functional import _options, matrices
 from lit_aug.functional._call import require_volume
-from lit_aug.transforms._arguments import Fill, Range, fills, spatial_axis
+from lit_aug.transforms._arguments import Fill, MaskFill, Range, checked_axes, fills, spatial_axis
 from lit_aug.transforms._base import Transform
 
 Degrees = float | Sequence[float | Sequence[float]]
@@ -82,7 +82,7 @@ class RandomFlip(Transform):
 
     def __init__(self, axis: int | Sequence[int], p: float = 0.5) -> None:
         super().__init__(p)
-        self.axis = _axes("axis", axis)
+        self.axis = checked_axes("axis", axis)
 
     def chosen(self, draw: Draw) -> None:
         return None
@@ -117,7 +117,7 @@ class RandomQuarterTurn(Transform):
     ) -> None:
         super().__init__(p)
         self.quarters = checks.whole_interval("quarters", quarters)
-        self.axes = _axes("axes", axes)
+        self.axes = checked_axes("axes", axes)
 
     def example_hints(self) -> dict[str, Any]:
         return {"dims": 3} if {2, -3} & set(self.axes) else {}
@@ -134,7 +134,7 @@ class _Rotating(Transform):
     center: tuple[float, ...] | None
     interpolation: str
     fill: Any
-    mask_fill: float
+    mask_fill: MaskFill
     padding_mode = "constant"  # also of one that was pickled without it
 
     def example_hints(self) -> dict[str, Any]:
@@ -180,7 +180,7 @@ class RandomRotation(_Rotating):
         expand: Grow each image so that its corners stay. A crop or resize must follow if angles differ.
         center: The (x, y) or (x, y, z) that stays in place, in pixels; by default the middle.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         padding_mode: What lies outside the image: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
         p: The probability of applying it, for each sample.
 
@@ -200,7 +200,7 @@ class RandomRotation(_Rotating):
         center: Sequence[float] | None = None,
         fill: Fill = 0,
         *,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         padding_mode: str = "constant",
         p: float = 1.0,
     ) -> None:
@@ -231,13 +231,14 @@ class RandomAffine(_Rotating):
             such entries, about D, H and W.
         translate: The largest translation, as fractions of (width, height) or (width, height, depth). It is rounded to
             whole pixels.
-        scale: `(min, max)` of the zoom.
+        scale: `(min, max)` of the zoom, or one such range for each of (x, y) or (x, y, z), each with its own draw.
         shear: Degrees along x as `d` or `(min, max)`, or `(x min, x max, y min, y max)`.
         interpolation: `"bilinear"`, `"nearest"` or `"bicubic"`.
         fill: The value outside the image: one, or one per channel, on the scale of the pipeline's input.
         center: The (x, y) or (x, y, z) that stays in place, in pixels; by default the middle.
-        mask_fill: The value outside the image, for masks.
+        mask_fill: The value outside the image, for masks: one, or a dict with one for each by its key.
         padding_mode: What lies outside the image: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        keep_ratio: The axes' ranges share one draw, so that equal ranges zoom alike.
         p: The probability of applying it, for each sample.
 
     Examples:
@@ -248,24 +249,27 @@ class RandomAffine(_Rotating):
         tensor([[[ 6.,  6., 14., 14.]]])
     """
 
+    keep_ratio = False  # also of one that was pickled without it
+
     def __init__(
         self,
         degrees: Degrees,
         translate: Sequence[float] | None = None,
-        scale: Sequence[float] | None = None,
+        scale: Sequence[float | Sequence[float]] | None = None,
         shear: Range | None = None,
         interpolation: Any = "bilinear",
         fill: Fill = 0,
         center: Sequence[float] | None = None,
         *,
-        mask_fill: float = 0,
+        mask_fill: MaskFill = 0,
         padding_mode: str = "constant",
+        keep_ratio: bool = False,
         p: float = 1.0,
     ) -> None:
         super().__init__(p)
-        self.degrees = _degrees(degrees)
+        self.degrees, self.keep_ratio = _degrees(degrees), bool(keep_ratio)
         self.translate = _point("translate", translate, 0, 1)
-        self.scale = None if scale is None else checks.positive_interval("scale", scale)
+        self.scale = None if scale is None else _zooms(scale)
         self.shear = None if shear is None else _shear_ranges(shear)
         self.interpolation = _options.interpolation_name(interpolation)
         self.fill, self.mask_fill = fills(fill, mask_fill)
@@ -276,11 +280,16 @@ class RandomAffine(_Rotating):
         angles, shear = self._angles(draw, frame), (*(self.shear or (0, 0)), 0, 0)
         reach = frame.sizes * _for_axes("translate", self.translate or (0, 0), frame, 0)
         shift = np.rint(draw.uniform(-reach, reach, shape=reach.shape[1:]))
-        scale = draw.uniform(*self.scale or (1, 1))
+        is_by_axis = self.scale is not None and isinstance(self.scale[0], tuple)
+        scale = np.ones(frame.batch_size) if is_by_axis else draw.uniform(*self.scale or (1, 1))
         slant = draw.uniform(shear[0:4:2], shear[1:4:2], shape=(2,))
+        linear = _extended_to_volumes(matrices.linear(angles[:, 0], scale, slant), angles, scale)
+        if is_by_axis:  # along the picture's own axes, before it turns
+            low, high = (_for_axes("scale", ends, frame, 1) for ends in zip(*self.scale or (), strict=True))
+            scale = draw.uniform(low, high, shape=(1 if self.keep_ratio else frame.spatial_dims,))
+            linear = linear * scale[:, None]
         self.note(draw, angle=angles, translate=shift, scale=scale, shear=slant)
-        linear = matrices.linear(angles[:, 0], scale, slant)
-        matrix = self._about_center(frame, _extended_to_volumes(linear, angles, scale), shift)
+        matrix = self._about_center(frame, linear, shift)
         return self._warp(matrix, frame, None)
 
 
@@ -295,14 +304,17 @@ def _extended_to_volumes(planar: NDArray, angles: NDArray, scale: Any) -> NDArra
     return linear
 
 
-def _axes(name: str, value: Any) -> tuple[int, ...]:
-    return tuple(checks.integer(name, axis, -3, 2) for axis in checks.items(value) or [None])
-
-
 def _degrees(degrees: Any) -> tuple[Any, ...]:
     if len(entries := checks.items(degrees)) == 3:
         return tuple(checks.symmetric_interval("degrees", entry) for entry in entries)
     return checks.symmetric_interval("degrees", degrees)
+
+
+def _zooms(scale: Any) -> tuple[Any, ...]:
+    ranges = checks.items(scale)
+    if len(ranges) in (2, 3) and all(len(checks.items(each)) == 2 for each in ranges):
+        return tuple(checks.positive_interval("scale", each) for each in ranges)
+    return checks.positive_interval("scale", scale)
 
 
 def _point(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> tuple[float, ...] | None:

@@ -58,6 +58,7 @@ def test_a_neighbour_that_needs_padding_changes_nothing(first, backend):
 
 def keeps_the_scale(transform):
     leaves_it = isinstance(transform, T.RandomIntensityScale | T.RandomIntensityShift | T.ColorHints)
+    leaves_it |= getattr(transform, "keep_statistics", False)  # which is a change of scale too
     return not (leaves_it or transform.rescales or example_input(transform, torch.zeros(1, 3, 9, 9)).is_complex())
 
 

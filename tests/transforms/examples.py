@@ -97,6 +97,14 @@ EXAMPLES = [
     T.ScaleJitter((20, 30), (1, 1)),
     T.TenCrop((8, 9)),
     T.TimmAugment("rand-m9-mstd0.5-inc1-p1"),
+    T.GaussianBlur(5, per_axis=True),
+    T.PadToLargest(32),
+    T.PerChannel([T.GaussianBlur(3, p=0.5), T.RandomGamma(), T.RandomLowResolution(p=0.5)]),
+    T.PerItem({0: T.RandomRotation(30)}),
+    T.RandomAffine(20, scale=[(0.8, 1.2), (1, 2)]),
+    T.RandomIntensityGamma(invert=True, keep_statistics=True, balanced=True),
+    T.RandomIntensityScale((0.5, 2), keep_mean=True, keep_range=True),
+    T.RandomLowResolution((0.3, 0.8)),
     T.WeightedPolicy(["TranslateY", "Sharpness"], probabilities=[1, 3], magnitudes=[1, 0.5]),
 ]
 
@@ -105,6 +113,12 @@ ON_TORCH = (T.Lambda, T.NormalizeMagnitude, T.AugMix, T.CLAHE, T.JPEG, T.MotionB
 # They need labels, and have a suite of their own.
 NEED_LABELS = ("MixUp", "CutMix")
 MIXES = [T.MixUp(num_classes=2), T.CutMix(num_classes=2)]
+# They look at the targets, so their part of the suite has batches with a mask and boxes.
+LOOKING = [
+    T.RandomCrop(20, max_class_share=0.6),
+    T.RandomCrop(12, foreground=0.7),
+    T.Compose([T.RandomRotation(30), T.RandomIoUCrop(), T.Resize((20, 24))]),
+]
 # Their skipped rows still have to come out in the new size or form.
 CHANGES_SKIPPED_ROWS = (T.RandomCrop, T.RandomResizedCrop, T.ColorHints)
 CHANGES_SKIPPED_ROWS += (T.RandomResize, T.RandomShortestSize, T.RandomZoomOut, T.ScaleJitter)
@@ -120,6 +134,15 @@ def example_input(transform, photos):
     if fourier or transform.example_hints().get("dtype") == torch.complex64:
         return torch.complex(*(T.Identity()(each) for each in (photos, photos.flip(-1))))
     return photos[:, :1] if isinstance(transform, T.RepeatChannels) else photos
+
+
+def with_targets(photos):
+    """Each sample has one object, at a place of its own."""
+    boxes = torch.tensor([[[4.0, 2, 20, 16]], [[30, 20, 50, 38]], [[10, 22, 26, 30]], [[40, 4, 54, 24]]])[: len(photos)]
+    mask = torch.zeros(len(photos), *photos.shape[-2:], dtype=torch.uint8)
+    for own, (left, top, right, bottom) in zip(mask, boxes[:, 0].long(), strict=True):
+        own[top:bottom, left:right] = 2
+    return {"image": photos, "mask": mask, "boxes": boxes}
 
 
 def rebuilt_copies(transform):

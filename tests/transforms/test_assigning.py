@@ -25,7 +25,7 @@ VALUES = [
     *("hsv", "hw", "center", "rand-m5", [-0.1, 0.1]),
     *({0: "image"}, {"image": 9, "mask": 2}, nn.Identity(), [FLIP], [INVERT, FLIP, nn.Tanh()]),
 ]
-FIXED = {(T.LearnablePolicy, "ops"), (T.LearnablePolicy, "initial_magnitude")}
+FIXED = {(T.LearnablePolicy, "ops"), (T.LearnablePolicy, "initial_magnitude"), (T.PerItem, "pipelines")}
 every = pytest.mark.parametrize("example", EXAMPLES + MIXES, ids=name_of)
 
 

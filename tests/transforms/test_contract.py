@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 import lit_aug.transforms as T
 from experiments.device_ops import device_ops
 from lit_aug.core.config import to_config
+from lit_aug.core.errors import InputError
 from tests.transforms import examples
 from tests.transforms.examples import EXAMPLES, example_input, name_of
 
@@ -38,7 +39,8 @@ def takes_p(transform):
 
 def test_every_public_transform_has_an_example():
     public = {name for name in T.__all__ if inspect.isclass(cls := getattr(T, name)) and issubclass(cls, T.Transform)}
-    assert public - {"Transform", *examples.NEED_LABELS} == set(map(name_of, EXAMPLES))
+    looking = {name_of(leaf) for each in examples.LOOKING for leaf in each.leaves()}
+    assert public - {"Transform", *examples.NEED_LABELS} == {*map(name_of, EXAMPLES), *looking}
 
 
 @every()
@@ -173,6 +175,66 @@ def test_triton_agrees_and_leaves_nothing_to_torch_unasked(transform, photos, tr
     falls = images.is_complex() or isinstance(transform, examples.ON_TORCH) or transform is examples.OLD_PRINT
     assert any(words in pipeline.explain(images) for words in ("on torch (", "called by itself")) == falls
     assert falls or not ops.on_pictures()
+
+
+def as_clips(transform, photos):
+    """Two frames of each of three samples, and those frames by themselves."""
+    frames = [example_input(transform, each) for each in (photos[:3], photos[1:])]
+    return torch.stack(frames, 1), frames
+
+
+@every()
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_a_clips_frames_share_one_draw(transform, backend, photos):
+    clips, frames = as_clips(transform, photos)
+    each = [T.Compose([transform], backend=backend)(frame, seed=KEYS[:3]) for frame in frames]
+    pipeline = T.Compose([transform], backend=backend, roles={0: "video"})
+    same(pipeline(clips, seed=KEYS[:3]), tree_map(lambda *own: torch.stack(own, 1), *each), 1e-4)
+    assert pipeline.draws(clips, seed=KEYS[:3]) == transform.draws(frames[0], seed=KEYS[:3])
+
+
+@pytest.mark.parametrize("transform", examples.LOOKING, ids=repr)
+class TestLookingAtTargets:
+    @pytest.mark.parametrize("backend", ["torch", "numba"])
+    def test_input_is_untouched_and_the_key_decides(self, transform, backend, photos):
+        batch, pipeline = examples.with_targets(photos), T.Compose([transform], backend=backend)
+        before, state = tree_map(torch.clone, batch), torch.get_rng_state()
+        together = pipeline(batch, seed=KEYS)
+        same(together, T.Compose([transform], backend="torch")(batch, seed=KEYS), 1 / 255)
+        for rows in ([0], [1], [3, 2]):
+            own, expected = tree_map(lambda part, rows=rows: part[rows], (batch, together))
+            same(pipeline(own, seed=KEYS[rows]), expected, 1e-4)
+        same(batch, before)
+        assert torch.equal(torch.get_rng_state(), state)
+
+    def test_reads_nothing_from_the_device(self, transform, photos):
+        batch = examples.with_targets(photos)
+        result = transform(batch | {"image": photos.to("meta")}, seed=0)
+        assert result["image"].is_meta
+        assert result["boxes" if "boxes" in transform.reads else "mask"].is_meta
+        with pytest.raises(InputError, match="must stay on the host"):
+            transform(tree_map(lambda part: part.to("meta"), batch))
+
+    def test_survives_pickle_config_and_yaml(self, transform, photos):
+        batch = examples.with_targets(photos)
+        for rebuilt in examples.rebuilt_copies(transform):
+            same(rebuilt(batch, seed=0), transform(batch, seed=0))
+
+    def test_takes_clips_gradients_and_empty_batches(self, transform, photos):
+        batch = examples.with_targets(photos / 255)
+        expected, clips = transform(batch, seed=0), batch.pop("image")[:, None].repeat(1, 2, 1, 1, 1).requires_grad_()
+        result = transform(batch | {"video": clips}, seed=0)
+        same(result["video"][:, 1], expected["image"], 1e-4)
+        result["video"].sum().backward()
+        assert clips.grad.any()
+        empty = tree_map(lambda part: part[:0], examples.with_targets(photos))
+        assert transform(empty)["image"].shape == (0, *expected["image"].shape[1:])
+        assert transform.explain().startswith("stage 1")
+
+    def test_triton_agrees(self, transform, photos, triton_device):
+        batch = examples.with_targets(photos)
+        result = T.Compose([transform], backend="triton")(batch | {"image": photos.to(triton_device)}, seed=KEYS)
+        same(tree_map(torch.Tensor.cpu, result), transform(batch, seed=KEYS), 1 / 255)
 
 
 @pytest.mark.cuda

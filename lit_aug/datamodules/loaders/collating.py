@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from lit_aug.compat.tv_tensors import kind_of
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import DataError, InputError
-from lit_aug.core.images import plain, refuse_video
+from lit_aug.core.images import plain
 from lit_aug.core.nested import fields_of, rebuilt
 from lit_aug.core.roles import Roles
 from lit_aug.datamodules.envelope import Envelope, image_of
@@ -37,6 +37,7 @@ class ReadOptions(NamedTuple):
     is_raw: bool = False  # whether a user's hook gets the batch before the pipeline
     takes_any_channels: bool = False  # whether the pipeline gives grey and colour batches the same channels
     is_for_cuda: bool = False
+    on_host: tuple[str, ...] = ()  # the roles whose items a pipeline looks at
 
 
 class Collator:
@@ -69,10 +70,11 @@ class Collator:
 
     def gathered(self, samples: Any, in_colour: InColour) -> Envelope:
         """The batch, with `Unread` pictures unless a function of the user's has made it."""
-        if self.collate_fn is not None and isinstance(samples, list) and samples:
-            refuse_video(image_of(samples[0], self.roles))  # stacking would make it look like a volume
         if self.collate_fn is not None and not self.is_default:
-            return Envelope(self.collate_fn(samples), self.split)
+            batch = self.collate_fn(samples)
+            if isinstance(samples, list) and samples and kind_of(image_of(samples[0], self.roles)) == "Video":
+                self._check_is_video(batch)
+            return Envelope(batch, self.split)
         if self.always_gathers or self._default_collate_fails(samples):
             envelope = self.wrap(*gather(samples, self.roles, in_colour))
         else:
@@ -81,7 +83,7 @@ class Collator:
             envelope.channels = image.shape[1]
         return envelope
 
-    def wrap(self, batch: Any, sizes: Tensor | None) -> Envelope:
+    def wrap(self, batch: Any, sizes: Any) -> Envelope:
         # A list, as from any DataLoader: hooks assign to its items.
         return Envelope(list(batch) if type(batch) is tuple else batch, self.split, sizes=sizes)
 
@@ -89,6 +91,14 @@ class Collator:
         """Copy the pictures, or the windows that are cut from them, into one buffer."""
         windows, whole = envelope.cut or (None, None)
         return envelope.holding(read_pictures(envelope.contents, windows, whole, self.pool.take))
+
+    def _check_is_video(self, batch: Any) -> None:
+        """Stacking takes torchvision's type away, after which clips look like volumes."""
+        if getattr(image_of(batch, self.roles), "ndim", 0) == 5 and not Parts(batch, self.roles).clips:
+            raise InputError(
+                "the samples are of torchvision's type Video, which the collate_fn's batch has lost; give the "
+                "pipeline their role, as in Compose(roles={0: 'video'})"
+            )
 
     def _prepared(self, sample: Any, index: int | None) -> Any:
         if self._label_width:
@@ -135,6 +145,8 @@ class Collator:
     def _default_collate_fails(self, samples: Sequence[Any]) -> bool:
         """Whether torch's own function would fail: on PIL images or mixed sizes, or by garbling a target."""
         first = image_of(samples[0], self.roles)
+        if first is not None and ((own := Parts(samples[0], self.roles, is_sample=True)).clips or own.images):
+            return True
         if isinstance(first, Tensor | np.ndarray) and first.ndim > 2:
             parts = Parts(with_empty_objects(samples, self.roles)[1], self.roles, is_sample=True)
             is_typed = any(kind_of(parts.items[key]) for key in parts.keys("mask", "boxes", "keypoints"))

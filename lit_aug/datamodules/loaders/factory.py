@@ -146,7 +146,7 @@ class LoaderFactory:
         key = id(dataset), reading._replace(roles=None, is_raw=False), device
         kept = self._on_device.get(key, (None, None))[1]
         if kept is None or kept.count != len(dataset) or kept.roles != reading.roles:
-            kept = data.batch_reader.load_onto(device)
+            kept = data.batch_reader.load_onto(device, reading.on_host)
             self._on_device[key] = dataset, kept  # with the dataset, so that no other gets its id
         return kept
 

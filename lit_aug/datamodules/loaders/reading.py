@@ -1,7 +1,7 @@
 """The worker's side of a map-style dataset: opens a batch, prepares its job, and reads the windows that it needs."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,12 +90,13 @@ class BatchReader(Dataset):
         if memory is not None and not self._is_files:
             self._cached = CachedSamples(memory, self._dataset, (name, self._collator.load_size), self._collator.split)
 
-    def load_onto(self, device: torch.device) -> DeviceDataset:
+    def load_onto(self, device: torch.device, on_host: Sequence[str]) -> DeviceDataset:
         count = len(self._dataset)
         read = self._sample if self._order is None else self._sample_or_error
+        samples: Any = map(read, range(count))
         if isinstance(self._dataset, Photos):  # a user's dataset may not be thread-safe
-            return DeviceDataset(in_threads(read, range(count), "Loading"), count, self._collator.roles, device)
-        return DeviceDataset(map(read, range(count)), count, self._collator.roles, device)
+            samples = in_threads(read, range(count), "Loading")
+        return DeviceDataset(samples, count, self._collator.roles, device, on_host)
 
     def read_from(self, on_device: DeviceDataset) -> None:
         self._on_device = on_device

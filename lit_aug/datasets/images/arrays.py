@@ -7,8 +7,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
-from lit_aug.core.images import has_channels_last, plain, refuse_video
+from lit_aug.core.images import has_channels_last, plain
 from lit_aug.datasets.images.decode import to_rgb, to_tensor
 
 Size = tuple[int, ...]  # in the tensor's order of axes
@@ -30,10 +31,29 @@ def image_tensor(image: Any, beside: Size | None = None) -> Tensor:
         raise InputTypeError(
             f"a sample's image must be a tensor, array, PIL image or a file's bytes, got {type(image).__name__}{hint}"
         )
-    refuse_video(image)
     if image.ndim < 2:
         raise InputError(f"a sample's image must have shape (C, H, W), got {tuple(image.shape)}")
     return plain(image)[None] if image.ndim == 2 else plain(image)
+
+
+def clip_tensor(clip: Any, beside: Size | None = None) -> Tensor:
+    """`(T, C, H, W)`, also from a list of frames, or from a decoder's array with its channels last."""
+    if isinstance(clip, list | tuple) and clip:
+        frames = [image_tensor(frame, beside) for frame in clip]
+        if len(shapes := {tuple(frame.shape) for frame in frames}) > 1:
+            raise InputError(f"a clip's frames must have one shape, got {' and '.join(map(str, sorted(shapes)))}")
+        clip = torch.stack(frames)
+    elif isinstance(clip, np.ndarray) and clip.ndim == 4 and len(clip):
+        clip = as_tensor(clip).movedim(-1, 1) if is_channels_last(clip[0], beside) else as_tensor(clip)
+    if not isinstance(clip, Tensor) or clip.ndim != 4 or not len(clip):
+        got = tuple(clip.shape) if hasattr(clip, "shape") else f"a {type(clip).__name__}"
+        raise InputError(f"a sample's video must have shape (T, C, H, W), or be a list of frames, got {got}")
+    return plain(clip)
+
+
+def picture_tensor(sample: Parts) -> Tensor:
+    """The sample's image or clip."""
+    return (clip_tensor if sample.image_key in sample.clips else image_tensor)(sample.image)
 
 
 def mask_tensor(mask: Any, beside: Size) -> Tensor:

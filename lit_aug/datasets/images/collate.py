@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from lit_aug.compat.tv_tensors import box_format, kind_of, wrapped_like
+from lit_aug.compat.tv_tensors import as_kind, box_format, kind_of, wrapped_like
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import bits_of
 from lit_aug.core.nested import Key, fields_of, rebuilt, with_leaves
 from lit_aug.core.pickling import is_plain_data
 from lit_aug.core.ragged import Picture, Ragged
-from lit_aug.core.roles import NAMED_ROLES, Roles, is_image_size
-from lit_aug.datasets.images.arrays import Size, as_tensor, image_tensor, is_deep, mask_tensor, scale_of
+from lit_aug.core.roles import NAMED_ROLES, Roles, is_image_size, names_instances
+from lit_aug.datasets.images.arrays import Size, as_tensor, clip_tensor, image_tensor, is_deep, mask_tensor, scale_of
 from lit_aug.datasets.images.decode import to_rgb
 from lit_aug.datasets.images.objects import with_empty_objects
 from lit_aug.datasets.images.unread import Unread, read_pictures
@@ -25,15 +25,17 @@ from lit_aug.datasets.images.unread import Unread, read_pictures
 InColour = Callable[[bool], bool]
 
 
-def collate(samples: Sequence[Any], roles: Roles | None = None, flat: bool = False) -> tuple[Any, Tensor | None]:
+def collate(samples: Sequence[Any], roles: Roles | None = None, flat: bool = False) -> tuple[Any, Any]:
     """`gather` with the pictures copied. Those of mixed sizes are `flat`, or else at the top left of zeros."""
     batch, sizes = gather(samples, roles)
     batch = read_pictures(batch)
     return batch if flat else with_leaves(batch, Ragged, Ragged.padded), sizes
 
 
-def gather(samples: Sequence[Any], roles: Roles | None, in_colour: InColour = bool) -> tuple[Any, Tensor | None]:
+def gather(samples: Sequence[Any], roles: Roles | None, in_colour: InColour = bool) -> tuple[Any, Any]:
     """The batch with `Unread` pictures, and each image's `(height, width)` if they differ.
+
+    Under `PerItem`, the sizes are a dict with those of each item whose pictures differ.
 
     Items that differ in length come as lists.
 
@@ -50,17 +52,32 @@ def gather(samples: Sequence[Any], roles: Roles | None, in_colour: InColour = bo
     ]
     if odd := next((row for row in rows if row.keys() != rows[0].keys()), None):
         raise InputError(f"every sample must have the same items, got {list(rows[0])} and {list(odd)}")
-    images = _pictures([row[parts.image_key] for row in rows], in_colour)
-    sizes = [tuple(image.shape[1:]) for image in images]
-    stack = partial(unread, spatial_dims=len(sizes[0]))
+    image_keys = parts.images or {parts.image_key: parts.image_key}  # under PerItem, each has sizes of its own
+    images = {
+        owner: _images([row[key] for row in rows], key in parts.clips, in_colour if key == parts.image_key else bool)
+        for owner, key in image_keys.items()
+    }
+    all_sizes = {
+        owner: [tuple(image.shape[1 + (key in parts.clips) :]) for image in images[owner]]
+        for owner, key in image_keys.items()
+    }
     # As torchvision's detection models take them, a nested target with objects stays a dict for each sample.
-    objects = [*parts.keys("boxes", "keypoints"), *filter(_names_instances, parts.keys("mask"))]
-    listed = {parts.field_of(key) for key in objects} - {*parts.items, parts.field_of(parts.image_key)}
+    objects = [*parts.keys("boxes", "keypoints"), *filter(names_instances, parts.keys("mask"))]
+    listed = {parts.field_of(key) for key in objects} - {*parts.items, *map(parts.field_of, image_keys.values())}
     batch: dict[Any, Any] = {}
     for key in parts.items:
         column, role = [row[key] for row in rows], parts.roles.get(key) if rows[0][key] is not None else None
-        as_image = in_colour if key in parts.variants and len(images[0]) == 3 else bool
-        tensors = images if key == parts.image_key else _tensors(column, role, sizes, as_image)
+        owner = parts.owners.get(key, next(iter(image_keys)))
+        sizes = all_sizes[owner]
+        stack = partial(unread, spatial_dims=len(sizes[0]))
+        tensors: list[Tensor] | None
+        if key == image_keys[owner]:
+            tensors, role = images[owner], "image"
+        elif key in parts.clips or (role == "paired" and parts.clips and _is_clip(column[0])):
+            tensors = _with_one_scale(_clips(column, sizes), sizes, "paired image")
+        else:
+            as_image = in_colour if key in parts.variants and len(images[owner][0]) == 3 else bool
+            tensors = _tensors(column, role, sizes, as_image)
         if parts.field_of(key) in listed:
             for sample, given, tensor in zip(own, column, tensors or map(_numbers_as_tensor, column), strict=True):
                 sample.items[key] = wrapped_like(tensor, given) if tensors else tensor
@@ -68,6 +85,8 @@ def gather(samples: Sequence[Any], roles: Roles | None, in_colour: InColour = bo
             batch[key] = list(map(list, column)) if _lists_objects(key, rows, parts) else stacked_if_alike(column)
         elif role in ("image", "paired"):
             batch[key] = stack(tensors, "image" if role == "image" else "paired image")
+            if kind_of(column[0]) == "Video" and key not in parts.given:
+                batch[key] = _as_kind(batch[key], "Video")
         else:
             stacked = _masks(key, tensors, stack) if role == "mask" else stacked_if_alike(tensors)
             batch[key] = _with_its_type(stacked, tensors, column, needs_type=key not in (*NAMED_ROLES, *parts.given))
@@ -75,7 +94,25 @@ def gather(samples: Sequence[Any], roles: Roles | None, in_colour: InColour = bo
     result = parts.rebuild()
     if listed:
         result = rebuilt(result, (fields_of(result) or {}) | {key: [each.field(key) for each in own] for key in listed})
-    return result, torch.tensor(sizes) if len(set(sizes)) > 1 else None
+    mixed = {owner: torch.tensor(sizes) for owner, sizes in all_sizes.items() if len(set(sizes)) > 1}
+    return result, (mixed or None) if parts.images else mixed.get(parts.image_key)
+
+
+def _images(column: list[Any], are_clips: bool, in_colour: InColour) -> list[Tensor]:
+    return _clips(column, [None] * len(column)) if are_clips else _pictures(column, in_colour)
+
+
+def _clips(column: list[Any], sizes: Sequence[Size | None]) -> list[Tensor]:
+    clips = list(map(clip_tensor, column, sizes))
+    if len(lengths := sorted({len(clip) for clip in clips})) > 1:
+        raise InputError(
+            f"the clips of a batch must have one length, got {lengths} frames; sample or pad them in the dataset"
+        )
+    return clips
+
+
+def _is_clip(item: Any) -> bool:
+    return isinstance(item, list | tuple) or getattr(item, "ndim", 0) == 4
 
 
 def _tensors(column: list[Any], role: str | None, sizes: list[Size], in_colour: InColour) -> list[Tensor] | None:
@@ -85,7 +122,10 @@ def _tensors(column: list[Any], role: str | None, sizes: list[Size], in_colour: 
     if role not in ("mask", "paired"):
         return None
     tensors = list(map(mask_tensor, column, sizes)) if role == "mask" else _pictures(column, in_colour, sizes)
-    name = "mask" if role == "mask" else "paired image"
+    return _with_one_scale(tensors, sizes, "mask" if role == "mask" else "paired image")
+
+
+def _with_one_scale(tensors: list[Tensor], sizes: list[Size], name: str) -> list[Tensor]:
     scales = {scale_of(tensor.shape[-len(size) :], size, name) for tensor, size in zip(tensors, sizes, strict=True)}
     if len(scales) > 1:
         raise InputError(f"every {name} must be the same multiple of its image's size, got {sorted(scales)} times")
@@ -113,15 +153,11 @@ def _coordinates(column: list[Any], width: int) -> list[Tensor]:
     return [each.reshape(0, *shape) if each.shape == (0,) else each for each in tensors]
 
 
-def _names_instances(key: Key) -> bool:
-    return str(key).rpartition(".")[2] == "masks"
-
-
 def _masks(key: Key, masks: list[Tensor], stack: Any) -> Picture | list[Tensor]:
     """A list, if samples have their own numbers of them."""
     dims = stack.keywords["spatial_dims"]
     counts = {each.shape[:-dims] for each in masks}
-    is_listed = _names_instances(key) or not masks[0].numel() or (len(counts) > 1 and () not in counts)
+    is_listed = names_instances(key) or not masks[0].numel() or (len(counts) > 1 and () not in counts)
     return masks if is_listed else stack(masks, "mask")
 
 
@@ -129,12 +165,16 @@ def _with_its_type(stacked: Any, tensors: list[Tensor], column: list[Any], needs
     """torchvision's types stay wherever they are all that tells the role, or the format."""
     if kind_of(column[0]) is None or not (needs_type or {*map(box_format, column)} - {"XYXY", None}):
         return stacked
-    if isinstance(stacked, Ragged):
-        stacked.is_mask = kind_of(column[0]) == "Mask"
-        return stacked
-    if isinstance(stacked, Tensor) and kind_of(column[0]) == "Mask":
-        return wrapped_like(stacked, column[0])
-    return list(map(wrapped_like, tensors, column))
+    if isinstance(stacked, Picture) and kind_of(column[0]) == "Mask":
+        return _as_kind(stacked, "Mask")
+    return stacked if isinstance(stacked, Ragged) else list(map(wrapped_like, tensors, column))
+
+
+def _as_kind(picture: Picture, kind: str) -> Picture:
+    if isinstance(picture, Tensor):
+        return as_kind(picture, kind)
+    picture.kind = kind
+    return picture
 
 
 def _lists_objects(key: Key, rows: list[dict[Any, Any]], parts: Parts) -> bool:

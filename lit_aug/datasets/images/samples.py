@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from lit_aug.compat.tv_tensors import wrapped_like
+from lit_aug.core import checks
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.left_behind import check_nothing_left_behind
@@ -31,6 +32,12 @@ def holds_encoded(sample: Any) -> bool:
 def loaded(sample: Any, roles: Roles | None, load_size: int | None) -> Any:
     """`sample` with its pictures decoded, and at most `load_size` on their short side. Each item keeps its type."""
     parts = Parts(sample, roles, is_sample=True)
+    for item in parts.images:
+        sample = loaded(sample, parts.roles_of(item), load_size)
+    if parts.images:
+        return sample
+    if parts.clips and load_size is not None:
+        raise InputError("load_size shrinks pictures, but a sample is a clip; leave it out, and decode smaller frames")
     for key in parts.keys("mask", "paired", "label"):
         parts.items[key] = _decoded(parts.items[key], parts.roles[key])
     if _is_encoded(parts.image):
@@ -86,6 +93,8 @@ def _shrink(parts: Parts, full: Size, size: Size) -> None:
         box_format(parts.items[key], parts.variants.get(key, "boxes"))  # refuses rotated ones
     for key in parts.keys(*factors):
         parts.items[key] = _scaled(parts.items[key], factors[parts.roles[key]], size)
+    for key in parts.keys("sizes"):
+        parts.items[key] = torch.from_numpy(np.rint(checks.items(parts.items[key]) * scale[::-1]).astype(np.int64))
     if _size_of(parts.image) == full:  # it may have been decoded small
         parts.image = _smooth(parts.image, size, full)
     for key in parts.keys("paired"):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lit_aug.compat.tv_tensors import as_mask
+from lit_aug.compat.tv_tensors import as_kind
 from lit_aug.core.images import bits_of
 from lit_aug.core.lazy import compiled
 from lit_aug.core.nested import leaves_in, with_leaves
@@ -38,8 +38,11 @@ class Unread(Ragged):
 
     def first(self, count: int) -> "Unread":
         other = Unread(self.pictures[:count], self.dtype, self.sizes.shape[1])
-        other.is_mask = self.is_mask
+        other.kind = self.kind
         return other
+
+    def on_host(self, rows: Sequence[int]) -> list[NDArray]:
+        return [self.pictures[row] for row in rows]  # type: ignore[misc]  # only photographs are encoded
 
     def byte_count(self, windows: NDArray | None) -> int:
         return int(self._sizes_in(windows).prod(axis=1).sum()) * math.prod(self.leading) * self.dtype.itemsize
@@ -56,8 +59,8 @@ class Unread(Ragged):
             _copy(source, corner, values[start:end].reshape(*self.leading, *size), is_rgb)  # type: ignore[arg-type]
         pixels = torch.from_numpy(values).view(self.dtype)
         if windows is None and (sizes == sizes[0]).all():
-            return as_mask(pixels.view(self.shape)) if self.is_mask else pixels.view(self.shape)
-        return Ragged(pixels, self.leading, sizes, self.is_mask, self.sizes)
+            return as_kind(pixels.view(self.shape), self.kind)
+        return Ragged(pixels, self.leading, sizes, self.kind, self.sizes)
 
     def _sizes_in(self, windows: NDArray | None) -> NDArray:
         return self.sizes if windows is None else windows[:, 1] - windows[:, 0]

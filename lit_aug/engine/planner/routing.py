@@ -80,6 +80,8 @@ def plan_passes(
                 _stretch(to, antialias, resized)
             else:
                 _bound_padding(to, count, resized)
+                if radius == 0:
+                    _begin_where_read(to, sizes[len(kinds), b], dims)
         if route & STAGED:
             _write_pass(table[b], first_at + LAYOUT_LENGTH, _route(first, 0, 0), first)
         if first_at >= 0:
@@ -210,6 +212,16 @@ def _bound_padding(to: Mapping, k: int, resized: bool) -> None:
         to.reach[k] = -1
     for axis in range(dims):
         to.extent[0, axis], to.extent[1, axis] = to.window[0, axis], to.window[1, axis]
+
+
+@inlined
+def _begin_where_read(to: Mapping, size: NDArray, dims: int) -> None:
+    """The nearest pixel is rounded from the window's corner, so a source that was cut out there gives the same one."""
+    for axis in range(dims):
+        lowest = to.matrix[axis, dims] - 1
+        for column in range(dims):
+            lowest += min(0.0, to.matrix[axis, column] * size[column])
+        to.window[0, axis] = to.extent[0, axis] = min(max(np.floor(lowest), to.window[0, axis]), to.window[1, axis] - 1)
 
 
 @inlined

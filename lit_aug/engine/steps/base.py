@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,17 @@ class Call(Step):
 
     function: Callable[[Tensor, NDArray, Parts], Tensor]
     moves_pixels: bool = False  # in a way that the engine does not know
+
+
+@dataclass(eq=False)
+class Nested(Step):
+    """Steps that only the images take, and after which they have their size and channels again.
+
+    Their frame may have a row for each channel of each sample, so that any transform can draw for each channel.
+    """
+
+    entries: list[Any]  # and `signatures`, of a description of their own
+    signatures: tuple[Any, ...]
 
 
 @dataclass(eq=False)

@@ -40,7 +40,7 @@ class Border:
     Args:
         fill: For `"constant"`: one value or one per channel, on the scale of the pipeline's input (0..255 for uint8).
         mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`, as in `numpy.pad`.
-        mask_fill: The value that masks get in place of `fill`.
+        mask_fill: The value that masks get in place of `fill`, or a dict with one for each by its key.
 
     Examples:
         >>> import torch
@@ -55,11 +55,11 @@ class Border:
 
     fill: tuple[float, ...]
     mode: str
-    mask_fill: float
+    mask_fill: _options.MaskFill
 
-    def __init__(self, fill: _options.Fill = 0, *, mode: str = "constant", mask_fill: float = 0) -> None:
+    def __init__(self, fill: _options.Fill = 0, *, mode: str = "constant", mask_fill: _options.MaskFill = 0) -> None:
         self.fill, self.mode = _options.fill_values(fill), _options.padding_mode_name(mode)
-        self.mask_fill = checks.number("mask_fill", mask_fill)
+        self.mask_fill = _options.mask_fills(mask_fill)
 
 
 def identity(sizes: NDArray) -> NDArray:
@@ -250,6 +250,14 @@ class CropOrPad(Crop):
     kind = CROP_OR_PAD
 
 
+class CropObjects(Crop):
+    """A `Crop` that also empties each box whose centre it cuts off. It must have `rows`."""
+
+
+class PadToCanvas(Crop):
+    """A `Crop` from the corner that only pads, to the batch's one size. Nothing may move after it."""
+
+
 @dataclass(eq=False)
 class Stretch(Geometric):
     """Resize the whole image, whatever its aspect ratio. Targets follow.
@@ -300,7 +308,7 @@ class Warp(Geometric):
         interpolation: `"nearest"`, `"bilinear"` or `"bicubic"`. Masks always take the nearest pixel.
             Volumes cannot be bicubic.
         fill: One value or one per channel, on the scale of the pipeline's input (0..255 for uint8).
-        mask_fill: The value that masks get in place of `fill`.
+        mask_fill: The value that masks get in place of `fill`, or a dict with one for each by its key.
         size: The output's width, height and depth in pixels: `(B, n)`, `(n,)` or one number. By default the input's.
         rows: A `(B,)` bool mask of the samples that take the step. `None` is all.
 
@@ -320,7 +328,7 @@ class Warp(Geometric):
     interpolation: str = "bilinear"
     fill: float | Sequence[float] = 0
     _: KW_ONLY
-    mask_fill: float = 0
+    mask_fill: _options.MaskFill = 0
     size: ArrayLike | None = None
     kind = FORWARD
 

@@ -25,7 +25,7 @@ _MAX_SHARE = 1.5  # coordinates in 0..1 may overhang too
 
 def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool, moves: bool) -> dict[Key, int]:
     """Refuse what does not fit the image or would be left behind. Returns the scale of each larger picture."""
-    shape = parts.image.shape
+    shape = parts.shape
     check_values(parts, sizes, may_read, moves)
     for key in parts.keys("keypoints"):
         if flip_pairs:
@@ -33,16 +33,16 @@ def check_targets(parts: Parts, sizes: NDArray, flip_pairs: Any, may_read: bool,
     scales = {}
     for key in parts.keys("mask", "paired"):
         name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
-        is_listed = isinstance(target, list | tuple)
-        scales[key] = (
-            _scale_of_list(name, target, sizes) if is_listed else _scale(name, parts.roles[key], target, shape)
-        )
+        if isinstance(target, list | tuple):
+            scales[key] = _scale_of_list(name, target, sizes)
+        else:
+            scales[key] = _scale(name, parts.roles[key], target, shape, bool(parts.clips))
     return {key: scale for key, scale in scales.items() if scale > 1}
 
 
 def check_values(parts: Parts, sizes: NDArray, may_read: bool = False, moves: bool = True) -> None:
     """The checks that look at values: on the host always, and on a device if `may_read`. They need no pixel."""
-    shape = parts.image.shape
+    shape = parts.shape
     for key in parts.keys("boxes", "keypoints"):
         check_points(parts, key, sizes, may_read)
     check_nothing_left_behind(parts, tuple(shape[2:]), shape[0], may_read, moves)
@@ -53,25 +53,26 @@ def check_points(parts: Parts, key: Key, sizes: NDArray, may_read: bool) -> None
     """Refuse boxes or keypoints in another shape, format or scale than their role says."""
     name, target = f"the {parts.roles[key]} at {key!r}", parts.items[key]
     role = parts.variants.get(key, parts.roles[key])
-    check_coordinates(name, role, target, parts.image.shape)
+    check_coordinates(name, role, target, parts.shape)
     _check_canvas(name, target, sizes)
     if can_read(target if isinstance(target, Tensor) else target[0], may_read):
         _check_units(name, role, target, sizes)
 
 
-def check_second_image(key: Key, second: Any, image: Any) -> None:
+def check_second_image(key: Key, second: Any, image: Any, dims: int) -> None:
     """It takes values that were made for the first image's channels and scale."""
-    if (second.shape[1], second.dtype) != (image.shape[1], image.dtype):
+    found, channels = second.shape[-dims - 1], image.shape[-dims - 1]
+    if (found, second.dtype) != (channels, image.dtype):
         raise InputError(
-            f"the image at {key!r} must have the first one's {image.shape[1]} channels of {image.dtype}, got "
-            f"{second.shape[1]} of {second.dtype}; with the role 'paired' it takes only the geometry"
+            f"the image at {key!r} must have the first one's {channels} channels of {image.dtype}, got "
+            f"{found} of {second.dtype}; with the role 'paired' it takes only the geometry"
         )
 
 
-def _scale(name: str, role: str, target: Any, shape: torch.Size) -> int:
+def _scale(name: str, role: str, target: Any, shape: torch.Size, has_clips: bool) -> int:
     if not isinstance(target, Tensor | Ragged):
         raise InputTypeError(f"{name} must be a tensor, got {type(target).__name__}")
-    ranked = target.ndim == len(shape) if role == "paired" else target.ndim >= len(shape) - 1
+    ranked = target.ndim - len(shape) in (0, has_clips) if role == "paired" else target.ndim >= len(shape) - 1
     scale = target.shape[-1] // shape[-1] if ranked else 0
     if (
         not scale
@@ -116,7 +117,8 @@ def _check_units(name: str, role: str, target: Any, sizes: NDArray) -> None:
     if isinstance(target, Tensor):
         values, counts = plain(target), [math.prod(target.shape[1:-1])] * len(target)
     else:
-        values, counts = torch.cat(list(map(plain, target))), [math.prod(each.shape[:-1]) for each in target]
+        values = torch.cat([plain(each).flatten(0, -2) for each in target])
+        counts = [math.prod(each.shape[:-1]) for each in target]
     if not values.numel():
         return
     values = values.detach().flatten(0, -2)[:, : dims if role == "keypoints" else 2 * dims].cpu().float()
@@ -159,8 +161,10 @@ def check_coordinates(name: str, role: str, target: Any, shape: torch.Size) -> N
     if role != "keypoints":
         box_format(target, role)
     listed = isinstance(target, list | tuple)
-    if listed and (len(target) != shape[0] or len({getattr(each, "shape", ())[1:] for each in target}) > 1):
-        shapes = [tuple(getattr(each, "shape", ())) for each in target]
+    # Any of the axes before these may count the objects, since a clip's frames may come first.
+    shapes = [tuple(getattr(each, "shape", ())) for each in target] if listed else []
+    forms = {(len(each), each[-2:] if role == "keypoints" and len(each) > 2 else each[-1:]) for each in shapes}
+    if listed and (len(target) != shape[0] or len(forms) > 1):
         raise InputError(f"{name} must be {shape[0]} tensors that differ only in length, got shapes {shapes!r:.200}")
     for each in target if listed else [target]:
         if not isinstance(each, Tensor):

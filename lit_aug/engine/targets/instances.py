@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
 from lit_aug.core.ragged import Picture, Ragged, values_of
 
@@ -42,9 +43,12 @@ def _batch(pixels: Tensor, sizes: np.ndarray) -> Picture:
     return Ragged(pixels, [1], sizes) if is_mixed else pixels.view(len(sizes), 1, *sizes[0, ::-1].tolist())
 
 
-def stacked(pictures: Sequence[Tensor]) -> Picture:
-    """One `(C, ...)` picture for each sample, as a batch."""
+def stacked(pictures: Sequence[Tensor], dims: int | None) -> Picture:
+    """One `(C, ...)` picture for each sample, or with `dims` one with any leading axes, as a batch."""
     if len({each.shape for each in pictures}) == 1:
         return torch.stack([plain(each) for each in pictures])
-    sizes = np.array([each.shape[:0:-1] for each in pictures])
-    return Ragged(torch.cat([plain(each).reshape(-1) for each in pictures]), pictures[0].shape[:1], sizes)
+    dims = dims or pictures[0].ndim - 1
+    if len(leading := {tuple(each.shape[:-dims]) for each in pictures}) > 1:
+        raise InputError(f"every picture in a batch must have the same frames and channels, got {sorted(leading)}")
+    sizes = np.array([each.shape[: -dims - 1 : -1] for each in pictures])
+    return Ragged(torch.cat([plain(each).reshape(-1) for each in pictures]), leading.pop(), sizes)

@@ -15,7 +15,7 @@ from lit_aug.core.images import plain
 from lit_aug.engine.describe import Entry
 from lit_aug.engine.frame import Frame
 from lit_aug.engine.steps.deformations import Deform, Displace
-from lit_aug.engine.steps.geometry import Move, invert
+from lit_aug.engine.steps.geometry import CropObjects, Move, invert
 from lit_aug.engine.targets.formats import box_format, from_corners, to_corners
 from lit_aug.engine.transfer import send
 from lit_aug.functional._arrays import real_dtype, unsqueeze_like
@@ -31,6 +31,7 @@ class PointStep(NamedTuple):
     move: Callable[[Tensor], Tensor]  # on (B, n, ...)
     sizes: Tensor  # (B, n): of the picture that it leads to
     bends: bool = False  # whether straight lines may become curves
+    by_centre: Tensor | None = None  # (B,): the samples that lose each box whose centre the step cuts off
 
 
 class PointPath(NamedTuple):
@@ -60,7 +61,7 @@ class Leg(NamedTuple):
         """Boxes or keypoints after it. `role` may name a format of boxes."""
         how, dims, is_listed = self.how, self.frame.spatial_dims, not isinstance(target, Tensor)
         make_path = _through_deformation(how, self.frame.sizes) if isinstance(how, Deform) else _through_moves(how)
-        padded, unpad = _padded([plain(each) for each in target]) if is_listed else (plain(target), None)
+        padded, unpad = _padded([plain(each) for each in target], role) if is_listed else (plain(target), None)
         moved = _move_coordinates(padded, None if role == "keypoints" else box_format(target, role), dims, make_path)
         if flip_pairs and role == "keypoints" and not isinstance(how, Deform):
             moved = _swapped(moved, flip_pairs, np.linalg.det(matrix_of(how)) < 0)
@@ -77,12 +78,18 @@ def matrix_of(moves: Sequence[Move]) -> NDArray:
 
 def _through_moves(moves: Sequence[Move]) -> PathMaker:
     def make_path(like: Tensor) -> PointPath:
-        pairs = [(move.matrix, move.sizes) for move in moves] + [(matrix_of(moves), moves[-1].sizes)]
-        sent = send([(invert(matrix)[:, :-1], sizes * 1.0) for matrix, sizes in pairs], like.device, like.dtype)
-        *steps, fused = (PointStep(partial(affine_at, matrix), sizes) for matrix, sizes in sent)
+        terms = [(move.matrix, move.sizes, _cuts_by_centre(move)) for move in moves]
+        terms.append((matrix_of(moves), moves[-1].sizes, None))
+        arrays = [(invert(matrix)[:, :-1], sizes * 1.0, rows) for matrix, sizes, rows in terms]
+        sent = send(arrays, like.device, like.dtype)
+        *steps, fused = (PointStep(partial(affine_at, matrix), sizes, False, rows) for matrix, sizes, rows in sent)
         return PointPath(steps, fused)
 
     return make_path
+
+
+def _cuts_by_centre(move: Move) -> NDArray | None:
+    return move.step.rows if isinstance(move.step, CropObjects) else None
 
 
 def _through_deformation(step: Deform, sizes: NDArray) -> PathMaker:
@@ -127,7 +134,7 @@ def _swapped(keypoints: Tensor, pairs: Pairs, mirrored: NDArray) -> Tensor:
 def _stay_in_view(points: Tensor, path: PointPath) -> Tensor:
     """`(B, 1, N)`: which of `(B, n, N)` points are inside the picture after every step."""
     visible = torch.ones_like(points[:, :1], dtype=torch.bool)
-    for move, sizes, _ in path.steps:
+    for move, sizes, *_ in path.steps:
         points = move(points)
         visible = visible & ((points >= -_SLACK) & (points <= sizes[..., None] + _SLACK)).all(1, keepdim=True)
     return visible
@@ -138,6 +145,10 @@ def _moved_boxes(boxes: Tensor, path: PointPath) -> Tensor:
     low, high = first_low, first_high = boxes.chunk(2, dim=1)
     alive = (high > low).all(1, keepdim=True)
     for step in path.steps:
+        if step.by_centre is not None:
+            centre = step.move((low + high) / 2)
+            is_inside = ((centre > 0) & (centre < step.sizes[..., None])).all(1, keepdim=True)
+            alive = alive & (is_inside | ~step.by_centre[:, None, None])
         low, high = _bounding_boxes(low, high, step)
         alive = alive & (high > low).all(1, keepdim=True)
     if len(path.steps) > 1:
@@ -154,8 +165,12 @@ def _bounding_boxes(low: Tensor, high: Tensor, step: PointStep) -> tuple[Tensor,
     return extremes(moved.clamp(min=0).minimum(step.sizes[..., None, None]), -1)
 
 
-def _padded(samples: list[Tensor]) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
+def _padded(samples: list[Tensor], role: str) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
     """One tensor for all samples in a few ops, and the way back."""
+    own_axes = 2 if role == "keypoints" and samples[0].ndim > 2 else 1  # of one object
+    if samples[0].ndim > own_axes + 1:  # frames and objects
+        padded, unpad = _padded([each.flatten(0, -own_axes - 1) for each in samples], role)
+        return padded, lambda moved: list(map(Tensor.view_as, unpad(moved), samples))
     counts, joined = [len(each) for each in samples], torch.cat(samples)
     shape = len(samples), max(counts), *joined.shape[1:]
     places = send(np.flatnonzero(np.arange(shape[1]) < np.array(counts)[:, None]), joined.device, torch.float32)

@@ -1,5 +1,7 @@
 """The geometry of one call, to use again or to undo."""
 
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,24 @@ from torch import Tensor
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
-from lit_aug.core.ragged import Picture
+from lit_aug.core.ragged import Ragged
 from lit_aug.core.roles import Roles, check_roles
+from lit_aug.engine.describe import Description
 from lit_aug.engine.execute import Run
 from lit_aug.engine.frame import canvas_of, changed, size_text
+from lit_aug.engine.plan import Plan
+from lit_aug.engine.program import ItemForm
+from lit_aug.engine.steps.base import Finish, OpenView
 from lit_aug.engine.steps.deformations import Deform
-from lit_aug.engine.steps.fills import fill_of, with_fill
+from lit_aug.engine.steps.fills import fill_of, mask_fill_for, with_fill, with_mask_fill
 from lit_aug.engine.steps.geometry import Move, Stretch, Warp, invert
 from lit_aug.engine.targets.checks import check_coordinates
 from lit_aug.engine.targets.points import Leg, Pairs, matrix_of
+from lit_aug.engine.view import View
 from lit_aug.functional._arrays import real_dtype
+from lit_aug.functional._options import MaskFill
+
+_IGNORE_LABEL = 255  # of most segmentation datasets
 
 
 class Geometry:
@@ -38,10 +48,19 @@ class Geometry:
         True
     """
 
-    def __init__(self, sizes: NDArray, legs: list[Leg], flip_pairs: Pairs | None = None) -> None:
+    def __init__(
+        self,
+        sizes: NDArray,
+        legs: list[Leg],
+        flip_pairs: Pairs | None = None,
+        mask_fill: MaskFill = 0,
+        is_inverse: bool = False,
+    ) -> None:
         self._sizes = sizes
         self._legs = legs
         self._flip_pairs = flip_pairs
+        self._mask_fill = mask_fill  # the pipeline's
+        self._is_inverse = is_inverse
 
     @property
     def matrix(self) -> Tensor:
@@ -61,7 +80,9 @@ class Geometry:
         """Undo the moves.
 
         Returns:
-            The geometry from the output back to the input's size. What was cut off an image comes back as zeros.
+            The geometry from the output back to the input's size. It also takes predictions at a coarser stride than
+            the output, and enlarges them first. What was cut off comes back as zeros in an image, and in a mask as
+            `move_mask` says.
         """
         legs, sizes = [], self._sizes
         for frame, how in self._legs:
@@ -76,42 +97,57 @@ class Geometry:
                 step = Stretch(size, interpolation) if resizes else Warp(move.matrix, interpolation, size=size)
                 back.append(Move.of(step, move.sizes))
             legs.append(Leg(changed(frame, sizes=sizes), back))
-        return Geometry(sizes, legs[::-1], self._flip_pairs)
+        return Geometry(sizes, legs[::-1], self._flip_pairs, self._mask_fill, not self._is_inverse)
 
-    def apply(self, batch: Any, *, roles: Roles | None = None, fill: Any = None) -> Any:
+    def apply(
+        self, batch: Any, *, roles: Roles | None = None, fill: Any = None, mask_fill: MaskFill | None = None
+    ) -> Any:
         """Move another batch in the same way, with its targets. Changes of colour and other values are not repeated.
 
         Args:
             batch: As for a transform, with the input's length and size. A mask alone goes through `move_mask`.
             roles: As for `Compose`.
             fill: One value or one per channel, on the scale of this batch. By default that of the original call.
+            mask_fill: The fill of its masks, as in `move_mask`, or a dict with one for each.
 
         Returns:
-            The moved batch, in the structure that it came in. uint8 images come back as float32 in 0..1.
+            The moved batch, in the structure that it came in. uint8 images come back as float32 in 0..1. Pictures
+            that come out in mixed sizes are a list with a tensor for each sample.
         """
         parts = Parts(batch, check_roles(roles))
+        if getattr(parts.image, "ndim", 0) == 5 and self._sizes.shape[1] == 2:  # the further axis can only be time
+            parts.clips.add(parts.image_key)
+            parts.given.add(parts.image_key)
         run = Run(parts, "auto", flip_pairs=self._flip_pairs)
-        description = run.begin(self._sizes_in(parts.image))
+        description = self._begin(run, parts)
+        if mask_fill is None and self._is_inverse:
+            mask_fill = self._fills_of_lost_parts(View.of(parts).form().items)
         for frame, how in self._legs:
             for step in [how] if isinstance(how, Deform) else [move.step for move in how]:
                 scaled = np.array(fill_of(step)) * (description.frame.value_scale / frame.value_scale)
-                description.add(with_fill(step, scaled if fill is None else fill), "Geometry")
+                step = with_fill(step, scaled if fill is None else fill)
+                description.add(step if mask_fill is None else with_mask_fill(step, mask_fill), "Geometry")
             description.stop_fusion("Geometry")
-        description.finish(channels_last=False)
+        description.finish(channels_last=False, takes_mixed_sizes=True)
         run.execute(run.prepare(description))
+        parts.items |= {key: item.samples() for key, item in parts.items.items() if isinstance(item, Ragged)}
         return parts.rebuild()
 
-    def move_mask(self, mask: Tensor) -> Tensor:
+    def move_mask(self, mask: Any, *, fill: float | None = None) -> Any:
         """Move a mask, by nearest-neighbour sampling.
 
         Args:
-            mask: `(B, ..., H, W)` or `(B, ..., D, H, W)`, of the input's size.
+            mask: `(B, ..., H, W)` or `(B, ..., D, H, W)` of the input's size, or a list of `(N, H, W)` instance masks.
+            fill: For the parts that have no source. By default it is the pipeline's `mask_fill`. Where that is 0, an
+                inverse gives a map of whole numbers the ignore label 255, or -1 in int8, and not class 0.
 
         Returns:
-            The mask at the output's size, with its dtype and leading axes.
+            The mask at the output's size, with its dtype and leading axes. Mixed sizes come as a list.
         """
-        stand_in = torch.zeros((), device=mask.device).expand(len(mask), 1, *mask.shape[-self._sizes.shape[1] :])
-        return self.apply({"image": stand_in, "mask": mask}, fill=0)["mask"]
+        dims, is_listed = self._sizes.shape[1], isinstance(mask, list | tuple)
+        canvas = np.max([each.shape[-dims:] for each in mask], axis=0).tolist() if is_listed else mask.shape[-dims:]
+        stand_in = torch.zeros((), device=mask[0].device).expand(len(mask), 1, *canvas)
+        return self.apply({"image": stand_in, "mask": mask}, fill=0, mask_fill=fill)["mask"]
 
     def move_keypoints(self, keypoints: Any) -> Any:
         """Move keypoints. In mirrored samples, the pipeline's `flip_pairs` change places.
@@ -161,12 +197,105 @@ class Geometry:
             target = leg.move(target, role, flip_pairs)
         return target
 
-    def _sizes_in(self, image: Picture) -> NDArray:
-        canvas, given = np.array(canvas_of(self._sizes)), image.shape[:1:-1]
-        mixed = (self._sizes != canvas).any()
-        if (len(image), len(given)) != self._sizes.shape or np.any(given < canvas if mixed else given != canvas):
-            raise InputError(
-                f"this geometry is for {len(self._sizes)} images of size {size_text(canvas)}, "
-                f"got shape {tuple(image.shape)}"
-            )
-        return self._sizes[:, ::-1]
+    def _begin(self, run: Run, parts: Parts) -> Description:
+        canvas, given = np.array(canvas_of(self._sizes)), np.array(parts.shape[:1:-1])
+        is_mixed = (self._sizes != canvas).any()
+        if (len(parts.image), len(given)) == self._sizes.shape:
+            if np.all(given >= canvas if is_mixed else given == canvas):
+                return run.begin(self._sizes[:, ::-1])
+            if self._is_inverse and not is_mixed and _is_at_a_stride(given, canvas):
+                description = run.begin()
+                description.add(Stretch(canvas), "Geometry")
+                description.stop_fusion("Geometry")
+                return description
+        raise InputError(
+            f"this geometry is for {len(self._sizes)} images of size {size_text(canvas)}"
+            f"{', or for predictions at a stride of that' * self._is_inverse}, got shape {tuple(parts.image.shape)}"
+        )
+
+    def _fills_of_lost_parts(self, items: Sequence[ItemForm]) -> dict[Any, float]:
+        fills = {}
+        for item in (each for each in items if each.role == "mask"):
+            assert item.dtype is not None
+            is_class_map = not (item.is_instances or item.dtype.is_floating_point or item.dtype == torch.bool)
+            is_flags = item.is_instances or item.dtype == torch.bool
+            fills[item.key] = mask_fill_for(self._mask_fill, item.key, is_flags, has_class_map=True)
+            if is_class_map and not fills[item.key]:
+                fills[item.key] = -1 if item.dtype == torch.int8 else _IGNORE_LABEL
+        return fills
+
+
+class Geometries(tuple):
+    """The `Geometry` of each view of a `MultiView`. Its own methods take and give a tuple with an entry for each.
+
+    Examples:
+        >>> import torch
+        >>> import lit_aug.transforms as T
+        >>> images = torch.rand(1, 3, 8, 8)
+        >>> views, geometries = T.MultiView([T.Identity(), T.RandomHorizontalFlip(p=1)])(images, return_geometry=True)
+        >>> [torch.equal(back, images) for back in geometries.inverse().apply(views)]
+        [True, True]
+    """
+
+    def inverse(self) -> "Geometries":
+        """Undo the moves of each view.
+
+        Returns:
+            Each view's `Geometry.inverse`.
+        """
+        return Geometries(each.inverse() for each in self)
+
+    def apply(self, batches: Sequence[Any], **options: Any) -> tuple[Any, ...]:
+        """Move a batch for each view.
+
+        Args:
+            batches: One for each view.
+            **options: As for `Geometry.apply`.
+
+        Returns:
+            The moved batches.
+        """
+        return tuple(each.apply(batch, **options) for each, batch in self._beside(batches))
+
+    def move_mask(self, masks: Sequence[Any], **options: Any) -> tuple[Any, ...]:
+        """Move a mask for each view.
+
+        Args:
+            masks: One for each view.
+            **options: As for `Geometry.move_mask`.
+
+        Returns:
+            The moved masks.
+        """
+        return tuple(each.move_mask(mask, **options) for each, mask in self._beside(masks))
+
+    def _beside(self, items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        if not isinstance(items, list | tuple) or len(items) != len(self):
+            got = len(items) if isinstance(items, list | tuple) else f"a {type(items).__name__}"
+            raise InputError(f"there are {len(self)} views, so give a tuple with one entry for each, got {got}")
+        return zip(self, items, strict=True)
+
+
+def geometry_of(plans: Sequence[Plan], flip_pairs: Pairs | None, mask_fill: MaskFill) -> Geometry | Geometries:
+    """Of a call that has executed `plans`."""
+    sizes = plans[0].entries[0].frame.sizes
+    views: list[tuple[list[Leg], list[Any]]] = [([], [])]  # those that are open: their legs, and their finished views
+    for plan in plans:
+        stages = {(each.moves or (each.alone,))[0]: each for each in plan.program.stages}
+        for step, signature in enumerate(plan.program.key.signatures):
+            if signature.is_geometry and step in stages:
+                views[-1][0].append(Leg.of([plan.entries[each] for each in stages[step].moves or (step,)]))
+            elif signature.kind is OpenView:
+                views.append((list(views[-1][0]), []))
+            elif signature.kind is Finish:
+                legs, finished = views.pop()
+                geometry = Geometries(finished) if finished else Geometry(sizes, legs, flip_pairs, mask_fill)
+                if views:
+                    views[-1][1].append(geometry)
+    return geometry
+
+
+def _is_at_a_stride(given: NDArray, canvas: NDArray) -> bool:
+    """Networks round their sizes up or down. Those for volumes may have another stride along each axis."""
+    finest, coarsest = canvas / (given + 1), canvas / (given - 1).clip(1e-9)
+    return bool((given <= canvas).all() and (len(given) == 3 or math.floor(max(*finest, 1)) + 1 < coarsest.min()))

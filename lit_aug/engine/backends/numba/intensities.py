@@ -19,9 +19,11 @@ from lit_aug.functional._pixelwise import ROUNDING
 OPS = (
     *(ops.gamma, ops.gamma_between_extremes, ops.scale_about_mean),
     *(ops.standardize, ops.standardize_nonzero, ops.percentiles, ops.channel_percentiles),
+    *(ops.scale_within_extremes, ops.gamma_keeping_statistics),
 )
 _CODES = tuple(op.code for op in OPS)
-_GAMMA, _BETWEEN_EXTREMES, _ABOUT_MEAN, _STANDARDIZE, _STANDARDIZE_NONZERO, _PERCENTILES, _CHANNEL_PERCENTILES = _CODES
+_GAMMA, _BETWEEN_EXTREMES, _ABOUT_MEAN, _STANDARDIZE, _STANDARDIZE_NONZERO, _PERCENTILES = _CODES[:6]
+_WITHIN_EXTREMES, _KEEPING_STATISTICS = _CODES[-2:]
 _BLOCK = 1024  # values that are added up in single precision
 _HALF_BITS = 16
 
@@ -42,6 +44,10 @@ def change_intensities(table: NDArray, at: int, dims: int, out: NDArray, place: 
             elif code == _ABOUT_MEAN:
                 mean = _moments(values, 0.0, False)[1] / len(values)
                 _shift_and_scale(values, mean, terms[0], mean, False)
+            elif code == _WITHIN_EXTREMES:
+                _scale_within_extremes(values, terms[0])
+            elif code == _KEEPING_STATISTICS:
+                _raise_keeping_statistics(values, terms[0])
             elif code in (_STANDARDIZE, _STANDARDIZE_NONZERO):
                 _standardize(values, code == _STANDARDIZE_NONZERO)
             else:
@@ -106,6 +112,35 @@ def _raise(values: NDArray, low: float, span: float, exponent: float) -> None:
     divisor = span if span > 0 else 1.0
     for x in range(0, len(values), LANES):
         store(values, x, _power((load(values, x) - low) / divisor, exponent) * span + low)
+
+
+@routine
+def _scale_within_extremes(values: NDArray, factor: float) -> None:
+    count, distances, _, low, high = _moments(values, 0.0, False)
+    mean = distances / count
+    for x in range(0, len(values), LANES):
+        store(values, x, smaller(high, larger(low, (load(values, x) - mean) * factor + mean)))
+
+
+@routine
+def _raise_keeping_statistics(values: NDArray, exponent: float) -> None:
+    count, distances, _, low, high = _moments(values, 0.0, False)
+    if not high - low > ROUNDING * max(abs(low), abs(high)):
+        return
+    # Variances are summed about points near the means, so that single precision will do.
+    pivot, per_span = np.float64(np.float32(distances / count)), 1 / (high - low)
+    new_pivot = np.float64(np.float32(min(max((pivot - low) * per_span, 0.0), 1.0) ** exponent))
+    distances = squares = new_distances = new_squares = 0.0
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK]
+        _, first, second, _, _ = _moments(block, pivot, False)
+        for x in range(0, len(block), LANES):
+            store(block, x, _power((load(block, x) - low) * per_span, exponent))
+        _, new_first, new_second, _, _ = _moments(block, new_pivot, False)
+        distances, squares = distances + first, squares + second
+        new_distances, new_squares = new_distances + new_first, new_squares + new_second
+    gain = math.sqrt((squares - distances**2 / count) / (new_squares - new_distances**2 / count))
+    _shift_and_scale(values, new_pivot + new_distances / count, gain, pivot + distances / count, False)
 
 
 @allocating

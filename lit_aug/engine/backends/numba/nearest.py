@@ -105,13 +105,14 @@ def _terms_of_row(plane: NDArray, sign: float, reach: float, y: int, z: int) -> 
 
 @inlined
 def _line(own: Pass, axis: int, y: int, z: int) -> tuple[Vector, ...]:
-    down, behind = _terms_of_row(own.matrix[axis], 1.0, 0.0, y, z)
-    return floats(down), floats(behind), floats(own.window[0, axis]), floats(own.window[1, axis] - 1)
+    low = own.window[0, axis]
+    down, behind = _terms_of_row(own.matrix[axis], 1.0, -low, y, z)
+    return floats(down), floats(behind), floats(own.window[1, axis] - 1 - low), ints(floats(low))
 
 
 @inlined
 def _pixel(line: tuple, terms: NDArray, x: int) -> Vector:
-    return ints(smaller(larger(load_padded(terms, x) + line[0] + line[1], line[2]), line[3]))
+    return ints(smaller(larger(load_padded(terms, x) + line[0] + line[1], 0), line[2])) + line[3]
 
 
 @routine

@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_aug.core.images import to_working
 from lit_aug.engine.table import UNBOUNDED, Pass
 from lit_aug.functional import _sampling
-from lit_aug.functional._arrays import Array, real_dtype
+from lit_aug.functional._arrays import Array, real_dtype, unsqueeze_like
 from lit_aug.functional._pixelwise import with_exact_white
 
 # Keeps rounding in grid_sample from giving a sliver of weight to a pixel outside the window.
@@ -28,12 +28,17 @@ class Grid(NamedTuple):
     thin: bool  # whether a picture may be so thin that a pixel lies in the fades of both its sides
     interpolation: str
     padding_mode: str = "border"  # grid_sample's
+    corner: Array | None = None  # (B, n): of the window, from which the nearest pixel is counted
 
 
 def grid_of(each: Pass, canvas: tuple[int, ...], source: tuple[int, ...], mode: str, zero_fill: bool) -> Grid:
     sides, used = np.array(source), (each.reach < UNBOUNDED).any(axis=0)
     planes, limits = each.matrix, each.window + np.array([[0.5], [-0.5]])
     bounds, reach, inner = each.bounds[:, used], each.reach[:, used], each.window != [np.zeros_like(sides), sides]
+    corner = each.window[:, 0] if mode == "nearest" and each.window[:, 0].any() else None
+    if corner is not None:
+        planes, limits = planes.copy(), limits - corner[:, None]
+        planes[:, :, -1] -= corner
     if mode != "nearest":  # grid_sample's coordinates run from -1 to 1
         planes = planes * (2 / sides[:, None])
         planes[:, :, -1] -= 1
@@ -46,7 +51,7 @@ def grid_of(each: Pass, canvas: tuple[int, ...], source: tuple[int, ...], mode: 
     depths = np.stack([bounds, -bounds], axis=2)
     depths[..., -1] += reach[..., None]
     planes = np.concatenate([planes, depths.reshape(len(planes), -1, planes.shape[2])], axis=1)
-    return Grid(planes, None if unlimited else limits, canvas, bool((reach < 1).any()), mode)
+    return Grid(planes, None if unlimited else limits, canvas, bool((reach < 1).any()), mode, corner=corner)
 
 
 def _fades_at_source_edges(matrix: NDArray, bounds: NDArray, reach: NDArray, sides: NDArray) -> bool:
@@ -64,6 +69,8 @@ def sample(image: Tensor, grid: Grid, fill: Tensor | None, is_mask: bool) -> Ten
     coordinates = _at_pixels(grid.planes[:, :dims], grid.size, dtype)
     if grid.limits is not None:
         coordinates.clamp_(*grid.limits.to(dtype)[..., *[None] * dims].unbind(1))
+    if grid.corner is not None:
+        coordinates.floor_().add_(unsqueeze_like(grid.corner, coordinates))
     if grid.interpolation == "nearest":
         image = _sampling.pick_at(image, coordinates)
         image = image if is_mask else to_working(image)

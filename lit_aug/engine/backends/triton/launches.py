@@ -8,7 +8,7 @@ import torch
 from lit_aug.engine import ops
 from lit_aug.engine.backends.triton.deformations import FIELD, HOMOGRAPHY
 from lit_aug.engine.backends.triton.kernels import make_images, make_masks
-from lit_aug.engine.backends.triton.values import EQUALIZE, PERCENTILES, STANDARDIZE, STATISTICS
+from lit_aug.engine.backends.triton.values import EQUALIZE, PERCENTILES, STATISTICS, TAKES_TWO_ROUNDS
 from lit_aug.engine.program import Kernel
 from lit_aug.engine.table import LAYOUT_LENGTH
 
@@ -71,7 +71,7 @@ def _statistic(kernel: Kernel, dims: int) -> Statistic | None:
     if measured & PERCENTILES.value:  # a histogram for each of four values, and a round for each byte of them
         rounds, part_tiles, partial = 4, 4, 4 * STATISTICS.value
     else:
-        rounds, part_tiles = 2 if measured & STANDARDIZE.value else 1, 64
+        rounds, part_tiles = 2 if measured & TAKES_TWO_ROUNDS.value else 1, 64
         partial = STATISTICS.value if measured & EQUALIZE.value else 8
     constants = {"OPS": measured, "PART_TILES": part_tiles, "PARTIAL": partial, "DIMS": dims, "BLOCK": BLOCK}
     return Statistic(kernel.slots[0].at, 2 * rounds, constants | options())

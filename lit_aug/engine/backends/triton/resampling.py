@@ -114,8 +114,8 @@ def nearest(
     else:
         for axis in tl.static_range(DIMS):
             first, last, low, high = _ends(record, axis, DIMS)
-            centre = _rounded(record + (1 + axis * (DIMS + 1)), pixels, zero, 1, DOUBLE, DIMS)
-            offset += tl.minimum(tl.maximum(centre, low), high).to(tl.int32) * source[2 + axis]
+            centre = _rounded(record + (1 + axis * (DIMS + 1)), pixels, zero - low, 1, DOUBLE, DIMS)
+            offset += (tl.minimum(tl.maximum(centre, 0.0), high - low).to(tl.int32) + low) * source[2 + axis]
         for k in range(bounds):
             plane, reach = planes + k * (DIMS + 1), _term(reaches + k, DOUBLE)
             if reach < _UNBOUNDED:

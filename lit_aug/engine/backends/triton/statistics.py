@@ -16,6 +16,7 @@ from lit_aug.engine.backends.triton.records import (
     find_sample,
     from_level,
     kernel,
+    number,
     offset_of,
     op_at,
     read_layout,
@@ -26,6 +27,7 @@ from lit_aug.engine.backends.triton.records import (
 from lit_aug.engine.backends.triton.values import (
     EQUALIZE,
     HIGH,
+    KEEPS_STATISTICS,
     LOW,
     MEAN,
     NONZERO,
@@ -37,6 +39,7 @@ from lit_aug.engine.backends.triton.values import (
     STANDARDIZE,
     STATISTICS,
     USES_EXTREMES,
+    curved,
 )
 from lit_aug.functional import _intensity, _pixelwise
 
@@ -98,6 +101,11 @@ def measure(
                     last = (size[0] * size[1] * size[2]).to(tl.int64) * (share[3] - channel) - 1
                     counts = _added(own + n * STATISTICS, parts, PARTIAL)
                     _choose_digit(counts, last, row + at + SLOT_HEADER, out, n, step // 2)
+        elif KEEPS_STATISTICS & OPS != 0 and step > 1:
+            if step == 2:
+                _sum_up_curve(share, own + part * PARTIAL, out, number(row + at + SLOT_HEADER), DIMS, BLOCK)
+            else:
+                _write_gain(own, parts, out, number(row + at + SLOT_HEADER), PARTIAL)
         elif step % 2 == 0:
             pivot = tl.load(out + MEAN, step > 0, 0.0)
             _sum_up(share, own + part * PARTIAL, pivot, bit, OPS, DIMS, BLOCK)
@@ -158,13 +166,13 @@ def _write_moments(
     exists = tl.arange(0, MOST_PARTS) < parts
     own = partials + tl.where(exists, tl.arange(0, MOST_PARTS), 0) * PARTIAL
     count = tl.maximum(tl.sum(tl.where(exists, tl.load(own), 0)), 1).to(tl.float32)
-    mean = tl.sum(tl.where(exists, tl.load(own + 1).to(tl.float32, bitcast=True), 0.0)) / count
+    mean = _total(own + 1, exists) / count
     low, high = (
         tl.min(tl.load(own + 3).to(tl.float32, bitcast=True)),
         tl.max(tl.load(own + 4).to(tl.float32, bitcast=True)),
     )
     if is_centred:
-        variance = tl.sum(tl.where(exists, tl.load(own + 2).to(tl.float32, bitcast=True), 0.0)) / count - mean * mean
+        variance = _total(own + 2, exists) / count - mean * mean
         reach = tl.maximum(high - tl.load(out + MEAN) - mean, tl.load(out + MEAN) - low + mean)
         varies = (reach > tl.maximum(tl.abs(low), tl.abs(high)) * _ROUNDING) & (variance > 0)
         scale = tl.where(varies, 1 / tl.sqrt(variance), 0.0)
@@ -174,6 +182,51 @@ def _write_moments(
         tl.store(out + MEAN, mean)
         tl.store(out + LOW, low)
         tl.store(out + HIGH, high)
+
+
+@triton.jit
+def _sum_up_curve(
+    share: tl.tuple, out: tl.tensor, known: tl.tensor, exponent: tl.tensor, DIMS: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """The second round for a gamma: sums of the values about their mean, and of the curved ones about its image."""
+    picture, size, channel, _, part, tiles, parts = share
+    mean, sums = tl.load(known + MEAN), tl.full([BLOCK], 0, tl.float32)
+    pivot, squares, new_sums, new_squares = curved(mean, known, exponent), sums, sums, sums
+    for tile in range(part, tiles, parts):
+        pixels = tile_of(tile, size, DIMS, BLOCK)
+        values = _load(picture, channel, pixels)
+        before = tl.where(pixels[4], values - mean, 0.0)
+        after = tl.where(pixels[4], curved(values, known, exponent) - pivot, 0.0)
+        sums, squares = sums + before, squares + before * before
+        new_sums, new_squares = new_sums + after, new_squares + after * after
+    tl.store(out + 1, tl.sum(sums).to(tl.int32, bitcast=True))
+    tl.store(out + 2, tl.sum(squares).to(tl.int32, bitcast=True))
+    tl.store(out + 3, tl.sum(new_sums).to(tl.int32, bitcast=True))
+    tl.store(out + 4, tl.sum(new_squares).to(tl.int32, bitcast=True))
+
+
+@triton.jit
+def _write_gain(
+    partials: tl.tensor, parts: tl.tensor, out: tl.tensor, exponent: tl.tensor, PARTIAL: tl.constexpr
+) -> None:
+    """What gives the curved values the plane's mean and deviation. A scale of 0 leaves the plane as it is."""
+    exists = tl.arange(0, MOST_PARTS) < parts
+    own = partials + tl.where(exists, tl.arange(0, MOST_PARTS), 0) * PARTIAL
+    count = tl.sum(tl.where(exists, tl.load(own), 0)).to(tl.float32)  # as the first round left it
+    rest, new_rest = _total(own + 1, exists) / count, _total(own + 3, exists) / count
+    variance = _total(own + 2, exists) / count - rest * rest
+    new_variance = _total(own + 4, exists) / count - new_rest * new_rest
+    mean, low, high = tl.load(out + MEAN), tl.load(out + LOW), tl.load(out + HIGH)
+    varies = (high - low > tl.maximum(tl.abs(low), tl.abs(high)) * _ROUNDING) & (variance > 0) & (new_variance > 0)
+    scale = tl.where(varies, tl.sqrt(variance / tl.where(varies, new_variance, 1.0)), 0.0)
+    tl.store(out + SCALE, scale)
+    tl.store(out + SHIFT, mean + rest - (curved(mean, out, exponent) + new_rest) * scale)
+
+
+@triton.jit
+def _total(words: tl.tensor, exists: tl.tensor) -> tl.tensor:
+    """Of the parts' floats."""
+    return tl.sum(tl.where(exists, tl.load(words).to(tl.float32, bitcast=True), 0.0))
 
 
 @triton.jit

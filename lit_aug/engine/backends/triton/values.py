@@ -48,7 +48,15 @@ _ACROSS_CHANNELS = bits(
 ABOUT_MEAN, BETWEEN_EXTREMES = bits(ops.scale_about_mean), bits(ops.gamma_between_extremes)
 STANDARDIZE, NONZERO = bits(ops.standardize, ops.standardize_nonzero), bits(ops.standardize_nonzero)
 PERCENTILES, POOLED_PERCENTILES = bits(ops.percentiles, ops.channel_percentiles), bits(ops.percentiles)
-USES_EXTREMES = bits(ops.autocontrast, ops.gamma_between_extremes, ops.standardize)
+WITHIN_EXTREMES, KEEPS_STATISTICS = bits(ops.scale_within_extremes), bits(ops.gamma_keeping_statistics)
+USES_EXTREMES = bits(
+    ops.autocontrast,
+    ops.gamma_between_extremes,
+    ops.standardize,
+    ops.scale_within_extremes,
+    ops.gamma_keeping_statistics,
+)
+TAKES_TWO_ROUNDS = bits(ops.standardize, ops.standardize_nonzero, ops.gamma_keeping_statistics)
 NO_OP = tl.constexpr(1 << ops.SKIP)
 
 STATISTICS = tl.constexpr(256)  # numbers for each channel of a sample: a curve over the levels, or these:
@@ -174,6 +182,13 @@ def _raised(value: tl.tensor, exponent: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def curved(value: tl.tensor, own: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """A gamma curve from 0 at the channel's lowest value to 1 at its highest. `own` are its statistics."""
+    low, high = tl.load(own + LOW), tl.load(own + HIGH)
+    return _raised(_share_of(value - low, tl.where(high > low, high - low, 1.0)), exponent)
+
+
+@triton.jit
 def _change_intensity(
     value: tl.tensor, own: tl.tensor, bit: tl.tensor, terms: tl.tensor, sample: tl.tuple, OPS: tl.constexpr
 ) -> tl.tensor:
@@ -181,6 +196,14 @@ def _change_intensity(
     channels, _, statistics = sample
     if ABOUT_MEAN & OPS != 0 and bit == ABOUT_MEAN:
         value = tl.load(own + MEAN) + (value - tl.load(own + MEAN)) * number(terms)
+    if WITHIN_EXTREMES & OPS != 0 and bit == WITHIN_EXTREMES:
+        value = tl.load(own + MEAN) + (value - tl.load(own + MEAN)) * number(terms)
+        value = tl.minimum(
+            tl.maximum(value, tl.load(own + LOW), tl.PropagateNan.ALL), tl.load(own + HIGH), tl.PropagateNan.ALL
+        )
+    if KEEPS_STATISTICS & OPS != 0 and bit == KEEPS_STATISTICS:
+        bent = curved(value, own, number(terms)) * tl.load(own + SCALE) + tl.load(own + SHIFT)
+        value = tl.where(tl.load(own + SCALE) > 0, bent, value)
     if STANDARDIZE & OPS != 0 and bit & STANDARDIZE != 0:
         score = (value - tl.load(own + MEAN)) * tl.load(own + SCALE) + tl.load(own + SHIFT)
         value = tl.where(value == 0, 0.0, score) if NONZERO & OPS != 0 else score
