@@ -1,13 +1,14 @@
 """Joins what the ranks have found, also when some have found nothing. Every rank must make the same calls."""
 
 import warnings
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lit_aug.compat.metrics import is_joined_before_gathering
+from lit_aug.compat.metrics import is_joined_before_gathering, reduced
 from lit_aug.datamodules.ranks import from_all_ranks
 
 
@@ -22,6 +23,23 @@ def computed(metric: Metric, across_ranks: bool) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank that had only padding
         return metric.compute()
+
+
+def join_states(metric: Metric) -> None:
+    """Give a metric on the host the state that it would have if one process had seen all samples.
+
+    torchmetrics' own way sends a list entry by entry, and fails if the ranks have different numbers of them. Entries
+    are taken from the ranks in turn, as the samples were dealt out, since COCO breaks ties of scores by their order.
+    """
+    for part in metric.modules():
+        if not isinstance(part, Metric):
+            continue
+        for name, state in part.metric_state.items():
+            states: list[Any] = from_all_ranks(state, part.process_group)
+            if isinstance(state, list):
+                setattr(part, name, [each for turn in zip_longest(*states) for each in turn if each is not None])
+            else:
+                setattr(part, name, reduced(part, name, torch.stack(states)))
 
 
 def _pad_lists(metric: Metric) -> None:
