@@ -127,7 +127,8 @@ class MistakeReport(PredictionObserver, OutputReader):
         if trainer.state.fn == "fit" or was_skipped(outputs, calls):
             return
         try:
-            found = preds_and_target(outputs, batch, calls, roles_of(trainer, stage_of(trainer)), None, None)
+            roles = roles_of(trainer, stage_of(trainer))
+            found = preds_and_target(outputs, batch, calls, roles, None, None, "classification")
             scores, target = (for_metrics(each, pl_module.device) for each in found)
             if ids is None or UNKNOWN in ids.index or len(ids.index) != len(scores):
                 raise InputError("the rows cannot be matched with the samples of a lit_aug data module")

@@ -60,6 +60,23 @@ def predictions_of(step_output: Any, calls: list[ModuleCall]) -> Tensor:
     raise NotFound(f"the network returns several tensors, {list(found)}")
 
 
+def maps_of(output: Any) -> Tensor:
+    """A segmenter's main output: by its name, or the first of a list, as under deep supervision."""
+    if isinstance(output, Tensor):
+        return output
+    fields = {key: item for key, item in (fields_of(output) or {}).items() if holds_rows(item)}
+    if named := [fields[key] for key in (*_PREDICTION_KEYS, "out") if key in fields]:
+        return maps_of(named[0])
+    if len(fields) == 1 and not isinstance(output, list):
+        return maps_of(*fields.values())
+    first = next(iter(fields.values()), None)
+    # A list may also have a map for each sample, and its first must not be scored as the batch.
+    if type(output) in (list, tuple) and isinstance(first, Tensor) and first.is_floating_point() and first.ndim > 3:
+        return first
+    shapes = {name: tuple(tensor.shape) for name, tensor in named_tensors(output).items()}
+    raise NotFound(f"it is not plain which of {shapes} holds the scores of the whole batch")
+
+
 def input_of(batch: Any, roles: Roles | None) -> Tensor | None:
     return batch if isinstance(batch, Tensor) else _item(batch, roles, ["image"], _IMAGE_KEYS, 0)
 
@@ -68,6 +85,16 @@ def target_of(batch: Any, roles: Roles | None) -> Tensor | None:
     if isinstance(target := (fields_of(batch) or {}).get("target"), Tensor):
         return target
     return _item(batch, roles, ["label", "mask"], _TARGET_KEYS, 1)
+
+
+def mask_of(batch: Any, roles: Roles | None) -> Tensor | None:
+    """As `target_of`, but a mask counts before the picture's label. Of several, only one that is named `mask` does."""
+    fields, masks = fields_of(batch) or {}, with_role(batch, roles, "mask")
+    if not masks or isinstance(fields.get("target"), Tensor):
+        return target_of(batch, roles)
+    if len(masks) > 1:
+        masks = [mask for mask in masks if mask is fields.get("mask")]
+    return masks[0] if masks else None
 
 
 def with_role(batch: Any, roles: Roles | None, role: str) -> list[Tensor]:

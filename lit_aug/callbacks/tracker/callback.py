@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -24,17 +25,22 @@ from lit_aug.callbacks.context import (
 from lit_aug.callbacks.outputs import OutputReader, check_outputs, ignore_index_of, outputs_of, thresholds_of
 from lit_aug.callbacks.previews.chart import titled
 from lit_aug.callbacks.tracker.confusion import draw_confusion
+from lit_aug.callbacks.tracker.detection import coco_backend
 from lit_aug.callbacks.tracker.extraction import for_metrics, no_predictions, preds_and_target, was_skipped
-from lit_aug.callbacks.tracker.scoring import TASKS, Score, Scorer, ScorerSpec, guess_task, named_metrics
+from lit_aug.callbacks.tracker.records import layout_for, records_in, tidied
+from lit_aug.callbacks.tracker.scoring import TASKS, Score, Scorer, guess_task, named_metrics
+from lit_aug.callbacks.tracker.spec import ScorerSpec
 from lit_aug.compat.trainer import log_unless_taken
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.logits import OutputKind, Outputs, checked_kind
 from lit_aug.core.random import preserved_rng
+from lit_aug.core.roles import Roles
 from lit_aug.datamodules.padding import EVERY_ROW, real_rows
 from lit_aug.datamodules.ranks import from_all_ranks
 
 _PATIENCE = 10  # first steps that may be skipped, before the predictions are given up for lost
+_MOST_DRAWN = 1000  # classes in a picture of the confusion matrix
 
 
 class MetricTracker(PredictionObserver, OutputReader):
@@ -44,19 +50,22 @@ class MetricTracker(PredictionObserver, OutputReader):
     child network that the step called returned. A name that the module logs itself is left to the module.
 
     Args:
-        task: `"classification"`, `"multilabel"` or `"colorization"` selects a preset. The first becomes the second
-            for a module or data with several labels. With neither this nor `metrics`, the task is inferred.
-        metrics: torchmetrics metrics: one, a list, a dict by name, or a collection. They add to a preset.
+        task: `"classification"`, `"multilabel"`, `"colorization"`, `"segmentation"` or `"detection"` selects a preset.
+            The first becomes the second for a module or data with several labels. With neither this nor `metrics`,
+            one of the first three is inferred.
+        metrics: torchmetrics metrics: one, a list, a dict by name, or a collection. They add to a preset, and
+            may take tensors or lists with a dict for each sample.
         source: The dotted name of the submodule whose output is the predictions.
         extract: Maps `(output, batch)` to `(preds, target)`. `output` is that of `source`; else the step's, if it
             holds more than single numbers; else the network's.
         prefix: Goes before each name, as in `val/<prefix>accuracy`, to tell two trackers apart.
         stages: Those of `"train"`, `"val"` and `"test"` to track.
-        classes: Names for the confusion matrix; by default the data module's `classes`.
+        classes: The names of the labels from 0 on, for the confusion matrix and each class's scores; by default the
+            data module's `classes`.
         num_classes: Needed only if the predictions are class numbers and nothing else tells.
         outputs: Whether the predictions are `"logits"` or `"probabilities"`. By default a `Classifier` gives logits,
             and of any other module the first batch tells.
-        ignore_index: The label of samples that classification leaves out.
+        ignore_index: The label of samples or pixels that classification and segmentation leave out, such as 255.
         summary: Print a table of last and best values when `fit` ends.
 
     Attributes:
@@ -92,6 +101,8 @@ class MetricTracker(PredictionObserver, OutputReader):
     ) -> None:
         super().__init__()
         self.task = None if task is None else checks.one_of("task", task, TASKS)
+        if task == "detection":
+            coco_backend()  # a package that is missing should not cost an epoch
         self.metrics = named_metrics(metrics)
         self.source = arguments.source(source)
         self.extract = arguments.function("extract", extract, "output, batch")
@@ -161,17 +172,22 @@ class MetricTracker(PredictionObserver, OutputReader):
         calls, stage = self._recorder.stop(), stage_of(trainer)
         if stage not in self.stages:
             return
-        if was_skipped(outputs, calls):
+        task = self._declared_task(trainer)
+        # Most detectors give only losses in training.
+        is_optional = task == "detection" and stage == "train" and len(self.stages) > 1
+        if was_skipped(outputs, calls) and not is_optional:
             self._skipped[stage] += 1
             if stage in self._scored or self._skipped[stage] <= _PATIENCE:
                 return
         roles = roles_of(trainer, stage)
         with torch.no_grad(), preserved_rng(pl_module.device):
             try:
-                found = preds_and_target(outputs, batch, calls, roles, self.source, self.extract)
+                found = preds_and_target(outputs, batch, calls, roles, self.source, self.extract, task)
             except step_tensors.NotFound as reason:
+                if is_optional:
+                    return
                 raise no_predictions(stage, str(reason)) from None
-            preds, target = (for_metrics(each, pl_module.device) for each in found)
+            preds, target = self._for_metrics(found, batch, roles, pl_module.device)
             inputs = step_tensors.input_of(batch, roles)
             scorers = self._scorers.setdefault(stage, {})
             self._scored.add(stage)
@@ -181,8 +197,9 @@ class MetricTracker(PredictionObserver, OutputReader):
             rows = real_rows(trainer, dataloader_idx, batch_idx, len(preds))
             if rows is not EVERY_ROW:
                 inputs = inputs[rows] if inputs is not None and len(inputs) == len(preds) else None
-                preds, target = preds[rows], target[rows]
-            if preds.numel():
+                preds, target = _picked(preds, rows), _picked(target, rows)
+            size = preds.numel() if isinstance(preds, Tensor) else len(preds)
+            if size:
                 scorers[dataloader_idx][1].update(preds, target, inputs)
 
     def _on_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -223,29 +240,45 @@ class MetricTracker(PredictionObserver, OutputReader):
             for loader, spec in specs.items()
         }
 
+    def _declared_task(self, trainer: Trainer) -> str | None:
+        """The tracker's, or else the module's."""
+        if self.task is not None or self.metrics:
+            return self.task
+        own = getattr(trainer.lightning_module, "task", None)
+        own = "classification" if own == "binary" else own
+        return own if own in TASKS else None
+
+    def _for_metrics(self, found: Sequence[Any], batch: Any, roles: Roles | None, device: torch.device) -> list[Any]:
+        if isinstance(found[0], Tensor):
+            return [for_metrics(each, device) for each in found]
+        layout, of_batch = layout_for(self.metrics.values()), records_in(batch, roles)
+        return [tidied(each, layout, *of_batch) for each in found]
+
     def _spec(
-        self, trainer: Trainer, preds: Tensor, target: Tensor, inputs: Tensor | None, calls: list[ModuleCall]
+        self, trainer: Trainer, preds: Any, target: Any, inputs: Tensor | None, calls: list[ModuleCall]
     ) -> ScorerSpec:
-        task = self.task
-        if (task == "classification" or (task is None and not self.metrics)) and is_multilabel(trainer):
+        task, classes = self._declared_task(trainer), self._class_names(trainer)
+        if not isinstance(preds, Tensor):
+            if task is None and not self.metrics:
+                raise InputError("MetricTracker finds lists of dicts; pass task='detection' or metrics=")
+            return ScorerSpec(task, None, None, self.ignore_index, classes=classes)
+        if (self.task == "classification" or (self.task is None and not self.metrics)) and is_multilabel(trainer):
             task = "multilabel"
         elif task is None and not self.metrics:
-            own = getattr(trainer.lightning_module, "task", None)
-            own = "classification" if own == "binary" else own
-            task = own if own in TASKS else guess_task(preds, target, inputs)
-        count = self._class_count(trainer) if task == "classification" else None
-        if count and preds.is_floating_point() and preds.ndim > 1 and max(2, preds.shape[1]) != max(2, count):
+            task = guess_task(preds, target, inputs)
+        count = self._class_count(trainer) if task in ("classification", "segmentation") else None
+        if count and _has_class_axis(preds, task) and max(2, preds.shape[1]) != max(2, count):
             raise InputError(
                 f"MetricTracker finds {preds.shape[1]} scores per sample, but there are {count} classes. If these are "
                 f"features, point at the predictions with source= or extract=; else pass num_classes={preds.shape[1]}"
             )
-        if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and logits.ndim > 1:
+        if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and _has_class_axis(logits, task):
             count = max(2, logits.shape[1])
         ignore_index = ignore_index_of(trainer) if self._reads_model(trainer) else self.ignore_index
         has_thresholds = task == "multilabel" and self._reads_model(trainer) and thresholds_of(trainer) is not None
         thresholds: Any = trainer.lightning_module.class_thresholds if has_thresholds else None
         form = torch.empty(0, *preds.shape[1:], dtype=preds.dtype, device="cpu")
-        return ScorerSpec(task, form, count, ignore_index, thresholds)
+        return ScorerSpec(task, form, count, ignore_index, thresholds, classes)
 
     def _class_count(self, trainer: Trainer) -> int | None:
         owners = self, trainer.lightning_module, datamodule_of(trainer)
@@ -269,9 +302,17 @@ class MetricTracker(PredictionObserver, OutputReader):
             self.best[name] = {"value": value, "epoch": trainer.current_epoch}
 
     def _show_confusion(self, trainer: Trainer, counts: Tensor | None, tag: str) -> None:
-        if counts is not None and counts.numel():
+        if counts is not None and 0 < len(counts) <= _MOST_DRAWN:
             picture = titled(f"{tag} matrix", draw_confusion(counts.cpu().numpy(), self._class_names(trainer)))
             self._publish(trainer, picture, tag, f"{tag.replace('/', '_')}.png")
+
+
+def _has_class_axis(preds: Tensor, task: str | None) -> bool:
+    return preds.is_floating_point() and preds.ndim > (3 if task == "segmentation" else 1)
+
+
+def _picked(values: Any, rows: Any) -> Any:
+    return values[rows] if isinstance(values, Tensor) else list(compress(values, rows.tolist()))
 
 
 def _table(last: dict[str, float], best: dict[str, dict[str, float]]) -> str:

@@ -2,7 +2,8 @@
 
 import copy
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +23,7 @@ from lit_aug.metrics._color import has_colour
 from lit_aug.metrics._fidelity import WINDOW_SIDES
 from lit_aug.metrics._multilabel import MultilabelScores
 
-TASKS = ("classification", "colorization", "multilabel")
+TASKS = ("classification", "colorization", "detection", "multilabel", "segmentation")
 
 
 class Score(NamedTuple):
@@ -43,6 +44,12 @@ def named_metrics(metrics: Any) -> dict[str, Metric]:
     if len(dict(pairs)) < len(pairs):
         raise InputError(f"metrics must have different names, got {[name for name, _ in pairs]}; pass a dict")
     return dict(pairs)
+
+
+def names_in_logs(classes: Sequence[str]) -> list[str]:
+    """A name that several classes share, such as COCO's "N/A", gets each one's number."""
+    counts = Counter(classes)
+    return [name if counts[name] == 1 else f"{name}_{number}" for number, name in enumerate(classes)]
 
 
 def looks_like_hints(inputs: Tensor | None, target: Tensor | None) -> bool:
@@ -86,18 +93,27 @@ class Scorer:
     def compute(self, across_ranks: bool) -> dict[str, Score]:
         """Every rank must call this."""
         self._backlog.flush()
-        has_nan = any(from_all_ranks(bool(self._has_nan))) if across_ranks else bool(self._has_nan)
+        has_nan = self._met_nan(across_ranks)
         scores: dict[str, Score] = {}
         for name, metric in self.metrics.items():
             is_fed = any(from_all_ranks(metric.update_called)) if across_ranks else metric.update_called
-            result = computed(metric, across_ranks) if is_fed else torch.tensor(torch.nan, device=self.device)
+            result = self._result(metric, across_ranks) if is_fed else torch.tensor(torch.nan, device=self.device)
             for key, value in _scalars(name, result):
                 scores[key] = Score(value * torch.nan if has_nan else value, metric.higher_is_better)
         return scores
 
-    def _without_nan(self, shares: Tensor, counts: Tensor | bool = True) -> Tensor:
+    def _result(self, metric: Metric, across_ranks: bool) -> Any:
+        return computed(metric, across_ranks)
+
+    def _note_nan(self, preds: Tensor, counts: Tensor | bool = True) -> None:
         """A metric would take NaN for a prediction, so the result is made NaN instead."""
-        self._has_nan = self._has_nan | (shares.isnan() & counts).any()
+        self._has_nan = self._has_nan | (preds.isnan() & counts).any()
+
+    def _met_nan(self, across_ranks: bool) -> bool:
+        return any(from_all_ranks(bool(self._has_nan))) if across_ranks else bool(self._has_nan)
+
+    def _without_nan(self, shares: Tensor, counts: Tensor | bool = True) -> Tensor:
+        self._note_nan(shares, counts)
         return shares.nan_to_num()
 
 
@@ -106,10 +122,10 @@ class PlainScorer(Scorer):
 
     def __init__(self, metrics: dict[str, Metric], device: torch.device, outputs: Outputs, ignore_index: int) -> None:
         super().__init__(metrics, device, outputs)
-        self._families = {name: _family(metric) for name, metric in self.metrics.items()}
+        self._families = {name: family_of(metric) for name, metric in self.metrics.items()}
         for metric in self.metrics.values():
             for part in metric.modules():
-                if _family(part) and getattr(part, "ignore_index", ignore_index) is None:
+                if family_of(part) and getattr(part, "ignore_index", ignore_index) is None:
                     part.ignore_index = ignore_index  # type: ignore[assignment]
 
     def update(self, preds: Tensor, target: Tensor, inputs: Tensor | None) -> None:
@@ -218,25 +234,6 @@ class ColorizationScorer(Scorer):
             self._backlog.add(others, preds, target, counts)
 
 
-class ScorerSpec(NamedTuple):
-    """What a loader's scorer is made from. A rank that has scored nothing takes another rank's."""
-
-    task: str | None
-    preds: Tensor  # without rows, on the host
-    num_classes: int | None
-    ignore_index: int
-    thresholds: list[float] | None = None
-
-    def scorer(self, metrics: dict[str, Metric], outputs: Outputs, device: torch.device) -> Scorer:
-        if self.task == "multilabel":
-            return MultilabelScorer(metrics, device, outputs, self.thresholds)
-        if self.task == "classification":
-            return ClassificationScorer(metrics, self.preds.to(device), self.num_classes, outputs, self.ignore_index)
-        if self.task == "colorization":
-            return ColorizationScorer(metrics, self.preds.to(device), outputs)
-        return PlainScorer(metrics, device, outputs, self.ignore_index)
-
-
 def as_rgb(colors: Tensor, inputs: Tensor | None) -> Tensor:
     if colors.ndim != 4 or colors.shape[1] not in (2, 3):
         raise InputError(f"colorization needs ab (B, 2, H, W) or RGB (B, 3, H, W), got {tuple(colors.shape)}")
@@ -251,7 +248,7 @@ def _is_multi_hot(target: Tensor) -> bool:
     return not target.is_meta and bool(((target == 0) | (target == 1)).all() & (target.sum(1) != 1).any())
 
 
-def _family(metric: nn.Module) -> str | None:
+def family_of(metric: nn.Module) -> str | None:
     """`"Binary"`, `"Multiclass"` or `"Multilabel"` for torchmetrics' classification metrics and their wrappers."""
     for kind in (kind for part in metric.modules() for kind in type(part).__mro__):
         found = re.match("Binary|Multiclass|Multilabel", kind.__name__)
