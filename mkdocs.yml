@@ -20,6 +20,7 @@ nav:
           - policies.md
           - policy-learning.md
           - targets.md
+          - video.md
           - medical.md
       - Training:
           - classification.md

@@ -21,11 +21,13 @@ import peers
 import scaling
 import torch
 from reporting import OURS, draw_chart, table
+from target_workloads import TARGET_WORKLOADS
 from timing import Time, hardware, interleaved, versions
 from torch.utils._pytree import tree_leaves
 from workloads import COSTED, ON_CPU, WORKLOADS
 
 import lit_aug.transforms as T
+from lit_aug.datasets.images.collate import collate
 
 FLOOR = "floor"
 
@@ -51,6 +53,27 @@ def checked_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]
     return ours | others | {FLOOR: _plain_copy(sum(each.numel() for each in reference), device)}
 
 
+def target_runs(name: str, device: torch.device) -> dict[str, Callable[[], Any]]:
+    """From a collated batch in memory. The peers work on the CPU, and their results are left there."""
+    samples, pipeline = TARGET_WORKLOADS[name].samples(), TARGET_WORKLOADS[name].pipeline()
+    (images, targets), _ = collate(samples, pipeline.roles, flat=True)
+    ours = partial(pipeline, (images.to(device), targets))
+    reference = T.Compose([pipeline], backend="torch")((images, targets), seed=0)[0]
+    if (wrong := ((ours(seed=0)[0].cpu() - reference).abs() > 0.02).float().mean()) > 1e-3:
+        raise RuntimeError(f"{OURS} differs from the reference on {wrong:.2%} of {name}'s values")
+    others = importlib.import_module("peers.targets").installed(name, samples)
+    for peer, run in others.items():
+        if sorted((theirs := run()[0]).shape) != sorted(reference.shape) or theirs.itemsize != reference.itemsize:
+            raise RuntimeError(f"{peer} gives {theirs.dtype} {tuple(theirs.shape)} for {name}")
+    runs = {OURS: ours} | others | {FLOOR: _plain_copy(reference.numel(), device)}
+    return {label: partial(_repeated, run, TARGET_WORKLOADS[name].batches) for label, run in runs.items()}
+
+
+def _repeated(run: Callable[[], Any], count: int) -> None:
+    for _ in range(count):
+        run()
+
+
 def _plain_copy(count: int, device: torch.device) -> Callable[[], Any]:
     """Bytes to floats, as many as the output has, into memory that is already mapped."""
     source = torch.ones(count, dtype=torch.uint8, device=device)
@@ -72,7 +95,8 @@ def comparison(results: dict[str, dict[str, Time]]) -> str:
 
 def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
     device, rounds = options.device, options.rounds
-    names = options.workloads or list(ON_CPU if device.type == "cpu" else WORKLOADS)
+    chosen = options.workloads or [*(ON_CPU if device.type == "cpu" else WORKLOADS), *TARGET_WORKLOADS]
+    names, with_targets = ([name for name in chosen if name in each] for each in (WORKLOADS, TARGET_WORKLOADS))
     yield "Hardware and versions", f"{hardware(device)}. {versions()}."
     if options.photos:
         loading = importlib.import_module("loading")
@@ -82,10 +106,12 @@ def sections(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
         )
         share = f"{loading.share_sent(options.photos):.2f} of the photographs' bytes cross to the device."
         yield "From files: median ms per photograph (quartiles)", f"{loading.as_table(from_files)}\n\n{share}"
-    results = {name: interleaved(checked_runs(name, device), rounds, device) for name in names}
-    charted = {name: {each: time for each, time in times.items() if each != FLOOR} for name, times in results.items()}
-    draw_chart(charted, f"Milliseconds per batch: {hardware(device)}", options.output / "benchmark.png")
-    yield "Median ms per batch (quartiles)", comparison(results)
+    if results := {name: interleaved(checked_runs(name, device), rounds, device) for name in names}:
+        charted = {name: {each: own[each] for each in own if each != FLOOR} for name, own in results.items()}
+        draw_chart(charted, f"Milliseconds per batch: {hardware(device)}", options.output / "benchmark.png")
+        yield "Median ms per batch (quartiles)", comparison(results)
+    if results := {name: interleaved(target_runs(name, device), rounds, device) for name in with_targets}:
+        yield "Recipes with targets: median ms (quartiles)", comparison(results)
     if not options.workloads:
         if device.type == "cpu":
             yield "Profile", scaling.profile(names, rounds)
@@ -102,7 +128,8 @@ def main() -> None:
     if not os.environ.items() >= against.RECYCLED_MEMORY.items():  # glibc reads these when a process starts
         os.execve(sys.executable, sys.orig_argv, os.environ | against.RECYCLED_MEMORY)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
+    known = [*WORKLOADS, *TARGET_WORKLOADS]
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(known)}")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--threads", type=int, default=1)
@@ -114,8 +141,8 @@ def main() -> None:
         help="another checkout: also time the first compile, and with --photos the host, beside it",
     )
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if unknown := set(options.workloads) - set(known):
+        parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(known)}")
     if options.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a CUDA device, and torch finds none")
     warnings.filterwarnings("ignore", module="kornia|monai|nvidia")

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import skimage.data
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -16,6 +18,7 @@ SIDE, DRAWS, GAP, CAPTION = 104, 3, 3, 24
 
 # Each caption is the code that runs. A pair is (the steps that make its input, the caption).
 Entry = str | tuple[str, str]
+OBJECTS = [(33, 12, 58, 38), (57, 70, 103, 103)]
 KSPACE = "CenteredFFT()"
 SHEETS: dict[str, tuple[str, list[Entry]]] = {
     "sizes": (
@@ -78,6 +81,8 @@ SHEETS: dict[str, tuple[str, list[Entry]]] = {
             "RandomErasing(p=1)",
             "CoarseDropout((3, 6), p=1)",
             "RandomAdjustSharpness(6, p=1)",
+            "RandomLowResolution((0.1, 0.4))",
+            "PerChannel([GaussianBlur(13, (2, 4), p=0.5)])",
         ],
     ),
     "policies": (
@@ -106,6 +111,16 @@ SHEETS: dict[str, tuple[str, list[Entry]]] = {
             "RandomIntensityGamma((0.3, 3))",
             "IntensityWindow(center=160, width=100)",
             "ScaleByPercentiles(30, 90)",
+        ],
+    ),
+    "targets": (
+        "astronaut with targets",
+        [
+            "RandomCrop(40, foreground=1)",
+            "RandomCrop(40, max_class_share=0.75)",
+            "RandomIoUCrop(sampler_options=[0.3])",
+            "RandomResize(40, 90), PadToLargest(104, fill=128)",
+            "PerItem({'left': RandomCrop(70), 'right': RandomRotation(40)})",
         ],
     ),
     "complex": (
@@ -143,19 +158,42 @@ def pipeline(code: str) -> T.Compose:
 
 def photograph(name: str) -> Tensor:
     """`(1, C, SIDE, SIDE)` in uint8, or complex with a phase that grows across the picture."""
-    pixels = torch.from_numpy(getattr(skimage.data, name.removeprefix("complex "))())
+    pixels = torch.from_numpy(getattr(skimage.data, name.removeprefix("complex ").split()[0])())
     square = F.center_crop(F.resize(torch.atleast_3d(pixels).permute(2, 0, 1)[None], SIDE), SIDE)
     if name.startswith("complex"):
         return torch.polar(square, torch.linspace(-1, 1, SIDE).expand_as(square))
     return (square * 255).round().byte()
 
 
-def results(code: str, photo: Tensor, count: int) -> list[Tensor]:
+def with_targets(photo: Tensor) -> dict[str, Tensor]:
+    """The astronaut's face and her helmet, as boxes and as ellipses in a mask."""
+    mask = Image.new("L", (SIDE, SIDE))
+    for label, box in enumerate(OBJECTS, 1):
+        ImageDraw.Draw(mask).ellipse(box, label)
+    return {"image": photo, "mask": torch.from_numpy(np.array(mask))[None], "boxes": torch.tensor([OBJECTS])}
+
+
+def drawn(batch: dict[str, Tensor]) -> Tensor:
+    """Its one picture, with the mask tinted and the boxes outlined."""
+    image = as_image(
+        T.Identity()(batch["image"])[0].lerp(torch.tensor([0.0, 1, 1])[:, None, None], 0.4 * (batch["mask"] > 0))
+    )
+    for box in batch["boxes"][0].tolist():
+        if any(box):
+            ImageDraw.Draw(image).rectangle([*box[:2], box[2] - 1, box[3] - 1], outline="yellow")
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def results(code: str, photo: Any, count: int) -> list[Tensor]:
     """`count` draws, or the views of one. Each draw is a call of its own, since their sizes may differ."""
     transform, pictures = pipeline(code), []
     for seed in range(count):
         if code.startswith(("MixUp", "CutMix")):
             pictures.append(transform((torch.cat([photo, photograph("coffee")]), torch.arange(2)), seed=seed)[0][0])
+        elif code.startswith("PerItem"):
+            return [drawn(each) for each in transform({"left": photo, "right": photo}, seed=seed).values()]
+        elif isinstance(photo, dict):
+            pictures.append(drawn(transform(photo, seed=seed)))
         elif code.startswith("ColorHints"):
             inputs, _ = transform(photo, seed=seed)
             pictures.append(F.colorized(inputs, inputs[:, 1:3])[0])
@@ -179,12 +217,14 @@ def as_image(picture: Tensor) -> Image.Image:
     return image
 
 
-def strip(entry: Entry, photo: Tensor, count: int) -> Image.Image:
+def strip(entry: Entry, photo: Any, count: int) -> Image.Image:
     """The caption, and below it the input and the results."""
     before = photo if isinstance(entry, str) else pipeline(entry[0])(photo, seed=0)
     image = Image.new("RGB", ((count + 1) * (SIDE + GAP) + 8 * GAP, CAPTION + SIDE + 2 * GAP), "white")
     ImageDraw.Draw(image).text((0, GAP), caption_of(entry), "black", ImageFont.load_default(15))
-    for place, picture in enumerate([before[0], *results(caption_of(entry), before, count)]):
+    for place, picture in enumerate(
+        [drawn(before) if isinstance(before, dict) else before[0], *results(caption_of(entry), before, count)]
+    ):
         image.paste(as_image(picture), (place * (SIDE + GAP) + 2 * GAP * (place > 0), CAPTION))
     return image
 
@@ -201,7 +241,8 @@ def save_sheet(strips: Sequence[Image.Image], columns: int, path: Path) -> None:
 def main() -> None:
     save_sheet([strip(code, photograph("astronaut"), 7) for code in OVERVIEW], 1, IMAGES / "gallery.jpg")
     for name, (photo, entries) in SHEETS.items():
-        save_sheet([strip(entry, photograph(photo), DRAWS) for entry in entries], 2, IMAGES / f"gallery/{name}.jpg")
+        given = with_targets(photograph(photo)) if photo.endswith("targets") else photograph(photo)
+        save_sheet([strip(entry, given, DRAWS) for entry in entries], 2, IMAGES / f"gallery/{name}.jpg")
 
 
 if __name__ == "__main__":

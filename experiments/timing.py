@@ -13,7 +13,18 @@ from typing import Any, NamedTuple
 import torch
 
 WARM_UP_ROUNDS = 2
-_LIBRARIES = ("torch", "numba", "triton", "nvidia-dali", "kornia", "albumentations", "monai", "opencv", "scikit-image")
+_LIBRARIES = (
+    "torch",
+    "numba",
+    "triton",
+    "nvidia-dali",
+    "kornia",
+    "albumentations",
+    "batchgenerators",
+    "monai",
+    "opencv",
+    "scikit-image",
+)
 
 
 class Time(NamedTuple):

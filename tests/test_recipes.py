@@ -12,6 +12,7 @@ from lit_aug import AugmentedDataModule, InputError, recipes
 from lit_aug.core.config import from_config, to_config
 from tests.cli.runs import QUIET, lit_aug
 from tests.datamodules.kit import Flow, Numbered
+from tests.datamodules.test_target_recipes import JOBS
 from tests.datasets.folders import class_folders
 
 SIDES = {
@@ -28,7 +29,11 @@ SIDES = {
 }
 
 
-@pytest.mark.parametrize("name", recipes.__all__)
+def test_every_recipe_is_tested_here_or_with_its_targets():
+    assert {*SIDES, *JOBS} == set(recipes.__all__)
+
+
+@pytest.mark.parametrize("name", SIDES)
 def test_any_input_scale_gives_the_same_views_and_a_checkpoint_can_hold_it(name, photos):
     pipeline, labels = getattr(recipes, name)(size=24), torch.arange(4)
     views, targets = pipeline((photos, labels), seed=1)
@@ -41,7 +46,7 @@ def test_any_input_scale_gives_the_same_views_and_a_checkpoint_can_hold_it(name,
     )
 
 
-@pytest.mark.parametrize("name", recipes.__all__)
+@pytest.mark.parametrize("name", SIDES)
 def test_no_torch_op_touches_a_picture_on_triton(name):
     pytest.importorskip("triton")
     from tests.engine.interpreter import TorchOps, counted_launches

@@ -48,7 +48,7 @@ def _label(name: str, workload: str, device: torch.device) -> str:
 
 
 def sets_a_ratio(name: str) -> bool:
-    return name.split()[0] in NAMES and name != PER_BATCH
+    return name.split()[0] in (*NAMES, "batchgeneratorsv2") and name != PER_BATCH
 
 
 @functools.cache

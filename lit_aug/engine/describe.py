@@ -138,7 +138,9 @@ class Description:
             (self.frame, self.chosen_dtype), self.ended_by = self._outer.pop(), None
 
     def _append(self, step: Step | None, signature: Signature, sizes: NDArray | None = None) -> None:
-        self.entries.append(Entry(step, self.frame, self.frame.sizes if sizes is None else sizes))
+        # A job leaves its worker without the masks, and a plan must not keep the batch alive.
+        frame = self.frame if self.frame.targets is None else changed(self.frame, targets=None)
+        self.entries.append(Entry(step, frame, frame.sizes if sizes is None else sizes))
         self.signatures.append(signature)
 
     def _add_move(self, step: Geometric, name: str) -> None:

@@ -14,13 +14,13 @@ from lit_aug.core.images import value_scale
 from lit_aug.core.lazy import compiled
 from lit_aug.engine.describe import Entry
 from lit_aug.engine.frame import changed
-from lit_aug.engine.ops import Op
+from lit_aug.engine.ops import SKIP, Op
 from lit_aug.engine.program import Chain, Deformation, Fill, Kernel, PaintHints, Program, Resampling, RunNested, SlotAt
 from lit_aug.engine.steps.batches import Hints
 from lit_aug.engine.steps.deformations import Deform, Project
 from lit_aug.engine.steps.fills import border_of, fill_of, mask_fill_for, named_fill
 from lit_aug.engine.steps.values import TorchStep
-from lit_aug.engine.table import DEFORMATION_LENGTH, SLOT_HEADER
+from lit_aug.engine.table import DEFORMATION_LENGTH, SLOT_HEADER, UNMOVED
 from lit_aug.engine.targets.checks import checked_mask_fill
 from lit_aug.engine.transfer import BITS, take_rows
 from lit_aug.functional import _options
@@ -136,6 +136,8 @@ class Plan:
         if (fill := kernel.fill) is not None and fill.at is not None:
             self.table[:, fill.at : fill.at + kernel.channels] = self.fill(fill, kernel.channels, role)
         for slot in kernel.slots:
+            if not slot.steps and kernel.resampling is not None:  # the clamp, which only a filtered sample needs
+                self.table[self.table[:, kernel.resampling.at].astype(int) & UNMOVED > 0, slot.at] = SKIP
             for step in slot.steps if slot.ops else ():
                 self._write_slot(slot, self.entries[step])
 

@@ -1,5 +1,7 @@
 """Chooses where a crop falls by what a mask shows there."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 from lit_aug.engine import Draw
 
 _TRIES = 10  # mmsegmentation's
+_PROBES = 8  # along each axis
 _BLOCK = 2**19  # values that are compared at a time, so that the comparison stays in the cache
 
 
@@ -39,28 +42,44 @@ class Windows(NamedTuple):
     ) -> None:
         """Take the first window that no class dominates. After ten tries, the next one is taken unseen."""
         others = draw.integers(self.lowest[:, None], self.highest[:, None], shape=(_TRIES, self.size.shape[1]))
+        corners, can_move = np.hstack([self.corner[:, None], others]), (self.lowest < self.highest).any(axis=1)
+        lows, highs = (each.clip(0)[..., ::-1].tolist() for each in (corners, corners + self.size[:, None]))
         for row, mask in zip(rows, masks, strict=True):
-            for other in others[row] if (self.lowest[row] < self.highest[row]).any() else ():
-                low, high = self.corner[row].clip(0), (self.corner[row] + self.size[row]).clip(0)
-                window: Any = ..., *map(slice, low[::-1], high[::-1])
-                labels, _, lengths = _runs(mask[window])
-                counts = _counts(labels, lengths * (labels != ignore_index))
-                if counts.max(initial=0) < max_share * counts.sum():
+            for number in range(_TRIES if can_move[row] else 0):
+                window: Any = ..., *map(slice, lows[row][number], highs[row][number])
+                if not _is_dominated(mask[window], max_share, ignore_index):
                     break
-                self.corner[row] = other
+                self.corner[row] = others[row, number]
 
 
 def _runs(mask: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """The label, first place and length of each run of equal values. A mask has far fewer of them than pixels."""
     flat = mask.reshape(-1)
-    starts = [np.zeros(min(len(flat), 1), np.int64)]
+    edges = [np.zeros(min(len(flat), 1), np.int64)]
     for at in range(0, len(flat), _BLOCK):
         block = flat[at : at + _BLOCK + 1]
-        starts.append(np.flatnonzero(block[1:] != block[:-1]) + (at + 1))
-    first = np.concatenate(starts)
-    return flat[first], first, np.diff(first, append=len(flat))
+        edges.append((block[1:] != block[:-1]).nonzero()[0] + (at + 1))
+    places = np.concatenate([*edges, [len(flat)]])
+    return flat[places[:-1]], places[:-1], places[1:] - places[:-1]
 
 
-def _counts(labels: NDArray, lengths: NDArray) -> NDArray:
-    """The pixels of each class, in any order."""
-    return np.bincount(labels if labels.dtype == np.uint8 else np.unique(labels, return_inverse=True)[1], lengths)
+def _is_dominated(window: NDArray, max_share: float, ignore_index: int | None) -> bool:
+    """Whether a class has `max_share` of the labelled pixels, or there are none. One or two counts usually tell."""
+    uncounted = window.size - (0 if ignore_index is None else np.count_nonzero(window == ignore_index))
+    limit = max_share * uncounted
+    for label in _classes(window):
+        if label != ignore_index:
+            count = np.count_nonzero(window == label)
+            if count >= limit:
+                return True
+            uncounted -= count
+            if uncounted < limit:
+                break
+    return not limit
+
+
+def _classes(window: NDArray) -> Iterator[Any]:
+    """Each once, and those first that a few probes meet most often."""
+    probes = Counter(window[tuple(slice(None, None, side // _PROBES + 1) for side in window.shape)].ravel().tolist())
+    yield from (label for label, _ in probes.most_common())
+    yield from (label for label in np.unique(window).tolist() if label not in probes)

@@ -195,7 +195,20 @@ def _filtered(samples: Any, kept: NDArray, counts: list[int], device: torch.devi
             each[own] if isinstance(each, np.ndarray | Tensor) else list(itertools.compress(each, own))
             for each, own in zip(samples, flags, strict=True)
         ]
+    if samples[0].ndim > 2 and device is None:
+        return _without_masks(samples, flags)
     joined = _joined(samples)
     joined = joined.index_select(0, send(np.flatnonzero(kept), joined.device, torch.float32))
     joined = joined if device is None else joined.to(device, non_blocking=device.type == "cuda")
     return list(map(wrapped_like, joined.split([int(own.sum()) for own in flags]), samples))
+
+
+def _without_masks(samples: Any, flags: list[NDArray]) -> list[Tensor]:
+    """Masks are large, so only the samples that lose some are copied, and those in one op."""
+    results, rows = list(samples), [row for row, own in enumerate(flags) if not own.all()]
+    if rows:
+        planes = [plain(samples[row])[n : n + 1] for row in rows for n in np.flatnonzero(flags[row]).tolist()]
+        pieces = torch.cat([plain(samples[0])[:0], *planes]).split([int(flags[row].sum()) for row in rows])
+        for row, piece in zip(rows, pieces, strict=True):
+            results[row] = wrapped_like(piece, samples[row])
+    return results

@@ -1,5 +1,8 @@
 """Recipes with targets, clips and cameras, through data modules and into models from elsewhere."""
 
+import gc
+import weakref
+
 import lightning as L
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ from lit_aug import recipes
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import leaves_in
 from lit_aug.core.ragged import Ragged
+from lit_aug.datasets.images.collate import collate
 from tests.datamodules.kit import quiet_trainer
 from tests.transforms.examples import rebuilt_copies
 
@@ -161,7 +165,6 @@ def test_nothing_is_read_from_the_device(name, source):
 
 @every
 def test_triton_leaves_no_op_on_an_image_to_torch(name, triton_device):
-    from lit_aug.datasets.images.collate import collate
     from tests.engine.interpreter import TorchOps
 
     small = {"patch_size": [4, 6, 8]} if name == "nnunet" else {"size": 16}
@@ -182,6 +185,18 @@ def test_triton_leaves_no_op_on_an_image_to_torch(name, triton_device):
     assert not [call for call, shapes in ops.calls if sizes & {shape.numel() for shape in shapes}]
     for found, expected in zip(tree_leaves(result), tree_leaves(pipeline((images, targets), seed=0)), strict=True):
         assert ((found.cpu().float() - expected).abs() > 0.02).float().mean().nan_to_num() < 0.01
+
+
+@every
+def test_a_result_is_freed_at_once(name):
+    pipeline, samples = job(name)
+    batch, _ = collate(samples, pipeline.roles, flat=True)
+    gc.disable()
+    try:
+        result = weakref.ref(pipeline(batch)[0])
+    finally:
+        gc.enable()
+    assert result() is None
 
 
 def test_a_patch_is_all_that_leaves_the_worker():

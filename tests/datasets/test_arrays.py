@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
 from torchvision import tv_tensors
 
 import lit_aug.functional as F
@@ -48,15 +47,13 @@ def test_the_images_size_settles_a_targets_layout():
     )
 
 
-def test_channels_last_batches_and_video_are_refused():
+def test_channels_last_batches_and_clips_without_their_role_are_refused():
     with pytest.raises(InputError, match="looks channels-last"):
         FLIP(torch.zeros(2, 64, 64, 13))
     clip = tv_tensors.Video(torch.zeros(2, 3, 8, 8))
     attempts = [
         lambda: FLIP(clip),
         lambda: F.hflip(clip),
-        lambda: only_batch([(clip, 0)]),
-        lambda: only_batch(DataLoader([(clip, 0)])),
         lambda: FLIP(torch.zeros(1, 8, 3, 16, 16, dtype=torch.uint8)),
     ]
     for attempt in attempts:

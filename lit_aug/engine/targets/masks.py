@@ -1,7 +1,6 @@
 """Moves masks without their image."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from numpy.typing import NDArray
@@ -9,12 +8,13 @@ from torch import Tensor
 
 from lit_aug.core.nested import Key
 from lit_aug.core.roles import names_instances
-from lit_aug.engine import pictures
+from lit_aug.engine.backends import dispatch
 from lit_aug.engine.describe import Description
 from lit_aug.engine.plan import Plan
 from lit_aug.engine.prepare import program_for
 from lit_aug.engine.program import BatchForm, Chain, ItemForm
 from lit_aug.engine.targets.enlarged import as_seen_by
+from lit_aug.engine.targets.instances import Instances
 
 
 def moved_masks(description: Description, key: Key, masks: Sequence[Tensor], rows: NDArray) -> Sequence[Tensor]:
@@ -25,8 +25,9 @@ def moved_masks(description: Description, key: Key, masks: Sequence[Tensor], row
     program = program_for(
         description, [BatchForm((image, mask), description.frame.spatial_dims, True)], "auto", masks[0]
     )
-    entries: Any = [as_seen_by(entry, 1, rows) for entry in description.entries]
+    instances = Instances(masks, description.frame.spatial_dims)
+    entries, planes = [as_seen_by(entry, 1, rows[instances.rows]) for entry in description.entries], instances.planes
     for chain in program.instructions:
         if isinstance(chain, Chain) and chain.role == "mask":
-            masks = pictures.run_on_instances(chain, masks, Plan(program, entries, only=chain), 1, False)
-    return masks
+            planes, _ = dispatch.run(chain, planes, Plan(program, entries, only=chain), True, False)
+    return instances.split(planes, description.frame.sizes[rows])

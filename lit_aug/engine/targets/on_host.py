@@ -52,9 +52,6 @@ class HostTargets:
     check: Callable[[], None]  # that they fit the image
     steps: tuple[Step, ...] = ()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a job leaves its worker without the masks
-
     def after(self, step: Step) -> "HostTargets":
         """Any other step than a move only ends a resampling."""
         return dataclasses.replace(self, steps=(*self.steps, step if _moves(step) else Barrier()))

@@ -23,7 +23,7 @@ from lit_aug.engine.transfer import BITS
 Work = Callable[[int, int], None]  # a kernel with its arguments bound: makes the samples from a first up to a last
 
 _LINE = 64  # bytes in a cache line
-_MIN_BYTES, _MAX_BYTES, _MAX_BLOCKS = 2**20, 2**27, 4
+_MIN_BYTES, _MAX_BYTES, _MAX_BLOCKS = 2**20, 2**27, 6
 _spare: dict[int, NDArray] = {}  # by size. Single dict operations are atomic, so finalisers need no lock.
 
 
@@ -47,15 +47,24 @@ def buffer_of(picture: Picture, kernel: Kernel, plan: Plan, is_mask: bool) -> Bu
     is_padded = not isinstance(picture, Ragged) and plan.layouts[kernel.source_at].pixels != len(picture) * math.prod(
         canvas
     )
-    place = kernel.source_at, kernel.source_channels, 0, *((*canvas, 1)[:3] if is_padded else (0, 0, 0))
+    place = kernel.source_at, kernel.source_channels, 0, *((*canvas, 1)[:3] if is_padded else (0, 0, 0)), 0, 0
     return Buffer(values.contiguous().numpy().reshape(-1), place, canvas[1])  # type: ignore[arg-type]
 
 
-def new_buffer(kernel: Kernel, plan: Plan, like: Buffer | None) -> Buffer:
-    """For the result of `kernel`, in float32 or in the dtype of `like`."""
-    layout = plan.layouts[kernel.target_at]
-    pixels = new_pixels(layout.pixels * kernel.channels, np.float32 if like is None else like.pixels.dtype)
-    return Buffer(pixels, (kernel.target_at, kernel.channels, 0, 0, 0, 0), 0)
+def flat_place(at: int, channels: int, origin: int = 0) -> Place:
+    return at, channels, origin, 0, 0, 0, 0, 0
+
+
+def new_buffer(kernel: Kernel, plan: Plan, like: Buffer | None, slots: int = 0) -> Buffer:
+    """For the result of `kernel`, in float32 or in the dtype of `like`. With `slots`, for that many samples at once."""
+    layout, dtype = plan.layouts[kernel.target_at], np.float32 if like is None else like.pixels.dtype
+    if not slots:
+        return Buffer(
+            new_pixels(layout.pixels * kernel.channels, dtype), flat_place(kernel.target_at, kernel.channels), 0
+        )
+    largest = int(layout.sizes.prod(axis=1).max())
+    place = kernel.target_at, kernel.channels, 0, 0, 0, 0, slots, largest
+    return Buffer(new_pixels(slots * largest * kernel.channels, dtype), place, 0)
 
 
 def picture_of(buffer: Buffer, source: Picture, plan: Plan, is_mask: bool) -> Picture:
@@ -70,14 +79,16 @@ def picture_of(buffer: Buffer, source: Picture, plan: Plan, is_mask: bool) -> Pi
 def new_pixels(count: int, dtype: DTypeLike = np.float32) -> NDArray:
     """Unset, and aligned to the cache lines."""
     length = count * np.dtype(dtype).itemsize
-    block = _spare.pop(length, None)
-    if block is None:
-        block = np.empty(length + _LINE, np.uint8)  # NumPy asks for huge pages, and torch does not
+    fitting = min((size for size in list(_spare) if length <= size <= 2 * length), default=0)
+    block = _spare.pop(fitting, None)
+    if block is None:  # a little larger, since mixed sizes need another length in each batch
+        fitting = length + -length % 2 ** max(0, length.bit_length() - 3)
+        block = np.empty(fitting + _LINE, np.uint8)  # NumPy asks for huge pages, and torch does not
     # Through a memoryview, so that every view keeps `pixels` alive and not just `block`.
     memory = block.data
     pixels = np.frombuffer(memory, dtype, count, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _LINE)
-    if _MIN_BYTES <= length <= _MAX_BYTES:
-        weakref.finalize(pixels, _keep, length, block).atexit = False
+    if _MIN_BYTES <= fitting <= _MAX_BYTES:
+        weakref.finalize(pixels, _keep, fitting, block).atexit = False
     return pixels
 
 

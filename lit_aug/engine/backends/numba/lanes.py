@@ -159,6 +159,20 @@ def swapped(typing: Any, value: Any, distance: Any) -> Any:
 
 
 @intrinsic
+def permuted(typing: Any, value: Any, order: Any) -> Any:
+    """Each lane takes the one that `order` names, which x86 has one instruction for."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result, (values, places) = arguments[0], arguments
+        for n in map(INT32, range(LANES)):
+            picked = builder.extract_element(values, builder.extract_element(places, n))
+            result = builder.insert_element(result, picked, n)
+        return result
+
+    return value(value, INTS), emit
+
+
+@intrinsic
 def dot_halves(typing: Any, first: Any, second: Any) -> Any:
     """Each lane is two signed 16-bit numbers: the sum of their products, which x86 has one instruction for."""
 

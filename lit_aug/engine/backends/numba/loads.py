@@ -242,11 +242,29 @@ def pick(typing: Any, windows: Any, places: Any) -> Any:
     return INTS(INTS, INTS), emit
 
 
+@intrinsic
+def add_picked(typing: Any, source: Any, start: Any, order: Any, line: Any, at: Any) -> Any:
+    """For the `WINDOW` bytes from `at` on: `line |= source[start + order]`, where `order` is below 128. Unchecked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector, (values, first, places, out, place) = ir.VectorType(ir.IntType(8), WINDOW), arguments
+        arrays = (source, values, first), (order, places, place), (line, out, place)
+        addresses = [_address(context, builder, *each, vector) for each in arrays]
+        window, picks, before = (builder.load(address, align=1) for address in addresses)
+        feature, _, name = _SHUFFLES[-1]
+        picked = call(builder, name, vector, window, picks) if feature in FEATURES else _picked(builder, window, picks)
+        builder.store(builder.or_(before, picked), addresses[2], align=1)
+
+    return types.void(source, types.intp, order, line, types.intp), emit
+
+
 def _picked(builder: Any, values: Any, order: Any) -> Any:
-    result, order = values.type(None), builder.and_(order, order.type([WINDOW - 1] * WINDOW))
-    for n in map(INT32, range(0, WINDOW, 4)):
-        result = builder.insert_element(result, builder.extract_element(values, builder.extract_element(order, n)), n)
-    return result
+    """x86's byte shuffle, for other processors."""
+    zeros, places = values.type(None), builder.and_(order, order.type([WINDOW - 1] * WINDOW))
+    result = zeros
+    for n in map(INT32, range(WINDOW)):
+        result = builder.insert_element(result, builder.extract_element(values, builder.extract_element(places, n)), n)
+    return builder.select(builder.icmp_signed("<", order, zeros), zeros, result)
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine.backends.numba.arithmetic import Vector, larger, on_working_scale, padded, smaller
 from lit_aug.engine.backends.numba.edges import span_of
+from lit_aug.engine.backends.numba.label_rows import pick_aligned
 from lit_aug.engine.backends.numba.lanes import LANES, counting, doubles, floats, ints, where
 from lit_aug.engine.backends.numba.loads import gather, load_padded, store, store_padded
 from lit_aug.engine.backends.numba.records import Place, Size, Spec, is_for, pass_of, read_terms, sample_of
@@ -33,23 +34,20 @@ def pick_labels(
             continue
         (mask, source_size), (result, size) = sample_of(source, table, source_place, b), sample_of(out, table, place, b)
         own, length = pass_of(table[b], spec), padded(max(size))
+        if own.route & ALIGNED:
+            index, cover = np.empty((3, 1, length), np.int32), np.empty((4, length), np.float32)
+            index[2, 0, 0], cover[2, 0] = 0, 1
+            for axis in range(len(own.matrix)):
+                cover_of_bounds(own.bounds, own.reach, axis, size[axis], True, cover[axis])
+                make_table(line_of(own, axis), (0, 0, spec[7]), size[axis], index[axis], cover[3:], cover[axis])
+            pick_aligned(mask, source_size, result, size, index, cover, fill[0])
+            continue
         places, shown = np.empty(length, np.int32), np.empty(length, np.float32)
-        index, cover = np.empty((3, 1, length), np.int32), np.empty((4, length), np.float32)
-        index[2, 0, 0], cover[2, 0] = 0, 1
         along = np.empty((len(own.matrix) + len(own.reach), length), np.float32)
         _terms_of_x(own, size[0], along)
-        for axis in range(len(own.matrix) if own.route & ALIGNED else 0):
-            cover_of_bounds(own.bounds, own.reach, axis, size[axis], True, cover[axis])
-            make_table(line_of(own, axis), (0, 0, spec[7]), size[axis], index[axis], cover[3:], cover[axis])
         for z in range(size[2]):
             for y in range(size[1]):
-                if own.route & ALIGNED:
-                    start = (index[2, 0, z] * source_size[1] + index[1, 0, y]) * source_size[0]
-                    for x in range(0, size[0], LANES):
-                        store_padded(places, x, load_padded(index[0, 0], x) + start)
-                        store_padded(shown, x, load_padded(cover[0], x) * (cover[2, z] * cover[1, y]))
-                else:
-                    _locate(own, source_size, size[0], y, z, along, places, shown)
+                _locate(own, source_size, size[0], y, z, along, places, shown)
                 pick_row(mask, places, shown, fill[0], result, (z * size[1] + y) * size[0], size[0])
 
 

@@ -16,11 +16,14 @@ from lit_aug.engine.ops import SKIP
 from lit_aug.engine.table import DIGIT, SLOT_HEADER, Pass
 
 Size = tuple[int, int, int]
-# The column of the layout; the channels; the pixels that come before the array; and the canvas, or zeros if none.
-Place = tuple[int, int, int, int, int, int]
+# The column of the layout; the channels; the pixels that come before the array; the canvas, or zeros if none; and if
+# samples take turns in a few slots, the number of those and the pixels of each.
+Place = tuple[int, int, int, int, int, int, int, int]
 # What a resampling kernel is to do.
 # One bit for each route that the call is for, and the column of the route; the pass's column, axes and bounds;
 # the filter's radius, whether it antialiases, and the padding; the columns of the fill and of a rescaling, or -1.
+# `FINISHED` in the place of the last says that there is none, and that no other kernel follows.
+FINISHED = -2
 Spec = tuple[int, int, int, int, int, int, int, int, int, int]
 
 
@@ -44,7 +47,7 @@ def matrix_at(typing: Any, numbers: Any, at: Any, rows: Any, columns: Any) -> An
 @inlined
 def size_of(table: NDArray, place: Place, b: int) -> Size:
     at = place[0]
-    return place[3:] if place[3] else (int(table[b, at]), int(table[b, at + 1]), int(table[b, at + 2]))
+    return place[3:6] if place[3] else (int(table[b, at]), int(table[b, at + 1]), int(table[b, at + 2]))
 
 
 @inlined
@@ -52,6 +55,8 @@ def sample_of(pixels: NDArray, table: NDArray, place: Place, b: int) -> tuple[ND
     (at, channels, origin), size = place[:3], size_of(table, place, b)
     count = size[0] * size[1] * size[2]
     start = b * count if place[3] else int(table[b, at + 3]) * DIGIT + int(table[b, at + 4]) - origin
+    if place[6]:
+        start = b % place[6] * place[7]
     return matrix_at(pixels, start * channels, channels, count), size
 
 

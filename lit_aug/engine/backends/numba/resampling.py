@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lit_aug.core.compiler import kernel
 from lit_aug.engine.backends.numba import mixing
 from lit_aug.engine.backends.numba.bicubic import sample_bicubic
-from lit_aug.engine.backends.numba.buffers import Buffer, Work
+from lit_aug.engine.backends.numba.buffers import Buffer, Work, flat_place
 from lit_aug.engine.backends.numba.nearest import pick_labels, sample_nearest
 from lit_aug.engine.backends.numba.packed import MAX_HEIGHT, sample_rgb
 from lit_aug.engine.backends.numba.records import Place, Spec, is_for, sample_of
@@ -63,7 +63,7 @@ def resample(
         assert resampling.first_at is not None
         spec = _STAGED_ROUTES, at, resampling.first_at + LAYOUT_LENGTH, plan.dims, 0, *resampling.rules, fill_at, -1
         first_pass = partial(separable if mask_fill is None else pick_labels, table, spec, source.pixels, source.place)
-        staged = out._replace(place=(resampling.first_at, work.channels, 0, 0, 0, 0))
+        staged = out._replace(place=flat_place(resampling.first_at, work.channels))
         works.append(
             partial(_via_scratch, table, lambda *own: first_pass(*own[:2], *extra, *own[2:]), staged, later, result)
         )
@@ -99,7 +99,7 @@ def _via_scratch(
     *size, end_high, end_low = table[last - 1, at : at + LAYOUT_LENGTH].tolist()
     origin = int(high * DIGIT + low)
     if count := int(end_high * DIGIT + end_low + size[0] * size[1] * size[2]) - origin:
-        scratch = np.empty(count * channels, like.pixels.dtype), (at, channels, origin, 0, 0, 0)
+        scratch = np.empty(count * channels, like.pixels.dtype), flat_place(at, channels, origin)
         make(*scratch, first, last)
         for call in calls:
             call(*scratch, *result, first, last)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lit_aug.core.compiler import inlined, kernel, routine
 from lit_aug.engine.backends.numba.arithmetic import Vector, aligned, exact_white, on_working_scale, padded, smaller
-from lit_aug.engine.backends.numba.lanes import LANES, any_of, counting, floats, lane, swapped, where
+from lit_aug.engine.backends.numba.lanes import LANES, any_of, counting, floats, lane, permuted, swapped, where
 from lit_aug.engine.backends.numba.loads import (
     AHEAD,
     PLACE,
@@ -46,7 +46,7 @@ class Taps(NamedTuple):
     cover: Any  # (3, length)
     window: Any  # (length,): along x, where the bytes begin that hold every tap of four outputs
     place: Any  # (taps, length): each tap's place among those bytes
-    straight: Any  # (taps, length / LANES): without such windows, whether the lanes' sources lie side by side
+    near: Any  # (taps, length / LANES): without such windows, where `LANES` values hold the lanes' sources, or -1
 
 
 @kernel
@@ -67,7 +67,7 @@ def separable(
         np.empty((3, length), np.float32),
         np.empty(length, np.int32),
         np.empty((most, length), np.int32),
-        np.empty((most, length // LANES), np.bool_),
+        np.empty((most, length // LANES), np.int32),
     )
     scratch = aligned(np.empty(max(_RING * length, source_width) + 32, np.float32))
     held, all_terms = np.empty(_RING, np.int32), np.empty((place[1], 3), np.float32)
@@ -83,17 +83,16 @@ def separable(
         flat = size[2] == 1 and tables.taps[2] == 1 and tables.taps[1] <= _RING
         picks = holds_bytes(source) and (flat or not radius) and _find_windows(tables, source_size[0], size[0])
         if not picks:
-            _find_straight(tables, size[0])
-        # A rescaled batch is nearly always finished, and a large one would only push everything else out of the cache.
+            _find_near(tables, size[0])
+        # A rescaled batch is nearly always finished, and a large one that is would only push all else out of the cache.
         is_aligned = size[0] % LANES == 0 and results.ctypes.data % (4 * LANES) == 0
-        streams = spec[9] >= 0 and len(out) > _CACHED_VALUES and is_aligned
+        streams = spec[9] != -1 and len(out) > _CACHED_VALUES and is_aligned
         for c in range(len(results)):
             plane, result, terms = image[c], results[c], (all_terms[c, 2], all_terms[c, 0], all_terms[c, 1])
-            is_rescaled = terms[1] != 1 or terms[2] != 0
             if not radius:
-                _copy(plane, source_size, result, size, terms, tables, picks)
+                _copy(plane, source_size, result, size, terms, tables, picks, streams)
             elif holds_bytes(source) and picks:
-                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, streams and is_rescaled)
+                _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, streams)
             else:
                 _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
     fence()
@@ -127,40 +126,74 @@ def _find_windows(tables: Taps, source_width: int, width: int) -> bool:
 
 
 @inlined
-def _find_straight(tables: Taps, width: int) -> None:
+def _find_near(tables: Taps, width: int) -> None:
     for tap in range(tables.taps[0]):
         for x in range(0, width, LANES):
             columns = load_padded(tables.source[0, tap], x)
-            tables.straight[tap, x // LANES] = not any_of(columns != counting() + lane(columns, 0))
+            first = min(lane(columns, 0), lane(columns, LANES - 1))
+            tables.near[tap, x // LANES] = -1 if any_of((columns < first) | (columns >= first + LANES)) else first
 
 
 @inlined
 def _read(row: NDArray, tables: Taps, tap: int, x: int) -> Vector:
     """One tap of the outputs from `x` on."""
-    columns = tables.source[0, np.uintp(tap)]
-    if tables.straight[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]:
-        return floats(load_padded(row, columns[np.uintp(x)]))
+    columns, first = tables.source[0, np.uintp(tap)], tables.near[np.uintp(tap), np.uintp(x) // np.uintp(LANES)]
+    if first >= 0:
+        return permuted(floats(load(row, first)), load_padded(columns, x) - first)
     return floats(gather(row, 0, columns, x))
 
 
+@inlined
+def _straight_part(tables: Taps, width: int) -> int:
+    """How many of a row's first outputs, in whole lanes, show source pixels that lie side by side."""
+    columns = tables.source[0, 0]
+    for x in range(0, width - LANES + 1, LANES):
+        if any_of((load_padded(columns, x) != counting() + (columns[0] + x)) | (load_padded(tables.cover[0], x) <= 0)):
+            return x
+    return width // LANES * LANES
+
+
+@inlined
+def _write(out: NDArray, at: int, value: Vector, streams: bool) -> None:
+    if streams:
+        store_past_cache(out, at, value)
+    else:
+        prefetch(out, at + AHEAD)
+        store(out, at, value)
+
+
+@inlined
+def _fill_row(out: NDArray, at: int, width: int, terms: Terms, streams: bool) -> None:
+    for x in range(at, at + width, LANES):
+        _write(out, x, floats(terms[0]) * terms[1] + terms[2], streams)
+
+
 @routine
-def _copy(plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, picks: bool) -> None:
+def _copy(
+    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, picks: bool, streams: bool
+) -> None:
     """Each output pixel is one source pixel, or fill."""
-    (fill, scale, shift), at, across, places = terms, 0, tables.cover[0], tables.place[0]
+    (fill, scale, shift), across, places = terms, tables.cover[0], tables.place[0]
+    straight, left = _straight_part(tables, size[0]), tables.source[0, 0, 0]
     for z in range(size[2]):
         for y in range(size[1]):
+            at = (z * size[1] + y) * size[0]
+            if not tables.cover[2, z] * tables.cover[1, y] > 0:
+                _fill_row(out, at, size[0], terms, streams)
+                continue
             row = plane[np.uintp((tables.source[2, 0, z] * source_size[1] + tables.source[1, 0, y]) * source_size[0]) :]
-            needed = np.float32(0 if tables.cover[2, z] * tables.cover[1, y] > 0 else 2)
-            for x in range(0, size[0], LANES):
-                prefetch(out, at + x + AHEAD)
+            for x in range(0, straight, LANES):
+                _write(
+                    out, at + x, on_working_scale(floats(load_padded(row, left + x)), plane) * scale + shift, streams
+                )
+            for x in range(straight, size[0], LANES):
                 prefetch(row, x + 2 * AHEAD)
                 if holds_bytes(plane) and picks:
                     pixels = floats(pick(load_windows(row, tables.window, x), load_padded(places, x)))
                 else:
                     pixels = _read(row, tables, 0, x)
-                pixels = where(load_padded(across, x) > needed, on_working_scale(pixels, plane), fill)
-                store(out, at + x, pixels * scale + shift)
-            at += size[0]
+                pixels = where(load_padded(across, x) > 0, on_working_scale(pixels, plane), fill)
+                _write(out, at + x, pixels * scale + shift, streams)
 
 
 @routine
@@ -182,6 +215,9 @@ def _filter_x_first(
     held[:] = -1
     # The usual numbers of taps are spelt out, so that the compiler unrolls their loops.
     for y in range(size[1]):
+        if tables.cover[1, y] == 0:
+            _fill_row(out, y * width, width, terms, streams)
+            continue
         for tap in range(y_taps):
             row = rows[np.uintp(tap), np.uintp(y)]
             slot = np.uintp(row & (_RING - 1))
@@ -243,11 +279,7 @@ def _blend_rows(
             value += last_weight * load_padded(ring, last + x)
         if fill:
             value += fill * scale * (1 - share * load_padded(across, x))
-        if streams:
-            store_past_cache(out, x, value)
-        else:
-            prefetch(out, x + AHEAD)
-            store(out, x, exact_white(value) if is_unit else value)
+        _write(out, x, exact_white(value) if is_unit else value, streams)
 
 
 @routine
