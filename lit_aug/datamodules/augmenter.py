@@ -116,25 +116,33 @@ class Augmenter:
 
     def compare_scales(self) -> None:
         """A `Normalize` on one side alone is a slip, unless a step that is not ours may stand in for it."""
-        sides = self.all_of("train"), self.all_of("val")
-        trained, evaluated = (" and ".join(sorted(set(map(repr, normalizers(side))))) for side in sides)
-        has_both = self.train_transform is not None and (
-            self.eval_transform is not None or self.is_given("eval_transform")
-        )
-        if trained == evaluated or not has_both:
+        if self.train_transform is None or (self.eval_transform is None and not self.is_given("eval_transform")):
             return
-        found = f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}"
-        without = [leaf for pipeline in sides[bool(trained)] for leaf in pipeline.leaves()]
-        if not (trained and evaluated) and without and all(leaf.rescales is False for leaf in without):
-            raise InputError(
-                f"{found}, so the model would be evaluated on another scale than it learned. Give both pipelines the "
-                "same one, or add Normalize(0, 1) where the data is normalized already"
-            )
-        warnings.warn(f"{found}: unless the data makes up for that, their scales differ", stacklevel=3)
+        sides = self.all_of("train"), self.all_of("val")
+        in_training, in_evaluation = ([item for each in side for item in each.item_roles or ()] for side in sides)
+        items = [item for item in in_training if item in in_evaluation] or in_training or in_evaluation
+        for item in dict.fromkeys(items or [None]):
+            _compare_scales([[pipelines.for_item(each, item) for each in side] for side in sides], item)
 
     def config(self, pipeline: Compose) -> Config | None:
         # The back end suits this run's device, and the checkpoint may be opened on another.
         return to_config(pipelines.with_backend(pipeline, self.backend, "auto"), same_tensors=True)
+
+
+def _compare_scales(sides: list[list[Any]], item: Key | None) -> None:
+    trained, evaluated = (" and ".join(sorted(set(map(repr, normalizers(side))))) for side in sides)
+    if trained == evaluated:
+        return
+    found = f"training has {trained or 'no Normalize'}, but evaluation has {evaluated or 'none'}"
+    if item is not None:
+        found = f"for {item!r}, {found}"
+    without = [leaf for pipeline in sides[bool(trained)] for leaf in pipeline.leaves()]
+    if not (trained and evaluated) and without and all(leaf.rescales is False for leaf in without):
+        raise InputError(
+            f"{found}, so the model would be evaluated on another scale than it learned. Give both pipelines the "
+            "same one, or add Normalize(0, 1) where the data is normalized already"
+        )
+    warnings.warn(f"{found}: unless the data makes up for that, their scales differ", stacklevel=4)
 
 
 def _converting(roles: Roles, backend: str) -> Compose:

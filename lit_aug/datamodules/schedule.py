@@ -42,7 +42,7 @@ class Schedule(nn.Module):
             raise InputError(f"pipelines must start at epoch 0 and name each epoch once, got {list(pipelines)}")
         given = dict(zip(epochs, pipelines.values(), strict=True))
         phases = {epoch: as_compose(f"pipelines[{epoch}]", given[epoch]) for epoch in sorted(given)}
-        roles = [each.roles or {} for each in phases.values() if each is not None]
+        roles = [each.batch_roles() or {} for each in phases.values() if each is not None]
         if odd := [each for each in roles if each != roles[0]]:
             raise InputError(f"the pipelines of a Schedule must have the same roles, got {roles[0]} and {odd[0]}")
         for epoch, pipeline in phases.items():

@@ -1,5 +1,6 @@
 """Computes the statistics of what reaches `Normalize` in training, and puts them into the pipelines."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from lit_aug import transforms as T
 from lit_aug.compat.modules import shallow_copy
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError, InputTypeError
+from lit_aug.core.images import plain
 from lit_aug.core.ragged import Picture, Ragged
 from lit_aug.datamodules.envelope import image_of
 from lit_aug.datamodules.loaders.collating import ReadOptions
@@ -81,14 +83,18 @@ def measure(spec: LoaderSpec, reading: ReadOptions, steps: Sequence[T.Transform]
                 continue  # padding in place of damaged files
             if not isinstance(images := image_of(envelope.contents, reading.roles), Picture):
                 raise InputTypeError(f"statistics need batches that hold an image tensor, got {type(images).__name__}")
-            pieces = [each[None] for each in images.samples()] if isinstance(images, Ragged) else [images]
+            parts = Parts(envelope.contents, reading.roles)
+            is_clip = parts.image_key in parts.clips
+            pieces = [each[None] for each in images.samples()] if isinstance(images, Ragged) else [plain(images)]
             if pipeline is None:
-                pipeline = _without_augmentation(steps, sample := pieces[0][:1].clone())
+                sample = (pieces[0][0] if is_clip else pieces[0])[:1].clone()  # of a clip, one frame
+                pipeline = _without_augmentation(steps, sample)
                 measured.append(Measured(sample, list(map(repr, steps)), _values_of(pipeline)))
-            if not len(pipeline.transforms):
+            if not (len(pipeline.transforms) or is_clip):
                 yield images, envelope.sizes
-            for row, piece in enumerate(pieces if len(pipeline.transforms) else ()):
-                yield _result(pipeline, piece, number * _MAX_SAMPLES + row), None
+                continue
+            for row, piece in enumerate(pieces):
+                yield _result(pipeline, piece, number * _MAX_SAMPLES + row, is_clip), None
 
     return channel_statistics(batches()), measured[0]
 
@@ -106,6 +112,9 @@ def with_statistics(transform: Any, statistics: Statistics) -> Any:
 
 def _paths(transform: T.Transform, before: list[T.Transform]) -> Iterator[list[T.Transform]]:
     """What comes before each `Normalize` in `transform`."""
+    if transform.item_roles or (isinstance(transform, T.PerChannel) and normalizers([transform])):
+        holder = "the items of a PerItem" if transform.item_roles else "a Normalize inside PerChannel"
+        raise InputError(f"statistics are of one picture's channels, and not for {holder}; give Normalize its numbers")
     if isinstance(transform, T.Normalize):
         yield before
     elif isinstance(transform, Container):
@@ -118,21 +127,38 @@ def _paths(transform: T.Transform, before: list[T.Transform]) -> Iterator[list[T
 def _without_augmentation(steps: Sequence[T.Transform], sample: Tensor) -> T.Compose:
     """The steps that change the scale, or that treat every sample alike."""
     kept: list[T.Transform] = []
+    steps = [each for step in steps for each in _apart(step)]
     copies, is_cropped = sample.expand(_PROBES, *sample.shape[1:]), False
     # How much of a padded picture is padding depends on the crop before it.
     last_pad = max((row for row, step in enumerate(steps) if step.sizing == "padding" and step.p == 1), default=-1)
     for row, step in enumerate(steps):
+        own = next(iter(step)) if isinstance(step, T.PerChannel) and step.p == 1 else step
         is_crop = step.sizing == "random"
         is_cropped |= is_crop and row > last_pad  # a size means nothing once a crop is left out
-        if step.rescales or step.is_preprocessing or (is_crop and row < last_pad):
-            kept.append(step)
-        elif step.p != 1 or step.is_preprocessing is False or (is_cropped and step.sizing):
+        if own.rescales or own.is_preprocessing or (is_crop and row < last_pad):
+            kept.append(_without_targets(step))
+        elif own.p != 1 or own.is_preprocessing is False or (is_cropped and step.sizing):
             continue
         else:
             fixed = [each for each in kept if each.sizing != "random"]
-            result = _result(T.Compose([*fixed, step]), copies, 0)
+            result = _result(T.Compose([*fixed, step, T.PadToLargest()]), copies, 0)
             kept += [step] if (result == result[:1]).all() else []
     return T.Compose([] if all(each.only_converts for each in kept) else kept)
+
+
+def _apart(step: T.Transform) -> list[T.Transform]:
+    """A `PerChannel` as one for each of its steps, of which only some may be augmentation."""
+    if isinstance(step, T.PerChannel) and step.p == 1:
+        return [T.PerChannel([each]) for member in step for each in member.unrolled()]
+    return [step]
+
+
+def _without_targets(step: T.Transform) -> T.Transform:
+    """Images are measured alone, so a crop that looks at the mask falls anywhere."""
+    if isinstance(step, T.RandomCrop) and step.reads:
+        step = copy.deepcopy(step)
+        step.foreground, step.max_class_share = 0, None
+    return step
 
 
 def _values_of(pipeline: T.Compose) -> str:
@@ -140,9 +166,11 @@ def _values_of(pipeline: T.Compose) -> str:
     return repr([each for each in pipeline if each.sizing in (None, "padding")])
 
 
-def _result(pipeline: T.Compose, images: Tensor, seed: int) -> Tensor:
+def _result(pipeline: T.Compose, images: Tensor, seed: int, is_clip: bool = False) -> Tensor:
+    """Clips come out as their frames."""
     with torch.no_grad():
-        return Parts(pipeline(images, seed=seed, roles={})).image
+        result = Parts(pipeline(images, seed=seed, roles={0: "video"} if is_clip else {})).image
+    return result.flatten(0, 1) if is_clip else result
 
 
 def _pool_of(spec: LoaderSpec) -> Sequence[int]:
