@@ -2,7 +2,7 @@
 
 import bisect
 import colorsys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _GAP, _FONT_SIZE, _SMALL_FONT_SIZE = 4, 13, 11
 _GREY = (60, 60, 60)
 _RANGE_SLACK = 0.1
 _OUTLIERS = 0.5  # per cent at each end, when stretching
-_MASK_OPACITY = 0.55
+_MASK_OPACITY, _STRIPES = 0.55, 24
 _MARK = (255, 230, 0)
 
 
@@ -53,15 +53,20 @@ def looks_unit(images: Sequence[Tensor]) -> bool:
     return not values.is_complex() and bool(values.min() >= -_RANGE_SLACK and _RANGE_SLACK < values.max() <= 1.1)
 
 
-def with_mask(picture: Image.Image, mask: Tensor) -> Image.Image:
-    """A colour for each class over the picture in grey. `mask` is `(1, H, W)` of classes, or one channel a class."""
+def with_mask(picture: Image.Image, mask: Tensor, ignored: Collection[float] = ()) -> Image.Image:
+    """A colour for each class over the picture in grey, and stripes for the `ignored` labels.
+
+    `mask` is `(1, H, W)` of classes, or one channel a class.
+    """
     classes = mask[0].round().long() if len(mask) == 1 else mask.argmax(0).where(mask.amax(0) > 0.5, -1) + 1
     values, index = classes.unique(return_inverse=True)
     # Steps of the golden ratio keep neighbouring classes apart in hue.
     palette = np.array([colorsys.hsv_to_rgb((value - 1) * 0.618034 % 1, 0.9, 255) for value in values.tolist()])
     grey = np.array(picture.convert("L").resize((classes.shape[1], classes.shape[0])))[..., None]
     opacity = _MASK_OPACITY * (classes != 0).numpy()[..., None]
-    return Image.fromarray((opacity * palette[index.numpy()] + (1 - opacity) * grey).astype(np.uint8))
+    stripes = np.indices(classes.shape).sum(0) * _STRIPES // max(classes.shape) % 2 * 255
+    colours = np.where(np.isin(classes.numpy(), list(ignored))[..., None], stripes[..., None], palette[index.numpy()])
+    return Image.fromarray((opacity * colours + (1 - opacity) * grey).astype(np.uint8))
 
 
 def with_marks(picture: Image.Image, boxes: Tensor, keypoints: Tensor) -> Image.Image:
