@@ -40,7 +40,7 @@ from lit_aug.core.logits import OutputKind, checked_kind, probabilities, refuse_
 from lit_aug.datamodules.envelope import UNKNOWN
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datamodules.ranks import from_all_ranks
-from lit_aug.datasets.images.arrays import image_tensor
+from lit_aug.datasets.images.arrays import picture_tensor
 from lit_aug.datasets.images.samples import loaded
 from lit_aug.metrics._classification import is_share, read_labels, refuse_bad_labels
 from lit_aug.metrics._thresholds import are_named
@@ -254,6 +254,8 @@ def _by_class(samples: list[_Sample], names: list[str]) -> list[list[str]]:
 
 
 def _picture(sample: Any, roles: Any) -> Image.Image:
-    image = to_working(image_tensor(Parts(loaded(sample, roles, None), roles, is_sample=True).image)).cpu()
-    rows = image_rows("", [image[:, image.shape[1] // 2] if image.ndim == 4 else image])
+    """Of a clip the middle frame, and of a volume the middle slice."""
+    parts = Parts(loaded(sample, roles, None), roles, is_sample=True)
+    image, axis = to_working(picture_tensor(parts)).cpu(), 0 if parts.image_key in parts.clips else 1
+    rows = image_rows("", [image.select(axis, image.shape[axis] // 2) if image.ndim == 4 else image])
     return next(iter(rows.values()))[0]

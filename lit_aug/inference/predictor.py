@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from lit_aug import transforms as T
+from lit_aug.compat.tv_tensors import kind_of
 from lit_aug.core import checks
 from lit_aug.core.errors import DataError, InputError
 from lit_aug.core.files import as_path, writing_to
@@ -197,6 +198,7 @@ class Predictor:
         """
         self._require_classifier("export")
         self._require_thresholds()
+        self._require_images()
         with writing_to(path) as local:
             exporting.export(self, self._outputs.declared, local, image_size)
         return as_path(path)
@@ -225,6 +227,7 @@ class Predictor:
     @torch.no_grad()
     def _in_batches(self, images: Any, batch_size: int) -> Iterator[Tensor]:
         given, size, channels = _listed(images), checks.integer("batch_size", batch_size, 1), self.channels
+        self._require_images(images, *given)
         for start in range(0, len(given), size):
             shares = self._of_batch([self._read(each, channels) for each in given[start : start + size]])
             self._outputs.check()
@@ -282,6 +285,15 @@ class Predictor:
         first = next((each for each in self.transform.leaves() if each.rescales is not False), None)
         if isinstance(first, T.Normalize) and not first.any_range and 0 < min(first.mean) <= max(first.mean) < 1:
             check_unit_range(pixels, "The predictor")
+
+    def _require_images(self, *given: Any) -> None:
+        """A clip's frames would each get a prediction."""
+        has_clips = "video" in (self.transform.roles or {}).values() or "Video" in map(kind_of, given)
+        if has_clips or self.transform.item_roles:
+            raise InputError(
+                f"a Predictor takes single images, and not {'clips' if has_clips else 'the items of a PerItem'}. Use "
+                "trainer.predict, or call predictor.transform on a batch and give the result to predictor.model"
+            )
 
     def _require_thresholds(self) -> None:
         if self.thresholds is None and isinstance(self.model, Classifier) and self.model._thresholds.given == "f1":

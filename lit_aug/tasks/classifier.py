@@ -23,6 +23,7 @@ from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.loaders.indexed import IndexedLoader
 from lit_aug.datasets.metadata import labels_of
 from lit_aug.metrics._classification import IGNORE_INDEX, refuse_bad_labels
+from lit_aug.nn import SmallResNet
 from lit_aug.tasks import labels, networks
 from lit_aug.tasks.optimization import OptimizerArgument, SchedulerArgument
 from lit_aug.tasks.thresholds import Thresholds
@@ -302,6 +303,11 @@ class Classifier(Tunable):
         # Some networks add their softmax only in evaluation.
         if torch.compiler.is_compiling() or torch.jit.is_tracing() or self.training in self._modes_checked:
             return self._network_logits(images)
+        if images.ndim == 5 and isinstance(self.network, SmallResNet):
+            raise InputError(
+                f"SmallResNet takes images (B, C, H, W), got {tuple(images.shape)}; give Classifier a network for "
+                "clips or volumes"
+            )
         logits = networks.checked_logits(self.network, lambda: self._network_logits(images))
         self._modes_checked.add(self.training)
         return logits

@@ -17,7 +17,7 @@ from lit_aug.core.random import preserved_rng
 from lit_aug.datamodules import AugmentedDataModule, ClassificationDataModule, ColorizationDataModule
 from lit_aug.datamodules.base import DataModule
 from lit_aug.datamodules.folder import FolderDataModule
-from lit_aug.datasets.images.arrays import image_tensor
+from lit_aug.datasets.images.arrays import picture_tensor
 
 
 def hand_over(source: Record, latest: Record, data: DataModule, num_classes: int | None) -> None:
@@ -56,7 +56,7 @@ def delivered_size(data: Any, split: str) -> list[int] | None:
     if isinstance(dataset, Mapping | torch.utils.data.IterableDataset) or not hasattr(dataset, "__getitem__"):
         return None
     with contextlib.suppress(LitAugError), preserved_rng(torch.device("cpu")):  # the loader says what is wrong
-        return list(image_tensor(Parts(dataset[0], data.roles, is_sample=True).image).shape[-2:])  # type: ignore[index]
+        return list(picture_tensor(Parts(dataset[0], data.roles, is_sample=True)).shape[-2:])  # type: ignore[index]
     return None
 
 

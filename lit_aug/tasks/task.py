@@ -357,7 +357,13 @@ class Task(LightningModule):
     def _parts(self, batch: Any) -> Parts:
         """The batch's items, with the roles that the data module gives them."""
         roles = getattr(getattr(trainer := attached_trainer(self), "datamodule", None), "roles", None)
-        return Parts(batch, OptionalRoles(roles) if roles and trainer.predicting else roles)
+        parts = Parts(batch, OptionalRoles(roles) if roles and trainer.predicting else roles)
+        if len(parts.images) > 1:
+            raise InputError(
+                f"{type(self).__name__} gives its network one picture, but PerItem has {list(parts.images)}; "
+                "use a LightningModule of your own"
+            )
+        return parts
 
     def _count(self, name: str, values: Tensor, counts: Tensor, batch_idx: int, loader: int) -> None:
         """Add the values of the samples that count to an epoch's mean, leaving out the rows that are padding."""
