@@ -70,6 +70,7 @@ def nnunet(
     A patch is on foreground with a chance of a third, where the source takes the last third of each batch. The zoom is
     uniform, and not its inverse. Masks take the nearest voxel. Mirroring comes before the changes of intensity, which
     makes no difference to them. As in the source's code, 0.1 is the noise's largest deviation, and not its variance.
+    Without an `eval_transform`, a data module evaluates on each scan's centre patch.
 
     Args:
         patch_size: `(depth, height, width)`, one side for all three, or `(height, width)` for slices. A patch that is

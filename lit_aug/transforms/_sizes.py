@@ -212,6 +212,7 @@ class PadIfNeeded(Transform):
         torch.Size([1, 3, 24, 32])
     """
 
+    sizing = "padding"
     min_depth: int | None = None  # also of one that was pickled without them
     pad_depth_divisor: int | None = None
 

@@ -65,9 +65,10 @@ def test_statistics_leave_out_random_sizes_and_crops_that_need_targets(pipeline,
     assert_measures(AugmentedDataModule(samples, train_transform=pipeline), [image / 255 for image, _ in samples])
 
 
-def test_statistics_count_the_padding_after_a_crop_that_looks():
+@pytest.mark.parametrize("pad", [T.Pad((2, 0)), T.PadIfNeeded(4, 8)])
+def test_statistics_count_the_padding_after_a_crop_that_looks(pad):
     crop = T.RandomCrop(4, foreground=1)
-    pipeline = T.Compose([crop, T.Pad((2, 0)), T.Normalize(0, 1)], roles={1: "mask"})
+    pipeline = T.Compose([crop, pad, T.Normalize(0, 1)], roles={1: "mask"})
     data = AugmentedDataModule([(torch.ones(1, 9, 9), torch.ones(9, 9).byte())], train_transform=pipeline)
     assert data.statistics() == ((0.5,), (0.5,))
     assert crop.foreground == 1
