@@ -20,6 +20,7 @@ from torchvision.models import detection
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug import recipes
+from lit_aug.core.config import to_config
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import leaves_in
 from lit_aug.core.ragged import Ragged
@@ -111,7 +112,12 @@ def test_a_recipe_from_yaml_trains_a_model_from_elsewhere(name, tmp_path):
     path = tmp_path / "recipe.yaml"
     path.write_text(yaml.safe_dump({"class_path": f"lit_aug.recipes.{name}", "init_args": JOBS[name][0]}))
     pipeline, samples = job(name)
-    assert {repr(each) for each in (T.load_transform(path), *rebuilt_copies(pipeline))} == {repr(pipeline)}
+    pipelines = pipeline, T.load_transform(path), *rebuilt_copies(pipeline)
+    first, *others = (
+        next(lit_aug.AugmentedDataModule(samples, train_transform=each, seed=0).batches()) for each in pipelines
+    )
+    torch.testing.assert_close(others, [first] * len(others), rtol=0, atol=0)
+    assert [to_config(each) for each in pipelines] == [to_config(pipeline)] * len(pipelines)
     model = Outside(*JOBS[name][2]())
     before = [each.detach().clone() for each in model.parameters()]
     quiet_trainer().fit(model, lit_aug.AugmentedDataModule(samples, train_transform=pipeline, batch_size=2))
