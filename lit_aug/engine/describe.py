@@ -189,7 +189,7 @@ class Description:
             inner=inner,
             by_channel=step.entries[0].frame.batch_size > frame.batch_size,
         )
-        self._append(step, signature)
+        self._append(_at_sizes(step, frame.sizes), signature)
         self.frame = frame.with_values_of(step.entries[-1].frame)
 
     def _check_sizes(self, sizes: NDArray, name: str) -> None:
@@ -292,3 +292,19 @@ class Description:
                 f"{requirement}, got {size_text(sizes[0])} and {size_text(other)}; "
                 "add CenterCrop, RandomResizedCrop, Resize((height, width)) or PadToLargest"
             )
+
+
+def _at_sizes(step: Nested, sizes: NDArray) -> Nested:
+    """Since it was described, another branch of a choice may have resized the samples that do not take it."""
+    described = step.entries[0].frame.sizes
+    sizes = sizes.repeat(len(described) // len(sizes), axis=0)
+    is_resized = (sizes != described).any(axis=1, keepdims=True)
+    if not is_resized.any():
+        return step
+    entries = []
+    for inner, frame, after in step.entries:
+        frame = changed(frame, sizes=np.where(is_resized, sizes, frame.sizes))
+        if isinstance(inner, Nested):
+            inner = _at_sizes(inner, frame.sizes)
+        entries.append(Entry(inner, frame, np.where(is_resized, sizes, after)))
+    return changed(step, entries=entries)

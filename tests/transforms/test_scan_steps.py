@@ -127,3 +127,16 @@ def test_volumes_are_padded(scans):
     assert T.PadToLargest(4)(scans).shape[2:] == (8, 12, 12)
     with pytest.raises(InputError, match="PadIfNeeded with a depth"):
         T.PadIfNeeded(4, 4, min_depth=4)(scans[:, :, 0])
+
+
+@pytest.mark.parametrize("size", [(4, 5, 7), (6, 14, 15)])
+@pytest.mark.parametrize(
+    "step", [T.RandomLowResolution(0.5), T.PerChannel([T.RandomIntensityScale((2, 2)), T.RandomLowResolution(0.5)])]
+)
+def test_another_choice_may_resize_its_samples(step, size, scans, run):
+    scans, resize, last = scans.repeat(3, 1, 1, 1, 1), T.Resize(size), T.CenterCrop((5, 9, 12))
+    result, draws = run(T.Compose([T.RandomChoice([step, resize]), last]), scans)
+    is_resized = torch.tensor([own[0]["transform"] == "Resize" for own in draws])
+    assert 0 < is_resized.sum() < len(scans)
+    assert_close(result[is_resized], last(resize(scans))[is_resized], atol=1e-2, rtol=1e-4)
+    assert_close(result[~is_resized], step(scans)[~is_resized], atol=1e-2, rtol=1e-4)
