@@ -103,7 +103,7 @@ class Parts:
         exact, image_key = self.exact_roles, self.images[owner]
         roles = {key: "ignore" if key in self.owners or exact.get(key) == "ignore" else SHARED for key in self.items}
         roles |= {key: exact.get(key, SHARED) for key in self.items if self.owners.get(key) == owner}
-        return {image_key: exact[image_key]} | roles
+        return OptionalRoles({image_key: exact[image_key]} | roles)  # another pipeline may not have added its sizes yet
 
     def keys(self, *roles: str) -> list[Key]:
         """The keys of the items that have one of `roles`."""

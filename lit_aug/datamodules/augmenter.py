@@ -122,7 +122,7 @@ class Augmenter:
         in_training, in_evaluation = ([item for each in side for item in each.item_roles or ()] for side in sides)
         items = [item for item in in_training if item in in_evaluation] or in_training or in_evaluation
         for item in dict.fromkeys(items or [None]):
-            _compare_scales([[pipelines.for_item(each, item) for each in side] for side in sides], item)
+            _compare_scales([[each.for_item(item) for each in side] for side in sides], item)
 
     def config(self, pipeline: Compose) -> Config | None:
         # The back end suits this run's device, and the checkpoint may be opened on another.

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from torch import nn
 
 from lit_aug import transforms as T
-from lit_aug.compat.modules import shallow_copy
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import Key
@@ -79,17 +78,6 @@ def mapped(pipelines: Any, change: Callable[[T.Compose], T.Compose]) -> Any:
     if all(new[key] is old[key] for key in old):
         return pipelines
     return ByLoader(pipelines.name, pipelines.backend, new) if isinstance(pipelines, ByLoader) else Schedule(new)
-
-
-def for_item(transform: Any, item: Key | None) -> Any:
-    """What one item of a `PerItem` goes through, to be looked at: a copy with the item's own pipeline in its place."""
-    if not transform.item_roles:
-        return transform
-    if isinstance(transform, T.PerItem):
-        return transform.pipelines[item] if item in transform.pipelines else T.Compose([])
-    other = shallow_copy(transform)
-    other.transforms = nn.ModuleList(for_item(each, item) for each in transform)
-    return other
 
 
 def structure(transform: Any) -> list[Any]:

@@ -147,7 +147,7 @@ class Transform(Assignable, Traits):
             return self._transform_for_export(parts, sizes is None and not return_geometry), None
         if shape[0] == 0 and not return_geometry:
             return self._transform_empty(parts, item), None
-        run, description = self._begin(parts, sizes, spacing)
+        run, description = self._begin(parts, sizes, spacing, item)
         self._execute(run, parts, self._prepare(run, description, seed, item=item))
         if not return_geometry:
             return parts.rebuild(), None
@@ -155,8 +155,13 @@ class Transform(Assignable, Traits):
             raise InputError(
                 f"return_geometry needs to know every move, but {description.moved_by} does not tell its own"
             )
-        mask_fill = next(filter(None, (getattr(each, "mask_fill", 0) for each in self.leaves())), 0)
-        return parts.rebuild(), geometry_of(run.done, self.flip_pairs, mask_fill)
+        own = self.for_item(item)
+        mask_fill = next(filter(None, (getattr(each, "mask_fill", 0) for each in own.leaves())), 0)
+        return parts.rebuild(), geometry_of(run.done, own.flip_pairs, mask_fill)
+
+    def for_item(self, item: Key | None) -> "Transform":
+        """What one item of a `PerItem` goes through, to be looked at: a copy with its own pipeline in that place."""
+        return self
 
     def batch_roles(self, roles: Roles | None = None) -> Roles | None:
         """By which a batch is taken apart: `roles` or else its own, and those of each pipeline of a `PerItem`."""
@@ -191,17 +196,12 @@ class Transform(Assignable, Traits):
             parts = Parts(example, OptionalRoles(self.batch_roles() or {}))
             items = {item: Parts(example, parts.roles_of(item)) for item in parts.images} or {None: parts}
         else:
-            hints = [each.example_hints() for each in self.leaves()]
-            shape: dict[str, Any] = {"channels": 3, "dims": len(self.spacing or "xy"), "dtype": torch.uint8}
-            shape |= {key: value for each in reversed(hints) for key, value in each.items()}
-            sides = [_EXAMPLE_SIDES[shape["dims"]]] * shape["dims"]
-            example = torch.empty(1, shape["channels"], *sides, dtype=shape["dtype"], device="meta")
             device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-            items = {item: Parts(example) for item in self.item_roles or [None]}
+            items = {item: Parts(_example_for(self.for_item(item))) for item in self.item_roles or [None]}
         texts = []
         for item, parts in items.items():
             view = View.of(parts)
-            description = Description(view.frame(None, self.spacing))
+            description = Description(view.frame(None, self.for_item(item).spacing))
             self._describe_all(description, 0, item=item)
             where = None if device is None else torch.device(device)
             program = program_for(description, [view.form()], self.backend, parts.image, where)
@@ -251,9 +251,9 @@ class Transform(Assignable, Traits):
             return self._draws(self._begin(parts, sizes, spacing)[1], seed)
         seed, found = _for_all_items(parts, seed), []
         for item in parts.images:
-            _, description = self._begin(Parts(parts.rebuild(), parts.roles_of(item)), _of(sizes, item), spacing)
-            found.append(self._draws(description, seed, item))
-        return Draws([entry for own in sample for entry in own] for sample in zip(*found, strict=True))
+            own = Parts(parts.rebuild(), parts.roles_of(item))
+            found.append(self._draws(self._begin(own, _of(sizes, item), spacing, item)[1], seed, item))
+        return Draws([entry for each in sample for entry in each] for sample in zip(*found, strict=True))
 
     def note(self, draw: Draw, *, rows: NDArray | None = None, **numbers: Any) -> None:
         """In `describe`, tell `draws` the numbers in your own terms, in the place of those that the steps hold.
@@ -317,13 +317,15 @@ class Transform(Assignable, Traits):
                 shown.append(f"{parameter.name}={value!r}")
         return ", ".join(shown)
 
-    def _run(self, parts: Parts) -> Run:
-        return Run(parts, self.backend, self._checks_made, self.flip_pairs)
+    def _run(self, parts: Parts, item: Key | None = None) -> Run:
+        return Run(parts, self.backend, self._checks_made, self.for_item(item).flip_pairs)
 
-    def _begin(self, parts: Parts, sizes: Any = None, spacing: Any = None) -> tuple[Run, Description]:
+    def _begin(
+        self, parts: Parts, sizes: Any = None, spacing: Any = None, item: Key | None = None
+    ) -> tuple[Run, Description]:
         if spacing is None:
-            spacing = next((parts.items[key] for key in parts.keys("spacing")), self.spacing)
-        run = self._run(parts)
+            spacing = next((parts.items[key] for key in parts.keys("spacing")), self.for_item(item).spacing)
+        run = self._run(parts, item)
         if spacing is None and not parts.clips and parts.image.dtype != torch.int16 and not parts.image.is_complex():
             refuse_clip(parts.image, "If it is a volume, say so with Compose(spacing=(1, 1, 1))")
         return run, run.begin(sizes, spacing, self.reads)
@@ -379,9 +381,17 @@ class Transform(Assignable, Traits):
                 parts.roles[key] = "ignore"  # one tensor for each of no samples
         change_rows(lambda part: part.new_zeros(1, *part.shape[1:]))
         run = Run(parts, self.backend)
-        self._execute(run, parts, self._prepare(run, run.begin(None, self.spacing), 0, item=item))
+        self._execute(run, parts, self._prepare(run, run.begin(None, self.for_item(item).spacing), 0, item=item))
         change_rows(lambda part: part[:0])
         return parts.rebuild()
+
+
+def _example_for(pipeline: Transform) -> Tensor:
+    hints = [each.example_hints() for each in pipeline.leaves()]
+    shape: dict[str, Any] = {"channels": 3, "dims": len(pipeline.spacing or "xy"), "dtype": torch.uint8}
+    shape |= {key: value for each in reversed(hints) for key, value in each.items()}
+    sides = [_EXAMPLE_SIDES[shape["dims"]]] * shape["dims"]
+    return torch.empty(1, shape["channels"], *sides, dtype=shape["dtype"], device="meta")
 
 
 def _for_all_items(parts: Parts, seed: Any) -> Any:

@@ -8,8 +8,10 @@ from typing import Any
 
 from torch import nn
 
+from lit_aug.compat.modules import shallow_copy
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key
 from lit_aug.core.roles import check_roles
 from lit_aug.engine.backends.choice import BACKENDS
 from lit_aug.transforms._base import Transform
@@ -108,6 +110,13 @@ class Container(Transform):
 
     def unrolled(self) -> list[Transform]:
         return [self] if self.has_branches or self.p < 1 else [each for member in self for each in member.unrolled()]
+
+    def for_item(self, item: Key | None) -> Transform:
+        if item is None or not self.item_roles:
+            return self
+        other = shallow_copy(self)
+        other.register_module("transforms", nn.ModuleList(each.for_item(item) for each in self))
+        return other
 
     def route(self, view: int) -> list[Transform]:
         members = [list(self)[view % len(self.transforms)]] if self.has_branches else self

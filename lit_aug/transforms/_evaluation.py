@@ -25,15 +25,19 @@ _FORMS = [(3, 2, False), (1, 2, False), (1, 3, False), (1, 2, True), (1, 3, True
 
 def for_evaluation(pipelines: Sequence[Compose]) -> Compose:
     """For the pipelines of one epoch's loaders. An `InputError` says why there is none."""
-    steps, first = _agreed([_steps(each) for each in pipelines], "its loaders' pipelines"), pipelines[0]
-    options = {name: getattr(first, name) for name in ("roles", "spacing", "channels_last", "flip_pairs", "backend")}
-    return Compose(copy.deepcopy(steps), **options)
+    steps = _agreed([_steps(each) for each in pipelines], "its loaders' pipelines")
+    return _like(pipelines[0], copy.deepcopy(steps))
 
 
 def final_side(pipeline: Compose) -> int | None:
     """The short side of the last window or resize."""
     sizes = [getattr(each, "size", None) for each in pipeline.route(0) if each.sizing in ("fixed", "random")]
     return min(checks.items(sizes[-1])) if sizes and sizes[-1] else None
+
+
+def _like(pipeline: Transform, steps: list[Transform]) -> Compose:
+    options = {name: getattr(pipeline, name) for name in ("roles", "spacing", "channels_last", "flip_pairs", "backend")}
+    return Compose(steps, **options)
 
 
 def _steps(transform: Transform) -> list[Transform]:
@@ -57,8 +61,7 @@ def _evaluated(step: Transform) -> list[Transform]:
     if isinstance(step.p, float | int) and step.p < 1:
         return []
     if isinstance(step, PerItem):
-        items = step.pipelines.items()
-        return [PerItem({key: Compose(_steps(each), roles=each.roles) for key, each in items})]
+        return [PerItem({key: _like(each, _steps(each)) for key, each in step.pipelines.items()})]
     if isinstance(step, PerChannel):
         steps = [each for member in step for each in _steps(member)]
         return [PerChannel(steps)] if steps else []

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key
 from lit_aug.engine.frame import changed
 from lit_aug.engine.steps.base import Barrier, Nested
 from lit_aug.engine.steps.batches import Mix
@@ -36,7 +37,7 @@ class PerItem(Container):
     """
 
     has_branches = True
-    roles = None  # those of its members are about their own items
+    roles = spacing = flip_pairs = None  # those of its members are about their own items
     _fixed = (
         ("p", "it applies to every sample; put a RandomApply inside it"),
         *((name, "make a new PerItem") for name in ("pipelines", "transforms")),
@@ -58,6 +59,9 @@ class PerItem(Container):
     @property
     def item_roles(self) -> dict[Any, Any]:  # type: ignore[override]
         return {key: member.roles or {} for key, member in self.pipelines.items()}
+
+    def for_item(self, item: Key | None) -> Transform:
+        return self.pipelines[item] if item in self._keys else Compose([])
 
     def extend(self, context: Context) -> None:
         item = self._keys[0] if context.item is None else context.item  # a dry run has no batch

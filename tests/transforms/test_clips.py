@@ -10,6 +10,7 @@ import lit_aug.transforms as T
 from lit_aug.core.config import from_config, to_config
 from lit_aug.core.errors import InputError
 from lit_aug.datasets.images.collate import collate
+from lit_aug.transforms._evaluation import for_evaluation
 
 KEYS = torch.tensor([5, 6, 7])
 GEOMETRY = [T.RandomResizedCrop(20, scale=(0.5, 1)), T.RandomRotation(25), T.RandomHorizontalFlip()]
@@ -173,3 +174,33 @@ def test_what_cameras_cannot_take_is_refused(items, after, message):
         T.Compose([T.PerItem(dict.fromkeys(("wrist", "front"), T.RandomCrop(4))), *after])(batch)
     with pytest.raises(InputError, match="PerItem names 'top'"):
         T.PerItem({"top": T.Identity()})(batch)
+
+
+def test_a_cameras_options_are_its_own():
+    images, joints = torch.rand(1, 3, 16, 16), torch.tensor([[[1.0, 2], [9, 8]]])
+
+    def camera(name, mask_fill, **options):
+        steps = [T.RandomHorizontalFlip(p=1), T.RandomRotation((40, 40), mask_fill=mask_fill)]
+        return T.Compose(steps, roles={f"{name}_joints": "keypoints", f"{name}_sizes": "sizes"}, **options)
+
+    own = {"a": camera("a", 100, spacing=(1, 3), flip_pairs=[(0, 1)]), "b": camera("b", 200)}
+    cameras = T.Compose([T.PerItem(own)])
+    batch, geometries = cameras(
+        {"a": images, "a_joints": joints, "b": images, "b_joints": joints}, return_geometry=True
+    )
+    for name, mask_fill in [("a", 100), ("b", 200)]:
+        alone = own[name]({"image": images, f"{name}_joints": joints})
+        assert_close(batch[name], alone["image"])
+        assert_close(batch[f"{name}_joints"], alone[f"{name}_joints"])
+        assert_close(geometries[name].move_keypoints(joints), alone[f"{name}_joints"])
+        assert batch[f"{name}_sizes"].tolist() == [[16, 16]]
+        assert geometries[name].inverse().move_mask(torch.ones(1, 16, 16).long()).unique().tolist() == [1, mask_fill]
+
+
+def test_a_scan_and_a_picture_share_a_batch():
+    scan = T.Compose([T.RandomCrop((3, 4, 4))], spacing=(3, 1, 1))
+    both = T.Compose([T.PerItem({"scan": scan, "photo": T.RandomCrop((5, 5))})])
+    for pipeline in (both, for_evaluation([both])):
+        batch = pipeline({"scan": torch.rand(2, 1, 3, 8, 8), "photo": torch.rand(2, 3, 8, 8)})
+        assert (batch["scan"].shape, batch["photo"].shape) == ((2, 1, 3, 4, 4), (2, 3, 5, 5))
+        assert "'photo'" in pipeline.explain()

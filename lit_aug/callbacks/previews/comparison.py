@@ -19,7 +19,6 @@ from lit_aug.core.images import refuse_clip
 from lit_aug.core.nested import Key, leaves_in
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles
 from lit_aug.datamodules.envelope import Envelope
-from lit_aug.datamodules.pipelines import for_item
 
 Statistic = float | Sequence[float] | None
 
@@ -57,7 +56,7 @@ class Comparison:
                 if item is not None:
                     name, sizes = f"{item}, ", (sizes or {}).get(item)
                 comparison.shown |= _shown(f"{name}before", raw, roles, count, None, sizes)
-                for title, result, own, transforms in _results_in(batch, raw, for_item(pipeline, item), roles):
+                for title, result, own, transforms in _results_in(batch, raw, pipeline.for_item(item), roles):
                     comparison.shown |= _shown(name + title, result, own, count, transforms)
         after, transforms = comparison._first_result
         has_ab = after.target is not None and after.target.shape == (len(after.image), 2, *after.image.shape[2:])
