@@ -129,3 +129,23 @@ def test_each_item_has_its_own_fill():
     assert [float(each.flatten()[0]) for each in pipeline(batch).values()] == [0, 7, -1, 255]
     with pytest.raises(InputError, match=r"fills for \['parts'\], but none for the mask at 'other'"):
         T.Compose([T.Pad(1, mask_fill={"parts": 7})], roles=roles)(batch)
+
+
+@pytest.mark.parametrize(
+    ("key", "fill"), [("mask", 254), ("mask", {"mask": 254, "masks": 0}), ("parts", {"parts": 254})], ids=str
+)
+def test_a_geometry_gives_each_kind_of_mask_its_fill(key, fill):
+    ones = torch.ones(1, 12, 12, dtype=torch.uint8)
+    pipeline = T.Compose([T.RandomRotation((45, 45), mask_fill=fill)], roles={key: "mask"})
+    _, geometry = pipeline({"image": ones[None], key: ones, "masks": [ones]}, return_geometry=True)
+    for each in (geometry, geometry.inverse()):
+        assert each.move_mask(ones).unique().tolist() == [1, 254]
+        assert each.move_mask([ones])[0].unique().tolist() == [0, 1]
+    assert geometry.inverse().move_mask(ones.bool()).unique().tolist() == [False, True]
+
+
+def test_an_inverse_fills_a_mask_that_the_pipeline_did_not_name():
+    ones = torch.ones(1, 1, 12, 12)
+    pipeline = T.Compose([T.RandomRotation((45, 45), mask_fill={"depth": -1})], roles={"depth": "paired"})
+    _, geometry = pipeline({"image": ones, "depth": ones}, return_geometry=True)
+    assert geometry.inverse().move_mask(ones[0].long()).unique().tolist() == [1, 255]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
+from lit_aug.core.nested import Key
 from lit_aug.core.ragged import Ragged
 from lit_aug.core.roles import Roles, check_roles
 from lit_aug.engine.describe import Description
@@ -55,12 +56,14 @@ class Geometry:
         flip_pairs: Pairs | None = None,
         mask_fill: MaskFill = 0,
         is_inverse: bool = False,
+        class_map: Key | None = None,
     ) -> None:
         self._sizes = sizes
         self._legs = legs
         self._flip_pairs = flip_pairs
         self._mask_fill = mask_fill  # the pipeline's
         self._is_inverse = is_inverse
+        self._class_map = class_map  # the key of the call's map of classes, whose fill `move_mask` takes
 
     @property
     def matrix(self) -> Tensor:
@@ -97,7 +100,7 @@ class Geometry:
                 step = Stretch(size, interpolation) if resizes else Warp(move.matrix, interpolation, size=size)
                 back.append(Move.of(step, move.sizes))
             legs.append(Leg(changed(frame, sizes=sizes), back))
-        return Geometry(sizes, legs[::-1], self._flip_pairs, self._mask_fill, not self._is_inverse)
+        return Geometry(sizes, legs[::-1], self._flip_pairs, self._mask_fill, not self._is_inverse, self._class_map)
 
     def apply(
         self, batch: Any, *, roles: Roles | None = None, fill: Any = None, mask_fill: MaskFill | None = None
@@ -147,7 +150,12 @@ class Geometry:
         dims, is_listed = self._sizes.shape[1], isinstance(mask, list | tuple)
         canvas = np.max([each.shape[-dims:] for each in mask], axis=0).tolist() if is_listed else mask.shape[-dims:]
         stand_in = torch.zeros((), device=mask[0].device).expand(len(mask), 1, *canvas)
-        return self.apply({"image": stand_in, "mask": mask}, fill=0, mask_fill=fill)["mask"]
+        is_flags = (is_listed and mask[0].ndim > dims) or (self._is_inverse and mask[0].dtype == torch.bool)
+        if fill is None and is_flags:
+            fill = mask_fill_for(self._mask_fill, "masks", True, self._is_inverse or self._class_map is not None)
+        key = "mask" if self._class_map is None else self._class_map
+        batch, roles = {"a stand-in": stand_in, key: mask}, {"a stand-in": "image", key: "mask"}
+        return self.apply(batch, roles=roles, fill=0, mask_fill=fill)[key]
 
     def move_keypoints(self, keypoints: Any) -> Any:
         """Move keypoints. In mirrored samples, the pipeline's `flip_pairs` change places.
@@ -214,12 +222,14 @@ class Geometry:
         )
 
     def _fills_of_lost_parts(self, items: Sequence[ItemForm]) -> dict[Any, float]:
-        fills = {}
+        fills, given = {}, self._mask_fill
+        if isinstance(given, dict):  # it need not have named a mask that the call did not have
+            given = {"mask": 0} | given
         for item in (each for each in items if each.role == "mask"):
             assert item.dtype is not None
             is_class_map = not (item.is_instances or item.dtype.is_floating_point or item.dtype == torch.bool)
             is_flags = item.is_instances or item.dtype == torch.bool
-            fills[item.key] = mask_fill_for(self._mask_fill, item.key, is_flags, has_class_map=True)
+            fills[item.key] = mask_fill_for(given, item.key, is_flags, has_class_map=True)
             if is_class_map and not fills[item.key]:
                 fills[item.key] = -1 if item.dtype == torch.int8 else _IGNORE_LABEL
         return fills
@@ -279,6 +289,8 @@ class Geometries(tuple):
 def geometry_of(plans: Sequence[Plan], flip_pairs: Pairs | None, mask_fill: MaskFill) -> Geometry | Geometries:
     """Of a call that has executed `plans`."""
     sizes = plans[0].entries[0].frame.sizes
+    masks = [each.key for each in plans[0].program.key.forms[0].items if each.role == "mask" and not each.is_instances]
+    class_map = "mask" if "mask" in masks else next(iter(masks), None)
     views: list[tuple[list[Leg], list[Any]]] = [([], [])]  # those that are open: their legs, and their finished views
     for plan in plans:
         stages = {(each.moves or (each.alone,))[0]: each for each in plan.program.stages}
@@ -289,7 +301,8 @@ def geometry_of(plans: Sequence[Plan], flip_pairs: Pairs | None, mask_fill: Mask
                 views.append((list(views[-1][0]), []))
             elif signature.kind is Finish:
                 legs, finished = views.pop()
-                geometry = Geometries(finished) if finished else Geometry(sizes, legs, flip_pairs, mask_fill)
+                own = Geometry(sizes, legs, flip_pairs, mask_fill, class_map=class_map)
+                geometry = Geometries(finished) if finished else own
                 if views:
                     views[-1][1].append(geometry)
     return geometry
