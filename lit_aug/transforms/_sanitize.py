@@ -35,7 +35,7 @@ class SanitizeBoundingBoxes(Transform):
     Any other item with an entry for each box is an error, unless its role is `"ignore"`. All of them come back as lists
     with a tensor for each sample. Counting needs the boxes on the host, so data modules keep them there until now;
     boxes that you have moved to a GPU yourself make the host wait. Of a clip's `(T, N, 4)` boxes, an object is dropped
-    if no frame shows it, and its other items have the objects on their first axis.
+    if no frame shows it. Its keypoints are `(T, N, K, 2)`, and its other items have the objects on their first axis.
 
     Args:
         min_size: The shortest side that stays, in pixels.
@@ -98,13 +98,16 @@ class SanitizeBoundingBoxes(Transform):
                         f"{each!r} looks like lists that torch has stacked inside out, so {self.name} cannot cut it. "
                         f"Give it as a tensor for each sample, or pass roles={{{each!r}: 'ignore'}}"
                     )
-                is_usual = is_about_objects(each) or (role == "keypoints" and item is not None and _rank(item[0]) == 3)
+                is_poses = role == "keypoints" and item is not None and _rank(item[0]) in (3, 3 + has_frames)
+                if swaps := is_poses and _rank(item[0]) == 4:  # frames come first, as in the boxes
+                    item = [sample.transpose(0, 1) for sample in item]
+                is_usual = is_about_objects(each) or is_poses
                 belongs = each in named or (each in siblings and is_usual)
                 has_one_owner = len(groups) == 1 or (each in siblings and set(groups).isdisjoint(siblings))
                 cutter = _Cutter(each, kept, counts, belongs and has_one_owner)
                 cut = cutter.cut(item, dims + 1 if role == "mask" else 1)
                 if cutter.is_sure:
-                    parts.items[each] = cut
+                    parts.items[each] = [sample.transpose(0, 1) for sample in cut] if swaps else cut
                 elif cut is not item and any(counts):
                     raise InputError(self._doubt(each, has_one_owner))
             if has_frames:

@@ -204,3 +204,11 @@ def test_a_scan_and_a_picture_share_a_batch():
         batch = pipeline({"scan": torch.rand(2, 1, 3, 8, 8), "photo": torch.rand(2, 3, 8, 8)})
         assert (batch["scan"].shape, batch["photo"].shape) == ((2, 1, 3, 4, 4), (2, 3, 5, 5))
         assert "'photo'" in pipeline.explain()
+
+
+@pytest.mark.parametrize("frames", [3, 5])
+def test_a_dropped_object_takes_its_keypoints_from_every_frame(frames):
+    boxes = torch.tensor([[0.0, 0, 0, 0], [1, 1, 5, 5], [2, 2, 6, 6]]).repeat(2, frames, 1, 1)
+    batch = {"video": torch.rand(2, frames, 1, 8, 8), "boxes": boxes, "keypoints": torch.rand(2, frames, 3, 7, 2) * 8}
+    kept = T.Compose([T.SanitizeBoundingBoxes()], roles={"video": "video"})(batch)
+    assert_close(torch.stack(kept["keypoints"]), batch["keypoints"][:, :, 1:])
