@@ -61,10 +61,13 @@ class Parts:
         self.image_key: Key = 0
         for key, item in fields.items():
             self.items |= self._opened(key, key, item, given, found)
+        is_clip = "video" in (given.get(0), given.get("0"))
         for key in [key for key in given if key not in self.items]:
             self._without(key, given, isinstance(roles, OptionalRoles))
         self.given = set(given)
         self._assign(given, found)
+        if is_clip and isinstance(batch, Mapping):  # whatever it calls its picture
+            self.clips.add(self.image_key)
 
     @property
     def image(self) -> Any:
@@ -184,9 +187,8 @@ class Parts:
         is_item = key in self.images.values()
         is_place = is_dict and str(key).isdigit() and not is_item
         if not (is_optional or is_place or (is_dict and given[key] == "sizes")):
-            raise InputError(
-                f"{'PerItem' if is_item else 'roles'} names {key!r}, but the batch has only {list(self.items)}"
-            )
+            named = f"PerItem names {key!r}" if is_item else f"roles names {key!r} as {given[key]!r}"
+            raise InputError(f"{named}, but the batch has only {list(self.items)}")
         del given[key]
         self.images = {owner: image for owner, image in self.images.items() if image != key}
 

@@ -212,3 +212,11 @@ def test_a_dropped_object_takes_its_keypoints_from_every_frame(frames):
     batch = {"video": torch.rand(2, frames, 1, 8, 8), "boxes": boxes, "keypoints": torch.rand(2, frames, 3, 7, 2) * 8}
     kept = T.Compose([T.SanitizeBoundingBoxes()], roles={"video": "video"})(batch)
     assert_close(torch.stack(kept["keypoints"]), batch["keypoints"][:, :, 1:])
+
+
+@pytest.mark.parametrize("key", ["image", "pixel_values"])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_the_first_place_names_a_dicts_picture_as_a_clip(key, channels):
+    clips, pipeline = torch.rand(2, 5, channels, 8, 8), T.Compose([T.CenterCrop(2)], roles={0: "video"})
+    batch, _ = collate([{key: clip} for clip in clips], pipeline.roles)
+    assert_close(pipeline(batch)[key], clips[..., 3:5, 3:5])
