@@ -252,3 +252,11 @@ def test_from_a_config():
     found = {row["metric"]: float(row["value"]) for row in csv_rows("report/val_metrics.csv")}
     expected = sklearn_scores(LOGITS.argmax(1), MASK.where(MASK != 3, 255), "abcd", 255)
     assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_clips_frames_are_not_taken_for_classes():
+    clips, masks = torch.randn(3, 5, 3, 6, 6), torch.randint(3, (3, 5, 6, 6))
+    with pytest.raises(InputError, match=r"look like \(B, T, classes, H, W\)"):
+        scores(clips, masks)
+    found = scores(clips, masks, Plain(Gives(lambda x: x.transpose(1, 2))))
+    assert found == pytest.approx(sklearn_scores(clips.argmax(2), masks))

@@ -272,6 +272,11 @@ class MetricTracker(PredictionObserver, OutputReader):
                 f"MetricTracker finds {preds.shape[1]} scores per sample, but there are {count} classes. If these are "
                 f"features, point at the predictions with source= or extract=; else pass num_classes={preds.shape[1]}"
             )
+        if count is None and task == "segmentation" and _has_frames_first(preds, target, inputs):
+            raise InputError(
+                f"the scores {tuple(preds.shape)} of a clip look like (B, T, classes, H, W). Give MetricTracker "
+                f"scores.transpose(1, 2), or pass num_classes={preds.shape[1]} if the classes come first"
+            )
         if count is None and calls and isinstance(logits := calls[-1].output, Tensor) and _has_class_axis(logits, task):
             count = max(2, logits.shape[1])
         ignore_index = ignore_index_of(trainer) if self._reads_model(trainer) else self.ignore_index
@@ -309,6 +314,12 @@ class MetricTracker(PredictionObserver, OutputReader):
 
 def _has_class_axis(preds: Tensor, task: str | None) -> bool:
     return preds.is_floating_point() and preds.ndim > (3 if task == "segmentation" else 1)
+
+
+def _has_frames_first(preds: Tensor, target: Tensor, inputs: Tensor | None) -> bool:
+    if inputs is None or not (preds.is_floating_point() and preds.ndim == inputs.ndim == 5 and target.ndim > 3):
+        return False
+    return preds.shape[1] == inputs.shape[1] == target.shape[-3] > 1
 
 
 def _picked(values: Any, rows: Any) -> Any:
