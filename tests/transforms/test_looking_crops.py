@@ -141,3 +141,9 @@ def test_iou_crop_leaves_a_picture_without_boxes_whole():
     assert torch.equal(T.RandomIoUCrop(sampler_options=[0.9])(tiny)["image"], batch["image"])
     with pytest.raises(InputError, match="RandomIoUCrop looks at the batch's boxes, but there is none"):
         T.RandomIoUCrop()(batch["image"])
+
+
+def test_a_bfloat16_mask_is_refused():
+    batch = {"image": torch.rand(1, 3, 8, 8), "mask": torch.ones(1, 8, 8, dtype=torch.bfloat16)}
+    with pytest.raises(InputError, match="cannot look at the bfloat16 mask at 'mask'"):
+        T.RandomCrop(4, foreground=1)(batch)

@@ -13,7 +13,7 @@ from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
 from lit_aug.core.nested import Key, tensors_in
-from lit_aug.core.ragged import Ragged, values_of
+from lit_aug.core.ragged import Picture, Ragged, values_of
 from lit_aug.core.roles import names_instances
 from lit_aug.engine.describe import Description
 from lit_aug.engine.frame import Frame
@@ -68,6 +68,8 @@ class HostTargets:
         """
         key = min(self._keys(name, "mask"), key=names_instances)
         masks, rows, sizes = self.items[key], np.asarray(rows, np.int64), self.frame.sizes[:, ::-1]
+        if (masks if isinstance(masks, Picture) else masks[0]).dtype == torch.bfloat16:  # which NumPy lacks
+            raise InputError(f"{name} cannot look at the bfloat16 mask at {key!r}; give it as whole numbers or float32")
         if isinstance(masks, Ragged):
             arrays, canvases = masks.on_host(rows.tolist()), sizes[rows]
         else:
