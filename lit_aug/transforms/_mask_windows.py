@@ -42,7 +42,8 @@ class Windows(NamedTuple):
     ) -> None:
         """Take the first window that no class dominates. After ten tries, the next one is taken unseen."""
         others = draw.integers(self.lowest[:, None], self.highest[:, None], shape=(_TRIES, self.size.shape[1]))
-        corners, can_move = np.hstack([self.corner[:, None], others]), (self.lowest < self.highest).any(axis=1)
+        corners = np.hstack([self.corner[:, None], others])
+        can_move: Any = (self.lowest < self.highest).any(axis=1)
         lows, highs = (each.clip(0)[..., ::-1].tolist() for each in (corners, corners + self.size[:, None]))
         for row, mask in zip(rows, masks, strict=True):
             for number in range(_TRIES if can_move[row] else 0):

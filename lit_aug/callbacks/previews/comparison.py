@@ -134,7 +134,7 @@ def _pictures_in(raw: Any, roles: Roles | None) -> dict[Key | None, Roles | None
 
 
 def _results_in(
-    batch: Any, raw: Any, pipeline: T.Compose, roles: Roles | None
+    batch: Any, raw: Any, pipeline: T.Transform, roles: Roles | None
 ) -> Iterator[tuple[str, Any, Roles | None, list[Any]]]:
     """The title, batch, roles and transforms of each picture that the pipeline made of one."""
     transforms = pipeline.route(0)
@@ -149,7 +149,7 @@ def _results_in(
         yield "target", target, bare, transforms[:split]
 
 
-def _views_in(batch: Any, before: Any, pipeline: T.Compose, roles: Roles | None) -> dict[str, Any]:
+def _views_in(batch: Any, before: Any, pipeline: T.Transform, roles: Roles | None) -> dict[str, Any]:
     """The batch by its title; after `MultiView`, one ordinary batch for each view."""
     multi: Any = next((each for each in pipeline.modules() if getattr(each, "makes_views", False)), None)
     if multi is None:
