@@ -19,7 +19,6 @@ from lit_aug.core.images import refuse_clip
 from lit_aug.core.nested import Key, leaves_in
 from lit_aug.core.roles import SPATIAL_TARGETS, Roles
 from lit_aug.datamodules.envelope import Envelope
-from lit_aug.datamodules.pipelines import for_item
 
 Statistic = float | Sequence[float] | None
 
@@ -57,7 +56,7 @@ class Comparison:
                 if item is not None:
                     name, sizes = f"{item}, ", (sizes or {}).get(item)
                 comparison.shown |= _shown(f"{name}before", raw, roles, count, None, sizes)
-                for title, result, own, transforms in _results_in(batch, raw, for_item(pipeline, item), roles):
+                for title, result, own, transforms in _results_in(batch, raw, pipeline.for_item(item), roles):
                     comparison.shown |= _shown(name + title, result, own, count, transforms)
         after, transforms = comparison._first_result
         has_ab = after.target is not None and after.target.shape == (len(after.image), 2, *after.image.shape[2:])
@@ -135,7 +134,7 @@ def _pictures_in(raw: Any, roles: Roles | None) -> dict[Key | None, Roles | None
 
 
 def _results_in(
-    batch: Any, raw: Any, pipeline: T.Compose, roles: Roles | None
+    batch: Any, raw: Any, pipeline: T.Transform, roles: Roles | None
 ) -> Iterator[tuple[str, Any, Roles | None, list[Any]]]:
     """The title, batch, roles and transforms of each picture that the pipeline made of one."""
     transforms = pipeline.route(0)
@@ -150,7 +149,7 @@ def _results_in(
         yield "target", target, bare, transforms[:split]
 
 
-def _views_in(batch: Any, before: Any, pipeline: T.Compose, roles: Roles | None) -> dict[str, Any]:
+def _views_in(batch: Any, before: Any, pipeline: T.Transform, roles: Roles | None) -> dict[str, Any]:
     """The batch by its title; after `MultiView`, one ordinary batch for each view."""
     multi: Any = next((each for each in pipeline.modules() if getattr(each, "makes_views", False)), None)
     if multi is None:
