@@ -235,6 +235,9 @@ class Description:
         )
         self._append(prepared, signature)
         self.frame = after
+        if isinstance(step, Mix) and (own := after.unpadded) is not None:  # the partner may show in the padding
+            partners = own[np.asarray(step.parameters[0])] * (step.share > 0)[:, None]
+            self.frame = changed(after, unpadded=np.maximum(own, partners))
 
     def _has_input_scale(self) -> bool:
         frame = self.frame

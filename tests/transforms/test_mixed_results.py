@@ -45,6 +45,15 @@ def test_sizes_follow_in_nested_targets_and_views(photos):
     assert [each.tolist() for each in views["sizes"]] == [[[4, 4]], [[20, 28]]]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mixed_picture_is_as_large_as_what_it_shows(seed):
+    steps = [T.RandomResize(10, 31), T.PadToLargest(8), T.MixUp(num_classes=4, p=0.6)]
+    batch = T.Compose(steps, roles={"sizes": "sizes"})(
+        {"image": torch.ones(4, 1, 20, 40), "label": torch.arange(4)}, seed=seed
+    )
+    assert batch["sizes"].tolist() == [(each[0].nonzero().amax(0) + 1).tolist() for each in batch["image"]]
+
+
 def test_nothing_may_move_after_padding_to_the_largest(photos):
     with pytest.raises(InputError, match="RandomHorizontalFlip would move the pictures out of PadToLargest's corner"):
         T.Compose([T.PadToLargest(), T.RandomHorizontalFlip()])(photos)
