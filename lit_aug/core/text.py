@@ -23,6 +23,11 @@ def read_text(path: str | PathLike[str], encoding: str | None = None, *, option:
         raise MissingDataError(f"{path} does not exist") from None
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}") from error
+    return decoded(raw, str(path), encoding, option=option)
+
+
+def decoded(raw: bytes, path: str, encoding: str | None = None, *, option: str | None = None) -> str:
+    """As `read_text`, from the file's bytes."""
     advice = "save it as UTF-8" + (f", or name its encoding with {option}" if option else "")
     codec = checked_encoding(encoding) or json.detect_encoding(raw)  # by the byte order mark, or the first zeros
     try:

@@ -1,6 +1,7 @@
 """Reads the colour hints that a person wrote, from CSV or JSON, or painted."""
 
 import json
+import math
 import os
 import re
 import unicodedata
@@ -23,6 +24,7 @@ _COLUMNS = {
     "r": ("red",),
     "g": ("green",),
     "b": ("blue",),
+    "size": (),
     "file": ("filename", "filepath", "path", "image", "photo", "picture"),
 }
 _OTHER_UNIT = re.compile(r"%|[(\[](?!\s*(px|pixels?)\s*[)\]])", re.IGNORECASE)
@@ -37,11 +39,13 @@ class Hint(NamedTuple):
         color: A CSS name, `"#rrggbb"`, or red, green and blue in 0..255.
         file: The photograph's name, or any longer end of its path. None means every photograph.
         place: Where the hint was written, for error messages.
+        size: Its width in those pixels, which keeps it to its own part of the photograph. Without one it also
+            colours whatever looks alike.
 
     Examples:
         >>> from lit_aug.datasets import Hint
-        >>> Hint(120, 45, "teal")
-        Hint(x=120, y=45, color='teal', file=None, place='hint')
+        >>> Hint(120, 45, "teal", size=4)
+        Hint(x=120, y=45, color='teal', file=None, place='hint', size=4)
     """
 
     x: float
@@ -49,13 +53,14 @@ class Hint(NamedTuple):
     color: str | Sequence[int]
     file: str | None = None
     place: str = "hint"
+    size: float | None = None
 
 
 def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Hint]:
     """Read colour hints from a CSV or JSON file.
 
-    A CSV has the columns `x`, `y`, `color` (or `r`, `g` and `b`) and optionally `file`, as in `Hint`. JSON is a list
-    of objects with those keys, or a mapping from file names to such lists.
+    A CSV has the columns `x`, `y`, `color` (or `r`, `g` and `b`) and optionally `size` and `file`, as in `Hint`. JSON is
+    a list of objects with those keys, or a mapping from file names to such lists.
 
     Args:
         path: The file.
@@ -72,11 +77,16 @@ def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
         >>> from lit_aug.datasets import read_hints
         >>> _ = Path("hints.json").write_text('{"cat.jpg": [{"x": 120, "y": 45, "color": "teal"}]}')
         >>> read_hints("hints.json")
-        [Hint(x=120.0, y=45.0, color=(0, 128, 128), file='cat.jpg', place='hints.json, hint 1')]
+        [Hint(x=120.0, y=45.0, color=(0, 128, 128), file='cat.jpg', place='hints.json, hint 1', size=None)]
     """
-    text = read_text(path, encoding, option="encoding='cp1252' or the like (--encoding of lit-aug colorize)")
+    option = "encoding='cp1252' or the like (--encoding of lit-aug colorize)"
+    return parse_hints(read_text(path, encoding, option=option), str(path))
+
+
+def parse_hints(text: str, path: str) -> list[Hint]:
+    """As `read_hints`, from the file's text."""
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
-    hints = [_hint(row) for row in (_json_rows if is_json else _csv_rows)(text, str(path))]
+    hints = [_hint(row) for row in (_json_rows if is_json else _csv_rows)(text, path)]
     coordinates = {each for hint in hints for each in (hint.x, hint.y)}
     if coordinates - {0, 1} and all(0 <= each <= 1 for each in coordinates):
         raise DataError(f"{path} must give x and y in pixels, but all lie in 0..1, as shares of the size would")
@@ -143,6 +153,13 @@ def parse_color(color: Any, place: str) -> tuple[int, int, int]:
     )
 
 
+def checked_size(size: Any, place: str) -> float:
+    """A smaller one is more likely a share of the picture than a part of a pixel."""
+    if isinstance(size, bool) or not hasattr(size, "__float__") or not 1 <= float(size) < math.inf:
+        raise DataError(f"{place}: size must be a width of at least 1 pixel, got {size!r:.40}")
+    return float(size)
+
+
 def _channels(text: str) -> Sequence[float] | None:
     text = text.strip().removeprefix("'")
     if listed := re.fullmatch(r"[(\[]?\s*(\d{1,3})[,; ]+(\d{1,3})[,; ]+(\d{1,3})\s*[)\]]?", text):
@@ -167,17 +184,20 @@ def _hint(row: Row) -> Hint:
     file = row.cells.get("file")
     if file is not None and not (isinstance(file, str) and _parts(file)):
         raise DataError(f"{row.place}: file must be a file name, got {file!r}")
-    return Hint(x, y, parse_color(color, row.place), file and file.replace("\xa0", " "), row.place)
+    size = checked_size(row.number("size"), row.place) if "size" in row.cells else None
+    return Hint(x, y, parse_color(color, row.place), file and file.replace("\xa0", " "), row.place, size)
 
 
 def _meanings(headings: Sequence[str], values_of: Callable[[str], list[Any]], path: str) -> list[str | None]:
     """Each heading's column. One that would move the hints, or give them to other photographs, is not ignored."""
     keys = {heading: heading_key(heading) for heading in headings}
     columns = {name: [each for each in keys if keys[each] in (name, *others)] for name, others in _COLUMNS.items()}
+    if not columns["size"]:
+        del columns["size"]  # or a column such as "side" would be refused as a misspelling
     meanings = named_columns(headings, columns, path)
     for heading in keys:
-        if keys[heading] in ("x", "y") and _OTHER_UNIT.search(unicodedata.normalize("NFKC", heading)):
-            raise DataError(f"{path} must give x and y in pixels, but has the column {heading!r}")
+        if keys[heading] in ("x", "y", "size") and _OTHER_UNIT.search(unicodedata.normalize("NFKC", heading)):
+            raise DataError(f"{path} must give x, y and size in pixels, but has the column {heading!r}")
         if not columns["file"] and any(_is_picture(str(each)) for each in values_of(heading)):
             raise DataError(f"{path} names photographs under {heading!r}; call that column 'file'")
     return meanings

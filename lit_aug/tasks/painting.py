@@ -28,6 +28,7 @@ class Painting:
         short = min(self._lightness.shape[2:])
         self._side = max(1, round(short / (75 if isinstance(model.network, PropagationNet) else 32)))
         self.hint_size = self._side * min(photo.shape[1:]) / short
+        self.object_size = min(photo.shape[1:]) / 40
         with self._evaluating():
             self._forward = model.for_lightness(self._for_network(self._inputs(())))
 
@@ -37,6 +38,11 @@ class Painting:
         with self._evaluating():
             ab = self._forward(self._for_network(inputs))
         return photographs.with_colour(self.photo if copy is None else copy, inputs, ab.float().to(inputs.device))
+
+    def view(self, hints, box, size):
+        left, top, right, bottom = box
+        part = self.colored(hints)[None, :, top:bottom, left:right]
+        return torch.nn.functional.interpolate(part, size[::-1], mode="bilinear", antialias=True)[0]
 
     def _inputs(self, hints: Sequence[Hint | tuple] | Image.Image) -> Tensor:
         if isinstance(hints, Image.Image):

@@ -42,7 +42,7 @@ def with_points(lightness: Tensor, hints: Sequence[Hint | tuple], photo_size: Se
     if len(files := {file_name(mark.file): mark.file for mark in marks if mark.file is not None}) > 1:
         first, second, *_ = files.values()
         raise InputError(f"hints must be those of one photograph, got hints for {first!r} and {second!r}")
-    for x, y, _, _, place in marks:
+    for x, y, _, _, place, _ in marks:
         if not (0 <= x < width and 0 <= y < height):
             raise InputError(f"{place}: x={x:g}, y={y:g} is outside the picture, {width} wide and {height} high")
     centres = torch.tensor([(mark.y / height, mark.x / width) for mark in marks] or [(0.0, 0.0)]) * torch.tensor(size)
@@ -92,15 +92,19 @@ def _as_hints(hints: Any) -> list[Hint]:
     def is_hint(hint: Any) -> bool:
         if not (isinstance(hint, list | tuple) and 3 <= len(hint) <= len(Hint._fields)):
             return False
-        x, y, _, file, _ = Hint(*hint)
+        x, y, _, file, *_ = _with_size(hint)
         return all(hasattr(each, "__float__") for each in (x, y)) and isinstance(file, str | None)
 
     if isinstance(hints, Iterable) and all(map(is_hint, listed := list(hints))):
-        return [Hint(*hint) for hint in listed]
+        return [_with_size(hint) for hint in listed]
     raise InputError(
         f"hints must be a list such as [(x, y, 'red')], or a transparent PIL image, got {hints!r:.60}; "
         "lit_aug.datasets.read_hints reads them from a file"
     )
+
+
+def _with_size(hint):
+    return Hint(*hint[:3], size=hint[3]) if len(hint) == 4 and hasattr(hint[3], "__float__") else Hint(*hint)
 
 
 def with_colour(photo: Tensor, inputs: Tensor, ab: Tensor) -> Tensor:
