@@ -59,8 +59,8 @@ class Hint(NamedTuple):
 def read_hints(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Hint]:
     """Read colour hints from a CSV or JSON file.
 
-    A CSV has the columns `x`, `y`, `color` (or `r`, `g` and `b`) and optionally `size` and `file`, as in `Hint`. JSON is
-    a list of objects with those keys, or a mapping from file names to such lists.
+    A CSV has the columns `x`, `y`, `color` (or `r`, `g` and `b`) and optionally `size` and `file`, as in `Hint`.
+    JSON is a list of objects with those keys, or a mapping from file names to such lists.
 
     Args:
         path: The file.
@@ -155,9 +155,10 @@ def parse_color(color: Any, place: str) -> tuple[int, int, int]:
 
 def checked_size(size: Any, place: str) -> float:
     """A smaller one is more likely a share of the picture than a part of a pixel."""
-    if isinstance(size, bool) or not hasattr(size, "__float__") or not 1 <= float(size) < math.inf:
+    plain = size.tolist() if hasattr(size, "tolist") else size
+    if type(plain) not in (int, float) or not 1 <= plain < math.inf:
         raise DataError(f"{place}: size must be a width of at least 1 pixel, got {size!r:.40}")
-    return float(size)
+    return float(plain)
 
 
 def _channels(text: str) -> Sequence[float] | None:

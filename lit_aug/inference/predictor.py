@@ -164,7 +164,8 @@ class Predictor:
 
         Args:
             photo: One image. Any colour that it has is ignored.
-            hints: Each `(x, y, color)` in the photograph's pixels, or a transparent picture; or a file of either.
+            hints: Each `(x, y, color)` or `(x, y, color, size)` in the photograph's pixels, or a transparent picture;
+                or a file of either.
             image_size: The side at which the network works; by default that of training.
 
         Returns:

@@ -167,8 +167,9 @@ class Colorizer(Task):
 
         Args:
             photo: Any colour that it has is ignored.
-            hints: Each `(x, y, color)`, in the photograph's pixels; hints for several files are refused. Or a picture
-                of the photograph's shape that is transparent except for its hints.
+            hints: Each `(x, y, color)` or `(x, y, color, size)`, in the photograph's pixels. A size keeps a hint to its
+                own part. Hints for several files are refused. Or a picture of the photograph's shape that is
+                transparent except for its hints.
             image_size: The side at which the network works; by default that of training.
 
         Returns:

@@ -1,4 +1,4 @@
-"""Takes a photograph of any size down to a colorizer's inputs, and the predicted colour back up to it."""
+"""Takes a photograph of any size, and its hints, down to a colorizer's inputs."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -8,18 +8,14 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, interpolate, max_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, interpolate, max_pool2d
 
 from lit_aug.core.errors import InputError
-from lit_aug.datasets.hints import Hint, file_name, parse_color
+from lit_aug.datasets.hints import Hint, checked_size, file_name, parse_color
 from lit_aug.datasets.images.decode import MAX_ASPECT
-from lit_aug.functional import lab_to_rgb, paint_hints, rgb_to_lab
+from lit_aug.functional import paint_hints, rgb_to_lab
 from lit_aug.functional._lab import AB_SCALE, L_MIDDLE, L_SCALE
 
-_FLAT = 1e-3  # a variance of L / 100 below which colour does not follow the lightness
-_PIXELS_AT_ONCE = 2**20
-_LIGHTNESS_TOLERANCE = 0.5
-_HALVINGS = 6
 _RIM = 16  # the widest rim of a brush, in the network's pixels
 _FAINTEST = 25  # an opacity below this is what an eraser left
 
@@ -31,29 +27,33 @@ def shrunk_lightness(photo: Tensor, size: Sequence[int], keep_aspect: bool) -> T
         raise InputError(f"photo must be a uint8 tensor of shape (3, H, W) or (1, H, W), got {got}")
     if keep_aspect:
         size = [round(min(size) * min(side / min(photo.shape[1:]), MAX_ASPECT)) for side in photo.shape[1:]]
+    return lightness_at(photo, size)
+
+
+def lightness_at(photo: Tensor, size: Sequence[int]) -> Tensor:
+    """L of a uint8 picture, as `(1, 1, *size)`."""
     planes = [interpolate(plane[None, None].float(), size, mode="bilinear", antialias=True) for plane in photo]
     return rgb_to_lab((torch.cat(planes, 1) / 255).clamp(0, 1).expand(-1, 3, -1, -1))[:, :1]
 
 
-def with_points(lightness: Tensor, hints: Sequence[Hint | tuple], photo_size: Sequence[int], side: int) -> Tensor:
-    """A colorizer's inputs, with a square of `side` pixels for each hint on a photograph of that height and width."""
+def ab_of(colors: Sequence[Any]) -> Tensor:
+    """`(N, 2)` from red, green and blue in 0..255."""
+    return rgb_to_lab(torch.tensor(colors)[..., None, None] / 255)[:, 1:, 0, 0]
+
+
+def with_points(lightness: Tensor, hints: Sequence[Hint], photo_size: Sequence[int], side: int) -> Tensor:
+    """A colorizer's inputs, with a square of at least `side` pixels for each of `checked_hints`."""
     (height, width), size = photo_size, lightness.shape[2:]
-    marks = _as_hints(hints)
-    if len(files := {file_name(mark.file): mark.file for mark in marks if mark.file is not None}) > 1:
-        first, second, *_ = files.values()
-        raise InputError(f"hints must be those of one photograph, got hints for {first!r} and {second!r}")
-    for x, y, _, _, place, _ in marks:
-        if not (0 <= x < width and 0 <= y < height):
-            raise InputError(f"{place}: x={x:g}, y={y:g} is outside the picture, {width} wide and {height} high")
-    centres = torch.tensor([(mark.y / height, mark.x / width) for mark in marks] or [(0.0, 0.0)]) * torch.tensor(size)
+    marks = hints or [Hint(0, 0, (0, 0, 0))]
+    # Only the middle of a wide brush counts: its rim often lies on the next object.
+    sides = torch.tensor([round(min((mark.size or 0) / 2 * size[0] / height, *size)) for mark in marks]).clamp_min(side)
+    centres = torch.tensor([(mark.y / height, mark.x / width) for mark in marks]) * torch.tensor(size)
     # A whole pixel's number means its centre, half a pixel further.
     centres += torch.tensor([size[0] / height, size[1] / width]) / 2
-    corners = (centres - side / 2).round().long().clamp_min(0).minimum(torch.tensor(size) - side)
-    colours = torch.tensor([parse_color(mark.color, mark.place) for mark in marks] or [(0, 0, 0)]) / 255
-    ab = rgb_to_lab(colours[..., None, None])[:, 1:, 0, 0]
-    sides = torch.full_like(corners[:, 0], side if marks else 0)
-    patches = (each[None].to(lightness.device) for each in (corners[:, 0], corners[:, 1], sides, ab))
-    return paint_hints(lightness, *patches)
+    corners = (centres - sides[:, None] / 2).round().long().clamp_min(0).minimum(torch.tensor(size) - sides[:, None])
+    patches = *corners.unbind(1), sides * bool(hints), ab_of([mark.color for mark in marks])
+    top, left, sides, ab = (each[None] for each in patches)
+    return paint_hints(lightness, top, left, sides, ab)
 
 
 def with_layer(lightness: Tensor, layer: Image.Image, photo_size: Sequence[int]) -> Tensor:
@@ -88,68 +88,32 @@ def _without_rims(alpha: Tensor, size: tuple[int, int]) -> Tensor:
     return alpha >= interpolate((peak / 2).clamp(min=faintest).byte(), alpha.shape, mode="nearest-exact")[0, 0]
 
 
-def _as_hints(hints: Any) -> list[Hint]:
-    def is_hint(hint: Any) -> bool:
-        if not (isinstance(hint, list | tuple) and 3 <= len(hint) <= len(Hint._fields)):
-            return False
-        x, y, _, file, *_ = _with_size(hint)
-        return all(hasattr(each, "__float__") for each in (x, y)) and isinstance(file, str | None)
-
-    if isinstance(hints, Iterable) and all(map(is_hint, listed := list(hints))):
-        return [_with_size(hint) for hint in listed]
-    raise InputError(
-        f"hints must be a list such as [(x, y, 'red')], or a transparent PIL image, got {hints!r:.60}; "
-        "lit_aug.datasets.read_hints reads them from a file"
-    )
-
-
-def _with_size(hint):
-    return Hint(*hint[:3], size=hint[3]) if len(hint) == 4 and hasattr(hint[3], "__float__") else Hint(*hint)
-
-
-def with_colour(photo: Tensor, inputs: Tensor, ab: Tensor) -> Tensor:
-    """The photograph's own lightness with `ab`, enlarged so that colour changes where the lightness does."""
-    height, width = photo.shape[1:]
-    # Only the width is enlarged at once, and the rest a strip at a time: a camera's picture is large in float.
-    lines = interpolate(_local_lines(inputs[:, :1], ab), (ab.shape[2], width), mode="bilinear", antialias=True)
-    rows = ((torch.arange(height, device=photo.device) + 0.5) * ab.shape[2] / height - 0.5).clamp(0, ab.shape[2] - 1)
-    result = photo.new_empty(3, height, width)
-    step = max(1, _PIXELS_AT_ONCE // width)
-    for strip in (slice(top, top + step) for top in range(0, height, step)):
-        lightness = rgb_to_lab(photo[None, :, strip].expand(-1, 3, -1, -1))[:, :1]
-        above, below = lines[:, :, rows[strip].floor().long()], lines[:, :, rows[strip].ceil().long()]
-        slope, offset = above.lerp(below, rows[strip].frac()[:, None]).chunk(2, 1)
-        lab = torch.cat([lightness, (slope * (lightness - L_MIDDLE) / L_SCALE + offset) * AB_SCALE], 1)
-        result[:, strip] = (_at_same_lightness(lab)[0] * 255).round()
-    return result
+def checked_hints(hints: Any, photo_size: Sequence[int]) -> list[Hint]:
+    """Hints inside one photograph of that height and width, with floats for numbers and tuples for colours."""
+    listed = [_as_hint(each) for each in hints] if isinstance(hints, Iterable) else [None]
+    marks = [each for each in listed if each is not None]
+    if len(marks) < len(listed):
+        raise InputError(
+            f"hints must be a list such as [(x, y, 'red')] or [(x, y, 'red', size)], or a transparent PIL image, got "
+            f"{hints!r:.60}; lit_aug.datasets.read_hints reads them from a file"
+        )
+    if len(files := {file_name(mark.file): mark.file for mark in marks if mark.file is not None}) > 1:
+        first, second, *_ = files.values()
+        raise InputError(f"hints must be those of one photograph, got hints for {first!r} and {second!r}")
+    height, width = photo_size
+    for x, y, _, _, place, _ in marks:
+        if not (0 <= x < width and 0 <= y < height):
+            raise InputError(f"{place}: x={x:g}, y={y:g} is outside the picture, {width} wide and {height} high")
+    return marks
 
 
-def _local_lines(lightness: Tensor, ab: Tensor) -> Tensor:
-    """Around each pixel, ab as a straight line in lightness (as in a guided filter): two slopes, two offsets."""
-
-    def mean(values: Tensor) -> Tensor:
-        return avg_pool2d(values, 3, 1, 1, count_include_pad=False)
-
-    variance = mean(lightness.square()) - mean(lightness).square()
-    slope = (mean(lightness * ab) - mean(lightness) * mean(ab)) / (variance + _FLAT)
-    return torch.cat([slope, ab - slope * lightness], 1)
-
-
-def _at_same_lightness(lab: Tensor) -> Tensor:
-    """As RGB. A colour that sRGB cannot show gives up chroma, where clipping would change its lightness."""
-    rgb = lab_to_rgb(lab)
-    outside = _is_clipped(lab, rgb)[0]
-    if not outside.any():
-        return rgb
-    lightness, ab = lab[0][:, outside][None, :, None].split([1, 2], 1)
-    share = torch.zeros_like(lightness)
-    for halving in range(1, _HALVINGS + 1):
-        tried = share + 0.5**halving
-        paler = torch.cat([lightness, ab * tried], 1)
-        share = share.where(_is_clipped(paler, lab_to_rgb(paler))[:, None], tried)
-    rgb[0][:, outside] = lab_to_rgb(torch.cat([lightness, ab * share], 1))[0, :, 0]
-    return rgb
-
-
-def _is_clipped(lab: Tensor, rgb: Tensor) -> Tensor:
-    return (rgb_to_lab(rgb)[:, 0] - lab[:, 0]).abs() > _LIGHTNESS_TOLERANCE
+def _as_hint(given: Any) -> Hint | None:
+    if not (isinstance(given, list | tuple) and 3 <= len(given) <= len(Hint._fields)):
+        return None
+    x, y, color, file, place, size = Hint(*given)
+    if size is None and place == "hint" and not isinstance(file, str | None):  # in `(x, y, color, size)`
+        file, size = None, file
+    if not (hasattr(x, "__float__") and hasattr(y, "__float__") and isinstance(file, str | None)):
+        return None
+    size = None if size is None else checked_size(size, place)
+    return Hint(float(x), float(y), parse_color(color, place), file, place, size)

@@ -40,6 +40,16 @@ def test_each_photograph_gets_its_hints_at_its_full_size(checkpoint):
     assert Image.open("new/c.png").size == (600, 400)
 
 
+def test_a_size_in_the_table_keeps_a_hint_local(checkpoint):
+    save_photo("a.png", "grey", (600, 400))
+    Path("h.csv").write_text("x,y,color,size\n300,200,red,4\n")
+    lit_aug("colorize", "--ckpt_path", checkpoint, "a.png", "--output", "plain")
+    lit_aug("colorize", "--ckpt_path", checkpoint, "a.png", "--output", "new", "--hints", "h.csv")
+    plain, new = (np.asarray(Image.open(f"{name}/a.png")) for name in ("plain", "new"))
+    assert new[200, 300, 0] > 200 > 100 > new[200, 300, 1]
+    assert np.abs(np.argwhere((new != plain).any(2)) - (200, 300)).max() <= 4
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_hints_in_a_named_encoding(checkpoint):
     save_photo("сад.png", "grey", (600, 400))

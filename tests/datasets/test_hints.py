@@ -66,6 +66,8 @@ def test_every_way_of_saving_gives_the_same_hints(content):
         ('[{"x": 1, "y": 2, "color": [1.0, 0, 0]}]', "hint 1: color must be .* 0..255"),
         ('[{"x": 1, "y": 2, "color": "red"},]', "not valid JSON"),
         ("[[1, 2, 3]]", "hint 1 must be like"),
+        *((f"x,y,color,size\n5,6,red,{size}", "line 2: size must be") for size in ("0", "-2", "0.05", "big")),
+        ("x,y,color,size (mm)\n5,6,red,4", "size in pixels"),
     ],
 )
 def test_what_is_unclear_is_named(content, cause):
@@ -83,6 +85,20 @@ def test_a_code_page_is_asked_for():
 @pytest.mark.parametrize("x", ["1,300.0", "1.300,00", "1 300,0", "1\u202f300"])
 def test_thousands_that_are_no_decimals(x):
     assert read(f"x;y;color\n{x};2;red\n")[0][0] == 1300
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y,color,size\n5,6,red,2.5\n7,8,red,\n",
+        "Size (px);x;y;color\n2,5;5;6;red\n;7;8;red",
+        '[{"x": 5, "y": 6, "color": "red", "size": 2.5}, {"x": 7, "y": 8, "color": "red", "size": null}]',
+    ],
+)
+def test_a_hint_may_have_a_size(content):
+    Path("hints").write_text(content)
+    assert [hint.size for hint in read_hints("hints")] == [2.5, None]
 
 
 def test_a_file_named_twice_in_json_keeps_both_lists():

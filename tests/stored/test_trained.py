@@ -3,8 +3,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import skimage.data
+from PIL import Image
 
+import lit_aug
 from tests.cli import runs
 from tests.stored import trained
 
@@ -31,6 +35,17 @@ def test_a_classifier_predicts_as_it_did(name):
     found = trained.predictions(STORED / f"{name}.ckpt")
     assert found["classes"] == EXPECTED[name]["classes"]
     assert found["probabilities"] == pytest.approx(EXPECTED[name]["probabilities"], abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*ignoring 'side'")
+@pytest.mark.parametrize(
+    ("name", "checkpoint"),
+    [("propagation", STORED / "propagation.ckpt"), ("unet", STORED / "../format_1/colorizer.ckpt")],
+)
+def test_a_table_of_hints_gives_the_picture_that_it_gave(name, checkpoint):
+    hints = STORED.with_name("hints_1")
+    found = lit_aug.load(checkpoint, transform=[]).colorize(skimage.data.coffee()[::5, ::6], hints / "hints.csv")
+    np.testing.assert_allclose(found, np.array(Image.open(hints / f"{name}.png"), int), atol=1)
 
 
 def test_a_propagation_net_colours_as_it_did():

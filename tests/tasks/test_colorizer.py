@@ -11,8 +11,9 @@ from torch import nn
 import lit_aug
 import lit_aug.transforms as T
 from lit_aug import AugmentedDataModule, Colorizer, DataError, InputError
+from lit_aug.datasets import Hint
 from lit_aug.nn import ColorBins, HintUNet, PropagationNet
-from lit_aug.tasks import photographs
+from lit_aug.tasks import photographs, rendering
 from tests.tasks.training import trainer
 from tests.versions import WEIGHTS_ONLY
 
@@ -81,7 +82,7 @@ def test_a_wrong_pipeline_or_network_is_named(photos):
 def test_one_red_point_survives_resizing_in_the_right_place(keep_aspect, x, y):
     grey = torch.full((1, 400, 600), 128, dtype=torch.uint8)
     lightness = photographs.shrunk_lightness(grey, (64, 64), keep_aspect)
-    (inputs,) = photographs.with_points(lightness, [(x, y, "red")], (400, 600), 2)
+    (inputs,) = photographs.with_points(lightness, [Hint(x, y, (255, 0, 0))], (400, 600), 2)
     assert inputs.shape == (4, 64, 96 if keep_aspect else 64)
     rows, columns = inputs[3].nonzero().T
     assert len(rows) == 4
@@ -97,7 +98,7 @@ def test_a_photograph_keeps_its_size_and_lightness_even_out_of_gamut(photos, mon
     assert np.abs(lab_of(result) - lab_of(photos[0]))[..., 0].max() < 1
     assert lab_of(result)[..., 1].mean() > 20
     assert (model.network.training, model.network.stem.training) == (True, False)
-    monkeypatch.setattr(photographs, "_PIXELS_AT_ONCE", 400)
+    monkeypatch.setattr(rendering, "_PIXELS_AT_ONCE", 400)
     torch.testing.assert_close(model.colorize(photos[0], hints), result, atol=1, rtol=0)
 
 

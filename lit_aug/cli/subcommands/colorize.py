@@ -32,7 +32,9 @@ class Colorize(FromCheckpoint):
         parser.add_argument("--ckpt_path", type=str | None, help="A colorizer's checkpoint, or best or last.")
         parser.add_argument("--output", type=str, default="colorized", help="The folder to write to.")
         parser.add_argument(
-            "--hints", type=str | None, help="A CSV or JSON of x, y, color and optionally file; or a transparent PNG."
+            "--hints",
+            type=str | None,
+            help="A CSV or JSON of x, y, color, and maybe size and file; or a transparent PNG.",
         )
         parser.add_argument("--encoding", type=str | None, help="The encoding of the hints, such as cp1251.")
         parser.add_argument(
