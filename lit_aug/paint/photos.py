@@ -1,7 +1,7 @@
 """The photographs that are open in some tab, each with its encoder's work done."""
 
+import hashlib
 import io
-import secrets
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -11,43 +11,51 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
-from lit_aug.core.errors import DataError
+from lit_aug.core.errors import DataError, InputError
+from lit_aug.datasets import Hint
 from lit_aug.datasets.images.decode import format_and_size, read_with_size, to_tensor
 from lit_aug.datasets.images.depth import ValueRange
 from lit_aug.tasks import Colorizer
 from lit_aug.tasks.painting import Painting
 
-MAX_BYTES = 200_000_000  # of an upload
 MAX_PIXELS = 110_000_000  # a phone's 108 million fit
-PREVIEW_SIDE = 1024  # the longer one
 _KEPT = 4  # uploads; a tab sends its photograph again if it was dropped
-
-Point = tuple[int, int, str]  # x, y and colour
 
 
 class Photo:
-    """One photograph. It holds no hints, so tabs can share it.
+    """One photograph. It has no name and no hints, so tabs can share it.
 
     Args:
-        name: Of its file.
+        key: A hash of its pixels, by which a browser knows it again.
         painting: The photograph under the colorizer.
-        small: A uint8 copy `(3, h, w)` for the preview.
     """
 
-    def __init__(self, name: str, painting: Painting, small: Tensor) -> None:
-        self.name, self.key = name, secrets.token_urlsafe()
-        self._painting, self._small = painting, small
+    def __init__(self, key: str, painting: Painting) -> None:
+        self.key, self._painting = key, painting
+        self._height, self._width = painting.photo.shape[1:]
 
     def description(self) -> dict[str, Any]:
         """What the page needs to know. Lengths are in the upright photograph's pixels."""
-        (height, width), hint_size = self._painting.photo.shape[1:], self._painting.hint_size
-        return {"key": self.key, "name": self.name, "width": width, "height": height, "hintSize": hint_size}
+        return {
+            "key": self.key,
+            "width": self._width,
+            "height": self._height,
+            "hintSize": self._painting.hint_size,
+            "objectSize": self._painting.object_size,
+        }
 
-    def preview(self, hints: Sequence[Point]) -> bytes:
-        """A small JPEG of the photograph coloured with `hints`."""
-        return _encoded(self._painting.colored(hints, self._small), "JPEG", quality=92, subsampling=0)
+    def pixels(self) -> bytes:
+        """A PNG that opens as this photograph, without the metadata of its file."""
+        return _encoded(self._painting.photo, "PNG", compress_level=1)
 
-    def picture(self, hints: Sequence[Point]) -> bytes:
+    def preview(self, hints: Sequence[Hint], box: tuple[int, int, int, int], size: tuple[int, int]) -> bytes:
+        """A JPEG of a part of the coloured photograph. The arguments are those of `Painting.view`."""
+        (left, top, right, bottom), (width, height) = box, size
+        if not (0 <= left < left + width <= right <= self._width and 0 <= top < top + height <= bottom <= self._height):
+            raise InputError(f"box must be inside the photograph and no smaller than size, got {box} and {size}")
+        return _encoded(self._painting.view(hints, box, size), "JPEG", quality=95, subsampling=0)
+
+    def picture(self, hints: Sequence[Hint]) -> bytes:
         """The full-size PNG that `lit-aug colorize` writes for `hints`."""
         return _encoded(self._painting.colored(hints), "PNG", compress_level=3)
 
@@ -57,7 +65,7 @@ class Photos:
 
     Args:
         model: The colorizer, in evaluation mode.
-        first: A file that every new tab starts with.
+        first: A file for the page to start with.
         image_size: The side at which the network works; by default that of training.
         apply_profile: Convert files from their colour profile to sRGB.
         value_range: The values of black and white in deep files.
@@ -76,14 +84,17 @@ class Photos:
         self._value_range = value_range
         self._uploads: OrderedDict[str, Photo] = OrderedDict()
         self._lock = threading.Lock()
-        self.first = None if first is None else self._read(first, first.name)
+        self.first: Photo | None = None
+        self.first_name = ""
+        if first is not None:
+            self.first, self.first_name = self._read(first, first.name), first.name
 
     def add(self, contents: bytes, name: str) -> Photo:
         """Open an uploaded file. A `DataError` says why it cannot be used.
 
         Args:
             contents: The file's bytes.
-            name: For messages and downloads. It is never used as a path.
+            name: For messages. It is never used as a path.
         """
         try:
             photo = self._read(contents, name)
@@ -96,7 +107,7 @@ class Photos:
         return photo
 
     def get(self, key: str) -> Photo | None:
-        """The photograph with this `key`, or None if it was dropped."""
+        """The photograph with this `key`, or None if it is not open."""
         if self.first is not None and key == self.first.key:
             return self.first
         with self._lock:
@@ -109,12 +120,12 @@ class Photos:
         if width * height > MAX_PIXELS:
             raise DataError(f"{name} is too large: it has {width * height:,} pixels, and the limit is {MAX_PIXELS:,}")
         picture, _ = read_with_size(source, None, apply_profile=self._apply_profile, value_range=self._value_range)
-        painting = self._model.painting(to_tensor(picture), image_size=self._image_size)
-        picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-        return Photo(name, painting, to_tensor(picture))
+        pixels = to_tensor(picture)
+        key = f"{hashlib.sha256(pixels.numpy().data).hexdigest()}-{picture.width}"
+        return self.get(key) or Photo(key, self._model.painting(pixels, image_size=self._image_size))
 
 
 def _encoded(pixels: Tensor, kind: str, **options: int) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(file, kind, **options)
+    Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy()).save(file, kind, **options)
     return file.getvalue()

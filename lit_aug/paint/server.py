@@ -3,22 +3,29 @@
 import contextlib
 import ipaddress
 import os
-import re
 import signal
 import socket
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
 from lit_aug.core.errors import InputError
-from lit_aug.paint.page import mount_page
 from lit_aug.paint.photos import Photos
 from lit_aug.paint.routes import routes
 
-# Gradio's other routes store uploads, and serve files and URLs. The page needs none of them.
-_PAGE_PATHS = re.compile(r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.+)")
-_OWN_ORIGIN_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
+# Not from `mimetypes`, which on Windows may call a script plain text.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",  # or the browser's cache would keep a photograph that it was told to forget
+}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -47,21 +54,25 @@ def serve(photos: Photos, listener: socket.socket) -> None:
     is_local = _is_loopback(host)
     app = FastAPI(openapi_url=None)
     app.mount("/paint", routes(photos))
-    mount_page(app)
+    files = {path.name: path for path in Path(__file__).with_name("page").iterdir() if path.suffix in _TYPES}
+
+    @app.get("/")
+    @app.get("/{name}")
+    def page(name: str = "index.html") -> Response:
+        if name not in files:
+            return Response("Not found", 404)
+        return Response(files[name].read_bytes(), media_type=_TYPES[files[name].suffix])
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         # Another site could point its own name at the loopback address, and then read the answers.
         if is_local and not _is_loopback(request.url.hostname or ""):
             return Response(f"Open this page as localhost:{port}", 403)
-        path = request.scope["path"]
-        if not (path.startswith("/paint/") or (request.method == "GET" and _PAGE_PATHS.fullmatch(path))):
-            return Response("Not found", 404)
         response = await answer(request)
-        response.headers["Content-Security-Policy"] = _OWN_ORIGIN_ONLY
+        response.headers.update(_HEADERS)
         return response
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the caller can clean up
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end as quietly as on Ctrl+C
     if not is_local:
         print("Anyone who can reach this machine can use the page: it has no password.")
     with contextlib.suppress(KeyboardInterrupt):

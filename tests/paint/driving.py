@@ -16,6 +16,7 @@ from tests.processes import ENVIRONMENT
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
+SMALL_MODEL = ["--ckpt_path=model.ckpt", "--image_size=48"]
 
 
 def save_checkpoint(model, path, side):
@@ -29,10 +30,10 @@ def save_checkpoint(model, path, side):
 
 
 @contextlib.contextmanager
-def painting(folder, *args, **environment):
+def painting(folder, *args, port=0, **environment):
     """The address of a server that runs in `folder`. Ctrl+C must end it without an error."""
     with subprocess.Popen(
-        [sys.executable, "-m", "lit_aug", "paint", "--port=0", *map(str, args)],
+        [sys.executable, "-m", "lit_aug", "paint", f"--port={port}", *map(str, args)],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": ENVIRONMENT["PYTHONPATH"]} | environment,
         stdout=subprocess.PIPE,
@@ -58,20 +59,47 @@ def chromium():
 
 
 def settle(page):
-    """Wait until the page has every answer."""
+    """Wait until the page has every answer, and has saved its work."""
     page.wait_for_selector("#stage[aria-busy=false]")
 
 
-def upload(page, path):
-    page.set_input_files("#file", path)
+def new_tab(profile, address):
+    page = profile.new_page()
+    page.goto(address)
+    settle(page)
+    return page
+
+
+def reload(page):
+    page.reload()
     settle(page)
 
 
+def upload(page, *paths, by="#file"):
+    page.set_input_files(by, paths)
+    settle(page)
+
+
+def spot(page, x, y):
+    """Where the window shows a point of the photograph."""
+    left, top = page.evaluate("async (point) => (await import('./view.js')).spotOf(point)", [x, y])
+    box = page.locator("#stage").bounding_box()
+    return box["x"] + left, box["y"] + top
+
+
 def stroke(page, *points):
-    """A click or a drag, at shares of the picture's width and height. It does not wait for the preview."""
-    box = page.locator("#hints").bounding_box()
-    for index, (x, y) in enumerate(points):
-        page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+    """A click or a drag, in the photograph's pixels. It does not wait for the preview."""
+    for index, place in enumerate([spot(page, *point) for point in points]):
+        page.mouse.move(*place)
         if index == 0:
             page.mouse.down()
     page.mouse.up()
+
+
+def zoom(page, point, doublings):
+    """Turn the wheel over a point of the photograph."""
+    page.mouse.move(*spot(page, *point))
+    for _ in range(doublings):
+        before = page.inner_text("#zoom")
+        page.mouse.wheel(0, -300)
+        page.wait_for_selector(f"#zoom:not(:text-is('{before}'))")

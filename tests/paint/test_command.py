@@ -1,6 +1,5 @@
 """What `lit-aug paint` refuses before it starts."""
 
-import os
 import shutil
 import socket
 import sys
@@ -15,13 +14,6 @@ from lit_aug.nn import SmallResNet
 from tests.cli.runs import refusal
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def _same_environment():
-    yield
-    for name in ("GRADIO_ANALYTICS_ENABLED", "GRADIO_TEMP_DIR"):
-        os.environ.pop(name, None)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +46,7 @@ def test_a_classifier(capsys, folder):
     assert "Colorizer, got a Classifier" in refusal(capsys, "paint", "--ckpt_path=classifier.ckpt")
 
 
-def test_without_gradio(capsys, folder, monkeypatch):
-    monkeypatch.setitem(sys.modules, "gradio", None)  # Python's own way to make a module unimportable
+@pytest.mark.parametrize("module", ["fastapi", "uvicorn"])
+def test_without_the_extra(capsys, folder, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)  # Python's own way to make a module unimportable
     assert "paint extra" in refusal(capsys, "paint", "--ckpt_path", folder / "model.ckpt")

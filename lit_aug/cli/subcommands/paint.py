@@ -1,7 +1,5 @@
 """`lit-aug paint`: a local page on which to paint a colorizer's hints."""
 
-import os
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -33,24 +31,21 @@ class Paint(Subcommand):
         path = required_checkpoint("paint", options.ckpt_path)
         if options.image_size is not None:
             checks.integer("--image_size", options.image_size, 1)
-        if find_spec("gradio") is None:
-            raise MissingDependencyError("paint needs gradio: install lit_aug's paint extra")
+        if not (find_spec("fastapi") and find_spec("uvicorn")):
+            raise MissingDependencyError("paint needs fastapi and uvicorn: install lit_aug's paint extra")
         predictor = load(path, "cuda" if torch.cuda.is_available() else "cpu", transform=[])  # a colorizer uses none
         if not isinstance(model := predictor.model, Colorizer):
             raise InputError(f"paint needs the checkpoint of a lit_aug.Colorizer, got a {type(model).__name__}")
 
-        first = None if options.photo is None else Path(options.photo).expanduser()
-        with tempfile.TemporaryDirectory(prefix="lit-aug-paint-") as folder:
-            # Gradio reads these when it is imported. It makes folders even if it stores nothing.
-            os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=folder)
-            from lit_aug.paint import Photos, listen, serve
+        from lit_aug.paint import Photos, listen, serve
 
-            with listen(options.host, options.port) as listener:
-                photos = Photos(
-                    model,
-                    first,
-                    image_size=options.image_size,
-                    apply_profile=predictor.apply_profile,
-                    value_range=predictor.value_range,
-                )
-                serve(photos, listener)
+        first = None if options.photo is None else Path(options.photo).expanduser()
+        with listen(options.host, options.port) as listener:
+            photos = Photos(
+                model,
+                first,
+                image_size=options.image_size,
+                apply_profile=predictor.apply_profile,
+                value_range=predictor.value_range,
+            )
+            serve(photos, listener)
