@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -20,6 +21,11 @@ from lit_aug.tasks.painting import Painting
 
 MAX_PIXELS = 110_000_000  # a phone's 108 million fit
 _KEPT = 4  # uploads; a tab sends its photograph again if it was dropped
+_PLAINER = {  # than what the decoder tells a programmer
+    "an image that Pillow opens": "a photograph",
+    ", or (register a Pillow plugin|read them in a dataset).*": "",
+    "say which values are black and white.*": "save it with 8 bits a channel",
+}
 
 
 class Photo:
@@ -98,8 +104,12 @@ class Photos:
         """
         try:
             photo = self._read(contents, name)
-        except DataError as error:  # the decoder knows no name for bytes
-            raise DataError(str(error).replace(f"an image of {len(contents):,} bytes", name)) from error
+        except DataError as error:
+            message = str(error)
+            for pattern, words in _PLAINER.items():
+                message = re.sub(pattern, words, message)
+            # The decoder knows no name for bytes.
+            raise DataError(message.replace(f"an image of {len(contents):,} bytes", name)) from error
         with self._lock:
             self._uploads[photo.key] = photo
             if len(self._uploads) > _KEPT:

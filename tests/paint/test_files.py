@@ -147,6 +147,7 @@ def test_bad_files_lose_nothing(page, folder):
     Path("cut.png").write_bytes((folder / "album/first.png").read_bytes()[:2000])
     with Path("heavy.tif").open("wb") as file:
         file.truncate(200_000_001)
+    Image.new("F", (8, 8), 900.0).save("deep.tif")
     Path("outside.csv").write_text("x,y,color\n5,5,red\n512,5,red\n")
     Path("empty.csv").write_text("x,y,color\n")
     Path("mauvish.csv").write_text("x,y,color\n5,5,mauvish\n")
@@ -156,6 +157,7 @@ def test_bad_files_lose_nothing(page, folder):
         (["cut.png"], "cut.png cannot be read"),
         (["wide.png"], "wide.png is too large"),
         (["heavy.tif"], "heavy.tif is too large"),
+        (["deep.tif"], "save it with 8 bits"),
         (["cut.png", "wide.png"], "one photograph"),
         (["outside.csv"], "line 3: x=512, y=5 is outside first.png, which is 512 wide"),
         (["empty.csv"], "empty.csv has no hints"),

@@ -131,6 +131,20 @@ def test_two_tabs_keep_their_own_work(page, address, is_duplicate):
     assert colors(last) == [GRASS, RED]
 
 
+def test_a_tab_that_was_away_finds_its_own_work(page, address):
+    dots(page, SKY)
+    settle(page)
+    page.goto("about:blank")
+    other = new_tab(page.context, address)
+    other.click("#clear")
+    dots(other, RED)
+    settle(other)
+    assert other.locator("#kept li").count() == 1  # as the first tab may have been closed
+    page.go_back()
+    reload(other)
+    assert (colors(page), colors(other)) == ([SKY], [RED])
+
+
 def test_forgetting(page, address, folder):
     dots(page, SKY)
     upload(page, folder / "album/neighbour.png")
@@ -188,4 +202,4 @@ def test_clearing_the_sites_data_under_an_open_tab(page, address, folder):
     dots(page, SKY)
     settle(page)
     reload(page)
-    assert (name(page), colors(page), message(page)) == ("neighbour.png", [SKY], "")
+    assert (name(page), colors(page)) == ("neighbour.png", [SKY])

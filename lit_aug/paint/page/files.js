@@ -50,7 +50,8 @@ async function openHints(table, isWithPhoto) {
   const mayBeMisplaced = !isWithPhoto && table.name.includes("-hints") && !isNamedFor(table, photo);
   wait(mayBeMisplaced ? { ...table, isPlaced: true } : null);
   const instead = replaces ? ", in place of those that were here" : "";
-  if (replaces || mayBeMisplaced) say("notice", `${photo.name} has the hints of ${table.name}${instead}.`, { Undo: work.undo });
+  const text = `${photo.name} now has the hints of ${table.name}${instead}.`;
+  if (replaces || mayBeMisplaced) say("notice", text, { Undo: work.undo });
 }
 
 function openFiles(files, isTable) {
@@ -60,7 +61,7 @@ function openFiles(files, isTable) {
     let table = isShown("notice") && waiting?.state === work.state() ? waiting : null;
     waiting = null;
     unsay("notice");
-    if (tables.length > 1 || pictures.length > 1) throw new Error("Open one photograph and one file of hints at a time.");
+    if (tables.length > 1 || pictures.length > 1) throw new Error("Open one photograph and one hints file at a time.");
     if (tables.length) table = await copyOf(tables[0], "hints");
     if (table?.isPlaced) {
       table = isNamedFor(table, pictures[0]) ? { ...table, isPlaced: false } : null;
@@ -75,7 +76,7 @@ function openFiles(files, isTable) {
   });
 }
 
-// A new tab opens the command's photograph, once for each run of the server. A tab with its own work is only offered it.
+// A new tab opens the command's photograph, once for each run of the server. A tab with work is only offered it.
 export function start() {
   inTurn("starting", async () => {
     const isOwn = await work.restore();
@@ -104,7 +105,8 @@ $("save-picture").onclick = async () => {
   const photo = work.photo();
   unsay("notice");
   try {
-    download(await during("downloading", () => server.colored("picture", photo, work.strokes())), photo, "-colorized.png");
+    const picture = await during("downloading", () => server.colored("picture", photo, work.strokes()));
+    download(picture, photo, "-colorized.png");
   } catch (error) {
     warn("notice", error.message);
   }

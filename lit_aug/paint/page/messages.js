@@ -15,7 +15,9 @@ export function say(topic, text, actions = {}, className = "") {
   unsay(topic);
   const message = element("div", { className });
   message.append(element("p", { textContent: text }));
-  for (const [textContent, onclick] of Object.entries(actions)) message.append(element("button", { textContent, onclick }));
+  for (const [textContent, onclick] of Object.entries(actions)) {
+    message.append(element("button", { textContent, onclick }));
+  }
   message.append(element("button", { textContent: "×", ariaLabel: "Dismiss", onclick: () => message.remove() }));
   shown.set(topic, message);
   $("messages").append(message);

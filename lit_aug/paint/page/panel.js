@@ -4,19 +4,21 @@ import { $, during, element, jobs, onChange } from "./updates.js";
 import { scale } from "./view.js";
 import * as work from "./work.js";
 
+const TIME = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
 let listed = [];
 
 const count = ({ strokes }) => `${strokes.length} stroke${strokes.length === 1 ? "" : "s"}`;
 
 function rowOf(state) {
   const { key, name } = work.photoOf(state);
-  const time = new Date(state.time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
-  const resume = element("button", { className: "resume", textContent: name, title: name, ariaCurrent: state === work.state() });
+  const time = new Date(state.time).toLocaleString([], TIME);
+  const resume = element("button", { className: "resume", textContent: name, title: name });
+  resume.ariaCurrent = state === work.state();
   resume.append(element("small", { textContent: `${count(state)} · ${time}` }));
   resume.onclick = () => work.resume(state);
   const forget = element("button", { className: "forget", textContent: "Forget", ariaLabel: `Forget ${name}` });
   forget.onclick = () => {
-    const question = `Forget ${name} and all its hints, in every tab? This cannot be undone. Your own files stay as they are.`;
+    const question = `Forget ${name} and all its hints, in every tab? This cannot be undone. Your files stay.`;
     if (confirm(question)) during("forgetting", () => work.forget(key));
   };
   const row = element("li");

@@ -20,8 +20,8 @@ function wanted() {
   const sides = [box[2] - box[0], box[3] - box[1]];
   const share = isSmall ? 1 : Math.min(1, scale() * devicePixelRatio, Math.sqrt(MAX_PIXELS / sides[0] / sides[1]));
   const size = sides.map((side) => Math.max(1, Math.round(side * share)));
-  const isShown = latest?.photo === photo && latest.strokes === strokes && `${[latest.box, latest.size]}` === `${[box, size]}`;
-  return isShown ? null : { photo, strokes, box, size };
+  const hasHints = latest?.photo === photo && latest.strokes === strokes;
+  return hasHints && `${[latest.box, latest.size]}` === `${[box, size]}` ? null : { photo, strokes, box, size };
 }
 
 async function fetchPart(part) {
@@ -39,13 +39,12 @@ async function fetchParts() {
   for (let part = wanted(); part; part = wanted()) {
     try {
       await fetchPart(part);
+      unsay("preview");
       changed();
     } catch (error) {
       warn("preview", `The picture cannot be coloured. ${error.message}`);
       await pause(2);
-      continue;
     }
-    unsay("preview");
   }
   unsay("preview");
   isFetching = false;
@@ -67,7 +66,8 @@ function drawPicture() {
     if (!part || part.photo.key !== work.photo()?.key) continue;
     const [left, top, right, bottom] = part.box;
     context.imageSmoothingEnabled = scale() < 12; // from there on, single pixels are what one aims at
-    context.drawImage(part.bitmap, ...spotOf([left - 0.5, top - 0.5]), (right - left) * scale(), (bottom - top) * scale());
+    const corner = spotOf([left - 0.5, top - 0.5]);
+    context.drawImage(part.bitmap, ...corner, (right - left) * scale(), (bottom - top) * scale());
   }
 }
 

@@ -1,9 +1,11 @@
 // Keeps photographs, and each tab's work, in IndexedDB.
-// Work is saved under a new id each time, and the record that it came from is deleted. So no tab writes over another's,
-// and a tab whose record was taken over saves its own again.
+// Work is saved under a new id each time, and the tab's last record is deleted. So no tab writes over another's.
+// A new tab copies the latest work and names the original among its `sources`, which hides that record but keeps it:
+// its tab may be asleep, or on another site. A tab whose record is gone or hidden saves its work again.
 import { unsay, warn } from "./messages.js";
 import { during } from "./updates.js";
 
+const SOURCES = 10; // how many hidden records a work keeps
 const channel = new BroadcastChannel("lit-aug-paint");
 let stored = new WeakSet(); // photographs that need not be written again
 let connection = null;
@@ -67,11 +69,15 @@ export async function load() {
   const [works, photos] = await read.then((requests) => requests.map((each) => each.result)).catch(() => [[], []]);
   for (const photo of photos) stored.add(photo);
   const own = ids.map((id) => works.find((work) => work.id === id)).find(Boolean);
-  return { photos, own, others: works.filter(({ id }) => !ids.includes(id)).sort((a, b) => b.time - a.time) };
+  const hidden = new Set(works.flatMap(({ sources }) => sources));
+  const others = works.filter(({ id }) => !ids.includes(id) && !hidden.has(id)).sort((a, b) => b.time - a.time);
+  return { photos, own, others, needsSaving: !own || hidden.has(own.id) };
 }
 
-export function adopt(work) {
-  remember("sessionStorage", "work", (ids = [work.id]));
+export function copyOf(work) {
+  const sources = [work.id, ...work.sources];
+  ids = sources.splice(SOURCES); // for the next save to delete
+  return { ...work, sources };
 }
 
 export async function save(work, used, retry) {
@@ -95,8 +101,8 @@ export async function save(work, used, retry) {
     } catch {
       ids = ids.filter((each) => each !== id);
       hasFailed = true;
-      const text = "This browser cannot keep your work: its storage is full or turned off. Download the hints before you leave.";
-      warn("storage", text, { "Try again": retry });
+      const text = "This browser cannot keep your work: its storage is full or turned off.";
+      warn("storage", `${text} Download the hints before you leave.`, { "Try again": retry });
     }
     saving--;
   });

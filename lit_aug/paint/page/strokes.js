@@ -1,7 +1,8 @@
 // A stroke is { color, size, points }, and is never changed, so that the steps of Undo can share it.
 // Points are [x, y] in the photograph's pixels; a whole number is a pixel's centre. Old hints have the size null.
 
-export const hintsOf = (strokes) => strokes.flatMap(({ color, size, points }) => points.map((point) => [...point, color, size]));
+export const hintsOf = (strokes) =>
+  strokes.flatMap(({ color, size, points }) => points.map((point) => [...point, color, size]));
 export const widthOf = (stroke, photo) => stroke.size ?? photo.hintSize;
 export const fillsObject = (stroke, photo) => stroke.size === null || stroke.size >= photo.objectSize;
 export const distance = ([x, y], [otherX, otherY]) => Math.hypot(x - otherX, y - otherY);

@@ -26,7 +26,9 @@ export function brush({ photo, strokes, color, size, slack }) {
     const places = end ? [] : [to];
     const start = end ?? to;
     const steps = distance(start, to) / (SPACING * size);
-    for (let step = 1; step <= steps; step++) places.push(start.map((each, axis) => each + ((to[axis] - each) * step) / steps));
+    for (let step = 1; step <= steps; step++) {
+      places.push(start.map((each, axis) => each + ((to[axis] - each) * step) / steps));
+    }
     end = places.at(-1) ?? end;
 
     const inside = [];
@@ -65,9 +67,9 @@ export function eraser({ photo, strokes, size, slack }) {
 export function recolor({ photo, strokes, color, slack }) {
   const chosen = new Set();
   return (from, to) => {
-    const within = (margin) => strokes.filter((each) => pointsNear(each, from, to, widthOf(each, photo) / 2 + margin).length);
-    const near = within(slack);
-    const under = within(0).at(-1);
+    const isWithin = (stroke, margin) => pointsNear(stroke, from, to, widthOf(stroke, photo) / 2 + margin).length > 0;
+    const near = strokes.filter((stroke) => isWithin(stroke, slack));
+    const under = near.findLast((stroke) => isWithin(stroke, 0));
     // A thin line is hard to hit, so it wins over the broad hint that it lies on.
     const top = near.findLast((each) => !under || each === under || isDetailOn(each, under, photo));
     for (const stroke of near) {

@@ -7,7 +7,7 @@ import { changed } from "./updates.js";
 const STEPS = 200;
 const EMPTY = { strokes: [] };
 const photos = new Map(); // by key
-let work = { past: [], now: EMPTY, future: [], shelf: [], time: 0 };
+let work = { past: [], now: EMPTY, future: [], shelf: [], sources: [], time: 0 };
 let elsewhere = []; // the shelves of other tabs, open or closed
 let draft = null; // the strokes while a drag is under way
 
@@ -25,7 +25,8 @@ function save() {
 function arrive(past, now, future) {
   const hasPhoto = (each) => each.key;
   const shelf = [now, ...work.shelf.filter(({ sheet }) => sheet !== now.sheet)];
-  work = { past: past.filter(hasPhoto).slice(-STEPS), now, future: future.filter(hasPhoto), shelf, time: Date.now() };
+  work = { ...work, past: past.filter(hasPhoto).slice(-STEPS), now, future: future.filter(hasPhoto), shelf };
+  work.time = Date.now();
   draft = null;
   unsay("notice");
   save();
@@ -71,8 +72,9 @@ export function open(opened) {
 }
 
 function stripped(work, key) {
-  const [past, future, shelf] = [work.past, work.future, work.shelf].map((all) => all.filter((each) => each.key !== key));
-  return { ...work, past, future, shelf, now: work.now.key === key ? EMPTY : work.now };
+  const others = (states) => states.filter((each) => each.key !== key);
+  const now = work.now.key === key ? EMPTY : work.now;
+  return { ...work, past: others(work.past), now, future: others(work.future), shelf: others(work.shelf) };
 }
 
 function drop(key) {
@@ -98,16 +100,17 @@ async function read() {
 
 async function catchUp({ forgotten }) {
   if (forgotten) drop(forgotten);
-  const { own } = await read();
-  if (!own && work.shelf.length && storage.isSaved()) save();
+  const { needsSaving } = await read();
+  if (needsSaving && work.shelf.length && storage.isSaved()) save();
   changed();
 }
 
 // Takes up this tab's work, or else the latest. Returns whether it was this tab's.
 export async function restore() {
   const { own, others } = await read();
-  const found = own ?? others[0];
-  if (found) storage.adopt((work = found));
+  if (own) work = own;
+  else if (others.length) work = storage.copyOf(others[0]);
+  for (const { key } of work.shelf) if (!photos.has(key)) work = stripped(work, key); // forgotten during a save
   storage.onOtherTab(catchUp);
   await catchUp({});
   return Boolean(own);
