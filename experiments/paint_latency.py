@@ -1,4 +1,4 @@
-"""Times `lit-aug paint` in headless Chromium, from a click to the new preview, on a 12-megapixel photograph.
+"""Times `lit-aug paint` in headless Chromium, from a hint to the new preview, on a 12-megapixel photograph.
 
 python -m experiments.paint_latency [CHECKPOINT]
 
@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import skimage.data
 from PIL import Image
@@ -18,38 +19,45 @@ from PIL import Image
 from lit_aug import Colorizer
 from tests.paint import driving
 
-CLICKS = 12
-# On the browser's clock: from the pointer's event until the frame after the new preview is drawn.
-WATCH = """() => {
-    document.querySelector("#hints").addEventListener("pointerdown", (event) => {
-        window.latency = new Promise((done) => {
-            const drawn = () => setTimeout(() => done((performance.now() - event.timeStamp) / 1000));
-            const preview = document.querySelector("#preview");
-            preview.onload = () => preview.decode().then(() => requestAnimationFrame(drawn));
-        });
-    });
+# On the browser's clock: from a click's start, or a stroke's end, until the frame after the last preview is drawn.
+WATCH = """(kind) => {
+    const stage = document.querySelector("#stage");
+    window.latency = new Promise((done) => stage.addEventListener(kind, (event) => {
+        const drawn = () => setTimeout(() => done((performance.now() - event.timeStamp) / 1000));
+        const check = () => requestAnimationFrame(stage.ariaBusy === "true" ? check : drawn);
+        check();
+    }, { once: true }));
 }"""
+
+
+def report(page: Any, what: str, event: str, strokes: list[list[tuple[float, float]]]) -> None:
+    seconds = []
+    for index, points in enumerate(strokes):
+        page.locator("#swatches button").nth(index).click()
+        driving.settle(page)
+        page.evaluate(WATCH, event)
+        driving.stroke(page, *points)
+        seconds.append(page.evaluate("window.latency"))
+    spread = f"{min(seconds):.2f} to {max(seconds):.2f}, of {len(seconds)}"
+    print(f"{what}, {page.inner_text('#width')} wide, to preview: median {statistics.median(seconds):.2f} s, {spread}")
 
 
 def measure(folder: Path, checkpoint: Path) -> None:
     Image.fromarray(skimage.data.coffee()).convert("L").resize((4000, 3000)).save(folder / "photo.jpg", quality=92)
     with driving.painting(folder, "--ckpt_path", checkpoint) as address, driving.chromium() as browser:
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.goto(address)
-        driving.settle(page)
+        page = driving.new_tab(browser.new_context(viewport={"width": 1440, "height": 900}), address)
         start = time.perf_counter()
         driving.upload(page, folder / "photo.jpg")
         print(f"Opening, up to the first preview: {time.perf_counter() - start:.1f} s")
 
-        page.evaluate(WATCH)
-        seconds = []
-        for click in range(CLICKS):
-            page.locator("#swatches button").nth(click).click()
-            driving.stroke(page, ((click % 4 + 0.5) / 4, (click // 4 + 0.5) / 3))
-            seconds.append(page.evaluate("window.latency"))
-            driving.settle(page)
-        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"Click to preview: median {statistics.median(seconds):.2f} s, {spread}, of {CLICKS} clicks")
+        grid = [(column - 1.5, row - 1) for row in range(3) for column in range(4)]
+        report(page, "Click", "pointerdown", [[(2000 + 1000 * x, 1500 + 1000 * y)] for x, y in grid])
+        driving.zoom(page, (2000, 1500), 3)
+        fine = [(2000 + 110 * x, 1500 + 110 * y) for x, y in grid]
+        report(page, "Zoomed click", "pointerdown", [[(x, y - 50)] for x, y in fine])
+        report(page, "End of a zoomed stroke", "pointerup", [[(x - 40, y), (x, y + 20), (x + 40, y)] for x, y in fine])
+        page.click("#fit")
+        report(page, "Click after those", "pointerdown", [[(2200 + 1000 * x, 1700 + 1000 * y)] for x, y in grid])
 
         start = time.perf_counter()
         with page.expect_download(timeout=300_000):
