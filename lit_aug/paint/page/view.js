@@ -1,4 +1,4 @@
-// Zoom and pan. A spot is [x, y] in CSS pixels from the stage's corner, and a point is in the photograph, as a hint's is.
+// Zoom and pan. A spot is [x, y] in CSS pixels from the stage's corner, and a point is in the photograph's pixels.
 import { $, changed, onChange } from "./updates.js";
 import { photo } from "./work.js";
 

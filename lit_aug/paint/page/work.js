@@ -94,7 +94,8 @@ export async function forget(key) {
 async function read() {
   const found = await storage.load();
   for (const each of found.photos) if (!photos.has(each.key)) photos.set(each.key, each);
-  elsewhere = found.others.flatMap(({ shelf }) => shelf).sort((a, b) => b.time - a.time);
+  const others = found.others.filter(({ id }) => !work.sources.includes(id));
+  elsewhere = others.flatMap(({ shelf }) => shelf).sort((a, b) => b.time - a.time);
   return found;
 }
 
