@@ -6,9 +6,10 @@ import math
 import numpy as np
 import pytest
 from PIL import Image
+from skimage.color import rgb2lab
 
 from tests.paint.driving import new_tab, settle, spot, stroke, upload, zoom
-from tests.paint.reading import GRASS, RED, SKY, canvas, colors, hints, message, pick, preview, zoom_percent
+from tests.paint.reading import GRASS, RED, SKY, canvas, colors, download, hints, message, pick, preview, zoom_percent
 
 pytestmark = pytest.mark.slow
 
@@ -115,6 +116,23 @@ def test_a_detail_on_a_broad_hint(page):
     assert hints(page) == [broad]
     stroke(page, (224, 150))
     assert hints(page) == []
+
+
+def test_red_lips(page):
+    def ab():
+        return rgb2lab(np.array(Image.open(download(page, "#save-picture"))))[..., 1:]
+
+    before = ab()
+    zoom(page, (224, 150), 3)
+    plain = preview(page)
+    pick(page, RED)
+    stroke(page, (212, 150), (224, 152), (236, 149))
+    assert preview(page) != plain
+    after = ab()
+    assert after[151:153, 224:232, 0].mean() > 30
+    moved = np.linalg.norm(after - before, axis=2)
+    teeth, cheeks, suit = moved[144:147, 218:230], moved[120:135, np.r_[190:205, 245:258]], moved[230:]
+    assert max(teeth.mean(), cheeks.max(), suit.max()) < 3
 
 
 def test_the_thinnest_stroke_is_a_chain(page):
