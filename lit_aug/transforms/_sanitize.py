@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.tv_tensors import wrapped_like
-from lit_aug.core import checks
+from lit_aug.core import checks, memory
 from lit_aug.core.batch import Parts
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
@@ -211,7 +211,7 @@ def _without_masks(samples: Any, flags: list[NDArray]) -> list[Tensor]:
     results, rows = list(samples), [row for row, own in enumerate(flags) if not own.all()]
     if rows:
         planes = [plain(samples[row])[n : n + 1] for row in rows for n in np.flatnonzero(flags[row]).tolist()]
-        pieces = torch.cat([plain(samples[0])[:0], *planes]).split([int(flags[row].sum()) for row in rows])
+        pieces = memory.joined([plain(samples[0])[:0], *planes]).split([int(flags[row].sum()) for row in rows])
         for row, piece in zip(rows, pieces, strict=True):
             results[row] = wrapped_like(piece, samples[row])
     return results

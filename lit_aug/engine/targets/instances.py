@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
+from lit_aug.core.memory import joined
 from lit_aug.core.ragged import Picture, Ragged, values_of
 
 
@@ -28,7 +29,7 @@ class Instances:
         self.rows = np.arange(len(masks)).repeat(self._counts)
         if not len(self.rows):  # no kernel takes an empty batch
             self.rows, pieces = np.zeros(1, int), [pieces[0].new_zeros(sizes[0].prod())]
-        self.planes = _batch(torch.cat(pieces), sizes[self.rows])
+        self.planes = _batch(joined(pieces), sizes[self.rows])
 
     def split(self, moved: Picture, sizes: np.ndarray) -> Sequence[Tensor]:
         """The way back, for samples that now have `sizes`."""

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_aug.core.memory import new_pixels
 from lit_aug.core.ragged import Picture
 from lit_aug.core.threads import run_all
 from lit_aug.engine import ops
 from lit_aug.engine.backends.numba import deformations, lab, mixing, slots, values
-from lit_aug.engine.backends.numba.buffers import Buffer, Work, buffer_of, new_buffer, new_pixels, picture_of
+from lit_aug.engine.backends.numba.buffers import Buffer, Work, buffer_of, new_buffer, picture_of
 from lit_aug.engine.backends.numba.records import FINISHED
 from lit_aug.engine.backends.numba.resampling import resample
 from lit_aug.engine.backends.numba.slots import lacks

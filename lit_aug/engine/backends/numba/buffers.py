@@ -1,19 +1,14 @@
-"""Pictures as the flat arrays that kernels take, and memory for their results.
+"""Pictures as the flat arrays that kernels take."""
 
-The system clears fresh memory page by page, which costs a fifth of a stage. So a few blocks are kept once the last
-tensor or view of them is gone, as any caching allocator does. A batch that somebody still holds is never touched.
-"""
-
-import ctypes
 import math
-import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
+from lit_aug.core.memory import new_pixels
 from lit_aug.core.ragged import Picture, Ragged, values_of
 from lit_aug.engine.backends.numba.records import Place
 from lit_aug.engine.plan import Plan
@@ -21,10 +16,6 @@ from lit_aug.engine.program import Kernel
 from lit_aug.engine.transfer import BITS
 
 Work = Callable[[int, int], None]  # a kernel with its arguments bound: makes the samples from a first up to a last
-
-_LINE = 64  # bytes in a cache line
-_MIN_BYTES, _MAX_BYTES, _MAX_BLOCKS = 2**20, 2**27, 6
-_spare: dict[int, NDArray] = {}  # by size. Single dict operations are atomic, so finalisers need no lock.
 
 
 class Buffer(NamedTuple):
@@ -74,25 +65,3 @@ def picture_of(buffer: Buffer, source: Picture, plan: Plan, is_mask: bool) -> Pi
     values = torch.from_numpy(pixels if is_mixed else pixels.reshape(len(sizes), *leading, *sizes[0, ::-1].tolist()))
     values = values.view(source.dtype) if is_mask else values
     return Ragged(values, leading, sizes) if is_mixed else values
-
-
-def new_pixels(count: int, dtype: DTypeLike = np.float32) -> NDArray:
-    """Unset, and aligned to the cache lines."""
-    length = count * np.dtype(dtype).itemsize
-    fitting = min((size for size in list(_spare) if length <= size <= 2 * length), default=0)
-    block = _spare.pop(fitting, None)
-    if block is None:  # a little larger, since mixed sizes need another length in each batch
-        fitting = length + -length % 2 ** max(0, length.bit_length() - 3)
-        block = np.empty(fitting + _LINE, np.uint8)  # NumPy asks for huge pages, and torch does not
-    # Through a memoryview, so that every view keeps `pixels` alive and not just `block`.
-    memory = block.data
-    pixels = np.frombuffer(memory, dtype, count, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _LINE)
-    if _MIN_BYTES <= fitting <= _MAX_BYTES:
-        weakref.finalize(pixels, _keep, fitting, block).atexit = False
-    return pixels
-
-
-def _keep(length: int, block: NDArray) -> None:
-    _spare[length] = block
-    for oldest in list(_spare)[:-_MAX_BLOCKS]:
-        _spare.pop(oldest, None)

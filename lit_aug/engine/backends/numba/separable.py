@@ -94,7 +94,7 @@ def separable(
             elif holds_bytes(source) and picks:
                 _filter_x_first(plane, source_size, result, size, terms, tables, scratch, held, streams)
             else:
-                _filter_x_last(plane, source_size, result, size, terms, tables, scratch)
+                _filter_x_last(plane, source_size, result, size, terms, tables, scratch, streams)
     fence()
 
 
@@ -284,7 +284,14 @@ def _blend_rows(
 
 @routine
 def _filter_x_last(
-    plane: NDArray, source_size: Size, out: NDArray, size: Size, terms: Terms, tables: Taps, line: NDArray
+    plane: NDArray,
+    source_size: Size,
+    out: NDArray,
+    size: Size,
+    terms: Terms,
+    tables: Taps,
+    line: NDArray,
+    streams: bool,
 ) -> None:
     """Add whole source rows up into one `line`, so that the slow reading along x happens once per output row."""
     (fill, scale, shift), (x_taps, y_taps, z_taps) = terms, tables.taps
@@ -294,6 +301,10 @@ def _filter_x_last(
             left, right = min(left, tables.source[0, tap, x]), max(right, tables.source[0, tap, x] + 1)
     for z in range(size[2]):
         for y in range(size[1]):
+            at, share = (z * size[1] + y) * size[0], tables.cover[2, z] * tables.cover[1, y]
+            if share == 0:
+                _fill_row(out, at, size[0], terms, streams)
+                continue
             for z_tap in range(z_taps):
                 for y_tap in range(y_taps):
                     row = (tables.source[2, z_tap, z] * source_size[1] + tables.source[1, y_tap, y]) * source_size[0]
@@ -301,11 +312,9 @@ def _filter_x_last(
                     for x in range(left, right, LANES):
                         earlier = load_padded(line, x) if z_tap or y_tap else floats(0)
                         store_padded(line, x, floats(load(plane, row + x)) * weight + earlier)
-            at, share = (z * size[1] + y) * size[0], tables.cover[2, z] * tables.cover[1, y]
             for x in range(0, size[0], LANES):
-                prefetch(out, at + x + AHEAD)
-                value = floats(0)
-                for tap in range(x_taps):
+                value, across = floats(0), load_padded(tables.cover[0], x)
+                for tap in range(x_taps if any_of(across != 0) else 0):
                     value += load_padded(tables.weight[0, np.uintp(tap)], x) * _read(line, tables, tap, x)
-                value = on_working_scale(value, plane) + fill * (1 - share * load_padded(tables.cover[0], x))
-                store(out, at + x, exact_white(value) * scale + shift)
+                value = on_working_scale(value, plane) + fill * (1 - share * across)
+                _write(out, at + x, exact_white(value) * scale + shift, streams)
