@@ -28,12 +28,16 @@ PARTS = {
 }
 LOWER_LIP = np.array([(212, 150), (218, 152), (226, 152), (232, 150)])
 COUNTS = 0, 1, 10, 100
-SIDE = 280
+SIDE = 240
 
 
 def lip_stroke(size: float, color: str = "red") -> list[tuple]:
     points = (point for start, end in itertools.pairwise(LOWER_LIP) for point in np.linspace(start, end, 8))
     return [(x, y, color, size) for x, y in points]
+
+
+def painting_of(model: lit_aug.Colorizer, photo: NDArray) -> Painting:
+    return model.painting(torch.from_numpy(photo).permute(2, 0, 1))
 
 
 def colored(painting: Painting, hints: list[tuple]) -> NDArray:
@@ -74,18 +78,19 @@ def print_scenes(model: lit_aug.Colorizer, folder: Path) -> None:
         print(f"{name:8}", *(f"{score:6.2f}" for score in scores), f"{area:7.1%}")
 
 
-def draw(painting: Painting, path: Path) -> None:
+def draw(model: lit_aug.Colorizer, path: Path) -> None:
+    astronaut = painting_of(model, skimage.data.astronaut()), (160, 75, 290, 205)
+    cat = painting_of(model, skimage.data.chelsea()), (110, 10, 380, 280)
     skin = [(x, y, "#e2ae8e", 16) for x, y in ((222, 80), (197, 122), (250, 125), (222, 168))]
-    eyes = [(x, y, "#3f7f9c", 2) for x, y in ((205, 102), (248, 104))]
     panels = {
-        "Four wide hints": skin,
-        "and a click without a size": [*skin, (222, 152, "#c8322b")],
-        "or a stroke and two clicks of size 2": [*skin, *lip_stroke(2, "#c8324b"), *eyes],
+        "Four wide hints": (*astronaut, skin),
+        "and a click without a size": (*astronaut, [*skin, (222, 152, "#c8322b")]),
+        "or a stroke of size 3": (*astronaut, [*skin, *lip_stroke(3, "#c8322b")]),
+        "One click of size 7": (*cat, [(155, 118, "#6a9a3a", 7)]),
     }
     sheet = Image.new("RGB", (len(panels) * (SIDE + 4) - 4, SIDE + 24), "white")
-    for place, (caption, hints) in enumerate(panels.items()):
-        face = Image.fromarray(colored(painting, hints)).resize((SIDE, SIDE), box=(130, 30, 320, 220))
-        sheet.paste(face, (place * (SIDE + 4), 24))
+    for place, (caption, (painting, box, hints)) in enumerate(panels.items()):
+        sheet.paste(Image.fromarray(colored(painting, hints)).resize((SIDE, SIDE), box=box), (place * (SIDE + 4), 24))
         ImageDraw.Draw(sheet).text((place * (SIDE + 4), 3), caption, "black", ImageFont.load_default(15))
     sheet.save(path, quality=90, subsampling=0)
 
@@ -97,10 +102,9 @@ def main() -> None:
     parser.add_argument("--picture", type=Path, help="where to save the picture")
     options = parser.parse_args()
     model = lit_aug.load(options.checkpoint).model
-    painting = model.painting(torch.from_numpy(skimage.data.astronaut()).permute(2, 0, 1))
-    print_portrait(painting)
+    print_portrait(painting_of(model, skimage.data.astronaut()))
     if options.picture:
-        draw(painting, options.picture)
+        draw(model, options.picture)
     if options.photos:
         print_scenes(model, options.photos)
 
