@@ -29,7 +29,8 @@ Source = Dataset | DataLoader | list[Dataset | DataLoader] | dict[str, Dataset |
 class AugmentedDataModule(DataModule):
     """A data module for your own datasets, which augments whole batches on the device, differently for each sample.
 
-    Workers only read. The model gets batches with the samples' structure, and `(B, C, H, W)` images.
+    Workers read, and send only the part of each image that its crop needs. The model gets batches with the samples'
+    structure, and `(B, C, H, W)` images.
 
     Args:
         train: A dataset of images, or of tuples or dicts that hold them. An image is a `(C, H, W)` tensor, an array,
