@@ -13,6 +13,8 @@ _MONITORS = {
     "val/mean_average_precision": "max",
     "val/accuracy": "max",
     "val/psnr": "max",
+    "val/miou": "max",
+    "val/map": "max",
     "val/loss": "min",
     "val_loss": "min",
     "val_acc": "max",

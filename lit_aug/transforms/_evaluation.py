@@ -79,10 +79,15 @@ def _evaluated(step: Transform) -> list[Transform]:
 
 
 def _agreed(alternatives: list[list[Transform]], what: str) -> list[Transform]:
-    """Alternatives that differ only in steps such as flips are augmentation."""
-    essential = [
-        [each for each in steps if each.sizing or each.rescales or each.is_preprocessing] for steps in alternatives
-    ]
+    """Alternatives that differ only in steps such as flips, or in whether they turn grey, are augmentation."""
+    shared = set.intersection(*(set(map(repr, steps)) for steps in alternatives))
+
+    def is_essential(step: Transform) -> bool:
+        if step.sets_channels:
+            return repr(step) in shared
+        return bool(step.sizing or step.rescales or step.is_preprocessing)
+
+    essential = [list(filter(is_essential, steps)) for steps in alternatives]
     if len(set(map(repr, alternatives))) == 1:
         return alternatives[0]
     if len(set(map(repr, essential))) > 1:

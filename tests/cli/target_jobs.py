@@ -35,5 +35,10 @@ class Saving(L.LightningModule):
         torch.save(batch, "batch.pt")
         return self.weight.square()
 
+    def validation_step(self, batch, batch_idx):
+        """Masks that are right in the second epoch alone."""
+        chosen = nn.functional.one_hot(batch[1].long() * (self.current_epoch == 1), 2)
+        return {"preds": chosen.movedim(-1, 1).float(), "target": batch[1]}
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)

@@ -43,6 +43,17 @@ def test_a_step_of_a_recipe_is_changed_by_its_place(name, option, shape):
         assert (targets[:, 64:] == 255).all()
 
 
+def test_the_best_checkpoint_has_the_highest_miou():
+    samples = config("tests.cli.target_jobs.Samples", name="segmentation")
+    crop = config("Compose", transforms=[config("CenterCrop", size=32)], roles={1: "mask"})
+    data = config("lit_aug.AugmentedDataModule", train=samples, val=samples, train_transform=crop)
+    trainer = {"max_epochs": 3, "callbacks": [config("lit_aug.MetricTracker", task="segmentation", ignore_index=255)]}
+    job = {"model": config("tests.cli.target_jobs.Saving"), "data": data, "trainer": trainer}
+    Path("job.yaml").write_text(yaml.safe_dump(job))
+    lit_aug("fit", "--config", "job.yaml", *QUIET)
+    assert torch.load(next(Path().rglob("best.ckpt")))["epoch"] == 1
+
+
 def test_cameras_and_a_fill_for_each_mask():
     crop = config("CenterCrop", size=100, mask_fill={"wrist_mask": 255})
     wrist = config("Compose", transforms=[crop], roles={"wrist_mask": "mask"})

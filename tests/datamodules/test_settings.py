@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import lit_aug.transforms as T
-from lit_aug import AugmentedDataModule, ClassificationDataModule, InputError
+from lit_aug import AugmentedDataModule, ClassificationDataModule, InputError, recipes
 from lit_aug.datamodules.pipelines import useful_size
 from tests.datamodules.kit import Recorder, quiet_trainer
 
@@ -51,6 +51,21 @@ def test_augmentation_does_not_count_and_a_new_scale_is_measured_anew():
     assert module.statistics() == AugmentedDataModule(samples).statistics()
     module.train_transform = T.MultiView(T.Compose([T.RandomCrop(16), T.RGBToLab(), NORMALIZE]))
     assert_standard(next(module.batches())[1])
+
+
+@pytest.mark.parametrize("name", ["imagenet", "imagenet_v2", "deit", "deit3", "simclr", "byol", "dino", "fixmatch"])
+def test_a_recipe_is_evaluated_without_its_augmentation(name):
+    module = AugmentedDataModule(val=pictures(), train_transform=getattr(recipes, name)(96))
+    assert [each.name for each in module.pipeline("val").leaves()][-2:] == ["CenterCrop", "Normalize"]
+
+
+def test_grey_is_preprocessing_only_if_every_choice_has_it():
+    def evaluated(*choices):
+        module = AugmentedDataModule(val=pictures(), train_transform=[T.RandomChoice(choices), NORMALIZE])
+        return [each.name for each in module.pipeline("val")]
+
+    assert evaluated(T.Grayscale(3), T.RandomInvert()) == ["Normalize"]
+    assert evaluated(T.Grayscale(3), T.Compose([T.Grayscale(3), T.RandomInvert(1)])) == ["Grayscale", "Normalize"]
 
 
 def test_one_pair_of_numbers_cannot_serve_two_scales():

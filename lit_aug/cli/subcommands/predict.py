@@ -18,7 +18,7 @@ class Predict(FromCheckpoint):
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_on_error(parser)
         add_outputs(parser)
-        parser.add_argument("inputs", nargs="*", help="Image files and folders; by default --data.root.")
+        parser.add_argument("inputs", nargs="*", default=[], help="Image files and folders; by default --data.root.")
         parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV to write.")
         parser.add_argument("--top_k", type=int | None, help="How many classes to write for each file.")
 
