@@ -22,6 +22,7 @@ _DISTANCE = 1.2  # in short sides
 _EDGES = 0.5  # the sum of the lightness that it crosses, in the picture's standard deviations
 _TEXTURE = 0.045  # a step between two pixels, in the same unit, that costs nothing
 _FILLED = 0.65, 0.4  # the share of the way to a hint's colour that the network has left
+_RIM = 1.0, 0.8  # the same, just outside an object
 _LEAST_DEVIATION = 14  # of L; in a flatter picture, noise would count as edges
 _SAME_COLOR = 8 / AB_SCALE
 _POINTS_AT_ONCE = 256
@@ -49,7 +50,7 @@ def reached(lightness: Tensor, before: Tensor, after: Tensor, hints: Sequence[Hi
         width = min((hint.size or 0) / min(size), 2)
         places[hint.color, width].add((hint.y * rows // size[0], hint.x * columns // size[1]))
     grid = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).float()
-    share = np.zeros(shape, np.float32)
+    share, rims = np.zeros((2, *shape), np.float32)
     for (color, width), own in places.items():
         nearest = [torch.cdist(grid, some).amin(1) for some in grid.new_tensor(list(own)).split(_POINTS_AT_ONCE)]
         distance = torch.stack(nearest).amin(0).view(shape).numpy() / _SIDE
@@ -59,10 +60,18 @@ def reached(lightness: Tensor, before: Tensor, after: Tensor, hints: Sequence[Hi
         filled = np.maximum(smoothstep(left, *_FILLED), seeds)
         walls = _steps((filled == 0).astype(np.float32))
         spent = _cheapest(walls + edges / budget, seeds) + distance / (_DISTANCE * budget)
-        share = np.maximum(share, filled * smoothstep(spent, 1, 0.5))
+        part = filled * smoothstep(spent, 1, 0.5)
+        share = np.maximum(share, part)
+        # Not where the network has put the colour of another hint, which may be far away.
+        rims = np.maximum(rims, _widened(part) * smoothstep(left, *_RIM))
     # Between two filled objects lies a blend of their colours, which is near neither.
-    widened = max_pool2d(torch.from_numpy(share)[None, None], 3, 1, 1)
-    return interpolate(widened.to(lightness), lightness.shape[2:], mode="bilinear")
+    closed = -_widened(-_widened(share))
+    shares = torch.from_numpy(np.maximum(closed, rims))[None, None]
+    return interpolate(shares.to(lightness), lightness.shape[2:], mode="bilinear")
+
+
+def _widened(values: NDArray) -> NDArray:
+    return max_pool2d(torch.from_numpy(values)[None], 3, 1, 1)[0].numpy()
 
 
 def _steps(values: NDArray) -> NDArray:

@@ -15,7 +15,7 @@ from experiments import local_hints
 from lit_aug import Colorizer, LitAugError
 from lit_aug.datasets import Hint
 from lit_aug.nn import HintUNet, PropagationNet
-from lit_aug.tasks import reach
+from lit_aug.tasks import photographs, reach
 
 ASTRONAUT = torch.from_numpy(skimage.data.astronaut()).permute(2, 0, 1)
 
@@ -96,6 +96,21 @@ def test_a_wider_hint_reaches_farther(model):
     )
     assert 0 < small < 0.01 < middle < large < free
     assert middle < 0.3
+
+
+@pytest.mark.parametrize("is_beside", [False, True])
+def test_an_objects_rim_has_another_hints_colour_only_beside_that_hints_object(is_beside):
+    """The network has made the left green and all the rest red, with a line of neither colour between them."""
+    green, red = colors = (106, 154, 58), (200, 50, 43)
+    lightness, after = torch.full((1, 1, 112, 112), 50.0), torch.empty(1, 2, 112, 112)
+    lightness[..., 90:] = 90
+    for columns, color in zip([np.s_[:40], np.s_[40:]], photographs.ab_of(colors) / 110, strict=True):
+        after[..., columns] = color[:, None, None]
+    after[..., 40] = -0.5
+    hints = [Hint(20, 56, green, size=3), Hint(60 if is_beside else 100, 56, red, size=3)]
+    share = reach.reached(lightness, torch.zeros_like(after), after, hints, (112, 112))[0, 0, 56]
+    assert share[:40].tolist() == [1] * 40
+    assert share[40:80].tolist() == [float(is_beside)] * 40
 
 
 def test_the_cheapest_paths_are_dijkstras():
