@@ -37,7 +37,7 @@ class Painting:
         self.object_size = reach.OBJECT_SIZE * min(photo.shape[1:])
         self._unhinted = self._inputs([])
         self._lock = threading.Lock()
-        self._colors, self._patches, self._views = _Recent(), _Recent(), _Recent()
+        self._colors, self._lines, self._patches, self._views = _Recent(), _Recent(), _Recent(), _Recent()
         with self._evaluating():
             self._forward = model.for_lightness(self._for_network(self._unhinted))
 
@@ -65,15 +65,19 @@ class Painting:
             if isinstance(hints, Image.Image):
                 return local_lines(lightness, self._ab(photographs.with_layer(self._lightness, hints, size))), []
             marks = [each._replace(file=None, place="") for each in photographs.checked_hints(hints, size)]
-            free = tuple(each for each in marks if each.size is None)
             wide = tuple(each for each in marks if each.size is None or each.size >= self.object_size)
             fine = [each for each in marks if each.size is not None and each.size < self.object_size]
-            ab, filled = self._colors.get([free, wide], lambda some: self._ab(self._inputs(some)))
-            if wide != free:
-                sized = [each for each in wide if each.size]
-                ab = ab.lerp(filled, reach.reached(self._lightness, ab, filled, sized, size))
+            (lines,) = self._lines.get([wide], lambda some: local_lines(lightness, self._spread(some)))
             patches = self._patches.get(details.strokes(fine), lambda each: details.detail(self.photo, each))
-            return local_lines(lightness, ab), patches
+            return lines, patches
+
+    def _spread(self, hints: tuple[Hint, ...]) -> Tensor:
+        """The network's ab / 110, with each hint that has a size kept to its object."""
+        free = tuple(each for each in hints if each.size is None)
+        ab, filled = self._colors.get([free, hints], lambda some: self._ab(self._inputs(some)))
+        if sized := [each for each in hints if each.size]:
+            return ab.lerp(filled, reach.reached(self._lightness, ab, filled, sized, self.photo.shape[1:]))
+        return ab
 
     def _inputs(self, hints: Sequence[Hint]) -> Tensor:
         return photographs.with_points(self._lightness, hints, self.photo.shape[1:], self._side)

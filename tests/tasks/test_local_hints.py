@@ -113,6 +113,13 @@ def test_an_objects_rim_has_another_hints_colour_only_beside_that_hints_object(i
     assert share[40:80].tolist() == [float(is_beside)] * 40
 
 
+def test_a_detail_or_another_view_does_not_spread_the_wide_hints_again(model, monkeypatch):
+    painting, wide = model.painting(ASTRONAUT), [(120, 300, "blue", 20)]
+    painting.colored(wide)
+    monkeypatch.delattr(reach, "reached")
+    painting.view([*wide, *local_hints.lip_stroke(3)], (0, 0, 256, 256), (64, 64))
+
+
 def test_the_cheapest_paths_are_dijkstras():
     values = np.random.default_rng(0).uniform(0, 0.6, (9, 12)).astype(np.float32)
     seeds = np.zeros(values.shape, bool)
