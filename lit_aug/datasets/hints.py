@@ -139,14 +139,20 @@ def file_name(path: str) -> str:
     return "".join(_parts(path)[-1:]).casefold()
 
 
+class _Rgb(tuple[int, int, int]):
+    """A colour that was parsed, so that `#010101` is not later refused as being on a scale of 0..1."""
+
+
 def parse_color(color: Any, place: str) -> tuple[int, int, int]:
     """Red, green and blue in 0..255."""
+    if isinstance(color, _Rgb):
+        return color
     plain = color.tolist() if hasattr(color, "tolist") else color  # a pixel of an array or a tensor
     channels = _channels(plain) if isinstance(plain, str) else plain
     if isinstance(channels, Sequence) and len(channels) == 3 and all(_is_byte(each) for each in channels):
         red, green, blue = map(int, channels)
         if max(red, green, blue) != 1 or "#" in str(color):  # (1, 0, 0) means red, and would be black
-            return red, green, blue
+            return _Rgb((red, green, blue))
     raise DataError(
         f"{place}: color must be a name such as 'teal', '#rrggbb' or three whole numbers on a scale of 0..255, "
         f"got {str(color)[:40]!r}"

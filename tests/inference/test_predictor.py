@@ -66,6 +66,14 @@ def test_the_releases_checkpoints_load():
         colorizer.export("a.onnx")
 
 
+def test_a_colour_that_is_almost_black_comes_back_from_a_file():
+    colorizer, photo = lit_aug.load(STORED / "colorizer.ckpt"), save_photo("a.png")
+    Path("hints.csv").write_text("x,y,color\n3,4,#010001\n")
+    assert np.array_equal(colorizer.colorize(photo, "hints.csv"), colorizer.colorize(photo, [(3, 4, "#010001")]))
+    with pytest.raises(DataError, match=r"0\.\.255"):
+        colorizer.colorize(photo, [(3, 4, (1, 0, 1))])
+
+
 @pytest.mark.parametrize("weights_only", [False, True])
 @pytest.mark.parametrize("way", ["ckpt_path", "model", "data", "other class"])
 def test_every_way_of_loading_brings_the_pipelines_back(way, weights_only):
