@@ -200,7 +200,8 @@ def _meanings(headings: Sequence[str], values_of: Callable[[str], list[Any]], pa
     keys = {heading: heading_key(heading) for heading in headings}
     columns = {name: [each for each in keys if keys[each] in (name, *others)] for name, others in _COLUMNS.items()}
     if not columns["size"]:
-        del columns["size"]  # or a column such as "side" would be refused as a misspelling
+        # Under its own name, a column such as "side" would be refused as a misspelling of it.
+        columns["optionally size"] = columns.pop("size")
     meanings = named_columns(headings, columns, path)
     for heading in keys:
         if keys[heading] in ("x", "y", "size") and _OTHER_UNIT.search(unicodedata.normalize("NFKC", heading)):

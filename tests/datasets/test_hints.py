@@ -146,3 +146,8 @@ def test_a_hint_finds_its_photograph_by_the_end_of_its_path():
         hints_by_photo([Hint(0, 0, "red", "a.jpg")], photos)
     with pytest.raises(LitAugError, match="no hint's file is among the inputs"):
         hints_by_photo([stray], photos)
+
+
+def test_an_ignored_column_is_told_of_the_size():
+    with pytest.warns(UserWarning, match="ignoring 'side', 'radius'; known: .* size"):
+        assert read("x,y,color,side,radius\n3,4,teal,left,5\n") == EXPECTED[1:]
