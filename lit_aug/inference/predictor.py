@@ -18,7 +18,7 @@ from lit_aug.core.files import as_path, writing_to
 from lit_aug.core.images import check_unit_range
 from lit_aug.core.logits import OutputKind, Outputs, checked_kind, logits_in, probabilities, refuse_nan
 from lit_aug.datasets import Hint, read_hints
-from lit_aug.datasets.hints import read_layer
+from lit_aug.datasets.hints import hints_by_photo, read_layer
 from lit_aug.datasets.images.arrays import image_tensor, is_deep
 from lit_aug.datasets.images.collate import collate
 from lit_aug.datasets.images.decode import read_with_size, to_rgb
@@ -165,7 +165,7 @@ class Predictor:
         Args:
             photo: One image. Any colour that it has is ignored.
             hints: Each `(x, y, color)` or `(x, y, color, size)` in the photograph's pixels, or a transparent picture;
-                or a file of either.
+                or a file of either. If `photo` is a path, hints that name another file are left out.
             image_size: The side at which the network works; by default that of training.
 
         Returns:
@@ -178,6 +178,8 @@ class Predictor:
         if pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1:
             pixels = (pixels * 255).round().byte()
         marks = (read_layer(hints) or read_hints(hints)) if isinstance(hints, str | os.PathLike) else hints
+        if isinstance(photo, str | os.PathLike):
+            marks = _own_hints(marks, str(Path(photo).expanduser()))
         result = self.model.colorize(pixels, marks, image_size=image_size)
         if isinstance(photo, Tensor):
             return result
@@ -306,6 +308,13 @@ class Predictor:
     def _require_classifier(self, name: str) -> None:
         if isinstance(self.model, Colorizer) or self.task == "colorization":
             raise InputError(f"{name} needs a classifier's checkpoint, but this one is a colorizer's; use colorize")
+
+
+def _own_hints(hints: Any, photo: str) -> Any:
+    """Of a table that may serve a whole album, the rows that `lit-aug colorize` gives this photograph."""
+    if isinstance(hints, list) and all(isinstance(each, Hint) and isinstance(each.file, str | None) for each in hints):
+        return hints_by_photo(hints, [photo], may_skip=True)[photo]
+    return hints
 
 
 def _in_eight_bits(pixels: Tensor, value_range: tuple[float, float]) -> Tensor:

@@ -74,6 +74,18 @@ def test_a_colour_that_is_almost_black_comes_back_from_a_file():
         colorizer.colorize(photo, [(3, 4, (1, 0, 1))])
 
 
+@pytest.mark.parametrize("given", [str, lit_aug.datasets.read_hints])
+def test_a_photograph_gets_only_its_own_hints_of_an_album(given):
+    colorizer, photo = lit_aug.load(STORED / "colorizer.ckpt"), save_photo("a.png")
+    Path("album.csv").write_text("x,y,color,file\n3,4,red,a.png\n5,2,blue,b.png\n")
+    with pytest.warns(UserWarning, match="b.png"):
+        found = colorizer.colorize(photo, given("album.csv"))
+    assert np.array_equal(found, colorizer.colorize(photo, [(3, 4, "red")]))
+    Path("other.csv").write_text("x,y,color,file\n5,2,blue,b.png\n")
+    with pytest.raises(DataError, match="no hint's file is among the inputs"):
+        colorizer.colorize(photo, given("other.csv"))
+
+
 @pytest.mark.parametrize("weights_only", [False, True])
 @pytest.mark.parametrize("way", ["ckpt_path", "model", "data", "other class"])
 def test_every_way_of_loading_brings_the_pipelines_back(way, weights_only):
