@@ -167,6 +167,8 @@ def test_bad_files_lose_nothing(page, folder):
         upload(page, *paths)
         assert words in message(page)
         assert "Pillow" not in message(page)
+    upload(page, folder / "album/neighbour.png", by="#hints-file")
+    assert "takes hints only as CSV or JSON" in message(page)
     drop(page, folder / "album")
     assert "album cannot be read" in message(page)
     assert (hints(page), preview(page)) == painted

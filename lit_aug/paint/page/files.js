@@ -120,7 +120,10 @@ const isNamedAsTable = (file) => /\.(csv|tsv|tab|txt|json)$/i.test(file.name);
 const isNoPicture = (file) => !file.type.startsWith("image/");
 for (const [input, isTable] of [[$("file"), isNamedAsTable], [$("hints-file"), isNoPicture]]) {
   input.onchange = () => {
-    openFiles([...input.files], isTable);
+    const files = [...input.files];
+    if (input === $("hints-file") && files.length && !files.some(isTable)) {
+      warn("notice", `${files[0].name} is a picture, and this page takes hints only as CSV or JSON.`);
+    } else openFiles(files, isTable);
     input.value = ""; // so that the same file can be chosen again
   };
 }
