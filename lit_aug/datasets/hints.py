@@ -139,14 +139,20 @@ def file_name(path: str) -> str:
     return "".join(_parts(path)[-1:]).casefold()
 
 
+class _Rgb(tuple[int, int, int]):
+    """A colour that was parsed, so that `#010101` is not later refused as being on a scale of 0..1."""
+
+
 def parse_color(color: Any, place: str) -> tuple[int, int, int]:
     """Red, green and blue in 0..255."""
+    if isinstance(color, _Rgb):
+        return color
     plain = color.tolist() if hasattr(color, "tolist") else color  # a pixel of an array or a tensor
     channels = _channels(plain) if isinstance(plain, str) else plain
     if isinstance(channels, Sequence) and len(channels) == 3 and all(_is_byte(each) for each in channels):
         red, green, blue = map(int, channels)
         if max(red, green, blue) != 1 or "#" in str(color):  # (1, 0, 0) means red, and would be black
-            return red, green, blue
+            return _Rgb((red, green, blue))
     raise DataError(
         f"{place}: color must be a name such as 'teal', '#rrggbb' or three whole numbers on a scale of 0..255, "
         f"got {str(color)[:40]!r}"
@@ -194,7 +200,8 @@ def _meanings(headings: Sequence[str], values_of: Callable[[str], list[Any]], pa
     keys = {heading: heading_key(heading) for heading in headings}
     columns = {name: [each for each in keys if keys[each] in (name, *others)] for name, others in _COLUMNS.items()}
     if not columns["size"]:
-        del columns["size"]  # or a column such as "side" would be refused as a misspelling
+        # Under its own name, a column such as "side" would be refused as a misspelling of it.
+        columns["optionally size"] = columns.pop("size")
     meanings = named_columns(headings, columns, path)
     for heading in keys:
         if keys[heading] in ("x", "y", "size") and _OTHER_UNIT.search(unicodedata.normalize("NFKC", heading)):
