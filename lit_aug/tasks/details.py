@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import max_pool2d
 
 from lit_aug.datasets import Hint
 from lit_aug.functional._lab import L_MIDDLE, L_SCALE
@@ -81,7 +82,13 @@ def _detail_share(lightness: NDArray, points: NDArray, size: float) -> NDArray:
     inward, outward = _flood(cost, distance >= _REACH * size) / _LEVELS, _flood(cost, seeds) / _LEVELS
     beside = smoothstep(distance, 0.6 * size + 1.3, size / 2) * smoothstep(outward, *_ALIKE_BESIDE)
     enclosed = smoothstep(outward / np.maximum(inward, 1), *_INSIDE) * smoothstep(inward, *_EDGE)
-    return np.maximum.reduce([under, beside, enclosed, seeds])
+    return np.maximum.reduce([under, beside, _without_threads(enclosed, distance <= size), seeds])
+
+
+def _without_threads(share: NDArray, seeds: NDArray) -> NDArray:
+    """Leaves out what only a line thinner than three pixels leads to, as lashes lead away from a dark iris."""
+    outside_core = (255 * widened(1 - share, 3)).astype(np.uint8)
+    return np.minimum(share, widened(1 - _flood(outside_core, seeds) / 255, 5))
 
 
 def _flood(cost: NDArray, seeds: NDArray) -> NDArray:
@@ -110,6 +117,11 @@ def _continues(run: Sequence[Hint], hint: Hint) -> bool:
     first, last, size = run[0], run[-1], hint.size or 1
     is_near = math.dist(last[:2], hint[:2]) <= 2 * size and math.dist(first[:2], hint[:2]) <= _LONGEST * size
     return is_near and (last.color, last.size) == (hint.color, size)
+
+
+def widened(values: NDArray, side: int = 3) -> NDArray:
+    """The largest value in a square around each pixel."""
+    return max_pool2d(torch.from_numpy(values)[None], side, 1, side // 2)[0].numpy()
 
 
 def smoothstep(values: NDArray, start: float, end: float) -> NDArray:

@@ -25,6 +25,8 @@ def shrunk_lightness(photo: Tensor, size: Sequence[int], keep_aspect: bool) -> T
     if not (isinstance(photo, Tensor) and photo.dtype == torch.uint8 and photo.ndim == 3 and len(photo) in (1, 3)):
         got = f"{photo.dtype} of shape {tuple(photo.shape)}" if isinstance(photo, Tensor) else type(photo).__name__
         raise InputError(f"photo must be a uint8 tensor of shape (3, H, W) or (1, H, W), got {got}")
+    if not photo.numel():
+        raise InputError(f"photo must have pixels, got the shape {tuple(photo.shape)}")
     if keep_aspect:
         size = [round(min(size) * min(side / min(photo.shape[1:]), MAX_ASPECT)) for side in photo.shape[1:]]
     return lightness_at(photo, size)
@@ -111,9 +113,14 @@ def _as_hint(given: Any) -> Hint | None:
     if not (isinstance(given, list | tuple) and 3 <= len(given) <= len(Hint._fields)):
         return None
     x, y, color, file, place, size = Hint(*given)
-    if size is None and place == "hint" and not isinstance(file, str | None):  # in `(x, y, color, size)`
+    if size is None and place == "hint" and _is_size(file):  # in `(x, y, color, size)`
         file, size = None, file
     if not (hasattr(x, "__float__") and hasattr(y, "__float__") and isinstance(file, str | None)):
         return None
     size = None if size is None else checked_size(size, place)
     return Hint(float(x), float(y), parse_color(color, place), file, place, size)
+
+
+def _is_size(fourth: Any) -> bool:
+    """Also a number as text, which `checked_size` then refuses."""
+    return fourth.replace(".", "").isdigit() if isinstance(fourth, str) else fourth is not None

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from lit_aug.datasets import Hint
 from lit_aug.functional import gaussian_blur
 from lit_aug.functional._lab import AB_SCALE
-from lit_aug.tasks.details import smoothstep
+from lit_aug.tasks.details import smoothstep, widened
 from lit_aug.tasks.photographs import ab_of
 
 OBJECT_SIZE = 1 / 40  # of the short side: the narrowest hint that goes to the network
@@ -63,15 +63,11 @@ def reached(lightness: Tensor, before: Tensor, after: Tensor, hints: Sequence[Hi
         part = filled * smoothstep(spent, 1, 0.5)
         share = np.maximum(share, part)
         # Not where the network has put the colour of another hint, which may be far away.
-        rims = np.maximum(rims, _widened(part) * smoothstep(left, *_RIM))
+        rims = np.maximum(rims, widened(part) * smoothstep(left, *_RIM))
     # Between two filled objects lies a blend of their colours, which is near neither.
-    closed = -_widened(-_widened(share))
+    closed = -widened(-widened(share))
     shares = torch.from_numpy(np.maximum(closed, rims))[None, None]
     return interpolate(shares.to(lightness), lightness.shape[2:], mode="bilinear")
-
-
-def _widened(values: NDArray) -> NDArray:
-    return max_pool2d(torch.from_numpy(values)[None], 3, 1, 1)[0].numpy()
 
 
 def _steps(values: NDArray) -> NDArray:

@@ -47,7 +47,7 @@ def test_the_best_checkpoint_has_the_highest_miou():
     samples = config("tests.cli.target_jobs.Samples", name="segmentation")
     crop = config("Compose", transforms=[config("CenterCrop", size=32)], roles={1: "mask"})
     data = config("lit_aug.AugmentedDataModule", train=samples, val=samples, train_transform=crop)
-    trainer = {"max_epochs": 3, "callbacks": [config("lit_aug.MetricTracker", task="segmentation", ignore_index=255)]}
+    trainer = {"max_epochs": 3, "callbacks": [config("lit_aug.MetricTracker", task="segmentation", stages=["val"])]}
     job = {"model": config("tests.cli.target_jobs.Saving"), "data": data, "trainer": trainer}
     Path("job.yaml").write_text(yaml.safe_dump(job))
     lit_aug("fit", "--config", "job.yaml", *QUIET)

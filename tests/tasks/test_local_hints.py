@@ -61,6 +61,14 @@ def test_a_small_hint_fills_its_own_part_up_to_the_full_size_edge(model, scale):
     assert change[~own].max() < 3
 
 
+def test_a_thin_line_does_not_carry_a_detail_on(model):
+    photo, (own, other) = discs((400, 400), (200, 200, 6), (220, 200, 4))
+    photo[:, 200, 200:220] = 150
+    change = moved(model.painting(photo), [(200, 200, "red", 4)])
+    assert change[own].min() > 50
+    assert not change[other].any()
+
+
 def test_a_brush_that_overlaps_an_edge_does_not_colour_the_other_side(model):
     photo = torch.full((1, 400, 400), 150, dtype=torch.uint8)
     photo[..., 200:] = 90
@@ -171,10 +179,15 @@ def test_every_way_to_give_a_size(model):
     assert torch.equal(painting.colored([(222, 152, "red", "a.jpg")]), painting.colored([(222, 152, "red", None)]))
 
 
-@pytest.mark.parametrize("size", [0, -4, 0.02, float("nan"), float("inf"), True, [4], np.ones(2)])
+@pytest.mark.parametrize("size", [0, -4, 0.02, float("nan"), float("inf"), True, [4], np.ones(2), "20"])
 def test_a_size_that_is_no_width_is_refused(size):
     with pytest.raises(LitAugError, match="size must be a width of at least 1 pixel"):
         Colorizer().colorize(ASTRONAUT, [(222, 152, "red", size)])
+
+
+def test_a_photograph_without_pixels_is_refused():
+    with pytest.raises(LitAugError, match="must have pixels"):
+        Colorizer().colorize(ASTRONAUT[:, :0])
 
 
 @pytest.mark.cuda
