@@ -115,6 +115,7 @@ class Command(OneSubcommand):
             _, own = arguments.partition(self.args, "--trainer")
             self.config = parser.parse_args([self.name, *arguments.layered(own, None)])
             options = self.config[self.name]
+            options.seed_everything = False  # nothing is drawn, and Lightning would warn that there is no seed
             path = [options.ckpt_path, *arguments.values_of(self.args, "--ckpt_path")][-1]
             if path and path != "null":
                 options.ckpt_path = self._checkpoint_file(parser, path, by_name=True)
