@@ -5,7 +5,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import jsonargparse
 import lightning.pytorch
@@ -99,12 +99,12 @@ def keep_whole_numbers(trainer: Any) -> None:
     """Have `limit_train_batches: 1` mean one batch, and not 1.0, which is all.
 
     jsonargparse takes the first member of a union that fits, and `typing` hands out a cached union in the order of
-    whichever module wrote it first. One written with `|` is not cached.
+    whichever module wrote it first. No other module writes one with this `Annotated`.
     """
     annotations = trainer.__init__.__annotations__
     for name, annotation in annotations.items():
         if set(get_args(annotation)) == {int, float, type(None)}:
-            annotations[name] = int | float | None
+            annotations[name] = Annotated[int, "a count"] | float | None
 
 
 PARSER_MODE = "omegaconf+"

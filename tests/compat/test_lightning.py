@@ -178,7 +178,8 @@ def test_a_run_leaves_no_warning_filter_behind(fails):
 
 
 def test_a_count_of_batches_stays_whole_whichever_union_was_written_first():
-    code = "from typing import *; Optional[Union[float, int]]; from lit_aug.cli import main; main()"
+    code = "from typing import *; Optional[Union[float, int]], Optional[float | int | None]; "
+    code += "from lit_aug.cli import main; main()"
     wanted = {"limit_train_batches": 1, "limit_val_batches": 1.0, "val_check_interval": 1, "overfit_batches": 1}
     flags = [f"--trainer.{name}={value}" for name, value in wanted.items()]
     command = [sys.executable, "-c", code, "fit", "--config=classification", *flags, "--print_config"]
