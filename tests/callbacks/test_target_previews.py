@@ -46,6 +46,17 @@ def test_each_frame_has_its_own_targets_and_the_still_ones():
         assert [rows[title][0][8 * y, 8 * x].any() for x, y in [(24, 4), (14, 14)]] == [frame == 0, frame == 1]
 
 
+@pytest.mark.parametrize("objects", [2, 3, 4])
+def test_instance_masks_have_their_objects_before_their_frames(objects):
+    instances = torch.zeros(objects, 3, 32, 32, dtype=torch.bool)
+    for number in range(objects):
+        instances[number, :, number, :3] = torch.eye(3, dtype=torch.bool)
+    rows = rows_of([{"video": torch.zeros(3, 3, 32, 32), "masks": instances}], FLIP)
+    for frame in range(3):
+        pixels = np.argwhere(coloured(rows[f"after, frame {frame}, mask"][0])).tolist()
+        assert pixels == [[number, 31 - frame] for number in range(objects)]
+
+
 @pytest.mark.parametrize(
     ("steps", "titles"),
     [([T.MultiView([INVERT, NORMALIZE])], ["view 1", "view 2"]), ([T.InputAndTarget(), INVERT], ["after", "target"])],

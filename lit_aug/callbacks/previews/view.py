@@ -121,8 +121,11 @@ def _spatial_targets(
             continue
         samples = [plain(each).detach().to("cpu", copy=True) for each in item[:count]]
         if frame is not None:
-            still_axes = 3 if names_instances(key) else 2
-            samples = [each[frame] if each.ndim > still_axes and len(each) == length else each for each in samples]
+            axis = 1 if names_instances(key) else 0  # instance masks have their objects first
+            samples = [
+                each.select(axis, frame) if each.ndim > axis + 2 and each.shape[axis] == length else each
+                for each in samples
+            ]
         if role == "boxes" and dims == 2:
             samples = [
                 to_corners(each[..., :4], box_format(item, parts.variants.get(key, role)), -1) for each in samples
