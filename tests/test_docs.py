@@ -72,10 +72,11 @@ def test_the_gallery_has_every_transform():
     classes = [value for name in T.__all__ if inspect.isclass(value := getattr(T, name))]
     public = sorted(each.__name__ for each in classes if issubclass(each, T.Transform) and each is not T.Transform)
     captions = [gallery.caption_of(each) for _, entries in gallery.SHEETS.values() for each in entries]
-    drawn = {type(step).__name__ for caption in captions for step in eval(f"[{caption}]", vars(T))}
-    assert sorted([*drawn, *gallery.NOT_SHOWN]) == public
+    drawn = [type(step).__name__ for caption in captions for step in eval(f"[{caption}]", vars(T))]
+    again = ["RandomCrop", "RandomCrop", "RandomResize"]  # with targets, and before PadToLargest
+    assert sorted(drawn + gallery.NOT_SHOWN) == sorted(public + again)
     page = text_of(DOCS / "gallery.md")
-    assert sorted(set(re.findall(r"#lit_aug\.transforms\.(\w+)", page))) == public
+    assert sorted(re.findall(r"#lit_aug\.transforms\.(\w+)", page)) == sorted([*public, "RandomCrop"])
     assert re.findall(r"images/gallery/(\w+)\.jpg", page) == list(gallery.SHEETS)
 
 
