@@ -256,6 +256,6 @@ def _by_class(samples: list[_Sample], names: list[str]) -> list[list[str]]:
 def _picture(sample: Any, roles: Any) -> Image.Image:
     """Of a clip the middle frame, and of a volume the middle slice."""
     parts = Parts(loaded(sample, roles, None), roles, is_sample=True)
-    image, axis = to_working(picture_tensor(parts)).cpu(), 0 if parts.image_key in parts.clips else 1
+    image, axis = to_working(picture_tensor(parts)).cpu(), 0 if parts.is_clip else 1
     rows = image_rows("", [image.select(axis, image.shape[axis] // 2) if image.ndim == 4 else image])
     return next(iter(rows.values()))[0]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lit_aug.callbacks.calls import ModuleCall, has_weights, networks_in
 from lit_aug.callbacks.scores import holds_rows
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import parts_of
 from lit_aug.core.errors import InputError
 from lit_aug.core.nested import fields_of, named_tensors
 from lit_aug.core.roles import Roles
@@ -98,10 +98,7 @@ def mask_of(batch: Any, roles: Roles | None) -> Tensor | None:
 
 
 def with_role(batch: Any, roles: Roles | None, role: str) -> list[Tensor]:
-    """Nothing for a batch that has no roles: one that is not ours need not."""
-    try:
-        parts = Parts(batch, roles)
-    except InputError:
+    if (parts := parts_of(batch, roles)) is None:
         return []
     items: dict[Any, Any] = parts.items
     return [items[key] for key in parts.keys(role) if isinstance(items[key], Tensor)]

@@ -78,9 +78,14 @@ class Parts:
         self.items[self.image_key] = image
 
     @property
+    def is_clip(self) -> bool:
+        """Whether the image has frames."""
+        return self.image_key in self.clips
+
+    @property
     def dims(self) -> int:
         """The number of spatial axes."""
-        return 2 if self.image_key in self.clips else self.image.ndim - 2
+        return 2 if self.is_clip else self.image.ndim - 2
 
     @property
     def shape(self) -> torch.Size:
@@ -133,7 +138,7 @@ class Parts:
     def become_pair(self, inputs: Any, target: Any) -> None:
         """Turn into `(inputs, target)`. A batch with named items keeps them, and gains a `target`."""
         if not self.has_names:
-            self.clips = {0} if self.image_key in self.clips else set()
+            self.clips = {0} if self.is_clip else set()
             self.container, self.image_key, self._fields, self._groups, self._outer = (), 0, [0, 1], {}, {}
             self.items, self.roles, self.variants = {0: inputs, 1: target}, {0: "image", 1: "paired"}, {}
             return
@@ -247,6 +252,14 @@ class Parts:
         self.variants = {key: role for key, role in roles.items() if role in VARIANTS or key in images}
         del self.variants[self.image_key]
         self.roles = roles | {key: VARIANTS.get(role, "paired") for key, role in self.variants.items()}
+
+
+def parts_of(batch: Any, roles: Roles | None) -> Parts | None:
+    """None for a batch without roles: one that is not ours need not have any."""
+    try:
+        return Parts(batch, roles)
+    except InputError:
+        return None
 
 
 def _are_records(item: Any) -> bool:

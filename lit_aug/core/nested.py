@@ -27,6 +27,11 @@ def fields_of(batch: Any) -> dict[Key, Any] | None:
     return None
 
 
+def own_name(key: Key) -> str:
+    """The last part of a key with dots."""
+    return str(key).rpartition(".")[2]
+
+
 def item_at(fields: dict[Key, Any], key: Key) -> Any:
     """The item under `key`, which may lead through containers with dots. None if there is none."""
     for name, item in fields.items():

@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_aug.compat import tv_tensors
 from lit_aug.core import checks
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key
+from lit_aug.core.nested import Key, own_name
 from lit_aug.core.ragged import Ragged
 
 # Under `PerItem`, an item with a pipeline of its own has that pipeline's roles in the place of one role.
@@ -76,7 +76,7 @@ def by_form(name: Key, item: Any, is_nested: bool, is_sample: bool) -> str | Non
 
 def names_instances(key: Key) -> bool:
     """Whether the name says that there is a mask for each object."""
-    return str(key).rpartition(".")[2] == "masks"
+    return own_name(key) == "masks"
 
 
 def is_image_size(key: Key) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lit_aug.compat.dataloader import pin_memory
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import Parts, parts_of
 from lit_aug.core.errors import DataError, InputError, InputTypeError, LitAugError
 from lit_aug.core.nested import Key, fields_of, leaves_in, rebuilt, with_leaves
 from lit_aug.core.ragged import Picture, Ragged
@@ -184,8 +184,8 @@ class Envelope:
         """Start the copy, of all but the items that the host needs. Reading the contents waits for it."""
         other = self.wait().holding(None)
         has_facts = self.roles and any(role in ON_HOST for _, role in leaves_in(self.roles, str))
-        if (self.on_host or has_facts) and image_of(self._raw, self.roles) is not None:
-            parts = Parts(self._raw, self.roles)
+        parts = parts_of(self._raw, self.roles) if self.on_host or has_facts else None
+        if parts is not None and parts.image is not None:
             # A worker that has made the job has looked at the masks already.
             stay = parts.keys(*ON_HOST, *(role for role in self.on_host if role != "mask" or self.job is None))
             items, other._arrival = sent({key: item for key, item in parts.items.items() if key not in stay}, device)
@@ -235,10 +235,7 @@ class Envelope:
 
 def image_of(batch: Any, roles: Roles | None) -> Any:
     """The image in `batch`, or None if it has none."""
-    try:
-        return Parts(batch, roles).image
-    except InputError:
-        return None
+    return None if (parts := parts_of(batch, roles)) is None else parts.image
 
 
 def checked_on_host(batch: Any, roles: Roles | None, sizes: Any) -> Finding:

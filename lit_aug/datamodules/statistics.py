@@ -84,7 +84,7 @@ def measure(spec: LoaderSpec, reading: ReadOptions, steps: Sequence[T.Transform]
             if not isinstance(images := image_of(envelope.contents, reading.roles), Picture):
                 raise InputTypeError(f"statistics need batches that hold an image tensor, got {type(images).__name__}")
             parts = Parts(envelope.contents, reading.roles)
-            is_clip = parts.image_key in parts.clips
+            is_clip = parts.is_clip
             pieces = [each[None] for each in images.samples()] if isinstance(images, Ragged) else [plain(images)]
             if pipeline is None:
                 sample = (pieces[0][0] if is_clip else pieces[0])[:1].clone()  # of a clip, one frame

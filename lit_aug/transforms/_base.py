@@ -142,7 +142,7 @@ class Transform(Assignable, Traits):
     def _transform_parts(
         self, parts: Parts, seed: Any, sizes: Any, spacing: Any, return_geometry: bool, item: Key | None = None
     ) -> tuple[Any, Any]:
-        shape = check_picture(parts.image, parts.image_key in parts.clips).shape
+        shape = check_picture(parts.image, parts.is_clip).shape
         if torch.compiler.is_exporting() and not all(type(side) is int for side in shape):
             return self._transform_for_export(parts, sizes is None and not return_geometry), None
         if shape[0] == 0 and not return_geometry:
@@ -245,7 +245,7 @@ class Transform(Assignable, Traits):
         if not self.is_plainly_called:
             raise InputError(f"draws cannot tell what the forward or the hooks of this {self.name} do to the batch")
         parts = Parts(batch[0] if len(batch) == 1 else batch, self.batch_roles(roles))
-        if check_picture(parts.image, parts.image_key in parts.clips).shape[0] == 0:
+        if check_picture(parts.image, parts.is_clip).shape[0] == 0:
             return Draws()
         if not parts.images:
             return self._draws(self._begin(parts, sizes, spacing)[1], seed)

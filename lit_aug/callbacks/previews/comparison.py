@@ -10,10 +10,10 @@ from torch import Tensor
 from lit_aug import functional as F
 from lit_aug import transforms as T
 from lit_aug.callbacks.previews.sheet import Rows, image_rows, looks_unit
-from lit_aug.callbacks.previews.view import View, frames_in, host_copy, parts_of
+from lit_aug.callbacks.previews.view import View, frames_in, host_copy
 from lit_aug.callbacks.step_tensors import input_of, target_of
 from lit_aug.callbacks.tracker.scoring import as_rgb, looks_like_hints
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import Parts, parts_of
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import refuse_clip
 from lit_aug.core.nested import Key, leaves_in

@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_aug.callbacks.previews.sheet import Rows, image_rows, with_marks, with_mask
 from lit_aug.callbacks.scores import are_soft_labels
 from lit_aug.callbacks.step_tensors import input_of, target_of
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import Parts, parts_of
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import check_picture, plain, to_working
 from lit_aug.core.roles import Roles, names_instances
@@ -91,18 +91,10 @@ class View:
         return torch.cat([torch.empty(0, width, dtype=torch.float32), *found])
 
 
-def parts_of(batch: Any, roles: Roles | None) -> Parts | None:
-    """A batch that is not ours need not have roles."""
-    try:
-        return Parts(batch, roles)
-    except InputError:
-        return None
-
-
 def frames_in(batch: Any, roles: Roles | None) -> list[int | None]:
     """A few evenly spaced frames of clips, and of anything else None."""
     parts = parts_of(batch, roles)
-    if parts is None or parts.image_key not in parts.clips:
+    if parts is None or not parts.is_clip:
         return [None]
     last = check_picture(parts.image, is_clip=True).shape[1] - 1
     return list(dict.fromkeys(round(place * last / (_FRAMES - 1)) for place in range(_FRAMES)))

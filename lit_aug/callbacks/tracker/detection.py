@@ -100,9 +100,7 @@ class DetectionScorer(ListScorer):
 
     def compute(self, across_ranks: bool) -> dict[str, Score]:
         values = self._result(self.preset, across_ranks)
-        if self._met_nan(across_ranks):
-            values = {name: value * torch.nan for name, value in values.items()}
-        return {name: Score(value, True) for name, value in values.items()} | super().compute(across_ranks)
+        return self._preset_scores(values, across_ranks) | super().compute(across_ranks)
 
 
 def _for_coco(record: Any, kind: str, needed: Sequence[str]) -> dict[str, Tensor]:

@@ -8,10 +8,10 @@ from torchmetrics import Metric
 
 from lit_aug.callbacks.scores import widened
 from lit_aug.compat import tv_tensors
-from lit_aug.core.batch import Parts
+from lit_aug.core.batch import parts_of
 from lit_aug.core.errors import InputError
 from lit_aug.core.images import plain
-from lit_aug.core.nested import fields_of
+from lit_aug.core.nested import fields_of, own_name
 from lit_aug.core.roles import Roles, is_about_objects, is_image_size
 from lit_aug.engine.targets.formats import box_format, from_corners, to_corners
 
@@ -34,18 +34,15 @@ def layout_for(metrics: Iterable[Metric]) -> str:
 def records_in(batch: Any, roles: Roles | None) -> tuple[Records | None, str | None]:
     """The batch's targets, if it is plain which they are, and the format that a role or a type gives their boxes."""
     fields: dict[Any, Any] = fields_of(batch) or {}
-    try:
-        parts = Parts(batch, roles)
-        keys = parts.keys("boxes")
-    except InputError:  # a batch that is not ours need not have roles
-        keys = []
+    parts = parts_of(batch, roles)
+    keys = [] if parts is None else parts.keys("boxes")
     if len(keys) > 1:
-        keys = [key for key in keys if _own_name(key) == "boxes"]
-    if len(keys) == 1:
+        keys = [key for key in keys if own_name(key) == "boxes"]
+    if parts is not None and len(keys) == 1:
         key = keys[0]
         boxes, role = parts.items[key], parts.variants.get(key, "boxes")
         beside = [each for each in parts.siblings(key) if parts.is_per_sample(key) or is_about_objects(each)]
-        columns = {_own_name(each): parts.items[each] for each in beside} | {"boxes": boxes}
+        columns = {own_name(each): parts.items[each] for each in beside} | {"boxes": boxes}
         is_declared = role != "boxes" or tv_tensors.box_format(boxes) is not None
         return _by_sample(columns), box_format(boxes, role) if is_declared else None
     if "boxes" in fields:
@@ -94,10 +91,6 @@ def _by_sample(columns: dict[str, Any]) -> Records:
 def _length(item: Any) -> int:
     has_rows = isinstance(item, list | tuple) or (isinstance(item, Tensor) and item.ndim > 0)
     return len(item) if has_rows else 0
-
-
-def _own_name(key: Any) -> str:
-    return str(key).rpartition(".")[2]
 
 
 def _address(boxes: Any) -> int | None:

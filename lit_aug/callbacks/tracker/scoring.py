@@ -102,6 +102,11 @@ class Scorer:
                 scores[key] = Score(value * torch.nan if has_nan else value, metric.higher_is_better)
         return scores
 
+    def _preset_scores(self, values: dict[str, Tensor], across_ranks: bool) -> dict[str, Score]:
+        """Higher is better for all of them."""
+        has_nan = self._met_nan(across_ranks)
+        return {name: Score(value * torch.nan if has_nan else value, True) for name, value in values.items()}
+
     def _result(self, metric: Metric, across_ranks: bool) -> Any:
         return computed(metric, across_ranks)
 

@@ -73,9 +73,7 @@ class SegmentationScorer(Scorer):
         named = {"miou": values["iou"].nanmean(), "mean_dice": values["dice"].nanmean()}
         for kind, by_class in values.items():
             named |= {f"{kind}/{name}": value for name, value in zip(self.names, by_class, strict=True)}
-        if self._met_nan(across_ranks):
-            named = {name: value * torch.nan for name, value in named.items()}
-        return {name: Score(value, True) for name, value in named.items()} | super().compute(across_ranks)
+        return self._preset_scores(named, across_ranks) | super().compute(across_ranks)
 
     def _shares(self, preds: Tensor) -> Tensor:
         """As torchmetrics' classification metrics take them."""

@@ -90,7 +90,7 @@ class DeviceDataset:
 
 def _without(sample: Parts, keys: Iterable[Key]) -> Any:
     """The sample without those items. An image without channels keeps its size."""
-    size = picture_tensor(sample).shape[1 + (sample.image_key in sample.clips) :]
+    size = picture_tensor(sample).shape[1 + sample.is_clip :]
     sample.items |= dict.fromkeys(keys) | {sample.image_key: torch.empty(0, *size, device="cpu")}
     return sample.rebuild()
 

@@ -53,7 +53,7 @@ def clip_tensor(clip: Any, beside: Size | None = None) -> Tensor:
 
 def picture_tensor(sample: Parts) -> Tensor:
     """The sample's image or clip."""
-    return (clip_tensor if sample.image_key in sample.clips else image_tensor)(sample.image)
+    return (clip_tensor if sample.is_clip else image_tensor)(sample.image)
 
 
 def mask_tensor(mask: Any, beside: Size) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_aug.core.checks import numbers
 from lit_aug.core.errors import InputError
-from lit_aug.core.nested import Key
+from lit_aug.core.nested import Key, own_name
 from lit_aug.engine.steps.deformations import Deform
 from lit_aug.engine.steps.geometry import Border, Crop, Warp
 from lit_aug.engine.steps.values import Erase
@@ -47,7 +47,7 @@ def named_fill(fills: MaskFill, key: Key) -> float | None:
     if not isinstance(fills, dict):
         return None
     by_name = {str(name): fill for name, fill in fills.items()}
-    return by_name.get(str(key), by_name.get(str(key).rpartition(".")[2]))
+    return by_name.get(str(key), by_name.get(own_name(key)))
 
 
 def mask_fill_for(fills: MaskFill, key: Key, is_instances: bool, has_class_map: bool) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -101,14 +102,10 @@ class HostTargets:
             samples = [plain(each).detach().cpu().reshape(-1, each.shape[-1]) for each in self.items[key]]
             padded = torch.nn.utils.rnn.pad_sequence(samples, batch_first=True)
             groups.append(to_corners(padded[..., : 2 * dims].float(), layout, 2))
-        boxes, run = torch.cat(groups, 1), []
-        for entry in [*self._described().entries, None]:
-            if entry and isinstance(entry.step, Geometric):
-                run.append(entry)
-                continue
-            for entries in filter(None, [run, [entry] if entry and isinstance(entry.step, Deform) else []]):
+        boxes = torch.cat(groups, 1)
+        for is_geometric, run in groupby(self._described().entries, lambda entry: isinstance(entry.step, Geometric)):
+            for entries in [list(run)] if is_geometric else [[each] for each in run if isinstance(each.step, Deform)]:
                 boxes = Leg.of(entries).move(boxes, "boxes")
-            run = []
         return boxes.numpy()
 
     def _keys(self, name: str, role: str) -> list[Key]:
